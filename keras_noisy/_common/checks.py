@@ -1,0 +1,72 @@
+"""Argument checks that name what was expected and echo what was received."""
+
+import importlib
+import math
+import numbers
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+
+def integer(name: str, value: Any, minimum: int = 1) -> int:
+    """Returns `value` as an int. A whole float such as `1e5` passes."""
+    whole = _is_number(value) and math.isfinite(value) and value == int(value)
+    if not whole or value < minimum:
+        raise ValueError(
+            f"`{name}` must be an integer of at least {minimum}. Received: {name}={value!r}"
+        )
+    return int(value)
+
+
+def optional_integer(name: str, value: Any, minimum: int = 1) -> int | None:
+    return None if value is None else integer(name, value, minimum)
+
+
+def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    """Returns `value` as a finite float in `[low, high]`."""
+    if not (_is_number(value) and math.isfinite(value) and low <= value <= high):
+        bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
+        raise ValueError(
+            f"`{name}` must be a finite number{bounds if low > -math.inf else ''}. "
+            f"Received: {name}={value!r}"
+        )
+    return float(value)
+
+
+def positive(name: str, value: Any, high: float = math.inf) -> float:
+    """Returns `value` as a finite float in `(0, high]`."""
+    if not (_is_number(value) and math.isfinite(value) and 0 < value <= high):
+        limit = f" and at most {high:g}" if high < math.inf else ""
+        raise ValueError(f"`{name}` must be a number above 0{limit}. Received: {name}={value!r}")
+    return float(value)
+
+
+def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
+    if value not in options:
+        raise ValueError(f"`{name}` must be one of {tuple(options)}. Received: {name}={value!r}")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(choice(name, value, (True, False)))
+
+
+def widths(name: str, value: Any) -> tuple[int, ...]:
+    """Returns layer widths, given as one integer or a sequence of them."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return tuple(integer(name, width) for width in values)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"This needs `{module}`, from the `{extra}` extra. In your clone of keras_noisy, "
+            f'run: pip install ".[{extra}]"'
+        ) from error
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)

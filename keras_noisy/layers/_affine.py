@@ -1,0 +1,179 @@
+"""The weights and the noise that dense and convolutional noisy layers have in common."""
+
+import math
+from typing import Any
+
+import keras
+from keras import activations, constraints, initializers, ops, regularizers
+
+from keras_noisy._common import checks
+from keras_noisy._common.seeds import seed_stream
+from keras_noisy.layers._noisy import LayerSample, NoisyLayer, Shape, Tensor, spread
+
+# Starting values from Fortunato et al. (2018), "Noisy Networks for Exploration".
+_FACTORIZED_SIGMA0 = 0.5
+_INDEPENDENT_SIGMA = 0.017
+
+NOISE_ARGUMENTS = ("factorized", "sigma0", "per_sample", "sigma_regularizer", "seed")
+
+
+class NoisyAffine(NoisyLayer):
+    """`activation(transform(inputs, kernel) + bias)`, with learned noise on both weights."""
+
+    _feature_axis = -1
+
+    def __init__(
+        self,
+        *,
+        activation: Any,
+        use_bias: bool,
+        factorized: bool = True,
+        sigma0: float | None = None,
+        per_sample: bool = False,
+        sigma_regularizer: Any = None,
+        seed: int | None = None,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = None,
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(per_sample=per_sample, seed=seed, **kwargs)
+        if per_sample and not factorized:
+            raise ValueError(
+                "`per_sample=True` needs `factorized=True`: independent noise would take a whole "
+                "kernel for each row. Received: factorized=False"
+            )
+        self.activation = activations.get(activation)
+        self.use_bias = checks.flag("use_bias", use_bias)
+        self.factorized = checks.flag("factorized", factorized)
+        self.sigma0 = None if sigma0 is None else checks.number("sigma0", sigma0)
+        self.sigma_regularizer = regularizers.get(sigma_regularizer)
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+        self.kernel_constraint = constraints.get(kernel_constraint)
+        self.bias_constraint = constraints.get(bias_constraint)
+
+    def _transform(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _transform_rows(self, inputs: Tensor, kernels: Tensor) -> Tensor:
+        """Transforms each row of `inputs` with its own kernel."""
+        raise NotImplementedError
+
+    def _count_features(self, input_shape: Shape) -> int:
+        features = input_shape[self._feature_axis]
+        if features is None:
+            raise ValueError(
+                f"Layer '{self.name}' needs a known number of input features. "
+                f"Received: input_shape={input_shape}"
+            )
+        return features
+
+    def _add_weights(self, features: int, kernel_shape: Shape) -> None:
+        self._features = features
+        fan_in = math.prod(kernel_shape[:-1])
+        limit = math.sqrt((1 if self.factorized else 3) / fan_in)
+        if self.sigma0 is not None:
+            sigma = self.sigma0 / math.sqrt(fan_in)
+        else:
+            sigma = _FACTORIZED_SIGMA0 * limit if self.factorized else _INDEPENDENT_SIGMA
+        shapes = {"kernel": kernel_shape}
+        if self.use_bias:
+            shapes["bias"] = kernel_shape[-1:]
+        else:
+            self.bias = self.bias_sigma = None
+        for (name, shape), seed in zip(shapes.items(), seed_stream(self.seed), strict=False):
+            mean = self.add_weight(
+                name=name,
+                shape=shape,
+                initializer=getattr(self, f"{name}_initializer")
+                or initializers.RandomUniform(-limit, limit, seed),
+                regularizer=getattr(self, f"{name}_regularizer"),
+                constraint=getattr(self, f"{name}_constraint"),
+            )
+            setattr(self, name, mean)
+        for name, shape in shapes.items():
+            scale = self.add_weight(
+                name=f"{name}_sigma",
+                shape=shape,
+                initializer=initializers.Constant(sigma),
+                regularizer=self.sigma_regularizer,
+            )
+            setattr(self, f"{name}_sigma", scale)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        inputs = ops.cast(inputs, self.compute_dtype)
+        noise = self._noise(inputs, training)
+        if noise is None:
+            outputs = self._apply(inputs, self.kernel, self.bias)
+        elif self.factorized:
+            outputs = self._apply_factorized(inputs, noise)
+        else:
+            outputs = self._apply_independent(inputs, noise)
+        return self.activation(outputs)
+
+    def _apply(self, inputs: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+        outputs = self._transform(inputs, kernel)
+        if bias is None:
+            return outputs
+        if self._feature_axis != -1:
+            bias = self._spread(ops.expand_dims(bias, 0), outputs)
+        return outputs + bias
+
+    def _apply_factorized(self, inputs: Tensor, noise: LayerSample) -> Tensor:
+        # Scaling the inputs and outputs equals scaling the kernel by the outer product, and it
+        # gives each row its own sample at no extra cost.
+        scaled = inputs * self._spread(noise["input"], inputs)
+        deviation = self._apply(scaled, self.kernel_sigma, self.bias_sigma)
+        deviation = deviation * self._spread(noise["output"], deviation)
+        return self._apply(inputs, self.kernel, self.bias) + deviation
+
+    def _apply_independent(self, inputs: Tensor, noise: LayerSample) -> Tensor:
+        kernels = noise["kernel"] * self.kernel_sigma + self.kernel
+        if kernels.shape[0] == 1:
+            outputs = self._transform(inputs, ops.squeeze(kernels, 0))
+        else:
+            outputs = self._transform_rows(inputs, kernels)
+        if not self.use_bias:
+            return outputs
+        return outputs + self._spread(noise["bias"] * self.bias_sigma + self.bias, outputs)
+
+    def _spread(self, rows: Tensor, like: Tensor) -> Tensor:
+        return spread(rows, len(like.shape), self._feature_axis)
+
+    def _noise_shapes(self) -> dict[str, Shape]:
+        if self.factorized:
+            return {"input": (self._features,), "output": (self.kernel.shape[-1],)}
+        return {name: tuple(mean.shape) for name, (mean, _) in self._means_and_sigmas().items()}
+
+    def _from_normal(self, normal: Tensor, xp: Any) -> Tensor:
+        return xp.sign(normal) * xp.sqrt(xp.abs(normal)) if self.factorized else normal
+
+    def _means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
+        pairs = {"kernel": (self.kernel, self.kernel_sigma)}
+        return pairs | {"bias": (self.bias, self.bias_sigma)} if self.use_bias else pairs
+
+    def _stock_config(self) -> dict[str, Any]:
+        """Returns the config of the stock layer that this one adds noise to."""
+        config = self.get_config()
+        return {k: v for k, v in config.items() if k not in NOISE_ARGUMENTS and v is not None}
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config() | {"activation": activations.serialize(self.activation)}
+        for name in (
+            "use_bias",
+            *NOISE_ARGUMENTS,
+            "kernel_initializer",
+            "bias_initializer",
+            "kernel_regularizer",
+            "bias_regularizer",
+            "kernel_constraint",
+            "bias_constraint",
+        ):
+            config[name] = keras.saving.serialize_keras_object(getattr(self, name))
+        return config

@@ -1,0 +1,85 @@
+"""The noisy convolution."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_noisy._common.parts import register
+from keras_noisy.layers._affine import NoisyAffine
+from keras_noisy.layers._noisy import Shape, Tensor
+
+_GEOMETRY = ("filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", "groups")
+
+
+@register
+class NoisyConv2D(NoisyAffine):
+    """A 2D convolution whose weights carry Gaussian noise of a learned scale.
+
+    It is to `Conv2D` what `NoisyDense` is to `Dense`. Factorised noise has one value for each
+    input and each output channel, and `fan_in` counts the kernel's area too.
+
+    Args:
+        filters: Number of output channels.
+        kernel_size: As in `Conv2D`, like the arguments from `strides` to `use_bias`.
+        **kwargs: The other arguments of `NoisyDense`: `factorized`, `sigma0`, `per_sample`,
+            `sigma_regularizer`, `seed`, and the initializers, regularizers and constraints.
+
+    Example:
+        >>> layer = kn.layers.NoisyConv2D(8, 3, padding="same", sigma0=0.2)
+        >>> tuple(layer(np.ones((2, 5, 5, 3)), training=True).shape)
+        (2, 5, 5, 8)
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int | tuple[int, int],
+        *,
+        strides: int | tuple[int, int] = (1, 1),
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: int | tuple[int, int] = (1, 1),
+        groups: int = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(activation=activation, use_bias=use_bias, **kwargs)
+        # The stock layer checks and standardises the geometry, with its own messages.
+        stock = keras.layers.Conv2D(
+            filters, kernel_size, strides, padding, data_format, dilation_rate, groups, name="stock"
+        )
+        for name in _GEOMETRY:
+            setattr(self, name, getattr(stock, name))
+        self._feature_axis = -1 if self.data_format == "channels_last" else 1
+        self.input_spec = keras.InputSpec(ndim=4)
+
+    def build(self, input_shape: Shape) -> None:
+        channels = self._count_features(input_shape)
+        if channels % self.groups:
+            raise ValueError(
+                f"`groups` must divide the {channels} input channels. "
+                f"Received: groups={self.groups}"
+            )
+        self._add_weights(channels, (*self.kernel_size, channels // self.groups, self.filters))
+        self.input_spec = keras.InputSpec(ndim=4, axes={self._feature_axis: channels})
+
+    def _transform(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        return ops.conv(
+            inputs, kernel, list(self.strides), self.padding, self.data_format, self.dilation_rate
+        )
+
+    def _transform_rows(self, inputs: Tensor, kernels: Tensor) -> Tensor:
+        return ops.vectorized_map(
+            lambda row: self._transform(row[0][None], row[1])[0], [inputs, kernels]
+        )
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return self._without_noise().compute_output_shape(input_shape)
+
+    def _without_noise(self) -> keras.layers.Layer:
+        return keras.layers.Conv2D.from_config(self._stock_config())
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {name: getattr(self, name) for name in _GEOMETRY}

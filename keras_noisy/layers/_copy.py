@@ -1,0 +1,143 @@
+"""Copies any Keras model with its weights, replacing chosen layers on the way."""
+
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_noisy.layers._inspect import layers_by_path, own_weights, sublayers
+
+Layer = keras.layers.Layer
+
+_TRAINING_ATTRIBUTES = ("compiled", "history", "loss", "optimizer")
+
+
+def copy_model(model: Layer, replacements: dict[int, Layer] | None = None) -> Layer:
+    """Returns an uncompiled copy of `model` that shares no weight with it.
+
+    `keras.models.clone_model` needs a working `get_config` on every layer, and cannot reach
+    into a subclassed model. `replacements` maps a layer's `id` to the layer that takes its place.
+    """
+    return _Copier(replacements or {}).copy(model)
+
+
+def rebuild(old: Layer, new: Layer) -> Layer:
+    """Builds `new` for the inputs of `old`, and gives it the weights whose names they share."""
+    build_config = old.get_build_config()
+    if build_config and not new.built:
+        new.build_from_config(build_config)
+    for source, target in zip(layers_by_path(old).values(), layers_by_path(new).values(), strict=False):
+        values = {weight.name: weight for weight in own_weights(source)}
+        for weight in own_weights(target):
+            if weight.name in values:
+                weight.assign(values[weight.name])
+        target.trainable = source.trainable
+    return new
+
+
+def is_graph_model(layer: Layer) -> bool:
+    """Whether `layer` is a Sequential or Functional model whose inputs are known."""
+    if isinstance(layer, keras.Sequential):
+        return hasattr(layer, "inputs")
+    return isinstance(layer, keras.Model) and isinstance(layer, keras.Function)
+
+
+class _Copier:
+    def __init__(self, replacements: dict[int, Layer]) -> None:
+        self._replaced = set(replacements)
+        self._copies: dict[int, Any] = dict(replacements)
+
+    def copy(self, layer: Layer) -> Layer:
+        if id(layer) not in self._copies:
+            self._copies[id(layer)] = self._choose(layer)(layer)
+        return self._copies[id(layer)]
+
+    def _choose(self, layer: Layer) -> Callable[[Layer], Layer]:
+        if isinstance(layer, keras.Sequential):
+            return self._copy_sequential
+        if is_graph_model(layer):
+            return self._copy_functional
+        ours = type(layer).__module__.partition(".")[0] in ("keras", "keras_noisy")
+        below = layers_by_path(layer).values()
+        is_wrapper = bool(sublayers(layer)) and "layer" in inspect.signature(type(layer)).parameters
+        changed = any(id(child) in self._replaced for child in below)
+        if ours and not (is_wrapper or changed or isinstance(layer, keras.layers.Lambda)):
+            return self._copy_by_config
+        return self._copy_attributes
+
+    def _copy_sequential(self, model: keras.Sequential) -> Layer:
+        layers = [self.copy(layer) for layer in model.layers]
+        if is_graph_model(model) and len(model.inputs) == 1:
+            [old] = model.inputs
+            layers.insert(0, keras.Input(batch_shape=old.shape, dtype=old.dtype, name=old.name))
+        copy = keras.Sequential(layers, name=model.name)
+        copy.built = copy.built or model.built
+        return copy
+
+    def _copy_functional(self, model: keras.Model) -> Layer:
+        copy = keras.models.clone_model(model, clone_function=self._copy_operation)
+        return keras.Model(copy.input, copy.output, name=model.name) if copy.compiled else copy
+
+    def _copy_operation(self, operation: Any) -> Any:
+        if isinstance(operation, Layer):
+            return self.copy(operation)
+        return type(operation).from_config(operation.get_config())
+
+    def _copy_by_config(self, layer: Layer) -> Layer:
+        try:
+            copy = type(layer).from_config(layer.get_config())
+            if layer.built and layer.get_build_config():
+                copy.build_from_config(layer.get_build_config())
+            copy.set_weights(layer.get_weights())
+        except (NotImplementedError, TypeError, ValueError):
+            # For instance, its activation is a function that was never registered.
+            return self._copy_attributes(layer)
+        return copy
+
+    def _copy_attributes(self, layer: Layer) -> Layer:
+        """Copies a layer without its constructor, by way of what the constructor left on it."""
+        copy = self._copies[id(layer)] = type(layer).__new__(type(layer))
+        base = keras.Model if isinstance(layer, keras.Model) else Layer
+        base.__init__(copy, name=layer.name, dtype=layer.dtype_policy, trainable=layer.trainable)
+        bookkeeping = {
+            name
+            for name, value in vars(copy).items()
+            if isinstance(value, list | dict | set) or callable(value) or "track" in name
+        }
+        for weight in own_weights(layer):
+            self._copies[id(weight)] = copy.add_weight(
+                name=weight.name,
+                shape=weight.shape,
+                dtype=weight.dtype,
+                initializer="zeros",
+                trainable=weight.trainable,
+                regularizer=weight.regularizer,
+                constraint=weight.constraint,
+            )
+            self._copies[id(weight)].assign(weight)
+        # On PyTorch, a sub-layer is an attribute that `vars` does not list.
+        attributes = vars(layer) | dict(getattr(layer, "named_children", tuple)())
+        for name, value in attributes.items():
+            compiled = base is keras.Model and (
+                name in _TRAINING_ATTRIBUTES or name.endswith("_function") or "compile" in name
+            )
+            if not (name in bookkeeping or compiled or "torch" in name):
+                setattr(copy, name, self._copy_value(value))
+        return copy
+
+    def _copy_value(self, value: Any) -> Any:
+        if isinstance(value, Layer):
+            return self.copy(value)
+        if isinstance(value, keras.random.SeedGenerator):
+            return keras.random.SeedGenerator.from_config(value.get_config())
+        if isinstance(value, types.MethodType) and id(value.__self__) in self._copies:
+            return types.MethodType(value.__func__, self._copies[id(value.__self__)])
+        if isinstance(value, dict):
+            return {key: self._copy_value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._copy_value(item) for item in value]
+        if type(value) is tuple:
+            return tuple(self._copy_value(item) for item in value)
+        return self._copies.get(id(value), value)

@@ -1,0 +1,75 @@
+"""What the heads share: dense sub-layers that are all noisy or all plain."""
+
+from typing import Any
+
+import keras
+
+from keras_noisy._common import checks
+from keras_noisy._common.seeds import derive_seed
+from keras_noisy.layers._dense import NoisyDense
+from keras_noisy.layers._noisy import Shape
+
+
+class Head(keras.layers.Layer):
+    """Base of the layers that turn features into a network's outputs."""
+
+    def __init__(
+        self,
+        *,
+        noisy: bool,
+        sigma0: float | None,
+        kernel_regularizer: Any,
+        seed: int | None,
+        factorized: bool = True,
+        per_sample: bool = False,
+        sigma_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.noisy = checks.flag("noisy", noisy)
+        self.sigma0 = None if sigma0 is None else checks.number("sigma0", sigma0)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.seed = checks.optional_integer("seed", seed, 0)
+        self.factorized = checks.flag("factorized", factorized)
+        self.per_sample = checks.flag("per_sample", per_sample)
+        self.sigma_regularizer = keras.regularizers.get(sigma_regularizer)
+        self.supports_masking = True
+
+    def _dense(
+        self, name: str, input_shape: Shape, units: int, activation: Any = None
+    ) -> keras.layers.Layer:
+        """Returns a built sub-layer, with a seed of its own."""
+        seed = None if self.seed is None else derive_seed(self.seed, *name.encode())
+        common = {
+            "activation": activation,
+            "kernel_regularizer": self.kernel_regularizer,
+            "dtype": self.dtype_policy,
+            "trainable": self.trainable,
+            "name": name,
+        }
+        if self.noisy:
+            layer = NoisyDense(
+                units,
+                factorized=self.factorized,
+                sigma0=self.sigma0,
+                per_sample=self.per_sample,
+                sigma_regularizer=self.sigma_regularizer,
+                seed=seed,
+                **common,
+            )
+        else:
+            initializer = keras.initializers.GlorotUniform(seed)
+            layer = keras.layers.Dense(units, kernel_initializer=initializer, **common)
+        layer.build(input_shape)
+        return layer
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "noisy": self.noisy,
+            "sigma0": self.sigma0,
+            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
+            "seed": self.seed,
+            "factorized": self.factorized,
+            "per_sample": self.per_sample,
+            "sigma_regularizer": keras.regularizers.serialize(self.sigma_regularizer),
+        }

@@ -1,0 +1,112 @@
+"""Finds a model's layers by path, and summarises their sigma."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_noisy.layers._noisy import NoisyLayer
+
+Layer = keras.layers.Layer
+
+
+def sublayers(layer: Layer) -> list[Layer]:
+    """Returns the layers directly below `layer`."""
+    if isinstance(layer, keras.Model):
+        return layer.layers
+    found: dict[int, Layer] = {}
+    for value in vars(layer).values():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, Layer):
+                found[id(item)] = item
+    return list(found.values())
+
+
+def layers_by_path(model: Layer) -> dict[str, Layer]:
+    """Returns every layer below `model`, each once. A layer with none below stands for itself."""
+    if not isinstance(model, Layer):
+        raise TypeError(f"Expected a Keras model or layer. Received: {model!r}")
+    found: dict[str, Layer] = {}
+    seen = {id(model)}
+
+    def visit(parent: Layer, prefix: str) -> None:
+        for layer in sublayers(parent):
+            if id(layer) in seen:
+                continue
+            seen.add(id(layer))
+            path, repeats = prefix + layer.name, 0
+            while path in found:  # A subclassed model may repeat a name.
+                repeats += 1
+                path = f"{prefix}{layer.name}_{repeats}"
+            found[path] = layer
+            visit(layer, path + "/")
+
+    if isinstance(model, NoisyLayer) or not sublayers(model):
+        found[model.name] = model
+    visit(model, "")
+    return found
+
+
+def own_weights(layer: Layer) -> list[keras.Variable]:
+    """Returns the weights of `layer` that belong to no layer below it."""
+    below = {id(weight) for child in sublayers(layer) for weight in child.weights}
+    return [weight for weight in layer.weights if id(weight) not in below]
+
+
+def noisy_layers(model: Layer) -> dict[str, NoisyLayer]:
+    """Returns the noisy layers of `model`, at any depth, by unique path.
+
+    A path joins the layer names below the model with `/`. A shared layer has one path.
+
+    Example:
+        >>> head = kn.layers.DuelingHead(2, noisy=True, name="head")
+        >>> list(kn.layers.noisy_layers(keras.Sequential([keras.Input((4,)), head])))
+        ['head/value', 'head/advantage']
+    """
+    layers = layers_by_path(model)
+    return {path: layer for path, layer in layers.items() if isinstance(layer, NoisyLayer)}
+
+
+def built_noisy_layers(model: Layer) -> dict[str, NoisyLayer]:
+    """As `noisy_layers`, but only those with weights. Refuses a model that was never built."""
+    layers = noisy_layers(model)
+    require_built(model)
+    return {path: layer for path, layer in layers.items() if layer.built}
+
+
+def require_built(model: Layer) -> None:
+    if not model.built:
+        raise ValueError(
+            f"'{model.name}' has no weights yet. Give it a `keras.Input`, or call it once."
+        )
+
+
+def sigma_stats(model: Layer) -> dict[str, dict[str, dict[str, float]]]:
+    """Returns `{path: {"kernel" | "bias": {statistic: value}}}` for each noisy layer's sigma.
+
+    The statistics are `mean_abs`, `mean`, `std`, `min` and `max`. Sigma may turn negative, so
+    `mean_abs` is the one that tells how much noise there is.
+    """
+    return {path: layer_sigma_stats(layer) for path, layer in built_noisy_layers(model).items()}
+
+
+def layer_sigma_stats(layer: NoisyLayer) -> dict[str, dict[str, float]]:
+    return {name: _summarize(sigma) for name, (_, sigma) in layer._means_and_sigmas().items()}
+
+
+def read(variable: Any) -> np.ndarray:
+    """Reads a variable eagerly, as float64."""
+    return np.asarray(variable.numpy(), np.float64)
+
+
+def _summarize(sigma: keras.Variable) -> dict[str, float]:
+    values = read(sigma).ravel()
+    mean = values.sum() / values.size
+    centred = values - mean
+    return {
+        "mean_abs": float(np.abs(values).sum() / values.size),
+        "mean": float(mean),
+        "std": float(np.square(centred).sum() / values.size) ** 0.5,
+        "min": float(values.min()),
+        "max": float(values.max()),
+    }

@@ -1,0 +1,116 @@
+"""Draws noise on the host, and calls a model with it."""
+
+import math
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy._common import checks
+from keras_noisy._common.seeds import fresh_seed
+from keras_noisy.layers._inspect import built_noisy_layers
+from keras_noisy.layers._noisy import LayerSample, NoisyLayer, Shape, Tensor, supply
+
+Sample = dict[str, LayerSample]
+
+
+def sample_noise(
+    model: keras.layers.Layer,
+    batch_size: int | None = None,
+    seed: int | np.random.Generator | None = None,
+) -> Sample:
+    """Draws a noise sample for `call_with_noise`, as `{path: {name: array}}`.
+
+    Args:
+        model: A built model or layer.
+        batch_size: `None` gives one sample for all rows; a number gives one for each row. It is
+            the leading axis of each array.
+        seed: An integer or a NumPy generator. `None` follows `keras.utils.set_random_seed`.
+    """
+    rows = checks.optional_integer("batch_size", batch_size) or 1
+    rng = np.random.default_rng(fresh_seed() if seed is None else seed)
+    layout = NoiseLayout(model)
+    return layout.unpack(layout.draw(rng, rows), np)
+
+
+def call_with_noise(
+    model: keras.layers.Layer, inputs: Any, noise: Sample | None, training: bool = False
+) -> Any:
+    """Calls `model` with the given noise in place of any that its layers would draw.
+
+    Args:
+        model: A built model or layer.
+        inputs: What the model takes.
+        noise: A sample, as from `sample_noise`. It is broadcast over time and space. A layer
+            whose path is missing uses its means, as all do with `None`.
+        training: Passed on to the model, for layers such as `Dropout`.
+
+    Example:
+        >>> model = keras.Sequential([keras.Input((4,)), kn.layers.NoisyDense(2)])
+        >>> noise = kn.layers.sample_noise(model, batch_size=3, seed=0)
+        >>> tuple(kn.layers.call_with_noise(model, np.ones((3, 4)), noise).shape)
+        (3, 2)
+    """
+    layers = built_noisy_layers(model) if noise else {}
+    samples = {}
+    for path, sample in (noise or {}).items():
+        if path not in layers:
+            raise ValueError(f"There is no noisy layer at {path!r}. The paths are {list(layers)}.")
+        _check_sample(path, layers[path], sample)
+        samples[id(layers[path])] = sample
+    with supply(samples):
+        return model(inputs, training=training)
+
+
+def _check_sample(path: str, layer: NoisyLayer, sample: LayerSample) -> None:
+    expected = layer._noise_shapes()
+    received = {name: tuple(value.shape)[1:] for name, value in sample.items()}
+    if not layer._accepts(received):
+        raise ValueError(
+            f"The noise for {path!r} must have the shapes {expected}, each after a leading axis "
+            f"of 1 or the batch size. Received {received}."
+        )
+
+
+class _Slot(NamedTuple):
+    path: str
+    layer: NoisyLayer
+    name: str
+    shape: Shape
+    columns: slice
+
+
+class NoiseLayout:
+    """Lays all of a model's noise side by side in one array, which is cheap to draw and pass.
+
+    Args:
+        model: A built model.
+        per_sample_rows: How many samples of each `per_sample` layer one packed row holds.
+    """
+
+    def __init__(self, model: keras.layers.Layer, per_sample_rows: int = 1) -> None:
+        self.size = 0
+        self._slots: list[_Slot] = []
+        for path, layer in built_noisy_layers(model).items():
+            rows = per_sample_rows if layer.per_sample else 1
+            for name, shape in layer._noise_shapes().items():
+                end = self.size + rows * math.prod(shape)
+                self._slots.append(_Slot(path, layer, name, shape, slice(self.size, end)))
+                self.size = end
+
+    def draw(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        """Returns packed noise of shape `(rows, size)`."""
+        packed = rng.standard_normal((rows, self.size), np.float32)
+        for slot in self._slots:
+            normal = packed[:, slot.columns].reshape(rows, -1, slot.shape[-1])
+            packed[:, slot.columns] = slot.layer._from_normal(normal, np).reshape(rows, -1)
+        return packed
+
+    def unpack(self, packed: Tensor, xp: Any = ops) -> Sample:
+        """Turns packed noise into a sample for `call_with_noise`."""
+        sample: Sample = {}
+        for slot in self._slots:
+            value = xp.reshape(packed[:, slot.columns], (-1, *slot.shape))
+            sample.setdefault(slot.path, {})[slot.name] = value
+        return sample

@@ -1,0 +1,38 @@
+"""Losses between distributions of returns."""
+
+from keras import ops
+
+from keras_noisy.losses._shapes import Tensor, with_rank
+from keras_noisy.losses._td import huber
+
+
+def project(atoms: Tensor, probabilities: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+    """Returns the distribution of `reward + discount * Z` on evenly spaced `atoms (N,)`.
+
+    `probabilities (B, N)` are those of `Z` on the same atoms. A value between two atoms is
+    shared between them, and one outside goes to the edge (Bellemare et al., 2017).
+    """
+    atoms, reward, discount = with_rank(1, atoms=atoms, reward=reward, discount=discount)
+    [probabilities] = with_rank(2, probabilities=probabilities)
+    moved = ops.clip(reward[:, None] + discount[:, None] * atoms, atoms[0], atoms[-1])
+    distance = ops.abs(moved[:, None, :] - atoms[None, :, None]) / (atoms[1] - atoms[0])
+    return ops.sum(ops.relu(1.0 - distance) * probabilities[:, None, :], axis=-1)
+
+
+def categorical_loss(logits: Tensor, target: Tensor) -> Tensor:
+    """Returns the cross-entropy `(B,)` of `logits (B, N)` with the fixed distribution `target`."""
+    logits, target = with_rank(2, logits=logits, target=target)
+    return -ops.sum(ops.stop_gradient(target) * ops.log_softmax(logits), axis=-1)
+
+
+def quantile_loss(quantiles: Tensor, target: Tensor, kappa: float = 1.0) -> Tensor:
+    """Returns the quantile Huber loss `(B,)` of `quantiles (B, N)` for fixed samples `(B, M)`.
+
+    It is summed over the quantiles and averaged over the samples (Dabney et al., 2018).
+    """
+    quantiles, target = with_rank(2, quantiles=quantiles, target=target)
+    count = quantiles.shape[1]
+    levels = ((ops.arange(count, dtype=quantiles.dtype) + 0.5) / count)[:, None]
+    error = ops.stop_gradient(target)[:, None, :] - quantiles[:, :, None]
+    weight = ops.where(error < 0, 1.0 - levels, levels)
+    return ops.sum(ops.mean(weight * huber(error, kappa), axis=2), axis=1)

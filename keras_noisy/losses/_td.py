@@ -1,0 +1,54 @@
+"""Temporal-difference targets and errors."""
+
+from keras import ops
+
+from keras_noisy.losses._shapes import Tensor, with_rank
+
+# Finite, so that a row with no legal action gives no NaN in a softmax or its gradient.
+_ILLEGAL = -1e30
+
+
+def mask_illegal(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Returns `values (B, A)` with a huge negative number wherever `mask` is false."""
+    if mask is None:
+        return values
+    return ops.where(ops.cast(mask, "bool"), values, _ILLEGAL)
+
+
+def best_action(values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Returns the index `(B,)` of the highest legal entry of `values (B, A)`."""
+    return ops.argmax(mask_illegal(values, mask), axis=-1)
+
+
+def select(values: Tensor, action: Tensor) -> Tensor:
+    """Returns `values[i, action[i]]` for `values (B, A, ...)` and `action (B,)`."""
+    [action] = with_rank(1, action=action)
+    values = ops.convert_to_tensor(values)
+    # A masked sum, because the gradient of a gather is a scatter, which is slow under XLA.
+    chosen = ops.equal(ops.cast(action, "int32")[:, None], ops.arange(values.shape[1]))
+    chosen = ops.reshape(chosen, (-1, values.shape[1]) + (1,) * (len(values.shape) - 2))
+    return ops.sum(ops.where(chosen, values, ops.zeros_like(values)), axis=1)
+
+
+def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
+    """Returns `reward + discount * next_value`, each `(B,)`, with no gradient."""
+    reward, discount, next_value = with_rank(
+        1, reward=reward, discount=discount, next_value=next_value
+    )
+    return ops.stop_gradient(ops.add(reward, ops.multiply(discount, next_value)))
+
+
+def huber(error: Tensor, delta: float | None = 1.0) -> Tensor:
+    """Returns `error**2 / 2` up to `delta`, and a straight line past it. `None` has no limit."""
+    if delta is None:
+        return 0.5 * ops.square(error)
+    size = ops.abs(error)
+    return ops.where(size <= delta, 0.5 * ops.square(error), delta * (size - 0.5 * delta))
+
+
+def weighted_mean(loss: Tensor, weight: Tensor | None = None) -> Tensor:
+    """Returns the mean of `loss * weight`, each `(B,)`."""
+    [loss] = with_rank(1, loss=loss)
+    if weight is not None:
+        loss = ops.multiply(loss, with_rank(1, weight=weight)[0])
+    return ops.mean(loss)

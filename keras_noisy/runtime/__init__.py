@@ -1,0 +1,1 @@
+"""Internal: runs graphs fast, and writes files safely."""

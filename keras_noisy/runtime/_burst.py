@@ -1,0 +1,135 @@
+"""Runs many updates in one call into TensorFlow."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy.runtime._compiling import as_tensors, trace
+from keras_noisy.runtime._packing import Packing, flatten
+from keras_noisy.runtime._snapshot import Snapshot
+
+Arrays = dict[str, np.ndarray]
+Tensors = dict[str, tf.Tensor]
+
+
+class NonFiniteUpdateError(FloatingPointError):
+    """A burst gave a loss or a weight that is not finite, and was undone."""
+
+
+class BurstRunner:
+    """Loops over `update` inside one compiled function, and undoes a burst that diverges.
+
+    A burst has one padded shape and a count given at run time, so a short one does not recompile.
+
+    Args:
+        update: Makes one update from its row of each input, and from the shared inputs. It
+            returns tensors of fixed shapes, `"loss"` among them. If `"stop"` is one and is
+            true, the burst ends after this update.
+        length: The most updates in a burst.
+        guarded: Every variable that `update` may change.
+        snapshot: Receives the new weights, which the burst hands back in the same call.
+        prepare: Turns the shared inputs into what `update` gets of them, once a burst.
+        mode: `"xla"`, `"graph"` or `"eager"`.
+    """
+
+    def __init__(
+        self,
+        update: Callable[[Tensors], Tensors],
+        *,
+        length: int,
+        guarded: Sequence[keras.Variable],
+        snapshot: Snapshot,
+        mode: str,
+        prepare: Callable[[Tensors], Tensors] = dict,
+    ) -> None:
+        self._update, self._prepare = update, prepare
+        self._length, self._mode = length, mode
+        self._guarded, self._snapshot = list(guarded), snapshot
+        self._function: Any = None
+        self._result_shapes: dict[str, list[int]] = {}
+
+    def run(self, inputs: Arrays, shared: Arrays | None = None) -> Arrays:
+        """Makes one update for each row of `inputs`, and returns their results, stacked.
+
+        Raises:
+            NonFiniteUpdateError: Every guarded variable is then as it was before the call.
+        """
+        shared = shared or {}
+        if self._function is None:
+            self._build(inputs, shared)
+        views = self._packing.views
+        count = len(next(iter(inputs.values())))
+        views["count"][...] = count
+        for name, rows in inputs.items():
+            views[name][:count] = rows
+        for name, value in shared.items():
+            views[name][...] = value
+        flat = self._function(*as_tensors(self._packing.flats)).numpy()
+
+        width = sum(math.prod(shape) for shape in self._result_shapes.values())
+        count, end = int(flat[1]), 2 + self._length * width
+        table, results, start = flat[2:end].reshape(self._length, width)[:count], {}, 0
+        for name, shape in self._result_shapes.items():
+            size = math.prod(shape)
+            results[name] = table[:, start : start + size].reshape(count, *shape)
+            start += size
+        if not flat[0]:
+            bad = results["loss"][~np.isfinite(results["loss"])]
+            raise NonFiniteUpdateError(f"the loss is {bad[0]}" if len(bad) else "a weight overflowed")
+        self._snapshot.set(flat[end:])
+        return results
+
+    def _build(self, inputs: Arrays, shared: Arrays) -> None:
+        # The count is a float so that it shares an argument with the other floats.
+        specs: dict[str, Any] = {"count": ((), np.dtype("float32"))}
+        specs |= {name: ((self._length, *x.shape[1:]), x.dtype) for name, x in inputs.items()}
+        specs |= {name: (x.shape, x.dtype) for name, x in shared.items()}
+        self._packing = Packing(specs)
+        self._names = list(inputs), list(shared)
+        if self._mode == "eager":
+            self._function = self._burst
+        else:
+            self._function = trace(self._burst, self._packing.flats, jit=self._mode == "xla")
+
+    def _burst(self, *flats: tf.Tensor) -> tf.Tensor:
+        tensors = self._packing.unpack(flats)
+        row_names, shared_names = self._names
+        count, dtype = tf.cast(tensors["count"], tf.int32), self._snapshot.dtype
+        before = [tf.identity(variable.value) for variable in self._guarded]
+        shared = self._prepare({name: tensors[name] for name in shared_names})
+
+        def step(index: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            row = {name: tf.gather(tensors[name], index) for name in row_names}
+            results = self._update(shared | row)
+            go_on = tf.logical_not(results.pop("stop", False))
+            results = {"loss": results.pop("loss"), **results}
+            self._result_shapes = {name: value.shape.as_list() for name, value in results.items()}
+            return flatten(list(results.values()), dtype), go_on
+
+        def body(index: tf.Tensor, _: tf.Tensor, rows: tf.TensorArray) -> tuple[Any, ...]:
+            row, go_on = step(index)
+            return index + 1, go_on, rows.write(index, row)
+
+        if self._length == 1:
+            done, table = count, step(0)[0][None]
+        else:
+            done, _, rows = tf.while_loop(
+                lambda index, go_on, _: (index < count) & go_on,
+                body,
+                (0, True, tf.TensorArray(dtype, self._length)),
+                parallel_iterations=1,
+            )
+            table = rows.stack()
+
+        # One check after the loop is far cheaper than a branch in each update. Times zero, a
+        # finite number is zero and any other is NaN.
+        watched = [table[:, 0], *(v.value for v in self._guarded if "float" in v.dtype)]
+        total = tf.add_n([tf.cast(tf.reduce_sum(value * 0), dtype) for value in watched])
+        finite = tf.math.is_finite(total)
+        for variable, value in zip(self._guarded, before, strict=True):
+            variable.assign(tf.where(finite, variable.value, value))
+        return flatten([finite, done, table, self._snapshot.flat()], dtype)

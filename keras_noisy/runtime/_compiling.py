@@ -1,0 +1,35 @@
+"""Traces functions once, for fixed shapes, and says when XLA suits them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+_HOST_OPS = ("PyFunc", "String", "LookupTable", "Hash", "Unique", "Ragged", "Print", "Summary")
+
+
+def trace(function: Callable[..., Any], examples: Sequence[np.ndarray], jit: bool = False) -> Any:
+    """Returns a concrete function for arguments shaped like `examples`. It cannot retrace."""
+    specs = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
+    compiled = tf.function(function, autograph=False, jit_compile=jit)
+    return compiled.get_concrete_function(*specs)
+
+
+def as_tensors(arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
+    return [tf.constant(array) for array in arrays]
+
+
+def op_types(graph: tf.Graph) -> set[str]:
+    """Returns the types of the ops in `graph` and in the functions that it calls."""
+    definition = graph.as_graph_def()
+    nested = (node for function in definition.library.function for node in function.node_def)
+    return {node.op for node in (*definition.node, *nested)}
+
+
+def suits_xla(types: set[str], in_loop: bool) -> bool:
+    """Whether XLA can compile these ops, and would be the faster for it."""
+    if "Where" in types or any(part in name for name in types for part in _HOST_OPS):
+        return False
+    # On a CPU, a convolution inside an XLA loop is over ten times slower than outside one.
+    return not (in_loop and any("Conv" in name for name in types))

@@ -1,0 +1,67 @@
+"""Picks the fastest way to call a function of the weights on small inputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy.runtime._compiling import as_tensors, op_types, suits_xla, trace
+from keras_noisy.runtime._numpy_graph import NumpyGraph
+from keras_noisy.runtime._numpy_ops import UntranslatableError
+from keras_noisy.runtime._snapshot import Snapshot
+
+
+class FastFunction:
+    """Calls `function` through its NumPy translation, or else as a compiled function.
+
+    The choice follows from shapes and op types, never from a clock: the paths differ in their
+    last bits, and a seeded run must repeat.
+
+    Args:
+        function: Takes tensors and returns a list of them.
+        examples: Typical arguments, on which the translation is checked.
+        snapshot: Holds the weights for the translation.
+        fallback: `"xla"` where that is possible, or `"graph"`. `"eager"` translates nothing.
+
+    Attributes:
+        call: Takes and returns NumPy arrays.
+        description: Which path was taken, and why.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., list[tf.Tensor]],
+        examples: Sequence[np.ndarray],
+        snapshot: Snapshot,
+        fallback: str,
+    ) -> None:
+        self.call: Callable[..., list[np.ndarray]] = _through_tensorflow(function)
+        self.description = "eager"
+        if fallback == "eager":
+            return
+        concrete = trace(function, examples)
+        try:
+            with np.errstate(all="ignore"):
+                translated = NumpyGraph(concrete, examples, snapshot)
+                _check_agreement(translated(*examples), _through_tensorflow(concrete)(*examples))
+            self.call, self.description = translated.__call__, "NumPy"
+        except UntranslatableError as reason:
+            jit = fallback == "xla" and suits_xla(op_types(concrete.graph), in_loop=False)
+            self.call = _through_tensorflow(trace(function, examples, jit) if jit else concrete)
+            self.description = f"{'XLA' if jit else 'graph'}, since {reason}"
+
+
+def _through_tensorflow(function: Any) -> Callable[..., list[np.ndarray]]:
+    return lambda *arrays: [tensor.numpy() for tensor in function(*as_tensors(arrays))]
+
+
+def _check_agreement(translated: list[np.ndarray], compiled: list[np.ndarray]) -> None:
+    for ours, theirs in zip(translated, compiled, strict=True):
+        agree = ours.shape == theirs.shape and ours.dtype == theirs.dtype
+        # Integers are actions: the last bits of two tied values may choose either.
+        if agree and theirs.dtype.kind == "f":
+            scale = np.abs(theirs[np.abs(theirs) < 1e20]).max(initial=1.0)
+            agree = np.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * scale, equal_nan=True)
+        if not agree:
+            raise UntranslatableError("its NumPy translation gave other results")

@@ -1,0 +1,160 @@
+"""Runs a traced TensorFlow graph as a list of NumPy calls."""
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy.runtime._numpy_ops import ELEMENTWISE, RULES, Node, UntranslatableError, unchanged
+from keras_noisy.runtime._snapshot import Snapshot
+
+# In multiply-adds, counting any other op as ten for each element. Past this, the 200 µs of a
+# call into TensorFlow no longer decide.
+_MOST_WORK = 4_000_000
+
+# A function, the slot of its first argument, that of its second, and that of its result.
+_Step = tuple[Callable[..., Any], Any, int, int]
+_UNARY, _MANY = -1, -2
+
+
+class _Stage(enum.IntEnum):
+    """How often a value changes: never, with the weights, or at each call."""
+
+    CONSTANT, WEIGHTS, CALL = range(3)
+
+
+class NumpyGraph:
+    """A concrete function that returns a list of tensors, translated op by op.
+
+    Args:
+        concrete: The traced function.
+        examples: Arguments for it. Translation evaluates each op on them, to learn its shape.
+        snapshot: Supplies the values of the variables that it reads.
+
+    Raises:
+        UntranslatableError: If an op is not in the table, or TensorFlow would be faster.
+    """
+
+    def __init__(self, concrete: Any, examples: Sequence[np.ndarray], snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._weights = snapshot.values()
+        self._values: list[Any] = [*examples, *self._weights]
+        self._stages = [_Stage.CALL] * len(examples) + [_Stage.WEIGHTS] * len(self._weights)
+        self._arity = len(examples)
+        self._steps: dict[_Stage, list[_Step]] = {stage: [] for stage in _Stage}
+        self._work = 0
+
+        graph = concrete.graph
+        self._slots = {tensor.name: slot for slot, tensor in enumerate(graph.inputs[: self._arity])}
+        for value, tensor in zip(concrete.captured_inputs, graph.inputs[self._arity :], strict=True):
+            self._slots[tensor.name] = self._capture(value)
+        needed = _needed_ops(graph)
+        for op in graph.get_operations():
+            if op.type in ("Placeholder", "NoOp"):
+                continue
+            if op.name in needed:
+                self._translate(op)
+            elif op.op_def.is_stateful and op.type not in RULES:
+                raise UntranslatableError(f"the op {op.type} has a side effect")
+        self._outputs = [self._slots[tensor.name] for tensor in graph.outputs]
+        self._call_steps = self._steps[_Stage.CALL]
+
+    def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
+        values, weights = self._values, self._snapshot.values()
+        if weights is not self._weights:
+            self._weights = values[self._arity : self._arity + len(weights)] = weights
+            _run(self._steps[_Stage.WEIGHTS], values)
+        values[: self._arity] = arguments
+        _run(self._call_steps, values)
+        return [values[slot] for slot in self._outputs]
+
+    def _capture(self, value: tf.Tensor) -> int:
+        if value.dtype != tf.resource:
+            return self._store(np.asarray(value), _Stage.CONSTANT)
+        for index, variable in enumerate(self._snapshot.variables):
+            if variable.value.handle is value:
+                return self._arity + index
+        raise UntranslatableError("its weights are too many, or are not float Keras weights")
+
+    def _translate(self, op: tf.Operation) -> None:
+        for output, tensor in enumerate(op.outputs):
+            if tensor.dtype not in (tf.float32, tf.float64, tf.bool) and not tensor.dtype.is_integer:
+                raise UntranslatableError(f"it computes in {tensor.dtype.name}")
+            if op.type == "Const":
+                value = tf.make_ndarray(op.get_attr("value"))
+                self._slots[tensor.name] = self._store(value, _Stage.CONSTANT)
+                continue
+            if op.type not in RULES:
+                raise UntranslatableError(f"the op {op.type} has no NumPy translation")
+            slots = [self._slots[source.name] for source in op.inputs]
+            inputs = [np.asarray(self._values[slot]) for slot in slots]
+            constant = [self._stages[slot] is _Stage.CONSTANT for slot in slots]
+            function, taken = RULES[op.type](Node(op, output, inputs, constant))
+            slots = [slots[index] for index in taken]
+            if op.type in ELEMENTWISE or op.type == "BiasAdd":
+                slots = self._expand_fixed(slots)
+            self._slots[tensor.name] = slot = self._emit(function, slots)
+            if self._stages[slot] is _Stage.CALL and function is not unchanged:
+                self._count_work(op.type, inputs, np.size(self._values[slot]))
+
+    def _expand_fixed(self, slots: list[int]) -> list[int]:
+        """Broadcasts small weights and constants ahead of time, which halves an op's cost."""
+        shape = np.broadcast_shapes(*(np.shape(self._values[slot]) for slot in slots))
+        stages = [self._stages[slot] for slot in slots]
+        if _Stage.CALL not in stages or math.prod(shape) > 1024:
+            return slots
+
+        def expand(value: np.ndarray) -> np.ndarray:
+            result = np.empty(shape, value.dtype)
+            result[...] = value
+            return result
+
+        return [
+            slot
+            if stage is _Stage.CALL or np.shape(self._values[slot]) == shape
+            else self._emit(expand, [slot])
+            for slot, stage in zip(slots, stages, strict=True)
+        ]
+
+    def _emit(self, function: Callable[..., Any], slots: list[int]) -> int:
+        if function is unchanged:
+            return slots[0]
+        stage = max((self._stages[slot] for slot in slots), default=_Stage.CONSTANT)
+        result = self._store(function(*(self._values[slot] for slot in slots)), stage)
+        arguments = {1: (*slots, _UNARY), 2: slots}.get(len(slots), (slots, _MANY))
+        self._steps[stage].append((function, *arguments, result))  # type: ignore[arg-type]
+        return result
+
+    def _store(self, value: Any, stage: _Stage) -> int:
+        self._values.append(value)
+        self._stages.append(stage)
+        return len(self._values) - 1
+
+    def _count_work(self, op_type: str, inputs: list[np.ndarray], size: int) -> None:
+        depth = inputs[0].shape[-1] if "MatMul" in op_type else 10
+        if op_type == "Conv2D":
+            depth = math.prod(inputs[1].shape[:3])
+        self._work += size * depth
+        if self._work > _MOST_WORK:
+            raise UntranslatableError("it is large enough for TensorFlow to be faster")
+
+
+def _run(steps: list[_Step], values: list[Any]) -> None:
+    for function, first, second, result in steps:
+        if second >= 0:
+            values[result] = function(values[first], values[second])
+        elif second == _UNARY:
+            values[result] = function(values[first])
+        else:
+            values[result] = function(*[values[slot] for slot in first])
+
+
+def _needed_ops(graph: tf.Graph) -> set[str]:
+    needed = {tensor.op.name for tensor in graph.outputs}
+    for op in reversed(graph.get_operations()):
+        if op.name in needed:
+            needed.update(source.op.name for source in op.inputs)
+    return needed

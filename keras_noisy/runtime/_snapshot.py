@@ -1,0 +1,53 @@
+"""A host copy of the weights that an agent acts with."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy.runtime._compiling import trace
+from keras_noisy.runtime._packing import flatten
+
+# Past this many weights, copying them after each burst costs more than acting in NumPy saves.
+_MOST_WEIGHTS = 1_000_000
+
+
+class Snapshot:
+    """Holds the values of `variables` in NumPy. Whoever changes them calls `set` or `expire`."""
+
+    def __init__(self, variables: Sequence[keras.Variable]) -> None:
+        floats = [v for v in variables if v.dtype in ("float32", "float64")]
+        small = sum(math.prod(v.shape) for v in floats) <= _MOST_WEIGHTS
+        self.variables = floats if small else []
+        self.dtype = np.result_type("float32", *(v.dtype for v in self.variables))
+        self._ends = np.cumsum([math.prod(v.shape) for v in self.variables], dtype=int).tolist()
+        self._reader: Any = None
+        self._values: list[np.ndarray] | None = None
+
+    def flat(self) -> tf.Tensor:
+        """Returns the variables as one vector, for a compiled function to hand back."""
+        return flatten([v.value for v in self.variables] or [[]], self.dtype)
+
+    def set(self, flat: np.ndarray) -> None:
+        """Takes the value of `flat()`."""
+        self._values = [
+            flat[start:end].reshape(variable.shape).astype(variable.dtype, copy=False)
+            for variable, start, end in zip(
+                self.variables, [0, *self._ends], self._ends, strict=False
+            )
+        ]
+
+    def expire(self) -> None:
+        """Makes the next use read the variables again."""
+        self._values = None
+
+    def values(self) -> list[np.ndarray]:
+        """Returns one array for each variable: the same list, until they change."""
+        if self._values is None:
+            self._reader = self._reader or trace(self.flat, [])
+            self.set(self._reader().numpy())
+        assert self._values is not None
+        return self._values
