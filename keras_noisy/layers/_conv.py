@@ -9,7 +9,15 @@ from keras_noisy._common.parts import register
 from keras_noisy.layers._affine import NoisyAffine
 from keras_noisy.layers._noisy import Shape, Tensor
 
-_GEOMETRY = ("filters", "kernel_size", "strides", "padding", "data_format", "dilation_rate", "groups")
+_GEOMETRY = (
+    "filters",
+    "kernel_size",
+    "strides",
+    "padding",
+    "data_format",
+    "dilation_rate",
+    "groups",
+)
 
 
 @register

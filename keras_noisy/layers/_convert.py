@@ -96,6 +96,8 @@ def _with_noise(layer: Layer, arguments: dict[str, Any]) -> Layer:
     if isinstance(layer, Head):
         return type(layer).from_config(config | arguments | {"noisy": True})
     twin = _NOISY_TWINS[type(layer)]
-    known = {name for cls in twin.__mro__[:4] for name in inspect.signature(cls.__init__).parameters}  # type: ignore[misc]
+    known = {
+        name for cls in twin.__mro__[:4] for name in inspect.signature(cls.__init__).parameters
+    }  # type: ignore[misc]
     config = {key: value for key, value in config.items() if key in known}
     return twin.from_config(config | arguments | {"activation": layer.activation})

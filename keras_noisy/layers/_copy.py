@@ -28,7 +28,9 @@ def rebuild(old: Layer, new: Layer) -> Layer:
     build_config = old.get_build_config()
     if build_config and not new.built:
         new.build_from_config(build_config)
-    for source, target in zip(layers_by_path(old).values(), layers_by_path(new).values(), strict=False):
+    for source, target in zip(
+        layers_by_path(old).values(), layers_by_path(new).values(), strict=False
+    ):
         values = {weight.name: weight for weight in own_weights(source)}
         for weight in own_weights(target):
             if weight.name in values:

@@ -1,6 +1,7 @@
 """Draws noise on the host, and calls a model with it."""
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import keras
@@ -114,3 +115,8 @@ class NoiseLayout:
             value = xp.reshape(packed[:, slot.columns], (-1, *slot.shape))
             sample.setdefault(slot.path, {})[slot.name] = value
         return sample
+
+    def supplying(self, packed: Tensor | None) -> AbstractContextManager[None]:
+        """Within the block, the layers use this noise in whichever model calls them."""
+        sample = {} if packed is None else self.unpack(packed)
+        return supply({id(slot.layer): sample[slot.path] for slot in self._slots if sample})

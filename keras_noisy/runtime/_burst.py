@@ -79,7 +79,9 @@ class BurstRunner:
             start += size
         if not flat[0]:
             bad = results["loss"][~np.isfinite(results["loss"])]
-            raise NonFiniteUpdateError(f"the loss is {bad[0]}" if len(bad) else "a weight overflowed")
+            raise NonFiniteUpdateError(
+                f"the loss is {bad[0]}" if len(bad) else "a weight overflowed"
+            )
         self._snapshot.set(flat[end:])
         return results
 

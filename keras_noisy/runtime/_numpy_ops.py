@@ -139,7 +139,9 @@ def _matmul(node: Node) -> Translation:
     if not (flip_a or flip_b):
         return product, [0, 1]
     return (
-        lambda a, b: product(a.swapaxes(-1, -2) if flip_a else a, b.swapaxes(-1, -2) if flip_b else b)
+        lambda a, b: product(
+            a.swapaxes(-1, -2) if flip_a else a, b.swapaxes(-1, -2) if flip_b else b
+        )
     ), [0, 1]
 
 
@@ -190,7 +192,9 @@ def _strided_slice(node: Node) -> Translation:
         elif flags["shrink_axis"]:
             index.append(begin)
         else:
-            index.append(slice(None if flags["begin"] else begin, None if flags["end"] else end, stride))
+            index.append(
+                slice(None if flags["begin"] else begin, None if flags["end"] else end, stride)
+            )
     return _index(tuple(index))
 
 

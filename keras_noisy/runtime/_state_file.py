@@ -45,7 +45,9 @@ def write_state(path: str | os.PathLike[str], kind: str, version: int, state: An
             dtype = value.dtype.str if value.dtype.kind in "SU" else value.dtype.name
             return {"__array__": name, "dtype": dtype, "shape": value.shape, "crc32": checksum}
 
-        manifest = json.dumps({"kind": kind, "format_version": version, "state": state}, default=store)
+        manifest = json.dumps(
+            {"kind": kind, "format_version": version, "state": state}, default=store
+        )
         file["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
 
 

@@ -1,0 +1,17 @@
+"""Noisy layers and fast reinforcement-learning agents for TensorFlow 2 and Keras 3."""
+
+__version__ = "0.1.0"
+
+from keras_noisy import agents, callbacks, envs, exploration, layers, losses, replay
+from keras_noisy.replay import Transition
+
+__all__ = [
+    "Transition",
+    "agents",
+    "callbacks",
+    "envs",
+    "exploration",
+    "layers",
+    "losses",
+    "replay",
+]

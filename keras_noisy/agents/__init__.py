@@ -1,0 +1,16 @@
+"""Agents: Keras models that learn from a Gymnasium environment with `fit`."""
+
+from keras_noisy.agents._agent import Agent
+from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
+from keras_noisy.agents._dqn import DQN
+from keras_noisy.agents._naf import NAF
+from keras_noisy.agents._rainbow import Rainbow
+
+__all__ = [
+    "DQN",
+    "NAF",
+    "Agent",
+    "CategoricalValues",
+    "QuantileValues",
+    "Rainbow",
+]

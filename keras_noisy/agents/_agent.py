@@ -1,0 +1,460 @@
+"""The base of all agents."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy._common import checks
+from keras_noisy.agents import _evaluation, _export, _loop, _reports, _strategies
+from keras_noisy.agents._actor import Actor
+from keras_noisy.agents._collector import Collector, Experience, Source, Workers
+from keras_noisy.agents._course import StepCourse
+from keras_noisy.agents._learner import Learner
+from keras_noisy.agents._normalizer import Normalizer
+from keras_noisy.agents._persistent import PathLike, PersistentModel
+from keras_noisy.agents._policy import Policy
+from keras_noisy.envs._opening import open_stepper
+from keras_noisy.envs._spaces import Spaces
+from keras_noisy.envs._stepper import Stepper
+from keras_noisy.exploration import LayerNoise, Strategy
+from keras_noisy.runtime._burst import Arrays, Tensors
+from keras_noisy.runtime._interrupts import uninterrupted
+
+_STEPS_PER_EPOCH = 2000
+
+
+class Agent(PersistentModel):
+    """What all agents share: `fit`, `evaluate`, `act`, saving and export.
+
+    Args:
+        network: A Keras model, which is trained in place. `None` makes one for the spaces.
+        exploration: A strategy or a list of them; `[]` is none. `None` picks for the network.
+        mask_key: The entry of `info` or of the observation that holds the legal actions.
+            `"auto"` uses `"action_mask"` if there is one, and `None` uses no mask.
+        normalize_observations: Whether to standardise `Box` observations by running statistics.
+        seed: Fixes default networks, environments, noise and sampling. `None` follows
+            `keras.utils.set_random_seed`.
+    """
+
+    #: What strategies know this kind of agent as.
+    _family: str
+    #: The results of `_loss` whose mean goes into the logs.
+    _update_logs: tuple[str, ...] = ("loss",)
+    #: Whether collected steps come with the noise that chose their action.
+    _keeps_noise = False
+    _policy: Policy
+
+    def __init__(
+        self,
+        network: keras.Model | None = None,
+        *,
+        exploration: Strategy | Sequence[Strategy] | None = None,
+        mask_key: str | None = "auto",
+        normalize_observations: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        seed = checks.optional_integer("seed", seed, 0)
+        super().__init__(seed, **kwargs)
+        if not isinstance(network, keras.Model | None):
+            raise TypeError(
+                "`network` must be a Keras model or None; the environment goes to `fit`. "
+                f"Received: {network!r}"
+            )
+        if not isinstance(mask_key, str | None):
+            raise TypeError(f"`mask_key` must be a string or None. Received: {mask_key!r}")
+        self._declare(
+            network=network,
+            exploration=_strategies.as_list(exploration),
+            mask_key=mask_key,
+            normalize_observations=checks.flag("normalize_observations", normalize_observations),
+            seed=seed,
+        )
+        self._learner: Learner | None = None
+        self._user_actor: Actor | None = None
+        self._resumed = False
+
+    @property
+    def network(self) -> keras.Model:
+        """The network that is trained. A default one exists once the agent is built."""
+        return self._models.get("network", self._settings["network"])
+
+    @property
+    def exploration(self) -> list[Strategy] | None:
+        """The strategies in use. Default ones exist once the agent is built."""
+        strategies = self._resolved.get("exploration", self._settings["exploration"])
+        return None if strategies is None else list(strategies)
+
+    @property
+    def env_steps(self) -> int:
+        """The transitions taken so far. A loop of your own sets it, to move the schedules."""
+        return self._progress.env_steps
+
+    @env_steps.setter
+    def env_steps(self, value: int) -> None:
+        self._progress.env_steps = checks.integer("env_steps", value, 0)
+
+    @property
+    def updates(self) -> int:
+        """The gradient steps taken so far."""
+        return self._progress.updates
+
+    def build_for(self, env: Any) -> None:
+        """Makes the networks for `env` and checks them. It resets `env` once, to look for a mask."""
+        with contextlib.closing(open_stepper(env)) as stepper:
+            self._start(stepper)
+
+    def fit(
+        self,
+        env: Any,
+        steps: int,
+        *,
+        num_envs: int | None = None,
+        steps_per_epoch: int | None = None,
+        validation_env: Any = None,
+        validation_episodes: int = 10,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        workers: Workers | None = None,
+        verbose: int | str = "auto",
+    ) -> keras.callbacks.History:
+        """Trains for `steps` more transitions, from fresh episodes.
+
+        Args:
+            env: A Gymnasium id, an `Env`, a `VectorEnv`, or a function that makes an `Env`.
+            steps: Counted over all environments.
+            num_envs: How many copies to make of an id or a function.
+            steps_per_epoch: The steps between logs, 2,000 by default.
+            validation_env: Evaluated after each epoch, for `val_episode_return`.
+            validation_episodes: The episodes of each such evaluation.
+            callbacks: Keras callbacks. They may also define `on_episode_end(episode, logs)`.
+            workers: A `kn.distributed.Ray`, to collect in other processes.
+            verbose: 0 is silent, 1 shows a progress bar, and 2 a line for each epoch.
+
+        Raises:
+            FloatingPointError: If a reward, an observation or the loss is not finite. The
+                weights and the replay stay clean.
+        """
+        steps = checks.integer("steps", steps)
+        per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
+        validation_episodes = checks.integer("validation_episodes", validation_episodes)
+        if workers is not None and not hasattr(workers, "_open"):
+            raise TypeError(f"`workers` must be a `kn.distributed.Ray`. Received: {workers!r}")
+        if validation_env is env and not (isinstance(env, str) or callable(env)):
+            raise ValueError("`validation_env` must be another instance: it is reset mid-episode.")
+        with contextlib.ExitStack() as opened:
+            stepper = opened.enter_context(contextlib.closing(open_stepper(env, num_envs)))
+            self._start(stepper)
+            thresholds = {"episode_return": stepper.reward_threshold}
+            validate = None
+            if validation_env is not None:
+                other = opened.enter_context(contextlib.closing(open_stepper(validation_env)))
+                self._start(other)
+                thresholds["val_episode_return"] = other.reward_threshold
+
+                def validate() -> dict[str, float]:
+                    results = self._play(other, validation_episodes)
+                    return {f"val_{k}": results[k] for k in ("episode_return", "episode_length")}
+
+            def open_source() -> Source:
+                if workers is not None:
+                    return workers._open(self, env, num_envs)
+                return self._collector(stepper, self._streams.explore)
+
+            if not self._strategies:
+                warnings.warn("This agent has no exploration: it acts greedily.", stacklevel=2)
+            self._ready_learner()
+            course = StepCourse(self, open_source, steps, per_epoch, validate)
+            course.params["reward_thresholds"] = thresholds
+            return _loop.run(self, course, callbacks, verbose)
+
+    def evaluate(
+        self,
+        env: Any,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        explore: bool = False,
+        max_episode_steps: int = 30_000,
+        verbose: int | str = "auto",
+    ) -> dict[str, Any]:
+        """Plays episodes, and changes nothing about training.
+
+        Args:
+            env: As in `fit`.
+            episodes: How many to play.
+            seed: Episode `i` is reset with `seed + i`. `None` derives it from the agent's seed.
+            explore: Whether to act as in training, with noise.
+            max_episode_steps: Cuts an episode that the environment does not end.
+            verbose: As in `fit`.
+
+        Returns:
+            `episode_return`, `episode_return_std`, `episode_length`, and the list of `returns`.
+        """
+        episodes = checks.integer("episodes", episodes)
+        limit = checks.integer("max_episode_steps", max_episode_steps)
+        seed = checks.optional_integer("seed", seed, 0)
+        with contextlib.closing(open_stepper(env)) as stepper:
+            return self._play(stepper, episodes, seed, explore, limit, verbose)
+
+    def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None) -> Any:
+        """Returns an action that the environment accepts, for one observation.
+
+        Args:
+            observation: As the environment gave it.
+            explore: Whether to act as in training. Call `reset_state` at each new episode.
+            action_mask: 1 for each legal action, as in `info["action_mask"]`.
+        """
+        self._require_built()
+        view = self._spaces.checked_one(observation, action_mask)
+        started = [0] if self._user_actor is None else []
+        self._user_actor = self._user_actor or self._actor(1, self._strategies, self._streams.act)
+        self._weights_changed()
+        actions = self._user_actor.act(view, started, self.env_steps, explore)
+        return self._spaces.actions.to_list(actions)[0]
+
+    def reset_state(self) -> None:
+        """Starts a new episode for `act`: a zero recurrent state, and new held noise."""
+        self._user_actor = None
+
+    def predict(self, observations: Any, batch_size: int = 1024, verbose: Any = None) -> Any:
+        """Returns the network's clean outputs for a batch of raw observations.
+
+        For DQN they are Q-values `(B, A)`, expected ones if it is distributional. A recurrent
+        agent takes `(B, time, ...)`, and starts each sequence from a zero state.
+        """
+        self._require_built()
+        return _reports.predict(self, observations, checks.integer("batch_size", batch_size))
+
+    def summary(self, *args: Any, print_fn: Any = None, **kwargs: Any) -> None:
+        """Prints the network, the exploration, and how the agent acts and learns."""
+        self._require_built()
+        self.network.summary(*args, print_fn=print_fn, **kwargs)
+        for label, text in self._describe().items():
+            (print_fn or print)(f" {label}: {text}")
+
+    def train_on_batch(self, batch: Any) -> dict[str, float]:
+        """Makes one update from a `kn.Transition`, or a policy-gradient agent's `kn.Rollout`."""
+        results = self._train_on_batch(batch)
+        return {key: float(results[key].mean()) for key in self._update_logs}
+
+    def compute_gradients(self, batch: Any) -> list[tf.Tensor]:
+        """Returns the loss's gradient for each of `trainable_variables`, and applies nothing."""
+        return self._ready_learner().compute_gradients(*self._batch_inputs(batch))[0]
+
+    def apply_gradients(self, gradients: Sequence[Any]) -> None:
+        """Makes one update from what `compute_gradients` returned."""
+        learner = self._ready_learner()
+        with uninterrupted():
+            learner.apply_gradients(gradients)
+
+    def policy_model(self) -> keras.Model:
+        """Returns a copy of the greedy policy with no noise: raw observations in, actions out.
+
+        A mask from `info` is a second input. A recurrent state is the last input and output.
+        """
+        self._require_built()
+        return _export.policy_model(self._policy)
+
+    def export(
+        self,
+        filepath: PathLike,
+        format: str = "tf_saved_model",
+        verbose: Any = False,
+        **kwargs: Any,
+    ) -> None:
+        """Writes `policy_model()` as `"tf_saved_model"`, `"litert"` or `"onnx"`."""
+        _export.export(self.policy_model(), filepath, format, verbose, **kwargs)
+
+    # What an algorithm defines.
+
+    def _build(self) -> None:
+        """Checks `_spaces`, calls `_build_policy`, and makes all else that the algorithm needs."""
+        raise NotImplementedError
+
+    def _default_exploration(self) -> list[Strategy]:
+        raise NotImplementedError
+
+    def _decide(self, outputs: Any, mask: Any) -> dict[str, Any]:
+        """Returns the greedy "action", and what strategies need. It uses `keras.ops` alone."""
+        raise NotImplementedError
+
+    def _predictions(self, outputs: Any) -> Any:
+        return outputs
+
+    def _steps_until_update(self) -> int:
+        """Returns how many steps, at least one, to collect before `_learn` has work."""
+        raise NotImplementedError
+
+    def _observe(self, experience: Experience) -> None:
+        raise NotImplementedError
+
+    def _end_episodes(self) -> None:
+        """Counts the open episodes as truncated."""
+
+    def _learn(self, boundary: str | None) -> Iterator[Arrays]:
+        """Yields the results of the bursts that are due. `boundary` is "epoch", "fit" or None."""
+        raise NotImplementedError
+
+    def _batch_inputs(self, batch: Any) -> tuple[Arrays, Arrays]:
+        """Returns one update's own inputs and shared inputs, for a user's batch."""
+        raise NotImplementedError
+
+    def _example(self) -> tuple[Arrays, Arrays]:
+        """As `_batch_inputs`, with made-up values. It draws from none of the agent's streams."""
+        raise NotImplementedError
+
+    def _scheduled_inputs(self, count: int) -> Arrays:
+        """Returns rows for `_after_update`, for each of the next `count` updates."""
+        return {}
+
+    def _prepare(self, shared: Tensors) -> Tensors:
+        return shared
+
+    def _loss(self, inputs: Tensors) -> Tensors:
+        """Returns a scalar "loss" and any further results of one update."""
+        raise NotImplementedError
+
+    def _after_update(self, inputs: Tensors) -> None:
+        pass
+
+    def _burst_length(self) -> int:
+        raise NotImplementedError
+
+    def _describe(self) -> dict[str, str]:
+        return _reports.describe(self)
+
+    # What the loop, the callbacks and the algorithms use.
+
+    def _declare_shaping(self, **settings: Any) -> None:
+        """Declares arguments that shape the default network: `hidden_units`, and flags."""
+        for name, value in settings.items():
+            if value is not None and self._settings["network"] is not None:
+                raise ValueError(
+                    f"`{name}` shapes the default network, and you passed your own. Leave it out, "
+                    f"and build your network so. Received: {name}={value!r}"
+                )
+            check: Any = checks.widths if name == "hidden_units" else checks.flag
+            self._declare(**{name: None if value is None else check(name, value)})
+
+    def _wants_noise(self, by_default: bool = True) -> bool:
+        """Whether the default network is to be noisy."""
+        noisy, chosen = self._settings["noisy"], self._settings["exploration"]
+        if noisy is None and chosen is not None:
+            return any(isinstance(strategy, LayerNoise) for strategy in chosen)
+        return by_default if noisy is None else noisy
+
+    def _normalize_by(self, columns: Arrays) -> None:
+        """Lets the normalisation, if there is any, take in collected steps."""
+        if self._policy.normalizer is not None:
+            fields = self._spaces.fields
+            self._policy.normalizer.update([columns[name][columns["valid"]] for name in fields])
+            self._weights_changed()
+
+    def _build_for(self, spaces: Spaces) -> None:
+        if self.built:
+            self._spaces.require_same(spaces)
+            return
+        with self._all_or_nothing():
+            self._spaces = spaces
+            self._build()
+            chosen = self._resolve("exploration", self._default_exploration)
+            self._strategies = _strategies.fitted(chosen, self._family, self._policy)
+            self.built = True
+            self._build_optimizer()
+
+    def _build_policy(self, network: keras.Model, recurrent: bool = False) -> None:
+        normalizer = Normalizer(self._spaces) if self.normalize_observations else None
+        self._policy = Policy(network, self._spaces, self._decide, normalizer, recurrent)
+        self._models["network"] = network
+        if normalizer is not None:
+            self._models["normalizer"] = normalizer
+
+    def _start(self, stepper: Stepper) -> None:
+        stepper.reset(self._streams.seed_for("envs", self.env_steps))
+        stepper.use(self._policy_for(stepper).spaces)
+
+    def _policy_for(self, stepper: Stepper) -> Policy:
+        """Returns the policy for a stepper that was just reset."""
+        self._build_for(stepper.detect_spaces(self.mask_key))
+        return self._policy
+
+    def _actor(
+        self,
+        num_envs: int,
+        strategies: Sequence[Strategy],
+        rng: np.random.Generator,
+        policy: Policy | None = None,
+    ) -> Actor:
+        return Actor(policy or self._policy, num_envs, strategies, rng, self._fallback())
+
+    def _fallback(self) -> str:
+        """Returns how the policy runs where NumPy cannot run it."""
+        return "eager" if self.run_eagerly else "xla" if self.jit_compile else "graph"
+
+    def _collector(self, stepper: Stepper, rng: np.random.Generator) -> Collector:
+        actor = self._actor(stepper.num_envs, self._strategies, rng)
+        return Collector(stepper, actor, self._keeps_noise)
+
+    def _play(
+        self,
+        stepper: Stepper,
+        episodes: int,
+        seed: int | None = None,
+        explore: bool = False,
+        max_episode_steps: int = 30_000,
+        verbose: Any = 0,
+    ) -> dict[str, Any]:
+        seed = self._streams.seed_for("evaluation", self.env_steps) if seed is None else seed
+
+        def make_actor(stepper: Stepper) -> Actor:
+            policy = self._policy_for(stepper)
+            policy.snapshot.expire()
+            stepper.use(policy.spaces)
+            strategies = self._strategies if explore else []
+            return self._actor(
+                stepper.num_envs, strategies, np.random.default_rng([seed, 1]), policy
+            )
+
+        return _evaluation.play(
+            stepper,
+            make_actor,
+            episodes=episodes,
+            seed=seed,
+            step=self.env_steps,
+            max_episode_steps=max_episode_steps,
+            verbose=verbose,
+        )
+
+    def _ready_learner(self) -> Learner:
+        """Compiles if need be, and drops the traces if a setting that they hold has changed."""
+        self._require_built()
+        if not self.compiled:
+            self.compile(
+                steps_per_execution=self.steps_per_execution,
+                jit_compile=self.jit_compile,
+                run_eagerly=self.run_eagerly,
+            )
+        if self._learner is None or not self._learner.is_current():
+            if not self.trainable_variables:
+                raise ValueError("The network has no trainable weights.")
+            self._build_optimizer()
+            self._learner = Learner(self)
+        return self._learner
+
+    def _train_on_batch(self, batch: Any) -> Arrays:
+        learner = self._ready_learner()
+        row, shared = self._batch_inputs(batch)
+        with uninterrupted():
+            return learner.run({name: value[None] for name, value in row.items()}, shared)
+
+    def _log_step(self) -> int:
+        """Returns the position on the x-axis of the curves."""
+        return self.env_steps
+
+    def _weights_changed(self) -> None:
+        self._policy.snapshot.expire()

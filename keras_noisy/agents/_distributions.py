@@ -1,0 +1,97 @@
+"""The two forms in which a Q-network can predict a whole distribution of returns."""
+
+import math
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_noisy import losses
+from keras_noisy._common import checks
+from keras_noisy._common.parts import Part, register
+
+Tensor = Any
+
+
+class ValueDistribution(Part):
+    """Gives meaning to the last axis of a network's outputs `(B, A, size)`."""
+
+    _size: int
+
+    def _mean(self, outputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _loss(self, outputs: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+        """Takes `(B, size)` outputs for the action taken, and the target's for the next one."""
+        raise NotImplementedError
+
+
+@register
+class CategoricalValues(ValueDistribution):
+    """Logits over evenly spaced returns, as in C51 (Bellemare et al., 2017).
+
+    The range must cover the discounted returns. An agent warns if its targets fall outside.
+
+    Args:
+        num_atoms: The number of returns.
+        v_min: The lowest.
+        v_max: The highest.
+    """
+
+    def __init__(self, num_atoms: int, v_min: float, v_max: float) -> None:
+        self._size = checks.integer("num_atoms", num_atoms, 2)
+        self._range = (
+            checks.number("v_min", v_min, -math.inf),
+            checks.number("v_max", v_max, -math.inf),
+        )
+        if v_min >= v_max:
+            raise ValueError(f"`v_min` must be below `v_max`. Received: {v_min} and {v_max}")
+
+    num_atoms = property(lambda self: self._size, doc="The number of returns.")
+    v_min = property(lambda self: self._range[0], doc="The lowest return.")
+    v_max = property(lambda self: self._range[1], doc="The highest return.")
+
+    def _atoms(self, like: Tensor) -> np.ndarray:
+        return np.linspace(*self._range, self._size, dtype=getattr(like.dtype, "name", like.dtype))
+
+    def _mean(self, outputs: Tensor) -> Tensor:
+        return ops.sum(ops.multiply(ops.softmax(outputs), self._atoms(outputs)), axis=-1)
+
+    def _loss(self, outputs: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+        target = losses.project(self._atoms(outputs), ops.softmax(following), reward, discount)
+        return losses.categorical_loss(outputs, target)
+
+    def _share_outside(self, outputs: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+        """Returns how much of the predicted mass one more backup would push past the range."""
+        low, high = self._range
+        moved = reward[:, None] + discount[:, None] * self._atoms(outputs)
+        outside = ops.abs(moved - (low + high) / 2) > (high - low) * 0.501
+        return ops.mean(ops.sum(ops.softmax(outputs) * ops.cast(outside, outputs.dtype), axis=-1))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"num_atoms": self.num_atoms, "v_min": self.v_min, "v_max": self.v_max}
+
+
+@register
+class QuantileValues(ValueDistribution):
+    """Evenly spaced quantiles of the return, as in QR-DQN (Dabney et al., 2018).
+
+    It needs no range of values, so it is the safer choice on a new task.
+
+    Args:
+        num_quantiles: The number of quantiles.
+    """
+
+    def __init__(self, num_quantiles: int) -> None:
+        self._size = checks.integer("num_quantiles", num_quantiles)
+
+    num_quantiles = property(lambda self: self._size, doc="The number of quantiles.")
+
+    def _mean(self, outputs: Tensor) -> Tensor:
+        return ops.mean(outputs, axis=-1)
+
+    def _loss(self, outputs: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+        return losses.quantile_loss(outputs, reward[:, None] + discount[:, None] * following)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"num_quantiles": self._size}

@@ -1,0 +1,66 @@
+"""The greedy policy as a plain Keras model, and as a file for other runtimes."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy._common import checks
+from keras_noisy.agents._policy import Policy
+from keras_noisy.envs._actions import Actions
+from keras_noisy.layers import strip_noise
+from keras_noisy.runtime._atomic import atomic_path
+
+
+def policy_model(trained: Policy) -> keras.Model:
+    spaces, recurrent = trained.spaces, trained.recurrent is not None
+    network = strip_noise(trained.network)
+    policy = Policy(network, spaces, trained.decide, trained.normalizer, recurrent)
+    leaves = [
+        keras.Input(leaf.space.shape, dtype=leaf.space.dtype.name, name=leaf.name)
+        for leaf in spaces.leaves
+    ]
+    inputs, mask, state = [spaces.nest(leaves)], None, None
+    if spaces.mask_leaf is not None:
+        mask = leaves[spaces.leaves.index(spaces.mask_leaf)]
+    elif spaces.mask_in_info:
+        inputs.append(mask := keras.Input((spaces.actions.size,), dtype="int8", name="action_mask"))
+    if recurrent:
+        inputs.append(state := keras.Input((policy.state_size,), name="state"))
+    outputs, state = policy.forward(leaves, state, frozen=True)
+    mask = None if mask is None else ops.not_equal(ops.cast(mask, "int32"), 0)
+    action = _to_env(policy.decide(outputs, mask)["action"], spaces.actions)
+    action = keras.layers.Identity(name="action", dtype=action.dtype)(action)
+    return keras.Model(
+        inputs[0] if len(inputs) == 1 else inputs,
+        [action, state] if recurrent else action,
+        name="policy",
+    )
+
+
+def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: Any) -> None:
+    checks.choice("format", format, ("tf_saved_model", "litert", "onnx"))
+    if format == "tf_saved_model":
+        model.export(os.fspath(path), format=format, verbose=verbose, **kwargs)
+        return
+    if format == "onnx":
+        checks.import_extra("tf2onnx", "onnx")
+    elif Path(path).suffix != ".tflite":
+        raise ValueError(f"A LiteRT file's name must end in `.tflite`. Received: {path}")
+    with atomic_path(path) as partial:
+        model.export(str(partial), format=format, verbose=verbose, **kwargs)
+
+
+def _to_env(action: Any, actions: Actions) -> Any:
+    """As `Actions.to_env`, on a symbolic tensor."""
+    space = actions.space
+    action = ops.cast(action, space.dtype.name)
+    if actions.continuous:
+        action = ops.add(ops.multiply(action, actions.scale), actions.offset)
+        action = ops.minimum(ops.maximum(action, space.low.ravel()), space.high.ravel())
+    elif np.any(actions.offset):
+        action = ops.add(action, actions.offset)
+    return action if actions.shape == space.shape else ops.reshape(action, (-1, *space.shape))

@@ -1,0 +1,118 @@
+"""Runs Keras callbacks for an agent, and fits the stock ones to its logs."""
+
+import json
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from keras import callbacks as stock
+
+if TYPE_CHECKING:
+    from keras_noisy.agents._agent import Agent
+
+_LOGGERS = (stock.CSVLogger, stock.TensorBoard)
+_MONITORS = (stock.EarlyStopping, stock.ModelCheckpoint, stock.ReduceLROnPlateau)
+_HIGHER_IS_BETTER = ("return", "success_rate")
+_ALIASES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
+
+
+class Hooks:
+    """Calls each hook on the callbacks that define it. `CallbackList` costs more than a burst.
+
+    Attributes:
+        history: What `fit` returns.
+    """
+
+    def __init__(self, agent: "Agent", callbacks: Any) -> None:
+        self._agent, self.history = agent, stock.History()
+        given = getattr(callbacks, "callbacks", callbacks) or []
+        given = list(given) if isinstance(given, list | tuple) else [given]
+        for callback in given:
+            if not isinstance(callback, stock.Callback):
+                raise TypeError(f"`callbacks` must be Keras callbacks. Received: {callback!r}")
+        self._callbacks = sorted([*given, self.history], key=_rank)
+        self._listeners: dict[str, list[Any]] = {}
+        self._begun: list[stock.Callback] = []
+
+    def begin(self, params: dict[str, Any], fit_end: int) -> None:
+        """Starts the callbacks. A backup that one of them restores brings its own `fit_end`."""
+        agent = self._agent
+        for callback in self._callbacks:
+            callback.set_model(agent)
+            callback.set_params(params)
+            if isinstance(callback, _MONITORS) and callback.mode == "auto":
+                if any(word in callback.monitor for word in _HIGHER_IS_BETTER):
+                    callback.mode = "max"
+                elif callback.monitor.endswith("loss"):
+                    callback.mode = "min"
+        backups = self.of_type(stock.BackupAndRestore)
+        agent._progress.fit_end = None
+        for backup in backups:
+            _drop_broken_metadata(Path(backup.backup_dir))
+            backup.on_train_begin()
+        agent._resumed = agent._progress.fit_end is not None
+        if not agent._resumed:
+            agent._progress.fit_end = fit_end
+            # So a run that is killed in its first epoch is also known as one to resume.
+            for backup in backups:
+                agent.save_weights(Path(backup.backup_dir, "latest.weights.h5"))
+        for callback in self._callbacks:
+            if not isinstance(callback, stock.BackupAndRestore):
+                self._begun.append(callback)
+                callback.on_train_begin({})
+        agent._weights_changed()
+
+    def __call__(self, name: str, *arguments: Any) -> None:
+        if name not in self._listeners:
+            self._listeners[name] = [
+                getattr(callback, name)
+                for callback in self._callbacks
+                if _defines(callback, name) or _defines(callback, _ALIASES.get(name, name))
+            ]
+        for listener in self._listeners[name]:
+            listener(*arguments)
+        if self._listeners[name]:
+            self._agent._weights_changed()
+
+    def end_epoch(self, epoch: int, logs: dict[str, float]) -> None:
+        self("on_epoch_end", epoch, logs)
+        for callback in self.of_type(_MONITORS):
+            # No value beats NaN, which an epoch reports until something has been measured.
+            if callback.best is not None and math.isnan(callback.best):
+                callback.best = None
+
+    def end(self, logs: dict[str, float]) -> None:
+        self._begun = []
+        self("on_train_end", logs)
+
+    def abort(self) -> None:
+        """Flushes the logs of a run that failed. It leaves any backup, and the weights, alone."""
+        for callback in self._begun:
+            if isinstance(callback, _LOGGERS):
+                callback.on_train_end({})
+            elif hasattr(callback, "_on_train_abort"):
+                callback._on_train_abort()
+
+    def of_type(self, kind: Any) -> list[Any]:
+        return [callback for callback in self._callbacks if isinstance(callback, kind)]
+
+
+def _rank(callback: stock.Callback) -> int:
+    """The stock loggers come after a backup, so that a resumed run logs no step twice."""
+    if isinstance(callback, (*_LOGGERS, stock.History)):
+        return 2
+    return int(isinstance(callback, stock.BackupAndRestore))
+
+
+def _defines(callback: stock.Callback, name: str) -> bool:
+    method, default = getattr(callback, name, None), getattr(stock.Callback, name, None)
+    return method is not None and getattr(method, "__func__", method) is not default
+
+
+def _drop_broken_metadata(folder: Path) -> None:
+    """Keras refuses a metadata file that a kill cut short. The weights file holds all of it."""
+    path = folder / "training_metadata.json"
+    try:
+        json.loads(path.read_bytes())["epoch"]
+    except (OSError, ValueError, KeyError, TypeError):
+        path.unlink(missing_ok=True)

@@ -1,0 +1,45 @@
+"""What `fit` and `evaluate` print."""
+
+import math
+import sys
+from typing import Any
+
+import keras
+
+from keras_noisy._common import checks
+
+_SHOWN = ("episode_return", "val_episode_return", "success_rate", "loss", "epsilon")
+
+
+class ProgressBar:
+    """One bar for a whole run (`verbose=1`), a line an epoch (2), or nothing (0).
+
+    `"auto"` is the bar in a terminal or a notebook, and lines in a log file.
+    """
+
+    def __init__(self, verbose: Any, total: int, unit: str) -> None:
+        self.verbose = checks.choice("verbose", verbose, ("auto", 0, 1, 2))
+        if verbose == "auto":
+            self.verbose = 1 if sys.stdout.isatty() or "ipykernel" in sys.modules else 2
+        self._total, self._unit, self._done = total, unit, 0
+        self._bar = keras.utils.Progbar(
+            total, interval=0.1, stateful_metrics=_SHOWN, unit_name=unit
+        )
+        self._values: list[tuple[str, float]] = []
+
+    def advance(self, done: int) -> None:
+        self._done = min(done, self._total)
+        if self.verbose == 1:
+            self._bar.update(self._done, self._values, finalize=False)
+
+    def report(self, logs: dict[str, float]) -> None:
+        self._values = [
+            (key, logs[key]) for key in _SHOWN if not math.isnan(logs.get(key, math.nan))
+        ]
+        if self.verbose == 2:
+            values = "".join(f" - {key}: {value:.4g}" for key, value in self._values)
+            print(f"{self._done}/{self._total} {self._unit}s{values}", flush=True)
+
+    def close(self) -> None:
+        if self.verbose == 1:
+            self._bar.update(self._done, self._values, finalize=True)

@@ -1,0 +1,40 @@
+"""Rainbow."""
+
+from typing import Any
+
+import keras
+
+from keras_noisy._common.parts import register
+from keras_noisy.agents._distributions import QuantileValues, ValueDistribution
+from keras_noisy.agents._dqn import DQN
+from keras_noisy.replay import Prioritized, Uniform
+
+_QUANTILES = QuantileValues(16)
+
+
+@register
+class Rainbow(DQN):
+    """DQN with all six additions of Hessel et al. (2018) switched on.
+
+    It takes the arguments of `DQN`. Each part has its switch: `noisy=False`, `dueling=False`,
+    `double=False`, `n_step=1`, `replay=kn.replay.Uniform(capacity)` and `distribution=None`.
+
+    Args:
+        network: Maps observations to `(B, A, N)`, for the `N` of the distribution.
+        distribution: Quantiles by default, which need no range of values.
+
+    Example:
+        >>> agent = kn.agents.Rainbow(distribution=kn.agents.CategoricalValues(51, 0, 100))
+    """
+
+    def __init__(
+        self,
+        network: keras.Model | None = None,
+        *,
+        distribution: ValueDistribution | None = _QUANTILES,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(network, distribution=distribution, **kwargs)
+
+    def _default_replay(self, capacity: int) -> Uniform:
+        return Prioritized(capacity)

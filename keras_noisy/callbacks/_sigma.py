@@ -1,0 +1,48 @@
+"""What the sigma callbacks share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from keras_noisy.agents import Agent
+from keras_noisy.layers._inspect import noisy_layers
+from keras_noisy.layers._noisy import NoisyLayer
+
+
+class SigmaCallback(keras.callbacks.Callback):
+    """Finds the noisy layers of an agent or a plain model, and the step to log them at."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._found: list[tuple[str, str, NoisyLayer]] | None = None
+
+    def _noisy_layers(self) -> list[tuple[str, str, NoisyLayer]]:
+        """Returns network, path and layer. It looks late: a plain model builds at its first batch."""
+        if self._found is None:
+            self._found = [
+                (name, prefix + path, layer)
+                for name, prefix, network in self._networks()
+                for path, layer in noisy_layers(network).items()
+                if layer.built
+            ]
+        return self._found
+
+    def _networks(self) -> Iterator[tuple[str, str, keras.Model]]:
+        models = self.model._models if isinstance(self.model, Agent) else {"network": self.model}
+        for name, model in models.items():
+            if name == "target":
+                yield "target", "", model
+            else:
+                yield "online", "" if name == "network" else f"{name}/", model
+
+    def _step(self) -> int:
+        if isinstance(self.model, Agent):
+            return self.model._log_step()
+        return int(self.model.optimizer.iterations.numpy())
+
+    def _is_resumed(self) -> bool:
+        """Whether a backup was restored, so that some steps may have been logged already."""
+        return isinstance(self.model, Agent) and self.model._resumed
+
+    def _on_train_abort(self) -> None:
+        self.on_train_end()

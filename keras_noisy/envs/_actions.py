@@ -1,0 +1,71 @@
+"""Converts between a network's actions and an environment's."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+
+class Actions:
+    """A network counts discrete actions from 0, and its [-1, 1] spans each finite range.
+
+    Its actions are `(B,)` for `Discrete`, and flat `(B, d)` for `MultiDiscrete` and `Box`.
+
+    Attributes:
+        size: The number of choices, summed over a `MultiDiscrete`, or a `Box`'s dimension.
+        low, high: The bounds of a network's continuous action.
+    """
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.continuous = isinstance(space, spaces.Box) and space.dtype.kind == "f"
+        self.discrete = isinstance(space, spaces.Discrete)
+        if self.continuous:
+            low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+            finite = np.isfinite(low) & np.isfinite(high)
+            self.low = np.where(finite, -1, low).astype(np.float32)
+            self.high = np.where(finite, 1, high).astype(np.float32)
+            low, high = np.where(finite, low, -1), np.where(finite, high, 1)
+            self.scale = ((high - low) / 2).astype(space.dtype)
+            self.offset = ((high + low) / 2).astype(space.dtype)
+            self.size = len(low)
+        elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            self.choices = np.ravel(space.n if self.discrete else space.nvec).tolist()
+            self.offset = np.ravel(space.start).astype(space.dtype)
+            self.size = sum(self.choices)
+        else:
+            raise ValueError(
+                "Actions must be Discrete, MultiDiscrete or a Box of floats: wrap the "
+                f"environment in an ActionWrapper. Received: {space}"
+            )
+        self.shape = () if self.discrete else (len(self.offset),)
+        self.dtype = np.dtype(np.float32 if self.continuous else np.int32)
+        self._is_plain = self.discrete and space.start == 0
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        space = self.space
+        if self.continuous:
+            actions = (actions * self.scale + self.offset).reshape(-1, *space.shape)
+            return np.minimum(np.maximum(actions, space.low), space.high, dtype=space.dtype)
+        return (actions + self.offset).reshape(-1, *space.shape).astype(space.dtype, copy=False)
+
+    def to_list(self, actions: np.ndarray) -> Any:
+        """Returns one action for each environment. A discrete one is a Python int."""
+        if self._is_plain:
+            return actions.tolist()
+        actions = self.to_env(actions)
+        return actions.tolist() if self.discrete else actions
+
+    def from_env(self, actions: Any) -> np.ndarray:
+        given = np.asarray(actions)
+        if given.shape[1:] != self.space.shape or not given.ndim:
+            raise ValueError(
+                f"A batch of actions of {self.space} has shape {('B', *self.space.shape)}. "
+                f"Received: shape {given.shape}"
+            )
+        actions = given.reshape(-1, *self.shape).astype(np.float64) - self.offset
+        if self.continuous:
+            return (actions / np.where(self.scale == 0, 1, self.scale)).astype(self.dtype)
+        if ((actions < 0) | (actions >= self.choices) | (actions % 1 != 0)).any():
+            raise ValueError(f"The actions must lie in {self.space}. Received: {given}")
+        return actions.astype(self.dtype)

@@ -1,0 +1,67 @@
+"""Exploration by the noise of noisy layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from keras_noisy._common import checks
+from keras_noisy._common.parts import register
+from keras_noisy.exploration._strategy import Context, Strategy
+
+# Noise for many steps is drawn in one go, up to this many values.
+_VALUES_A_DRAW = 16_384
+
+
+@register
+class LayerNoise(Strategy):
+    """Acts with a sample of the noisy layers' noise, a separate one in each environment.
+
+    Args:
+        resample: When a sample is redrawn: `"step"`, `"episode"`, or after this many steps,
+            counted over all environments.
+
+    Example:
+        >>> agent = kn.agents.DQN(exploration=kn.exploration.LayerNoise("episode"))
+    """
+
+    def __init__(self, resample: str | int = "step") -> None:
+        self.resample = resample
+
+    @property
+    def resample(self) -> str | int:
+        """When a sample is redrawn."""
+        return self._resample
+
+    @resample.setter
+    def resample(self, value: str | int) -> None:
+        self._resample: str | int = (
+            checks.choice("resample", value, ("step", "episode"))
+            if isinstance(value, str)
+            else checks.integer("resample", value)
+        )
+
+    def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
+        if context._noise is None:
+            self._redraw(context)
+        elif self._resample == "episode":
+            context._noise = context._noise.copy()
+            context._noise[list(envs)] = context._noise_layout.draw(context.rng, len(envs))
+
+    def on_step_begin(self, context: Context) -> None:
+        if self._resample == "step":
+            self._redraw(context)
+        elif isinstance(self._resample, int):
+            memory = context.memory(self)
+            if memory["age"] >= self._resample:
+                self._redraw(context)
+            memory["age"] += context.num_envs
+
+    def _redraw(self, context: Context) -> None:
+        memory = context.memory(self)
+        if not memory.get("drawn"):
+            layout, rows = context._noise_layout, context.num_envs
+            steps = max(1, _VALUES_A_DRAW // (rows * layout.size))
+            memory["drawn"] = list(layout.draw(context.rng, steps * rows).reshape(steps, rows, -1))
+        context._noise, memory["age"] = memory["drawn"].pop(), 0
+
+    def get_config(self) -> dict[str, Any]:
+        return {"resample": self._resample}

@@ -1,0 +1,77 @@
+"""Stores stacked images one frame at a time, each frame once."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from keras_noisy.runtime._state_file import ByteRows
+
+# A smaller frame would not repay the Python object that holds it.
+_SMALLEST_FRAME = 1024
+# Equal frames are found among the last few thousand: enough for many environments and steps.
+_RECENT_FRAMES = 2048
+
+
+class Frames:
+    """Turns images into rows of references to shared `bytes`, and back.
+
+    Frames are matched by content, so nothing is assumed about how an environment stacks them, and
+    Python frees a frame when the last transition that shows it is overwritten.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape, self._last = shape, _stacked_last(shape)
+        self.depth = shape[-1 if self._last else 0]
+        self._frame_shape = shape[:-1] if self._last else shape[1:]
+        self.frame_bytes = math.prod(self._frame_shape)
+        self._recent: dict[bytes, bytes] = {}
+        self._older: dict[bytes, bytes] = {}
+
+    @staticmethod
+    def suits(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+        if dtype != np.uint8 or len(shape) < 3:
+            return False
+        return math.prod(shape) // shape[-1 if _stacked_last(shape) else 0] >= _SMALLEST_FRAME
+
+    def pack(self, images: np.ndarray) -> np.ndarray:
+        """Returns an object array of shape `(len(images), depth)`."""
+        stacks = np.moveaxis(images, -1, 1) if self._last else images
+        references = np.empty(len(images) * self.depth, object)
+        references[:] = [self._shared(frame.tobytes()) for stack in stacks for frame in stack]
+        return references.reshape(-1, self.depth)
+
+    def unpack(self, references: np.ndarray) -> np.ndarray:
+        planes = [
+            np.frombuffer(b"".join(column), np.uint8).reshape(-1, *self._frame_shape)
+            for column in references.reshape(-1, self.depth).T.tolist()
+        ]
+        images = np.stack(planes, -1 if self._last else 1)
+        return images.reshape(*references.shape[:-1], *images.shape[1:])
+
+    def _shared(self, frame: bytes) -> bytes:
+        if len(self._recent) >= _RECENT_FRAMES:
+            self._older, self._recent = self._recent, {}
+        return self._recent.setdefault(frame, self._older.get(frame, frame))
+
+
+def frames_to_state(references: list[np.ndarray]) -> dict[str, Any]:
+    """Numbers the distinct frames of some object arrays."""
+    numbers: dict[bytes, int] = {}
+    indices = [
+        np.array([numbers.setdefault(frame, len(numbers)) for frame in array.flat], np.int64)
+        for array in references
+    ]
+    return {"frames": ByteRows(list(numbers)), "indices": indices}
+
+
+def frames_from_state(state: dict[str, Any]) -> list[np.ndarray]:
+    """Returns the object arrays, flat."""
+    rows = state["frames"]
+    frames = np.empty(rows.shape[0], object)
+    frames[:] = rows.rows if isinstance(rows, ByteRows) else [row.tobytes() for row in rows]
+    return [frames[indices] for indices in state["indices"]]
+
+
+def _stacked_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[-1] <= shape[0]

@@ -1,0 +1,49 @@
+"""Joins consecutive steps into n-step transitions."""
+
+import numpy as np
+
+from keras_noisy.replay._transition import Columns
+
+
+class NStepWriter:
+    """Takes one stream of steps, as `(time, env, ...)` columns, and gives flat transitions.
+
+    Steps have `reward`, `terminated`, `truncated` and `valid`, which is false for a row that only
+    reset its environment. Any other column is kept: from a transition's last step if its name
+    starts with `next_`, and else from its first.
+    """
+
+    def __init__(self, n_step: int, gamma: float) -> None:
+        self._n_step, self._gamma = n_step, gamma
+        self._held: Columns = {}
+
+    def write(self, steps: Columns) -> Columns:
+        """Returns the transitions that are complete. The last `n_step - 1` steps wait."""
+        if self._held:
+            steps = {name: np.concatenate((self._held[name], steps[name])) for name in steps}
+        count = max(0, len(steps["reward"]) - self._n_step + 1)
+        if self._n_step > 1:
+            self._held = {name: column[count:] for name, column in steps.items()}
+        return self._join(steps, count)
+
+    def flush(self) -> Columns:
+        """Returns the waiting steps as shorter transitions, as if their episodes were cut."""
+        steps, self._held = self._held, {}
+        return self._join(steps, len(steps["reward"])) if steps else {}
+
+    def _join(self, steps: Columns, count: int) -> Columns:
+        flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in steps.items()}
+        rewards, terminated, valid = flat.pop("reward"), flat.pop("terminated"), flat.pop("valid")
+        width = steps["reward"].shape[1]
+        goes_on = ~(terminated | flat.pop("truncated"))
+        goes_on[-width:] = False
+        last = first = valid[: count * width].nonzero()[0]
+        reward, discount = rewards[first].astype(np.float64), np.full(len(first), self._gamma)
+        for _ in range(self._n_step - 1):
+            moves = goes_on[last]
+            last = last + moves * width
+            reward += moves * discount * rewards[last]
+            discount[moves] *= self._gamma
+        discount[terminated[last]] = 0
+        columns = {name: x[last if name.startswith("next_") else first] for name, x in flat.items()}
+        return columns | {"reward": reward, "discount": discount}

@@ -1,0 +1,96 @@
+"""The uniform replay buffer, which the others build on."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_noisy._common import checks
+from keras_noisy._common.parts import Part, register
+from keras_noisy.envs._spaces import Spaces
+from keras_noisy.replay._storage import Storage
+from keras_noisy.replay._transition import Columns, Transition, from_columns, to_columns
+
+
+@register
+class Uniform(Part):
+    """Holds the latest transitions, and draws each with equal probability.
+
+    `len(replay)` is the number that it holds. Stacked uint8 frames are stored once each.
+
+    Args:
+        capacity: The most transitions that it holds.
+
+    Example:
+        >>> agent = kn.agents.DQN(replay=kn.replay.Uniform(10_000))
+        >>> len(agent.replay)
+        0
+    """
+
+    _rng: np.random.Generator
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = checks.integer("capacity", capacity)
+        self._storage: Storage | None = None
+        self._last_sample: tuple[Any, Any] = None, None
+
+    @property
+    def capacity(self) -> int:
+        """The most transitions that it holds."""
+        return self._capacity
+
+    def __len__(self) -> int:
+        return 0 if self._storage is None else len(self._storage)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def add(self, batch: Transition) -> None:
+        """Stores a batch of transitions, for a training loop of your own."""
+        storage = self._opened()
+        if "previous" in storage.columns:
+            raise ValueError("A recurrent agent's replay is filled by `fit` alone.")
+        self._add(to_columns(batch, self._spaces))
+
+    def sample(self, batch_size: int) -> Transition:
+        """Draws a batch for `agent.train_on_batch`, with replacement."""
+        storage = self._opened()
+        if not len(self):
+            raise ValueError("The replay is empty: `add` transitions first, or call `agent.fit`.")
+        slots, weight = self._draw(1, checks.integer("batch_size", batch_size), storage.written)
+        batch = from_columns(storage.take(slots[0]), self._spaces)
+        action = self._spaces.actions.to_env(batch.action)
+        batch = batch._replace(action=action, weight=None if weight is None else weight[0])
+        self._last_sample = batch, slots
+        return batch
+
+    def _open(self, spaces: Spaces, rng: np.random.Generator, links: tuple[str, ...]) -> None:
+        """Makes it an agent's own."""
+        if self._storage is not None and self._rng is not rng:
+            raise ValueError("This replay belongs to another agent. Give each agent its own.")
+        storage = Storage(self._capacity, spaces, links)
+        storage.allocate()
+        self._spaces, self._rng, self._storage = spaces, rng, storage
+
+    def _opened(self) -> Storage:
+        if self._storage is None:
+            raise ValueError("Give the replay to an agent and call `agent.build_for(env)` first.")
+        return self._storage
+
+    def _add(self, rows: Columns) -> np.ndarray:
+        return self._opened().add(rows)
+
+    def _draw(self, batches: int, size: int, step: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns the slots `(batches, size)` of some minibatches, and their weights."""
+        return self._rng.integers(len(self), size=(batches, size)), None
+
+    def _set_priorities(self, slots: np.ndarray, errors: Any) -> None:
+        """Takes the errors of drawn transitions."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {"capacity": self._capacity}
+
+    def get_state(self) -> dict[str, Any]:
+        return self._opened().get_state()
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._opened().set_state(state)
