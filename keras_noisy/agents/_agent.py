@@ -105,7 +105,7 @@ class Agent(PersistentModel):
         return self._progress.updates
 
     def build_for(self, env: Any) -> None:
-        """Makes the networks for `env` and checks them. It resets `env` once, to look for a mask."""
+        """Makes the networks for `env` and checks them. It resets `env`, to look for a mask."""
         with contextlib.closing(open_stepper(env)) as stepper:
             self._start(stepper)
 

@@ -48,6 +48,10 @@ def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: A
         return
     if format == "onnx":
         checks.import_extra("tf2onnx", "onnx")
+        # Keras refuses a model that was never called.
+        model(
+            keras.tree.map_structure(lambda x: ops.zeros((1, *x.shape[1:]), x.dtype), model.input)
+        )
     elif Path(path).suffix != ".tflite":
         raise ValueError(f"A LiteRT file's name must end in `.tflite`. Received: {path}")
     with atomic_path(path) as partial:

@@ -10,7 +10,7 @@ from keras_noisy._common import checks
 from keras_noisy.layers._inspect import layers_by_path
 from keras_noisy.runtime._state_file import newer_format_error
 
-#: Of `.keras` and `.weights.h5` files alike. See docs/architecture.md before changing what is saved.
+#: Of `.keras` and `.weights.h5` files alike. Read docs/architecture.md before changing them.
 FORMAT_VERSION = 1
 
 

@@ -56,7 +56,7 @@ class Recurrent:
     def step(self, inputs: Any, state: Any) -> tuple[Any, Any]:
         """Takes inputs with no time axis, and returns the outputs and the next state."""
         timed = [ops.expand_dims(part, 1) for part in keras.tree.flatten(inputs)]
-        outputs, state = self._step([*timed, state], training=False)
+        outputs, state = self._step([*timed, ops.cast(state, "float32")], training=False)
         return keras.tree.map_structure(lambda part: ops.squeeze(part, 1), outputs), state
 
     def _check_agreement(self) -> None:
@@ -110,6 +110,8 @@ def _inputs_like(network: keras.Model, time: int | None) -> Any:
     )
 
 
-def _rewire(network: keras.Model, inputs: Any, call: Callable[..., Any] | None = None) -> keras.Model:
+def _rewire(
+    network: keras.Model, inputs: Any, call: Callable[..., Any] | None = None
+) -> keras.Model:
     """Calls the network's own layers on new inputs, through `call` if it is given."""
     return keras.models.clone_model(network, inputs, lambda layer: layer, call_function=call)

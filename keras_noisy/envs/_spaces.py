@@ -24,7 +24,10 @@ class Leaf(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "_".join(map(str, self.path)).replace("/", "_") or "observation"
+        named = self.path and isinstance(self.path[0], str)
+        return "_".join(map(str, self.path if named else ("observation", *self.path))).replace(
+            "/", "_"
+        )
 
     @property
     def choices(self) -> list[int]:
@@ -104,7 +107,7 @@ class Spaces:
     def checked(
         self, batch: Any, masks: Any = None, *, single: bool = False, axes: int = 1
     ) -> View:
-        """As `flatten`, for a user's arrays with `axes` leading axes or one `single` observation."""
+        """As `flatten`, for a user's arrays with `axes` leading axes, or a `single` one."""
         what = "one observation" if single else "a batch of observations"
         try:
             if single:

@@ -1,5 +1,6 @@
 """Temporal-difference targets and errors."""
 
+import tensorflow as tf
 from keras import ops
 
 from keras_noisy.losses._shapes import Tensor, with_rank
@@ -17,7 +18,12 @@ def mask_illegal(values: Tensor, mask: Tensor | None) -> Tensor:
 
 def best_action(values: Tensor, mask: Tensor | None = None) -> Tensor:
     """Returns the index `(B,)` of the highest legal entry of `values (B, A)`."""
-    return ops.argmax(mask_illegal(values, mask), axis=-1)
+    values = mask_illegal(values, mask)
+    # On floats, Keras's argmax adds bitwise ops, which are slow and which LiteRT cannot run.
+    if tf.is_tensor(values):
+        return tf.argmax(values, -1, tf.int32)
+    is_best = ops.equal(values, ops.max(values, axis=-1, keepdims=True))
+    return ops.argmax(ops.cast(is_best, "int32"), axis=-1)
 
 
 def select(values: Tensor, action: Tensor) -> Tensor:

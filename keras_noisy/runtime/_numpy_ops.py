@@ -64,6 +64,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "AddN": lambda *terms: sum(terms[1:], terms[0]),
     "AddV2": np.add,
+    "BitwiseAnd": np.bitwise_and,
     "Cos": np.cos,
     "Elu": _elu,
     "Equal": np.equal,
@@ -129,6 +130,13 @@ def _bias_add(node: Node) -> Translation:
 def _cast(node: Node) -> Translation:
     dtype = node.dtype
     return (unchanged if node.inputs[0].dtype == dtype else lambda x: x.astype(dtype)), [0]
+
+
+def _bitcast(node: Node) -> Translation:
+    dtype = node.dtype
+    if dtype.itemsize != node.inputs[0].itemsize:
+        raise UntranslatableError("a bitcast changes the size of the elements")
+    return (lambda x: x.view(dtype)), [0]
 
 
 def _matmul(node: Node) -> Translation:
@@ -293,6 +301,7 @@ RULES: dict[str, Rule] = {name: _plain(function) for name, function in ELEMENTWI
     "ArgMax": _argmax,
     "BatchMatMulV2": _matmul,
     "BiasAdd": _bias_add,
+    "Bitcast": _bitcast,
     "BroadcastTo": _with_constant(np.broadcast_to),
     "Cast": _cast,
     "ConcatV2": _concat,
