@@ -1,0 +1,51 @@
+"""What `fit` takes as `workers`."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from keras_noisy._common import checks
+from keras_noisy.distributed._connection import connected
+from keras_noisy.distributed._pool import Pool
+
+
+class Ray:
+    """Spreads an agent's `fit` over Ray workers. Callbacks, logs and saving stay in the caller.
+
+    Workers start with each `fit` and end with it. One that dies is replaced.
+
+    Args:
+        num_workers: How many processes step environments. Each takes one of Ray's CPUs.
+        address: A running cluster to join, as `ray.init` takes it. `None` uses the Ray that this
+            process is connected to, or else starts a local one for the length of `fit`, with no
+            dashboard and no usage statistics.
+    """
+
+    def __init__(self, num_workers: int, address: str | None = None) -> None:
+        self.num_workers = checks.integer("num_workers", num_workers)
+        if not isinstance(address, str | None) or address in ("", "local"):
+            raise ValueError(
+                "`address` must be a running cluster's, such as 'auto' or 'HOST:6379', or None to "
+                f"start a local Ray. Received: address={address!r}"
+            )
+        self.address = address
+
+    def __repr__(self) -> str:
+        return f"Ray({self.num_workers}, address={self.address!r})"
+
+    @contextlib.contextmanager
+    def _pool(self, make_worker: Callable[[int], Any]) -> Iterator[Pool]:
+        """Yields a pool whose worker `i` holds `make_worker(i)`. No worker outlives the block.
+
+        For example:
+
+            with workers._pool(Worker) as pool:
+                for index in pool.idle:
+                    pool.submit(index, "play", weights)
+                reply = pool.wait()  # If `reply.lost`, submit the call again.
+        """
+        with (
+            connected(self.num_workers, self.address) as ray,
+            contextlib.closing(Pool(ray, self.num_workers, make_worker)) as pool,
+        ):
+            yield pool
