@@ -2,13 +2,14 @@
 
 __version__ = "0.1.0"
 
-from keras_noisy import agents, callbacks, envs, exploration, layers, losses, replay
+from keras_noisy import agents, callbacks, distributed, envs, exploration, layers, losses, replay
 from keras_noisy.replay import Transition
 
 __all__ = [
     "Transition",
     "agents",
     "callbacks",
+    "distributed",
     "envs",
     "exploration",
     "layers",
