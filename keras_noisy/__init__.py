@@ -2,7 +2,7 @@
 
 __version__ = "0.1.0"
 
-from keras_noisy import agents, callbacks, envs, exploration, layers, losses, replay
+from keras_noisy import agents, callbacks, envs, exploration, layers, losses, plots, replay
 from keras_noisy.replay import Transition
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "exploration",
     "layers",
     "losses",
+    "plots",
     "replay",
 ]

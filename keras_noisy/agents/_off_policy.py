@@ -41,8 +41,8 @@ class OffPolicyAgent(Agent):
 
     sequence_length: int | None = None
     burn_in = 0
-    #: How many samples a `per_sample` layer gets for each example.
-    _samples_per_example = 1
+    #: See `NoiseLayout`.
+    _draws_per_pass: int | None = None
 
     def __init__(
         self,
@@ -257,9 +257,10 @@ class OffPolicyAgent(Agent):
 
     def _noise_layouts(self, batch_size: int) -> list[NoiseLayout]:
         if batch_size not in self._layouts:
-            rows = batch_size * self._samples_per_example
             networks = self.network, self.target_network
-            self._layouts[batch_size] = [NoiseLayout(network, rows) for network in networks]
+            self._layouts[batch_size] = [
+                NoiseLayout(network, batch_size, self._draws_per_pass) for network in networks
+            ]
         return self._layouts[batch_size]
 
     def _one_update(self, columns: Arrays, rng: np.random.Generator) -> tuple[Arrays, Arrays]:

@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from keras_noisy._common import checks
+from keras_noisy._common.csv_log import with_guard
 
 STATISTICS = ("mean_abs", "mean", "std", "min", "max")
 COLUMNS = ("step", "timestamp", "network", "layer", "variable", *STATISTICS)
-
-#: A spreadsheet runs a cell that starts with one of these. An apostrophe before it keeps it text.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 class CsvTable:
@@ -41,7 +39,7 @@ class CsvTable:
     def append(self, rows: list[dict[str, Any]]) -> None:
         lines = []
         for row in rows:
-            layer = "'" * row["layer"].startswith(FORMULA_STARTS) + row["layer"]
+            layer = with_guard(row["layer"])
             cells = row | {"timestamp": row["timestamp"].isoformat(), "layer": layer}
             lines.append([cells[column] for column in COLUMNS])
         self._write(lines)

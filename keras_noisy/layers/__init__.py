@@ -6,6 +6,7 @@ from keras_noisy.layers._dense import NoisyDense
 from keras_noisy.layers._dueling import DuelingHead
 from keras_noisy.layers._inspect import noisy_layers, sigma_stats
 from keras_noisy.layers._naf import NAFHead
+from keras_noisy.layers._posterior import PosteriorHead
 from keras_noisy.layers._samples import call_with_noise, sample_noise
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "NAFHead",
     "NoisyConv2D",
     "NoisyDense",
+    "PosteriorHead",
     "add_noise",
     "call_with_noise",
     "noisy_layers",

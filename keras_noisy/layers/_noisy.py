@@ -33,6 +33,9 @@ def supply(samples: dict[int, LayerSample]) -> Iterator[None]:
 class NoisyLayer(keras.layers.Layer):
     """A layer that is a pure function of its weights, its inputs and a noise sample."""
 
+    #: Whether a sample may have a second axis of draws, which becomes the output's last.
+    _takes_many_draws = False
+
     def __init__(self, *, per_sample: bool, seed: int | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.per_sample = checks.flag("per_sample", per_sample)
@@ -42,10 +45,6 @@ class NoisyLayer(keras.layers.Layer):
     def _noise_shapes(self) -> dict[str, Shape]:
         """Returns the shape of each array of a sample, without its leading axis."""
         raise NotImplementedError
-
-    def _accepts(self, shapes: dict[str, Shape]) -> bool:
-        """Whether a sample with these shapes, after the leading axis, fits."""
-        return shapes == self._noise_shapes()
 
     def _from_normal(self, normal: Tensor, xp: Any) -> Tensor:
         """Turns standard normal values into noise. `xp` is `numpy` or `keras.ops`."""

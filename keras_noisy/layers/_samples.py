@@ -67,7 +67,7 @@ def call_with_noise(
 def _check_sample(path: str, layer: NoisyLayer, sample: LayerSample) -> None:
     expected = layer._noise_shapes()
     received = {name: tuple(value.shape)[1:] for name, value in sample.items()}
-    if not layer._accepts(received):
+    if received != expected:
         raise ValueError(
             f"The noise for {path!r} must have the shapes {expected}, each after a leading axis "
             f"of 1 or the batch size. Received {received}."
@@ -88,14 +88,19 @@ class NoiseLayout:
     Args:
         model: A built model.
         per_sample_rows: How many samples of each `per_sample` layer one packed row holds.
+        draws: If given, layers that can evaluate many draws in one pass get this many.
     """
 
-    def __init__(self, model: keras.layers.Layer, per_sample_rows: int = 1) -> None:
+    def __init__(
+        self, model: keras.layers.Layer, per_sample_rows: int = 1, draws: int | None = None
+    ) -> None:
         self.size = 0
         self._slots: list[_Slot] = []
         for path, layer in built_noisy_layers(model).items():
             rows = per_sample_rows if layer.per_sample else 1
             for name, shape in layer._noise_shapes().items():
+                if draws and layer._takes_many_draws:
+                    shape = (draws, *shape)
                 end = self.size + rows * math.prod(shape)
                 self._slots.append(_Slot(path, layer, name, shape, slice(self.size, end)))
                 self.size = end

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_noisy.runtime._compiling import as_tensors, trace
+from keras_noisy.runtime._compiling import eagerly_on_arrays, on_arrays, trace
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot
 
@@ -68,7 +68,7 @@ class BurstRunner:
             views[name][:count] = rows
         for name, value in shared.items():
             views[name][...] = value
-        flat = self._function(*as_tensors(self._packing.flats)).numpy()
+        [flat] = self._function(*self._packing.flats)
 
         width = sum(math.prod(shape) for shape in self._result_shapes.values())
         count, end = int(flat[1]), 2 + self._length * width
@@ -93,9 +93,9 @@ class BurstRunner:
         self._packing = Packing(specs)
         self._names = list(inputs), list(shared)
         if self._mode == "eager":
-            self._function = self._burst
+            self._function = eagerly_on_arrays(self._burst)
         else:
-            self._function = trace(self._burst, self._packing.flats, jit=self._mode == "xla")
+            self._function = on_arrays(trace(self._burst, self._packing.flats, self._mode == "xla"))
 
     def _burst(self, *flats: tf.Tensor) -> tf.Tensor:
         tensors = self._packing.unpack(flats)

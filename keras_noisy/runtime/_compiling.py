@@ -20,6 +20,16 @@ def as_tensors(arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
     return [tf.constant(array) for array in arrays]
 
 
+def on_arrays(concrete: Any) -> Callable[..., list[np.ndarray]]:
+    """Calls a concrete function on arrays of the traced shapes, without its 150 µs of checks."""
+    call, captured = concrete.inference_fn.call_flat, concrete.captured_inputs
+    return lambda *arrays: [tensor.numpy() for tensor in call(*as_tensors(arrays), *captured)]
+
+
+def eagerly_on_arrays(function: Callable[..., Any]) -> Callable[..., list[np.ndarray]]:
+    return lambda *arrays: [np.asarray(x) for x in tf.nest.flatten(function(*as_tensors(arrays)))]
+
+
 def op_types(graph: tf.Graph) -> set[str]:
     """Returns the types of the ops in `graph` and in the functions that it calls."""
     definition = graph.as_graph_def()

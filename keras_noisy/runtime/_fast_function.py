@@ -1,12 +1,11 @@
 """Picks the fastest way to call a function of the weights on small inputs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_noisy.runtime._compiling import as_tensors, op_types, suits_xla, trace
+from keras_noisy.runtime._compiling import eagerly_on_arrays, on_arrays, op_types, suits_xla, trace
 from keras_noisy.runtime._numpy_graph import NumpyGraph
 from keras_noisy.runtime._numpy_ops import UntranslatableError
 from keras_noisy.runtime._snapshot import Snapshot
@@ -36,7 +35,7 @@ class FastFunction:
         snapshot: Snapshot,
         fallback: str,
     ) -> None:
-        self.call: Callable[..., list[np.ndarray]] = _through_tensorflow(function)
+        self.call: Callable[..., list[np.ndarray]] = eagerly_on_arrays(function)
         self.description = "eager"
         if fallback == "eager":
             return
@@ -44,16 +43,12 @@ class FastFunction:
         try:
             with np.errstate(all="ignore"):
                 translated = NumpyGraph(concrete, examples, snapshot)
-                _check_agreement(translated(*examples), _through_tensorflow(concrete)(*examples))
+                _check_agreement(translated(*examples), on_arrays(concrete)(*examples))
             self.call, self.description = translated.__call__, "NumPy"
         except UntranslatableError as reason:
             jit = fallback == "xla" and suits_xla(op_types(concrete.graph), in_loop=False)
-            self.call = _through_tensorflow(trace(function, examples, jit) if jit else concrete)
+            self.call = on_arrays(trace(function, examples, jit) if jit else concrete)
             self.description = f"{'XLA' if jit else 'graph'}, since {reason}"
-
-
-def _through_tensorflow(function: Any) -> Callable[..., list[np.ndarray]]:
-    return lambda *arrays: [tensor.numpy() for tensor in function(*as_tensors(arrays))]
 
 
 def _check_agreement(translated: list[np.ndarray], compiled: list[np.ndarray]) -> None:

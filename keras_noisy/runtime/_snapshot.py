@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_noisy.runtime._compiling import trace
+from keras_noisy.runtime._compiling import on_arrays, trace
 from keras_noisy.runtime._packing import flatten
 
 # Past this many weights, copying them after each burst costs more than acting in NumPy saves.
@@ -47,7 +47,7 @@ class Snapshot:
     def values(self) -> list[np.ndarray]:
         """Returns one array for each variable: the same list, until they change."""
         if self._values is None:
-            self._reader = self._reader or trace(self.flat, [])
-            self.set(self._reader().numpy())
+            self._reader = self._reader or on_arrays(trace(self.flat, []))
+            self.set(self._reader()[0])
         assert self._values is not None
         return self._values

@@ -1,0 +1,127 @@
+"""Reads a CSV log, also after a spreadsheet has saved it again."""
+
+import codecs
+import csv
+import io
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+# A spreadsheet runs a cell that starts with one of these. An apostrophe before it keeps it text.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none")
+
+
+def with_guard(text: str) -> str:
+    return "'" + text if text.startswith(_FORMULA_STARTS) else text
+
+
+def without_guard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+class Log:
+    """The rows below a header, each with its line number."""
+
+    def __init__(self, path: Path, names: list[str], rows: list[tuple[int, list[str]]]) -> None:
+        self._path, self.names, self._rows = path, names, rows
+
+    def text(self, name: str) -> list[str]:
+        if self.names.count(name) != 1:
+            raise ValueError(f"'{self._path}' needs one column '{name}'. It has {self.names}.")
+        return [row[self.names.index(name)] for _, row in self._rows]
+
+    def steps(self) -> np.ndarray:
+        """Returns the column `step`. Steps are whole, so a mark in one separates thousands."""
+        cells = [re.sub(r"[.,]0{1,2}$", "", cell) for cell in self.text("step")]
+        grouped = r"\d{1,3}([.,' \xa0\u202f]\d{3})+"
+        steps = self._parse(
+            "step", [re.sub(r"\D", "", c) if re.fullmatch(grouped, c) else c for c in cells]
+        )
+        if np.isnan(steps).any():
+            raise ValueError(
+                f"'{self._path}', line {self._rows[np.isnan(steps).argmax()][0]}: `step` is empty."
+            )
+        return steps
+
+    def numbers(self, name: str) -> np.ndarray:
+        cells = self.text(name)
+        commas = [cell for cell in cells if "," in cell]
+        if commas and any("." in cell for cell in cells):
+            raise ValueError(
+                f"'{self._path}': the column '{name}' has both points and commas in its numbers, "
+                f"as in {commas[0]!r}. Save it with one decimal mark and no thousands separator."
+            )
+        if commas and all(re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", cell) for cell in commas):
+            others = [cell for _, row in self._rows for cell in row]
+            if not any(re.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))", cell) for cell in others):
+                raise ValueError(
+                    f"'{self._path}': the comma of {commas[0]!r} in the column '{name}' may mark "
+                    "decimals or thousands. Save it with no thousands separator."
+                )
+        return self._parse(name, cells)
+
+    def _parse(self, name: str, cells: list[str]) -> np.ndarray:
+        values = []
+        for (line, _), cell in zip(self._rows, cells, strict=True):
+            try:
+                plain = cell.replace(",", ".").replace("\u2212", "-")
+                values.append(math.nan if cell.lower() in _MISSING else float(plain))
+            except ValueError:
+                raise ValueError(
+                    f"'{self._path}', line {line}: {cell!r} in the column '{name}' is no number."
+                ) from None
+        return np.array(values)
+
+
+def read_log(path: Path, is_wanted: Callable[[str], bool]) -> Log:
+    """Finds the header, which is the first line with several cells and a wanted column's name."""
+    text = _decode(path)
+    for delimiter in ",;\t|":
+        reader = csv.reader(
+            io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
+        )
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error:
+            continue
+        rows = [(line, row) for line, row in rows if any(row)]
+        for index, (_, header) in enumerate(rows):
+            names = [name if "/" in name else name.lower() for name in header]
+            if sum(map(bool, names)) > 1 and any(map(is_wanted, names)):
+                body = [(line, row) for line, row in rows[index + 1 :] if row != header]
+                return Log(path, names, _fitted(path, body, names))
+    raise ValueError(
+        f"'{path}' has no header line with the column that this plot needs. Sigma comes from "
+        "`kn.callbacks.SigmaLogger`, and returns from `keras.callbacks.CSVLogger`."
+    )
+
+
+def _fitted(
+    path: Path, rows: list[tuple[int, list[str]]], names: list[str]
+) -> list[tuple[int, list[str]]]:
+    if not rows:
+        raise ValueError(f"'{path}' has a header, and no rows below it.")
+    width = max(index + 1 for index, name in enumerate(names) if name)
+    for line, row in rows:
+        if any(row[len(names) :]) or len(row) < width:
+            raise ValueError(
+                f"'{path}', line {line}: {len(row)} cells under a header of {width}. Either the "
+                "line is cut short, or a comma separates both cells and decimals."
+            )
+    return rows
+
+
+def _decode(path: Path) -> str:
+    data = path.read_bytes()
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"SQLite format")):
+        raise ValueError(f"'{path}' is a workbook or a database, not text. Save it as CSV.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")

@@ -1,0 +1,109 @@
+"""A Q head whose noise is its uncertainty."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_noisy._common import checks
+from keras_noisy._common.parts import register
+from keras_noisy._common.seeds import seed_stream
+from keras_noisy.layers._noisy import NoisyLayer, Shape, Tensor
+from keras_noisy.layers._prior import PosteriorMean, Prior
+
+
+@register
+class PosteriorHead(NoisyLayer):
+    """Q-values that are affine in a random index `xi`, over a frozen random prior.
+
+    `Q(s, a, xi) = (A_a xi + b_a) . features(s) + prior(s, a, xi)` (Li et al., 2024). When
+    `PosteriorDQN` fits every `xi` to its own target, `A` learns to cancel the prior where there is
+    data, and the prior's spread stays where there is none. `A` is the layer's `kernel_sigma`.
+
+    Call it as `head(features, observation)`; it returns `(batch, num_actions)`. Give it the raw
+    observation: a prior of the trained features would shrink everywhere at once. The noise is
+    `{"index": (1 or batch, index_dim)}`, a unit vector, and is zero at inference.
+
+    Args:
+        num_actions: Number of discrete actions.
+        index_dim: The dimension of `xi`.
+        prior_scale: The spread of Q where there is no data, in units of return.
+        seed: Seeds the initial weights, the prior and the noise.
+
+    Example:
+        >>> head = kn.layers.PosteriorHead(3)
+        >>> tuple(head(np.ones((2, 8)), np.ones((2, 5, 5))).shape)
+        (2, 3)
+    """
+
+    _takes_many_draws = True
+
+    def __init__(
+        self,
+        num_actions: int,
+        *,
+        index_dim: int = 8,
+        prior_scale: float = 1.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(per_sample=False, seed=seed, **kwargs)
+        self.num_actions = checks.integer("num_actions", num_actions)
+        self.index_dim = checks.integer("index_dim", index_dim)
+        self.prior_scale = checks.number("prior_scale", prior_scale)
+
+    def build(self, features_shape: Shape, observation_shape: Shape) -> None:
+        if len(features_shape) != 2:
+            raise ValueError(
+                f"Call '{self.name}' as head(features, observation), with features of shape "
+                f"(batch, features). Received features of shape {features_shape}."
+            )
+        seeds, limit = seed_stream(self.seed), 1 / math.sqrt(features_shape[-1])
+        for suffix, units in (
+            ("", self.num_actions),
+            ("_sigma", self.index_dim * self.num_actions),
+        ):
+            initializer = keras.initializers.RandomUniform(-limit, limit, next(seeds))
+            for name, shape, start in (
+                (f"kernel{suffix}", (features_shape[-1], units), initializer),
+                (f"bias{suffix}", (units,), "zeros"),
+            ):
+                setattr(self, name, self.add_weight(shape, start, name=name))
+        units = self.num_actions * (1 + self.index_dim)
+        self.prior = Prior(units, next(seeds), name="prior", dtype=self.dtype_policy)
+        self.prior.build(observation_shape)
+
+    def call(self, features: Tensor, observation: Tensor, training: bool | None = None) -> Tensor:
+        prior, actions = self.prior_scale * self.prior(observation), self.num_actions
+        mean = ops.matmul(features, self.kernel) + self.bias + prior[:, :actions]
+        noise = self._noise(features, training)
+        if noise is None:
+            return mean
+        slopes = ops.matmul(features, self.kernel_sigma) + self.bias_sigma + prior[:, actions:]
+        slopes, index = ops.reshape(slopes, (-1, actions, self.index_dim)), noise["index"]
+        if len(index.shape) == 2:
+            return mean + ops.sum(slopes * index[:, None, :], axis=-1)
+        # Many draws at once, `(1, M, index_dim)`, for an update: the result is `(B, A, M)`.
+        return mean[:, :, None] + ops.matmul(slopes, ops.transpose(index[0]))
+
+    def compute_output_shape(self, features_shape: Shape, observation_shape: Shape) -> Shape:
+        return (features_shape[0], self.num_actions)
+
+    def _noise_shapes(self) -> dict[str, Shape]:
+        return {"index": (self.index_dim,)}
+
+    def _from_normal(self, normal: Tensor, xp: Any) -> Tensor:
+        return normal / xp.sqrt(xp.sum(xp.square(normal), axis=-1, keepdims=True) + 1e-12)
+
+    def _means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
+        return {"kernel": (self.kernel, self.kernel_sigma), "bias": (self.bias, self.bias_sigma)}
+
+    def _without_noise(self) -> keras.layers.Layer:
+        return PosteriorMean.from_config(
+            {k: v for k, v in self.get_config().items() if k != "seed"}
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("num_actions", "index_dim", "prior_scale", "seed")
+        return super().get_config() | {name: getattr(self, name) for name in names}
