@@ -2,7 +2,17 @@
 
 __version__ = "0.1.0"
 
-from keras_noisy import agents, callbacks, distributed, envs, exploration, layers, losses, replay
+from keras_noisy import (
+    agents,
+    callbacks,
+    distributed,
+    envs,
+    exploration,
+    layers,
+    losses,
+    plots,
+    replay,
+)
 from keras_noisy.replay import Transition
 
 __all__ = [
@@ -14,5 +24,6 @@ __all__ = [
     "exploration",
     "layers",
     "losses",
+    "plots",
     "replay",
 ]
