@@ -210,12 +210,14 @@ class Agent(PersistentModel):
             action_mask: 1 for each legal action, as in `info["action_mask"]`.
         """
         self._require_built()
-        view = self._spaces.checked_one(observation, action_mask)
-        started = [0] if self._user_actor is None else []
-        self._user_actor = self._user_actor or self._actor(1, self._strategies, self._streams.act)
+        policy, started = self._policy_seeing(observation, action_mask, axes=0), []
+        view = policy.spaces.checked_one(observation, action_mask)
+        if self._user_actor is None or self._user_actor._policy is not policy:
+            self._user_actor = self._actor(1, self._strategies, self._streams.act, policy)
+            started = [0]
         self._weights_changed()
         actions = self._user_actor.act(view, started, self.env_steps, explore)
-        return self._spaces.actions.to_list(actions)[0]
+        return policy.spaces.actions.to_list(actions)[0]
 
     def reset_state(self) -> None:
         """Starts a new episode for `act`: a zero recurrent state, and new held noise."""
@@ -381,6 +383,10 @@ class Agent(PersistentModel):
     def _policy_for(self, stepper: Stepper) -> Policy:
         """Returns the policy for a stepper that was just reset."""
         self._build_for(stepper.detect_spaces(self.mask_key))
+        return self._policy
+
+    def _policy_seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
+        """Returns the policy for a user's observation, which has `axes` leading batch axes."""
         return self._policy
 
     def _actor(

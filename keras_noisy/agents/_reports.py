@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def predict(agent: "Agent", observations: Any, batch_size: int) -> Any:
-    policy = agent._policy
+    policy = agent._policy_seeing(observations, None, axes=1)
     view = policy.spaces.checked(observations, axes=2 if policy.recurrent else 1)
     model = policy.recurrent.sequences if policy.recurrent else policy.network
     pieces = []
