@@ -95,6 +95,11 @@ class Pool:
         self._deaths[worker] = 0
         return Reply(worker, value)
 
+    def poll(self, seconds: float) -> Reply | None:
+        """As `wait`, but returns `None` if no call ends within `seconds`."""
+        ready, _ = self._ray.wait(list(self._calls), timeout=seconds)
+        return self.wait() if ready else None
+
     def close(self) -> None:
         """Ends every worker. It may be called twice."""
         with uninterrupted():
