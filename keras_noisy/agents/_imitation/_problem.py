@@ -1,0 +1,86 @@
+"""An environment together with its teacher."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from keras_noisy._common import checks
+from keras_noisy.agents._agent import Agent
+
+
+class Problem:
+    """An environment with discrete actions, and a teacher for it.
+
+    Args:
+        env: A Gymnasium id, an `Env`, or a function that makes one.
+        teacher: A trained agent, or `teacher(observation, info)`. That returns a cost for each
+            action (lower is better), one action, or `None` for no answer. It is called while the
+            environment is in that state. With `teacher=None`, rollouts only measure success.
+        name: For logs and data sets. `None` is the environment's id, or else `problem`. A
+            repeated name gets a number, in the order of the problems.
+        max_episode_steps: Cuts a rollout short. `None` is the environment's registered limit,
+            or else 1,000.
+        dead_end_cost: Costs are capped at it, and an action that reaches it is never copied.
+
+    Example:
+        >>> problem = kn.Problem("CartPole-v1", lambda state, info: int(state[2] + state[3] > 0))
+        >>> problem.name
+        'CartPole-v1'
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        teacher: Any,
+        *,
+        name: str | None = None,
+        max_episode_steps: int | None = None,
+        dead_end_cost: float = 500.0,  # The ASNets papers' value.
+    ) -> None:
+        is_model = hasattr(teacher, "trainable_weights") and not isinstance(teacher, Agent)
+        if is_model or not (teacher is None or callable(teacher)):
+            raise TypeError(
+                "`teacher` must be a function of (observation, info), a trained agent or None. "
+                f"Received: {teacher!r:.200}"
+            )
+        if name is None:
+            spec = getattr(env, "spec", None)
+            name = env if isinstance(env, str) else getattr(spec, "id", "problem")
+        if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise ValueError(f"`name` must be one line of text. Received: name={name!r}")
+        self.env, self.teacher, self.name = env, teacher, name
+        self.max_episode_steps = checks.optional_integer("max_episode_steps", max_episode_steps)
+        self.dead_end_cost = checks.positive("dead_end_cost", dead_end_cost, 1e30)
+
+    def __repr__(self) -> str:
+        return f"Problem({self.name!r})"
+
+
+def by_name(problems: Any) -> dict[str, Problem]:
+    """Takes one problem or several, and gives each a name of its own."""
+    several = hasattr(problems, "__iter__") and not isinstance(problems, str)
+    listed = list(problems) if several else [] if problems is None else [problems]
+    for problem in listed:
+        if not isinstance(problem, Problem):
+            raise TypeError(
+                "`problems` must be a `kn.Problem(env, teacher)` or a list of them. "
+                f"Received: {problem!r:.200}"
+            )
+    given, named = {problem.name for problem in listed}, {}
+    for problem in listed:
+        name, number = problem.name, 1
+        while name in named or (number > 1 and name in given):
+            number += 1
+            name = f"{problem.name}_{number}"
+        named[name] = problem
+    return named
+
+
+@contextlib.contextmanager
+def noting(name: str) -> Iterator[None]:
+    """Adds the problem's name to the traceback of any error in the block."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"This happened in the problem {name!r}.")
+        raise

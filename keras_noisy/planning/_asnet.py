@@ -1,0 +1,143 @@
+"""Action Schema Networks."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from keras_noisy._common import checks
+from keras_noisy._common.parts import register
+from keras_noisy._common.seeds import seed_stream
+from keras_noisy.envs._spaces import MASK
+from keras_noisy.planning import _union
+from keras_noisy.planning._modules import Modules
+from keras_noisy.planning._reading import read_domain
+from keras_noisy.planning._syntax import PathLike
+from keras_noisy.planning._wiring import pools_of
+
+Tensor = Any
+
+
+@register
+class ASNet(keras.Model):
+    """A policy network for every problem of one PDDL domain (Toyer et al., 2018 and 2020).
+
+    Action layers and proposition layers alternate. An action's module reads the propositions in
+    its schema's slots. A proposition's module max-pools the actions that use it, for each slot
+    that it can fill. Each also sees its own previous features. Weights belong to a schema or a
+    predicate and never to an object, so their number does not depend on the problem.
+
+    It maps a batch of observations, all of one problem from `kn.planning.load`, to logits
+    `(B, actions)`. Its config holds the schemas, so it loads without the file and without plado.
+
+    Args:
+        domain_path: The domain's PDDL file.
+        hidden_units: The width of each module.
+        proposition_layers: How many there are. Each lets an action see one action further.
+        dropout: The rate after each hidden layer, in training.
+        seed: Fixes the first weights and the dropout. `None` follows
+            `keras.utils.set_random_seed`.
+    """
+
+    #: Tells `Imitation` that one call can take the batches of several problems.
+    _takes_lists = True
+
+    def __init__(
+        self,
+        domain_path: PathLike | Mapping[str, Any],
+        *,
+        hidden_units: int = 16,  # This and the next two are the papers' values.
+        proposition_layers: int = 2,
+        dropout: float = 0.1,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        # Half precision would round the wiring's indices.
+        super().__init__(**{"name": "asnet", **kwargs, "autocast": False})
+        self.hidden_units = width = checks.integer("hidden_units", hidden_units)
+        self.proposition_layers = checks.integer("proposition_layers", proposition_layers)
+        self.dropout = checks.number("dropout", dropout, 0, 0.99)
+        self.seed = checks.optional_integer("seed", seed, 0)
+        schemas = domain_path
+        if not isinstance(schemas, Mapping):
+            schemas = {schema.name: schema.slots for schema in read_domain(schemas).schemas}
+        self._schemas = tuple((name, tuple(map(tuple, schemas[name]))) for name in sorted(schemas))
+        slots = {f"slots_{name}": len(atoms) for name, atoms in self._schemas}
+        pools = {f"pools_{name}": len(uses) for name, uses in pools_of(schemas).items()}
+
+        seeds, stack = seed_stream(self.seed), []
+        for depth in range(self.proposition_layers + 1):
+            # The first modules read two flags of each proposition, and whether they are legal.
+            sizes = (width, width) if depth else (2, 1)
+            hidden = depth < self.proposition_layers
+            shape = (width, self.dropout) if hidden else (None, 0.0)
+            name, dtype = f"actions_{depth + 1}", self.dtype_policy
+            stack.append(Modules(slots, *sizes, *shape, seeds, name=name, dtype=dtype))
+            if hidden:
+                name = f"propositions_{depth + 1}"
+                stack.append(Modules(pools, width, sizes[0], *shape, seeds, name=name, dtype=dtype))
+        self.stack = stack
+        self.built = True
+
+    def call(self, inputs: Any, training: bool = False) -> Any:
+        """Takes one problem's batch, or a list of equally large batches, and returns the like."""
+        if not isinstance(inputs, list):
+            return ops.transpose(self._logits(*self._read(inputs), training))
+        propositions, actions, wirings = zip(*map(self._read, inputs), strict=True)
+        slots, pools = (list(dict(layer.counts)) for layer in self.stack[:2])
+        action_places, proposition_places = (_union.places(wirings, k) for k in (slots, pools))
+        logits = self._logits(
+            _union.join_items(propositions, proposition_places),
+            _union.join_items(actions, action_places),
+            _union.join_tables(wirings, slots, proposition_places)
+            | _union.join_tables(wirings, pools, action_places),
+            training,
+        )
+        return [ops.transpose(ops.take(logits, places, axis=0)) for places in action_places]
+
+    def _read(self, inputs: Any) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """Returns the first features of the propositions and of the actions, and the wiring."""
+        self._check(inputs)
+        wiring = {key: ops.cast(x[0], "int32") for key, x in inputs.items() if len(x.shape) > 2}
+
+        def features(*keys: str) -> Tensor:
+            """Items come first and the batch second, so that a gather moves whole blocks."""
+            flags = [ops.transpose(ops.cast(inputs[key], self.compute_dtype)) for key in keys]
+            return ops.stack(flags, -1)
+
+        return features("truth", "goal"), features(MASK), wiring
+
+    def _logits(self, propositions: Tensor, actions: Tensor, wiring: Any, training: bool) -> Tensor:
+        others, own = propositions, actions
+        for layer in self.stack:
+            others, own = layer(others, own, wiring, training=training), others
+        return others[:, :, 0]
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "schemas": {name: list(map(list, atoms)) for name, atoms in self._schemas},
+            "hidden_units": self.hidden_units,
+            "proposition_layers": self.proposition_layers,
+            "dropout": self.dropout,
+            "seed": self.seed,
+            "name": self.name,
+            "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        return cls(dict(config.pop("schemas")), **config)
+
+    def _check(self, inputs: Any) -> None:
+        if not (isinstance(inputs, Mapping) and {"truth", "goal", MASK} <= inputs.keys()):
+            raise ValueError("ASNet takes the observations of a problem from `kn.planning.load`.")
+        known = dict(self.stack[0].counts + self.stack[1].counts)
+        for key, table in inputs.items():
+            if len(table.shape) > 2 and known.get(key) != table.shape[2]:
+                raise ValueError(
+                    f"This ASNet is for a domain with the actions {list(dict(self._schemas))}, and "
+                    f"the problem's `{key}` does not fit it. Make an ASNet of the problem's domain."
+                )

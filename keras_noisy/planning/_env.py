@@ -1,0 +1,74 @@
+"""A ground planning problem as a Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from keras_noisy.envs._spaces import MASK
+from keras_noisy.planning._lifted import readable
+from keras_noisy.planning._task import Task
+from keras_noisy.planning._wiring import wiring
+
+Observation = dict[str, np.ndarray]
+
+
+class PlanningEnv(gym.Env):
+    """The reward is minus the cost. An episode ends at the goal, or where no action is legal.
+
+    The latter costs `dead_end_cost` more. An illegal action costs 1 and changes nothing.
+
+    Attributes:
+        action_names: Such as `"(move room-a room-b)"`, for each action.
+        proposition_names: Likewise, for each entry of the observation's `truth` and `goal`.
+    """
+
+    def __init__(self, task: Task, dead_end_cost: float, max_episode_steps: int) -> None:
+        self._task, self._dead_end_cost, self._limit = task, dead_end_cost, max_episode_steps
+        self.action_names = [readable(action) for action in task.actions]
+        self.proposition_names = [readable(atom) for atom in task.propositions]
+        bits, values = task.goal
+        goal = task.to_flags(bits & values) - task.to_flags(bits & ~values)
+        self._fixed = {"goal": goal, **wiring(task)}
+        # Equal bounds mark what never changes, which a data set then keeps only once.
+        parts: dict[str, Any] = {
+            key: spaces.Box(x, x, dtype=x.dtype.type) for key, x in self._fixed.items()
+        }
+        parts["truth"] = spaces.MultiBinary(len(task.propositions))
+        parts[MASK] = spaces.MultiBinary(len(task.actions))
+        self.observation_space = spaces.Dict(parts)
+        self.action_space = spaces.Discrete(len(task.actions))
+        self._state, self._steps, self._legal = task.initial, 0, task.legal(task.initial)
+
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._steps = 0
+        return self._enter(self._task.initial), {}
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if not 0 <= action < len(self.action_names):
+            raise ValueError(f"The action must lie in {self.action_space}. Received: {action!r}")
+        task, cost, state = self._task, 1.0, self._state
+        if task.is_goal(state):  # The problem was solved from the start.
+            cost = 0.0
+        elif action in self._legal:
+            cost, state = task.sample(state, int(action), self.np_random)
+        observation, solved = self._enter(state), task.is_goal(state)
+        stuck = not (solved or self._legal)
+        self._steps += 1
+        reward = 0.0 - cost - stuck * self._dead_end_cost
+        out_of_time = self._steps >= self._limit and not (solved or stuck)
+        return observation, reward, solved or stuck, out_of_time, {"is_success": solved}
+
+    def _enter(self, state: int) -> Observation:
+        self._state, self._legal = state, self._task.legal(state)
+        return self._observe(state, self._legal)
+
+    def _observe(self, state: int, legal: list[int]) -> Observation:
+        mask = np.zeros(len(self.action_names), np.int8)
+        mask[legal] = 1
+        fixed = {key: table.copy() for key, table in self._fixed.items()}
+        return {MASK: mask, "truth": self._task.to_flags(state), **fixed}

@@ -1,0 +1,57 @@
+"""Makes a `kn.Problem` of two PDDL files."""
+
+from keras_noisy._common import checks
+from keras_noisy.agents._imitation._problem import Problem
+from keras_noisy.planning._env import PlanningEnv
+from keras_noisy.planning._reading import blaming, read_domain, read_instance
+from keras_noisy.planning._syntax import PathLike
+from keras_noisy.planning._task import Task
+from keras_noisy.planning._teacher import OptimalTeacher
+
+# The ASNets papers' limit on an episode.
+_LEAST_STEPS = 300
+
+
+def load(
+    domain_path: PathLike,
+    problem_path: PathLike,
+    *,
+    name: str | None = None,
+    max_episode_steps: int | None = None,
+    dead_end_cost: float = 500.0,  # The ASNets papers' value.
+    teacher_seconds: float = 30.0,  # Enough for some hundred thousand states.
+    max_actions: int = 20_000,  # Grounded, or refused, within seconds.
+) -> Problem:
+    """Reads a deterministic or probabilistic PDDL problem, and gives it an optimal teacher.
+
+    The teacher plans only when it is first asked, so a problem that is too large for it can
+    still be loaded and evaluated. It needs the `planning` extra.
+
+    Args:
+        domain_path: The domain's file.
+        problem_path: The problem's file. One file may hold both.
+        name: For logs and data sets. `None` is the name in the problem's `define`.
+        max_episode_steps: `None` is 300, or the number of ground actions if that is more.
+        dead_end_cost: The cost of not reaching the goal. Keep it above that of any good plan.
+        teacher_seconds: How long the teacher may plan before it gives up, with a warning.
+        max_actions: A problem with more reachable ground actions is refused.
+
+    Returns:
+        A problem whose `env` has `action_names` and `proposition_names`.
+
+    Raises:
+        ValueError: If a file is not valid, uses an unsupported feature, or is too large.
+    """
+    limit = checks.optional_integer("max_episode_steps", max_episode_steps)
+    dead_end_cost = checks.positive("dead_end_cost", dead_end_cost)
+    teacher_seconds = checks.positive("teacher_seconds", teacher_seconds)
+    max_actions = checks.integer("max_actions", max_actions)
+    domain = read_domain(domain_path)
+    instance = read_instance(problem_path, domain)
+    with blaming(problem_path):
+        task = Task(domain, instance, max_actions)
+        limit = limit or max(_LEAST_STEPS, len(task.actions))
+        env = PlanningEnv(task, dead_end_cost, limit)
+    name = instance.name if name is None else name
+    teacher = OptimalTeacher(env, name, dead_end_cost, teacher_seconds)
+    return Problem(env, teacher, name=name, max_episode_steps=limit, dead_end_cost=dead_end_cost)
