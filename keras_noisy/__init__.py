@@ -10,12 +10,15 @@ from keras_noisy import (
     exploration,
     layers,
     losses,
+    planning,
     plots,
     replay,
 )
+from keras_noisy.agents._imitation import Problem
 from keras_noisy.replay import Transition
 
 __all__ = [
+    "Problem",
     "Transition",
     "agents",
     "callbacks",
@@ -24,6 +27,7 @@ __all__ = [
     "exploration",
     "layers",
     "losses",
+    "planning",
     "plots",
     "replay",
 ]

@@ -3,6 +3,7 @@
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
+from keras_noisy.agents._imitation import Imitation
 from keras_noisy.agents._naf import NAF
 from keras_noisy.agents._posterior_dqn import PosteriorDQN
 from keras_noisy.agents._rainbow import Rainbow
@@ -12,6 +13,7 @@ __all__ = [
     "NAF",
     "Agent",
     "CategoricalValues",
+    "Imitation",
     "PosteriorDQN",
     "QuantileValues",
     "Rainbow",
