@@ -26,7 +26,7 @@ def observe(
 ) -> tuple[Any, keras.KerasTensor]:
     """Returns the inputs for `spaces`, and one vector of features of them.
 
-    Images go through convolutions. With `rescale`, bounded entries are mapped to [-1, 1].
+    Images go through convolutions. With `rescale`, very narrow or wide ranges are mapped to [-1, 1].
     """
     leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
     time = (None,) if recurrent else ()
@@ -110,7 +110,8 @@ def _feature_layers(leaf: Leaf, seeds: Seeds, rescale: bool, suffix: str) -> lis
     if rescale and not side and isinstance(space, Box):
         low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
         bounded = (np.maximum(-low, high) <= _WIDEST_BOUND) & (high > low)
-        bounded &= (low != 0) | (high != 1)  # Flags and one-hot grids are best left sparse.
+        # Generous bounds would shrink the usual values, and flags are best left sparse.
+        bounded &= (high - low < 1) | (high - low > 64)
         if bounded.any():
             low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
             scale, offset = 2 / (high - low), (high + low) / (low - high)

@@ -28,9 +28,11 @@ def rebuild(old: Layer, new: Layer) -> Layer:
     build_config = old.get_build_config()
     if build_config and not new.built:
         new.build_from_config(build_config)
-    for source, target in zip(
-        layers_by_path(old).values(), layers_by_path(new).values(), strict=False
-    ):
+    sources, targets = (
+        [root, *(layer for layer in layers_by_path(root).values() if layer is not root)]
+        for root in (old, new)
+    )
+    for source, target in zip(sources, targets, strict=True):
         values = {weight.name: weight for weight in own_weights(source)}
         for weight in own_weights(target):
             if weight.name in values:

@@ -1,0 +1,36 @@
+"""Every agent class, small, with the environment that the contract test trains it on."""
+
+import keras
+
+import keras_noisy as kn
+from examples.custom_agent import MunchausenDQN
+from tests.helpers import network
+
+OFF_POLICY = {"learning_starts": 30, "batch_size": 8, "target_update_interval": 7, "seed": 1}
+SMALL = OFF_POLICY | {"hidden_units": 8}
+
+CASES = {
+    "dqn": lambda: kn.agents.DQN(
+        network(4, 2, keras.layers.Dropout(0.3)), normalize_observations=True, **OFF_POLICY
+    ),
+    "rainbow": lambda: kn.agents.Rainbow(**SMALL),
+    "recurrent": lambda: kn.agents.DQN(sequence_length=3, burn_in=1, **SMALL),
+    "naf": lambda: kn.agents.NAF(exploration=kn.exploration.ParameterNoise(), **SMALL),
+    "posterior": lambda: kn.agents.PosteriorDQN(**SMALL),
+    "munchausen": lambda: MunchausenDQN(temperature=0.1, **SMALL),
+}
+ENVS = dict.fromkeys(CASES, "CartPole-v1") | {"naf": "Pendulum-v1", "rainbow": "Taxi-v4"}
+#: These run under XLA and are exported in every format. The others skip both, to save time.
+THOROUGH = ("dqn",)
+FIRST_STEPS, SECOND_STEPS = 101, 77
+
+
+def make(name):
+    keras.utils.set_random_seed(0)
+    agent = CASES[name]()
+    agent.compile(jit_compile=name in THOROUGH)
+    return agent
+
+
+def train(agent, name, steps, **arguments):
+    return agent.fit(ENVS[name], steps, num_envs=2, steps_per_epoch=50, verbose=0, **arguments)

@@ -1,0 +1,188 @@
+"""What every agent promises. A new agent joins by an entry in `contract.CASES`."""
+
+import json
+import zipfile
+from types import SimpleNamespace
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import callbacks
+
+import keras_noisy as kn
+from keras_noisy.runtime._state_file import read_state
+from tests.agents.contract import CASES, ENVS, FIRST_STEPS, SECOND_STEPS, THOROUGH, make, train
+from tests.helpers import assert_same, events, run_python
+
+RESUME = """
+import sys, keras
+from tests.agents.contract import *
+for name in CASES:
+    folder = f"{sys.argv[1]}/{name}"
+    from_weights = make(name)
+    from_weights.load_weights(f"{folder}/agent.weights.h5")
+    for kind, agent in {"keras": keras.saving.load_model(f"{folder}/agent.keras"), "h5": from_weights}.items():
+        train(agent, name, SECOND_STEPS)
+        agent.save_weights(f"{folder}/resumed-{kind}.weights.h5")
+"""
+
+SERVE = """
+import json, pathlib, sys
+import numpy as np, onnxruntime, tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+results = {}
+for path in pathlib.Path(sys.argv[1]).glob("*/policy*"):
+    inputs = dict(np.load(path.with_name("inputs.npz")))
+    if path.suffix == ".onnx":
+        session = onnxruntime.InferenceSession(path)
+        run = lambda x: session.run(None, x)
+    elif path.suffix == ".tflite":
+        runner = Interpreter(str(path)).get_signature_runner()
+        run = lambda x: list(runner(**x).values())
+    else:
+        model = tf.saved_model.load(path)
+        run = lambda x: tf.nest.flatten(model.serve(list(x.values()) if len(x) > 1 else x["observation"]))
+    cuts = [slice(0, 1), slice(1, 8), slice(8, None)]
+    actions = [run({name: array[cut] for name, array in inputs.items()})[0] for cut in cuts]
+    results[f"{path.parent.name}/{path.name}"] = np.concatenate(actions).tolist()
+assert "keras_noisy" not in sys.modules
+print(json.dumps(results))
+"""
+
+
+class Compilations:
+    """Counts traces, and the shapes that compiled functions are called with, which XLA keys on."""
+
+    def __init__(self, patch):
+        self.seen = set()
+        function, constant = tf.function, tf.constant
+
+        def count_trace(*arguments, **options):
+            self.seen.add(object())
+            return function(*arguments, **options)
+
+        def count_shape(value, *arguments, **options):
+            if tf.executing_eagerly():
+                self.seen.add((np.shape(value), str(np.asarray(value).dtype)))
+            return constant(value, *arguments, **options)
+
+        patch.setattr(tf, "function", count_trace)
+        patch.setattr(tf, "constant", count_shape)
+
+
+def export_and_act(agent, name, folder):
+    """Exports the policy, and returns what `act` does on the inputs that it leaves beside it."""
+    env, rng = gym.make(ENVS[name]), np.random.default_rng(0)
+    env.observation_space.seed(0)
+    inputs = {"observation": np.array([env.observation_space.sample() for _ in range(1000)])}
+    masks = [None] * 1000
+    if "action_mask" in env.reset()[1]:
+        masks = inputs["action_mask"] = np.eye(6, dtype=np.int8)[
+            rng.integers(6, size=(1000, 3))
+        ].max(1)
+    if agent._policy.recurrent:
+        inputs["state"] = np.zeros((1000, agent._policy.state_size), np.float32)
+    np.savez(folder / "inputs", **inputs)
+    agent.export(folder / "policy")
+    if name in THOROUGH:
+        agent.export(folder / "policy.tflite", format="litert")
+        agent.export(folder / "policy.onnx", format="onnx")
+    actions = []
+    for observation, mask in zip(inputs["observation"], masks, strict=True):
+        agent.reset_state()
+        actions.append(agent.act(observation, action_mask=mask))
+    return actions
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Trains each agent, saves it, trains it on, and exports it."""
+    root, found = tmp_path_factory.mktemp("contract"), {}
+    for name in CASES:
+        agent, folder = make(name), root / name
+        with pytest.MonkeyPatch.context() as patch:
+            compilations = Compilations(patch)
+            train(agent, name, FIRST_STEPS)
+            agent.save(folder / "agent.keras")
+            agent.save_weights(folder / "agent.weights.h5")
+            warm = set(compilations.seen)
+            train(agent, name, SECOND_STEPS)
+            late = compilations.seen - warm
+        agent.save_weights(folder / "whole.weights.h5")
+        actions = export_and_act(agent, name, folder)
+        found[name] = SimpleNamespace(
+            agent=agent, folder=folder, warm=warm, late=late, actions=actions
+        )
+    run_python(RESUME, root)
+    served = json.loads(run_python(SERVE, root).splitlines()[-1])
+    for name, run in found.items():
+        run.served = {key: value for key, value in served.items() if key.startswith(f"{name}/")}
+    return found
+
+
+def state(path):
+    return read_state(path, "agent", 1)["state"]
+
+
+def test_every_agent_class_has_a_case():
+    exported = (getattr(kn.agents, name) for name in kn.agents.__all__)
+    classes = {cls.__name__ for cls in exported if issubclass(cls, kn.agents.Agent)}
+    # Imitation's `fit` takes problems, so its own tests hold it to the contract.
+    assert classes - {type(make()).__name__ for make in CASES.values()} <= {"Agent", "Imitation"}
+
+
+@pytest.mark.parametrize("name", CASES)
+class TestContract:
+    @pytest.mark.parametrize("kind", ["keras", "h5"])
+    def test_resuming_in_a_new_process_gives_the_same_bits(self, runs, name, kind):
+        folder = runs[name].folder
+        whole = state(folder / "whole.weights.h5")
+        assert_same(state(folder / f"resumed-{kind}.weights.h5"), whole)
+        assert (
+            whole["progress"]["updates"]
+            > state(folder / "agent.weights.h5")["progress"]["updates"]
+            > 0
+        )
+        with zipfile.ZipFile(folder / "agent.keras") as archive:
+            assert json.loads(archive.read("config.json"))["config"]["format_version"] == 1
+
+    def test_nothing_is_traced_or_compiled_after_the_first_fit(self, runs, name):
+        assert runs[name].warm and not runs[name].late
+
+    def test_exports_give_the_actions_of_act(self, runs, name):
+        run = runs[name]
+        assert len(run.served) == (3 if name in THOROUGH else 1)
+        assert len(np.unique(run.actions)) > 1
+        for actions in run.served.values():
+            np.testing.assert_allclose(actions, run.actions, atol=1e-4)
+
+    def test_the_same_seed_gives_the_same_bits_with_stock_callbacks_on(self, runs, name, tmp_path):
+        agent = make(name)
+        stock = [
+            callbacks.CSVLogger(tmp_path / "log.csv"),
+            callbacks.ModelCheckpoint(
+                tmp_path / "best.keras", "val_episode_return", save_best_only=True
+            ),
+            callbacks.EarlyStopping("episode_return", patience=9),
+            callbacks.ReduceLROnPlateau("loss", patience=9),
+            callbacks.LearningRateScheduler(lambda epoch, rate: rate),
+            callbacks.BackupAndRestore(str(tmp_path / "backup")),
+            callbacks.TerminateOnNaN(),
+            callbacks.TensorBoard(tmp_path / "stock"),
+            kn.callbacks.NoisyTensorBoard(tmp_path / "noisy"),
+        ]
+        validation = {"validation_env": ENVS[name], "validation_episodes": 1}
+        history = train(agent, name, FIRST_STEPS, callbacks=stock, **validation).history
+        assert_same(agent.get_state(), state(runs[name].folder / "agent.weights.h5"))
+        assert {len(values) for values in history.values()} == {3}
+        assert len((tmp_path / "log.csv").read_text().splitlines()) == 4
+        best = keras.saving.load_model(tmp_path / "best.keras")
+        assert best.env_steps == history["step"][np.argmax(history["val_episode_return"])]
+        logged = events(tmp_path / "noisy")
+        assert [event.step for event in logged.Scalars("train/step")] == [50, 100, 102]
+        assert any(node.name.startswith("update/") for node in logged.Graph().node)
+        for path in kn.layers.noisy_layers(agent.network):
+            assert len(logged.Scalars(f"sigma/online/{path}")) == 3
+        assert "epoch_loss" in events(tmp_path / "stock/train").Tags()["tensors"]

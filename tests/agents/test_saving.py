@@ -1,0 +1,116 @@
+import json
+import resource
+import signal
+
+import keras
+import numpy as np
+import pytest
+
+import keras_noisy as kn
+from keras_noisy.agents import DQN, _saving
+from tests.helpers import Counter, assert_same, linear, network, quick
+
+
+def trained(**settings):
+    agent = quick(**{"hidden_units": 4} | settings)
+    agent.fit(Counter(), 20, verbose=0)
+    return agent
+
+
+@pytest.fixture(scope="module")
+def agent():
+    return trained(replay=kn.replay.Prioritized(50))
+
+
+def test_load_weights_builds_and_compiles_as_the_file_says(agent, tmp_path):
+    agent.save(tmp_path / "agent.keras")
+    fresh = DQN()
+    with pytest.warns(UserWarning, match="saved with.*'batch_size': 8"):
+        fresh.load_weights(tmp_path / "agent.keras")
+    assert_same(fresh.get_state(), agent.get_state())
+    assert isinstance(fresh.replay, kn.replay.Prioritized) and fresh.steps_per_execution == 4
+
+
+def test_an_unbuilt_agent_saves_its_settings(tmp_path):
+    with pytest.warns(UserWarning, match="not yet been built"):
+        DQN(gamma=0.5).save(tmp_path / "agent.keras")
+    assert keras.saving.load_model(tmp_path / "agent.keras").gamma == 0.5
+    with pytest.raises(ValueError, match="build_for"):
+        DQN().save_weights(tmp_path / "agent.weights.h5")
+
+
+def spoil(kind, agent, path, monkeypatch):
+    if kind == "foreign":
+        network().save_weights(path)
+    elif kind == "other shape":
+        trained(hidden_units=5).save_weights(path)
+    elif kind == "other replay":
+        trained(seed=5, replay=kn.replay.Uniform(7)).save_weights(path)
+    else:
+        with monkeypatch.context() as patch:
+            patch.setattr(_saving, "FORMAT_VERSION", 99 if kind == "newer" else 1)
+            agent.save_weights(path)
+        if kind == "truncated":
+            path.write_bytes(path.read_bytes()[:-999])
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("truncated", "truncated or damaged"),
+        ("foreign", "not a keras_noisy agent file"),
+        ("newer", "format version 99, from a newer keras_noisy"),
+        ("other shape", "does not fit.*left as it was"),
+        ("other replay", r"Its replay is Uniform\(7\)"),
+    ],
+)
+def test_a_bad_file_leaves_the_agent_as_it_was(agent, kind, message, tmp_path, monkeypatch):
+    path, before = tmp_path / "bad.weights.h5", agent.get_state()
+    spoil(kind, agent, path, monkeypatch)
+    unbuilt = DQN(hidden_units=4, replay=kn.replay.Prioritized(50))
+    for loader in (agent, unbuilt):
+        with pytest.raises(ValueError, match=message):
+            loader.load_weights(path)
+    assert_same(agent.get_state(), before)
+    assert (unbuilt.built, unbuilt.compiled, unbuilt.env_steps, unbuilt.weights) == (
+        False,
+        False,
+        0,
+        [],
+    )
+    unbuilt.build_for("CartPole-v1")
+
+
+def test_a_newer_keras_file_is_refused(agent):
+    config = json.loads(json.dumps(agent.get_config())) | {"format_version": 2}
+    with pytest.raises(ValueError, match="upgrade keras_noisy"):
+        DQN.from_config(config)
+
+
+def test_without_its_replay_an_agent_warms_up_again(agent, tmp_path):
+    agent.save(tmp_path / "small.keras", include_replay=False)
+    loaded = keras.saving.load_model(tmp_path / "small.keras")
+    assert len(loaded.replay) == 0
+    with pytest.warns(UserWarning, match="without its replay. It collects 8 steps"):
+        loaded.fit(Counter(), 12, verbose=0)
+    assert (loaded.env_steps, loaded.updates) == (32, agent.updates + 2)
+
+
+@pytest.mark.parametrize("name", ["agent.keras", "agent.weights.h5"])
+def test_a_full_disk_leaves_the_last_good_file(name, tmp_path):
+    agent = quick(DQN, linear([0, 0]), learning_starts=10**6)
+    checkpoint = keras.callbacks.ModelCheckpoint(tmp_path / name, save_weights_only="h5" in name)
+    agent.fit(Counter(), 10, callbacks=[checkpoint], verbose=0)
+    good, limits = (tmp_path / name).read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * len(good), limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            agent.fit(Counter(), 9000, steps_per_epoch=9000, callbacks=[checkpoint], verbose=0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {name: good}
+    agent.fit(Counter(), 5, callbacks=[checkpoint], verbose=0)
+    agent.load_weights(tmp_path / name)
+    assert agent.env_steps == 9015 and np.isfinite(agent.get_weights()[0]).all()

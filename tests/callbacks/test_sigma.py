@@ -1,0 +1,129 @@
+import csv
+import sqlite3
+
+import keras
+import numpy as np
+import pytest
+import sqlalchemy
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+import keras_noisy as kn
+from keras_noisy.agents import DQN
+from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, write_graph
+from tests.helpers import Counter, assert_same, events, network, quick
+
+COLUMNS = "step timestamp network layer variable mean_abs mean std min max".split()
+X, Y = np.ones((6, 1)), np.ones((6, 2))
+
+
+def plain(name="only"):
+    model = keras.Sequential([kn.layers.NoisyDense(2, name=name)])
+    model.compile("sgd", "mse", jit_compile=False)
+    return model
+
+
+def test_an_agent_gets_one_rising_curve_for_each_layer(tmp_path):
+    inner = keras.Sequential(network(8).layers, name="inner")
+    model = keras.Sequential([keras.Input((1,)), kn.layers.NoisyDense(8, name="hidden"), inner])
+    agent = quick(DQN, model)
+    for _ in range(2):
+        watchers = [NoisyTensorBoard(tmp_path, histogram_freq=2), SigmaLogger()]
+        history = agent.fit(
+            Counter(),
+            20,
+            steps_per_epoch=10,
+            validation_env=Counter(),
+            callbacks=watchers,
+            verbose=0,
+        ).history
+    logged = events(tmp_path)
+    paths = ["hidden", "inner/hidden", "inner/head/value", "inner/head/advantage"]
+    tags = {f"sigma/{name}/{path}" for name in ("online", "target") for path in paths}
+    assert {tag for tag in logged.Tags()["scalars"] if tag.startswith("sigma/")} == tags
+    for tag in [*tags, "train/loss", "validation/episode_return"]:
+        assert [event.step for event in logged.Scalars(tag)] == [10, 20, 30, 40]
+    kernel, _, sigma, bias_sigma = model.layers[0].get_weights()
+    expected = {
+        "sigma/online/hidden": np.abs(sigma).mean(),
+        "sigma/target/hidden": 0.5,
+        "sigma_stats/online/hidden/bias/std": bias_sigma.std(),
+        "signal_to_noise/online/hidden": np.abs(kernel).mean() / np.abs(sigma).mean(),
+    }
+    assert_allclose(
+        [logged.Scalars(tag)[-1].value for tag in expected], list(expected.values()), 1e-4
+    )
+    assert_allclose(history["sigma/online/hidden"][-1], np.abs(sigma).mean(), 1e-6)
+    assert "sigma_histogram/online/hidden/kernel" in logged.Tags()["histograms"]
+    assert "custom_scalars__config__" in logged.Tags()["tensors"]
+
+
+def test_a_plain_model_counts_optimizer_steps_and_a_new_run_gets_a_new_folder(tmp_path):
+    for _ in range(2):
+        callback = NoisyTensorBoard(tmp_path, update_freq=2)
+        plain().fit(X, Y, batch_size=2, epochs=2, callbacks=[callback], verbose=0)
+    for folder in (tmp_path, tmp_path / "run_2"):
+        logged = events(folder)
+        assert [event.step for event in logged.Scalars("sigma/online/only")] == [2, 3, 4, 6]
+        assert any("/only" in node.name for node in logged.Graph().node)
+
+
+def test_logging_makes_no_graph_and_no_trace(tmp_path, monkeypatch):
+    model, watchers = plain(), [NoisyTensorBoard(tmp_path, histogram_freq=1), SigmaLogger()]
+    model.fit(X, Y, callbacks=watchers, verbose=0)
+    watchers[0].on_train_begin()
+    monkeypatch.setattr(tf.Graph, "__init__", lambda *_: pytest.fail("A graph was made."))
+    nodes = tf.compat.v1.get_default_graph().version
+    for epoch in range(50):
+        model.optimizer.iterations.assign_add(1)
+        for watcher in watchers:
+            watcher.on_epoch_end(epoch, {})
+    watchers[0].on_train_end()
+    assert tf.compat.v1.get_default_graph().version == nodes
+    assert len(events(tmp_path).Scalars("sigma/online/only")) == 51
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_the_graph_has_the_layers_names_and_runs_no_update(tmp_path, jit):
+    agent = quick(DQN, network(1), jit=jit)
+    agent.fit(Counter(), 12, verbose=0)
+    before = agent.get_state()
+    write_graph(agent, tmp_path)
+    assert_same(agent.get_state(), before)
+    names = [node.name for node in events(tmp_path).Graph().node]
+    for scope in ("policy/", "update/online/", "update/target/"):
+        for layer in ("/hidden", "/head", "/advantage"):
+            assert any(name.startswith(scope) and layer in name for name in names)
+
+
+def test_csv_rows_append_and_a_name_stays_text(tmp_path):
+    model, path = plain('=SUM(1,"2")'), tmp_path / "new/sigma.csv"
+    for _ in range(2):
+        model.fit(X, Y, callbacks=[SigmaLogger(path)], verbose=0)
+    with open(path) as file:
+        header, *rows = csv.reader(file)
+    assert header == COLUMNS
+    layer = '\'=SUM(1,"2")'
+    assert [[row[0], *row[2:5]] for row in rows] == [
+        [step, "online", layer, variable] for step in "12" for variable in ("kernel", "bias")
+    ]
+    assert_allclose(float(rows[-1][-1]), model.get_weights()[3].max())
+    path.write_text("a;b\n")
+    with pytest.raises(ValueError, match="Cannot append"):
+        model.fit(X, Y, callbacks=[SigmaLogger(path)], verbose=0)
+
+
+def test_sql_rows_append_and_a_name_stays_text(tmp_path):
+    name, url = "x'); DROP TABLE sigma; --", f"sqlite:///{tmp_path}/sigma.db"
+    model = plain(name)
+    for destination in (url, sqlalchemy.create_engine(url)):
+        model.fit(X, Y, callbacks=[SigmaLogger(destination)], verbose=0)
+    cursor = sqlite3.connect(tmp_path / "sigma.db").execute(
+        "SELECT * FROM sigma WHERE variable = 'bias'"
+    )
+    assert [column[0] for column in cursor.description] == COLUMNS
+    rows = cursor.fetchall()
+    assert [(row[0], row[3]) for row in rows] == [(1, name), (2, name)]
+    assert_allclose(rows[-1][-1], model.get_weights()[3].max())
+    with pytest.raises(ValueError, match="sqlite:///"):
+        SigmaLogger("sigma.db")

@@ -1,0 +1,123 @@
+"""Tiny environments, networks and readers that many tests use."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import keras
+import numpy as np
+from gymnasium import spaces
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import keras_noisy as kn
+
+ROOT = Path(__file__).parent.parent
+
+
+class Counter(gym.Env):
+    """Shows its step number, and pays `reward(step)`. It ends after `length` steps."""
+
+    observation_space = spaces.Box(0, np.inf, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, truncates=False, reward=lambda step: 1.0, masked=False):
+        self.length, self.truncates, self.reward, self.masked = length, truncates, reward, masked
+        self.total, self.closed = 0, False
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return self.observe(), self.info()
+
+    def step(self, action):
+        self.count, self.total = self.count + 1, self.total + 1
+        over = self.count >= self.length
+        reward = self.reward(self.total)
+        return (
+            self.observe(),
+            reward,
+            over and not self.truncates,
+            over and self.truncates,
+            self.info(),
+        )
+
+    def observe(self):
+        return np.array([self.count], np.float32)
+
+    def info(self):
+        return {"action_mask": np.eye(2, dtype=np.int8)[self.count % 2]} if self.masked else {}
+
+    def close(self):
+        self.closed = True
+
+
+class Random(gym.Env):
+    """Emits random members of any space, and insists on valid actions."""
+
+    def __init__(self, observation_space, action_space=None):
+        self.observation_space = observation_space
+        self.action_space = action_space or spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.observation_space.sample(), 1.0, self.np_random.random() < 0.2, False, {}
+
+
+def network(inputs=4, actions=2, *middle):
+    return keras.Sequential(
+        [
+            keras.Input((inputs,)),
+            kn.layers.NoisyDense(8, "relu", name="hidden"),
+            *middle,
+            kn.layers.DuelingHead(actions, noisy=True, name="head"),
+        ]
+    )
+
+
+def linear(bias, inputs=1):
+    """A network whose Q-values start as `bias` for every observation."""
+    start = {"kernel_initializer": "zeros", "bias_initializer": keras.initializers.Constant(bias)}
+    return keras.Sequential([keras.Input((inputs,)), keras.layers.Dense(len(bias), **start)])
+
+
+def quick(agent_class=kn.agents.DQN, *args, optimizer=None, burst=4, jit=False, **settings):
+    """An agent that starts to learn at once, and skips XLA's compile time."""
+    agent = agent_class(*args, **{"learning_starts": 8, "batch_size": 8, "seed": 0} | settings)
+    agent.compile(optimizer, steps_per_execution=burst, jit_compile=jit)
+    return agent
+
+
+def stored(agent):
+    """Returns the replay's columns, oldest slot first."""
+    return agent.replay.get_state()["columns"]
+
+
+def assert_same(first, second):
+    """Compares nested states bit for bit."""
+    keras.tree.assert_same_structure(first, second)
+    for (path, a), b in zip(
+        keras.tree.flatten_with_path(first), keras.tree.flatten(second), strict=True
+    ):
+        np.testing.assert_array_equal(a, b, err_msg=str(path))
+
+
+def events(log_dir):
+    return EventAccumulator(str(log_dir), {"scalars": 0}, purge_orphaned_data=False).Reload()
+
+
+def run_python(code, *arguments, **options):
+    result = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        **options,
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout

@@ -1,0 +1,43 @@
+import os
+import signal
+
+import h5py
+import numpy as np
+import pytest
+
+from keras_noisy.runtime._atomic import atomic_path
+from keras_noisy.runtime._interrupts import uninterrupted
+from keras_noisy.runtime._state_file import read_state, write_state
+from tests.helpers import assert_same
+
+
+def test_a_state_comes_back_whole(tmp_path):
+    state = {"big": 2**100, "list": [np.zeros((0, 3)), np.array(True), np.eye(3, dtype="i1")[::2]]}
+    write_state(tmp_path / "s", "thing", 1, state)
+    assert_same(read_state(tmp_path / "s", "thing", 1), state)
+    with pytest.raises(TypeError, match="JSON values and arrays only"):
+        write_state(tmp_path / "s", "thing", 1, np.array([object()]))
+
+
+def test_a_flipped_byte_is_noticed(tmp_path):
+    write_state(tmp_path / "s", "thing", 1, np.ones(9))
+    with h5py.File(tmp_path / "s", "r+") as file:
+        file["array_0"][3] = 7
+    with pytest.raises(ValueError, match="checksum"):
+        read_state(tmp_path / "s", "thing", 1)
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(RuntimeError), atomic_path(tmp_path / "file") as partial:
+        partial.write_text("new")
+        raise RuntimeError
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
+
+
+def test_ctrl_c_waits_for_the_block():
+    done = []
+    with pytest.raises(KeyboardInterrupt), uninterrupted():
+        os.kill(os.getpid(), signal.SIGINT)
+        done.append(sum(range(10_000)))
+    assert done
