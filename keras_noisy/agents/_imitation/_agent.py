@@ -102,7 +102,7 @@ class Imitation(Student):
 
         Args:
             problems: What to play. Each goes on with the data that it has under its name.
-            epochs: Each is `rollouts_per_epoch` episodes a problem, then `batches_per_epoch` updates.
+            epochs: Each plays every problem, and then makes `batches_per_epoch` updates.
             dataset: A file from `save_dataset`, to train on all of it. No teacher is then asked,
                 and `problems`, which may be left out, only measure success.
             callbacks: As in `Agent.fit`.

@@ -1,0 +1,201 @@
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+
+import keras_noisy as kn
+from keras_noisy.agents._imitation._batches import Batches
+from keras_noisy.agents._imitation._penalties import PENALTIES
+from tests import helpers
+from tests.agents.corridor import Corridor, PickLargest, corridors, data_of, student, to_goal
+
+
+@pytest.mark.parametrize("objective", ["any_good_action", "single_action", "max_advantage"])
+def test_each_objective_learns_two_problems(objective):
+    agent, problems = student(objective=objective), corridors()
+    logs = agent.fit(problems, epochs=3, verbose=0).history
+    # The untrained policy is sampled. A greedy one would always go left.
+    assert 0 < logs["success_rate/right"][0] < 1
+    assert logs["success_rate"][-1] >= 0.9
+    assert (logs["dataset_size/right"][-1], logs["dataset_size/left"][-1]) == (3, 5)
+    for problem, steps in zip(problems, (2, 3), strict=True):
+        results = agent.evaluate(problem, verbose=0)
+        assert (results["success_rate"], results["episode_return"]) == (1, -steps)
+    assert not problems[0].env.closed
+
+
+def test_each_teacher_labels_its_own_states_once_an_epoch():
+    env, asked = Corridor(2), []
+
+    def peeking(observation, info):
+        asked.append(env.place)
+        return [env.place + 5, np.inf, -7]
+
+    agent = student(rate=0.0, rollouts_per_epoch=20)
+    problems = [kn.Problem(env, peeking, dead_end_cost=9), kn.Problem(Corridor(-2), lambda *_: 1)]
+    agent.fit(problems, epochs=2, verbose=0)
+    assert sorted(asked) == [-1, -1, 0, 0, 1, 1]
+    first, second = (data_of(agent)[name] for name in ("problem", "problem_2"))
+    places = first["columns"]["observation_0"][:, 0]
+    assert first["columns"]["costs"].tolist() == [[place + 5, 9, 9] for place in places]
+    assert second["columns"]["costs"].tolist() == [[1, 0, 500]] * 3
+    assert first["counts"].tolist() == [2, 2, 2]
+
+    # Shares are equal whatever the sizes, and draws follow the counts.
+    examples = agent._data["problem"]
+    examples.add([next(iter(examples.counts))] * 14)
+    batches = Batches(agent, agent._data.values())
+    drawn = batches.draw(np.random.default_rng(0), 1000)["0.0/observation_0"]
+    assert ((drawn[..., 1] > 0).sum(1) == 4).all()
+    assert (drawn[:, :4, 0] == places[0]).mean() == pytest.approx(16 / 20, abs=0.03)
+
+
+def test_problems_without_data_are_named_and_left_out(tmp_path):
+    def slow(observation, info):
+        raise TimeoutError
+
+    empty = [
+        kn.Problem(Corridor(), lambda *_: None, name="silent"),
+        kn.Problem(Corridor(), slow, name="slow"),
+        kn.Problem(Corridor(), lambda *_: [500, 600, 0], name="hopeless"),
+    ]
+    agent = student()
+    with pytest.raises(ValueError, match="no data.*silent.*slow.*hopeless"):
+        agent.fit(empty, epochs=1, verbose=0)
+    with pytest.warns(UserWarning, match="has no data") as caught:
+        logs = agent.fit(empty + corridors(), epochs=2, verbose=0).history
+    assert [str(w.message).split("'")[1] for w in caught] == ["silent", "slow", "hopeless"]
+    assert logs["dataset_size/slow"] == [0, 0] and np.isfinite(list(logs.values())).all()
+    agent.save_dataset(tmp_path / "data.h5")
+    with pytest.warns(UserWarning, match="has no data"):
+        assert agent.fit(epochs=1, dataset=tmp_path / "data.h5", verbose=0).history["loss"][0] < 1
+
+
+def test_a_bad_answer_names_the_teacher_and_the_problem():
+    agent = student()
+    answers = [([1, 2], r"shape \(2,\)"), ([[1, 2, 3]], r"shape \(1, 3\)"), (3, "no action")]
+    answers += [(0.5, "no action"), (2, "forbids"), ([np.nan, 1, 1], "NaN"), ("left", "'left'")]
+    for answer, message in answers:
+
+        def oracle(observation, info, answer=answer):
+            return answer
+
+        with pytest.raises(ValueError, match=rf"`oracle`.*'maze'.*\(3,\).*{message}"):
+            agent.fit(kn.Problem(Corridor(), oracle, name="maze"), epochs=1, verbose=0)
+    assert not data_of(agent)
+
+
+def test_a_trained_agent_teaches_actions_that_start_anywhere():
+    def make():
+        return helpers.Random(gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(3, start=-1))
+
+    teacher = kn.agents.DQN(helpers.linear([0.0, 0.001, 0.002], inputs=2))
+    teacher.build_for(make)
+    agent = student()
+    agent.fit(kn.Problem(make, teacher), epochs=1, verbose=0)
+    assert agent.act(np.float32([0.5, 0.5])) == 1
+
+
+def test_a_network_of_any_size_serves_problems_that_it_never_saw():
+    scores = [keras.layers.Dense(1, kernel_initializer="zeros"), keras.layers.Reshape((-1,))]
+    agent = student(keras.Sequential([keras.Input((None, 1)), *scores]))
+    problems = [kn.Problem(PickLargest(n), lambda x, _: -x[:, 0]) for n in (2, 3)]
+    agent.fit(problems, epochs=1, verbose=0)
+    assert agent.evaluate(PickLargest(20), verbose=0)["success_rate"] == 1
+    numbers = np.float32([[0.1], [0.2], [0.3], [0.9], [0.4]])
+    assert agent.act(numbers) == 3
+    assert agent.act(numbers, action_mask=[1, 1, 1, 0, 1]) == 4
+    assert agent.predict(numbers[None]).shape == (1, 5)
+    with pytest.raises(ValueError, match=r"one observation.*shape \(5, 2\)"):
+        agent.act(np.zeros((5, 2)))
+    with pytest.raises(ValueError, match="name of its own"):
+        agent.fit(kn.Problem(PickLargest(4), None), epochs=1, verbose=0)
+
+
+def test_penalties_by_hand_and_counted_once():
+    regularizer = keras.regularizers.L2(1.0)
+    network = keras.Sequential(
+        [
+            keras.Input((2,)),
+            keras.layers.Dense(2),
+            keras.layers.LayerNormalization(),
+            keras.layers.Dense(3, kernel_regularizer=regularizer),
+        ]
+    )
+    network.layers[0].set_weights([np.float32([[1, 0], [-2, 0]]), np.float32([2, 0])])
+    network.layers[2].set_weights([np.ones((2, 3)), np.float32([0, -4, 0])])
+    expected = {"l1": 9 + 0.05 * 6, "l2": (11 + 0.05 * 20) / 2, "group_lasso": 3}
+    assert {name: float(f(network)) for name, f in PENALTIES.items()} == pytest.approx(expected)
+
+    agent = student(network, rate=0.0, l1=0.1, l2=0.2, group_lasso=0.3)
+    unmasked = helpers.Random(Corridor.observation_space)
+    logs = agent.fit(
+        [*corridors(), kn.Problem(unmasked, lambda *_: 0)], epochs=1, verbose=0
+    ).history
+    penalties = [logs[f"{name}_penalty"][0] for name in expected]
+    assert penalties == pytest.approx([0.93, 1.2, 0.9], abs=1e-5)
+    assert logs["loss"][0] == pytest.approx(logs["imitation_loss"][0] + sum(penalties) + 6)
+
+
+def test_learning_rate_steps_count_over_fits_and_keep_the_optimizer():
+    agent = student(learning_rate_steps=[(3, 0.0), (1, 0.5)])
+    rates = [agent.fit(corridors(), epochs=n, verbose=0).history["learning_rate"] for n in (2, 1)]
+    assert sum(rates, []) == pytest.approx([0.1, 0.5, 0.5])
+    before = agent.get_weights()
+    agent.fit(corridors(), epochs=1, verbose=0)
+    helpers.assert_same(agent.get_weights(), before)
+    assert int(agent.optimizer.iterations) == 80
+    agent.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 10)))
+    with pytest.raises(ValueError, match="has a schedule"):
+        agent.fit(corridors(), epochs=1, verbose=0)
+
+
+def test_rollouts_end_in_endless_environments_and_at_dead_ends():
+    class Stuck(Corridor):
+        def observe(self):
+            observation, info = super().observe()
+            return observation, info | {"action_mask": info["action_mask"] * (self.place == 0)}
+
+    agent = student()
+    for env, length in ((Corridor(9), 4), (Stuck(9), 1)):
+        problem = kn.Problem(env, to_goal, max_episode_steps=4)
+        logs = agent.fit(problem, epochs=1, verbose=0).history
+        assert (logs["episode_length"], logs["success_rate"]) == ([length], [0])
+
+
+def test_falling_into_a_hole_is_no_success():
+    env = gym.make("FrozenLake-v1", desc=["SG", "HH"], is_slippery=False)
+    for bias, rate in (([0, 1, 0, 0], 0), ([0, 0, 1, 0], 1)):
+        agent = kn.agents.Imitation(helpers.linear(bias, inputs=4))
+        assert agent.evaluate(env, verbose=0)["success_rate"] == rate
+
+
+def test_a_non_finite_observation_or_loss_leaves_the_agent_clean():
+    agent = student(rate=1e38)
+    broken = gym.wrappers.TransformObservation(Corridor(), lambda x: x * np.nan, None)
+    with pytest.raises(FloatingPointError, match="observation of the problem 'broken'"):
+        agent.fit(kn.Problem(broken, to_goal, name="broken"), epochs=1, verbose=0)
+    assert not data_of(agent)
+    with pytest.raises(FloatingPointError, match="undone"):
+        agent.fit(corridors(), epochs=1, verbose=0)
+    assert all(np.isfinite(weight).all() for weight in agent.get_weights())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: student(objective="best"), "any_good_action"),
+        (lambda: student(learning_rate_steps=[0.1, 5]), r"\(epoch, rate\) pairs"),
+        (lambda: student(learning_rate_steps=[(1, 0.1), (1, 0.2)]), "each epoch one rate"),
+        (lambda: student().fit("Taxi-v4", epochs=1), r"kn.Problem\(env, teacher\)"),
+        (lambda: student().fit([], epochs=1), "no data"),
+        (lambda: student().fit(kn.Problem("Pendulum-v1", None), epochs=1), "Discrete actions"),
+        (lambda: student().fit(kn.Problem(gym.make_vec("Taxi-v4"), None), epochs=1), "one env"),
+        (lambda: student().fit([*corridors(), kn.Problem("Taxi-v4", None)], epochs=1), "any size"),
+        (lambda: kn.Problem("Taxi-v4", np.zeros((500, 6))), "function of"),
+        (lambda: kn.Problem("Taxi-v4", None, name="a\nb"), "one line"),
+    ],
+)
+def test_mistakes_name_their_fix(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()

@@ -1,0 +1,106 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_noisy as kn
+from examples.pddl.generators import domain_path, load
+from keras_noisy.agents._imitation._penalties import group_lasso
+
+TYRES = "triangle_tireworld"
+
+
+def batch(env, steps=2):
+    """Returns the first observations of an episode that takes the last legal action."""
+    rows = [env.reset(seed=0)[0]]
+    while len(rows) < steps:
+        rows.append(env.step(np.flatnonzero(rows[-1]["action_mask"])[-1])[0])
+    return {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+
+
+def naive_logits(network, env, observation):
+    """Follows the paper's description, one module at a time, and uses no wiring table."""
+    task, schemas = env._task, network.get_config()["schemas"]
+    atoms = [
+        [tuple(action[1 + int(x[1:])] if x[0] == "?" else x for x in s) for s in schemas[action[0]]]
+        for action in task.actions
+    ]
+
+    def module(layer, name, parts, last=False):
+        kernel, bias = next(d for d in layer.dense if d.name == name).get_weights()
+        x = np.concatenate(parts) @ kernel + bias
+        return x if last else np.where(x > 0, x, np.expm1(x))
+
+    flags = zip(observation["truth"], observation["goal"], strict=True)
+    facts = dict(zip(task.propositions, flags, strict=True))
+    actions = [[legal] for legal in observation["action_mask"]]
+    for index, layer in enumerate(network.stack):
+        if index % 2 == 0:
+            actions = [
+                module(layer, action[0], [*map(facts.get, slots), own], layer is network.stack[-1])
+                for action, slots, own in zip(task.actions, atoms, actions, strict=True)
+            ]
+            continue
+        for atom, own in facts.items():
+            pools = [
+                [
+                    x
+                    for action, slots, x in zip(task.actions, atoms, actions, strict=True)
+                    if action[0] == name and slots[place] == atom
+                ]
+                or [-np.ones(network.hidden_units)]
+                for name in schemas
+                for place, slot in enumerate(schemas[name])
+                if slot[0] == atom[0]
+            ]
+            facts[atom] = module(layer, atom[0], [*(np.max(pool, 0) for pool in pools), own])
+    return np.ravel(actions)
+
+
+@pytest.mark.parametrize("domain", [TYRES, "gripper"])
+def test_it_matches_a_naive_network_alone_and_in_a_list(domain):
+    network, rng = kn.planning.ASNet(domain_path(domain), hidden_units=3), np.random.default_rng(0)
+    network.set_weights([rng.normal(0, 0.5, weight.shape) for weight in network.weights])
+    envs = [load(domain, size).env for size in (2, 1)]
+    batches = [batch(env) for env in envs]
+    for env, inputs, joined in zip(envs, batches, network(batches), strict=True):
+        rows = [{key: x[row] for key, x in inputs.items()} for row in range(2)]
+        expected = [naive_logits(network, env, row) for row in rows]
+        np.testing.assert_allclose(network(inputs), expected, atol=1e-4)
+        np.testing.assert_allclose(joined, expected, atol=1e-4)
+
+
+def test_it_saves_its_schemas_and_no_path(tmp_path):
+    source = tmp_path / "private-domain.pddl"
+    source.write_text(domain_path("gripper").read_text())
+    network = kn.planning.ASNet(source, hidden_units=4, proposition_layers=1, dropout=0.3, seed=7)
+    network.save(tmp_path / "network.keras")
+    source.unlink()
+    loaded, inputs = (
+        keras.saving.load_model(tmp_path / "network.keras"),
+        batch(load("gripper", 3).env),
+    )
+    assert loaded.get_config() == network.get_config() and "private" not in str(loaded.get_config())
+    np.testing.assert_array_equal(loaded(inputs), network(inputs))
+    with pytest.raises(ValueError, match="ASNet of the problem's domain"):
+        loaded(batch(load(TYRES, 1).env))
+
+
+def test_the_group_lasso_spares_every_output_module():
+    network = kn.planning.ASNet(domain_path("gripper"))
+    before = group_lasso(network)
+    for weight in network.stack[-1].weights:
+        weight.assign(weight + 1)
+    assert group_lasso(network) == before > 0
+
+
+def test_a_policy_from_small_problems_solves_a_larger_one(tmp_path):
+    network = kn.planning.ASNet(domain_path(TYRES), seed=0)
+    agent = kn.agents.Imitation(network, batch_size=16, batches_per_epoch=75, seed=0)
+    agent.compile(keras.optimizers.Adam(3e-3), jit_compile=False)
+    agent.fit([load(TYRES, 1), load(TYRES, 2)], epochs=2, verbose=0)
+    larger = load(TYRES, 5)
+    assert agent.evaluate(larger, 20, verbose=0)["success_rate"] == 1
+    assert not larger.teacher._values
+    inputs = batch(larger.env)
+    np.testing.assert_allclose(agent.predict(inputs), network(inputs), atol=1e-5)
+    assert larger.env.action_names[agent.act(larger.env.reset()[0])] == "(drive l-1-1 l-2-1)"
