@@ -1,5 +1,6 @@
 """Action Schema Networks."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,6 +11,9 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.envs._spaces import MASK
+from keras_noisy.layers import NoisyDense, noisy_layers
+from keras_noisy.layers._copy import copy_model
+from keras_noisy.layers._inspect import layers_by_path
 from keras_noisy.planning import _union
 from keras_noisy.planning._modules import Modules
 from keras_noisy.planning._reading import read_domain
@@ -66,17 +70,15 @@ class ASNet(keras.Model):
         slots = {f"slots_{name}": len(atoms) for name, atoms in self._schemas}
         pools = {f"pools_{name}": len(uses) for name, uses in pools_of(schemas).items()}
 
-        seeds, stack = seed_stream(self.seed), []
-        for depth in range(self.proposition_layers + 1):
-            # The first modules read two flags of each proposition, and whether they are legal.
-            sizes = (width, width) if depth else (2, 1)
-            hidden = depth < self.proposition_layers
-            shape = (width, self.dropout) if hidden else (None, 0.0)
-            name, dtype = f"actions_{depth + 1}", self.dtype_policy
-            stack.append(Modules(slots, *sizes, *shape, seeds, name=name, dtype=dtype))
-            if hidden:
-                name = f"propositions_{depth + 1}"
-                stack.append(Modules(pools, width, sizes[0], *shape, seeds, name=name, dtype=dtype))
+        layer = functools.partial(Modules, seeds=seed_stream(self.seed), dtype=self.dtype_policy)
+        hidden = functools.partial(layer, width=width, dropout=self.dropout)
+        # At first a proposition has two flags, and an action one: whether it is legal.
+        stack, proposition_size, action_size = [], 2, 1
+        for depth in range(1, self.proposition_layers + 1):
+            stack.append(hidden(slots, proposition_size, action_size, name=f"actions_{depth}"))
+            stack.append(hidden(pools, width, proposition_size, name=f"propositions_{depth}"))
+            proposition_size = action_size = width
+        stack.append(layer(slots, width, width, width=None, dropout=0.0, name="logits"))
         self.stack = stack
         self.built = True
 
@@ -121,6 +123,8 @@ class ASNet(keras.Model):
             "proposition_layers": self.proposition_layers,
             "dropout": self.dropout,
             "seed": self.seed,
+            # `kn.layers.add_noise` may have replaced modules.
+            "noisy": {path: layer.get_config() for path, layer in noisy_layers(self).items()},
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
@@ -129,7 +133,13 @@ class ASNet(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = dict(config)
-        return cls(dict(config.pop("schemas")), **config)
+        noisy, schemas = config.pop("noisy"), dict(config.pop("schemas"))
+        network = cls(schemas, **config)
+        modules, replacements = layers_by_path(network), {}
+        for path, arguments in noisy.items():
+            replacements[id(modules[path])] = module = NoisyDense.from_config(arguments)
+            module.build_from_config(modules[path].get_build_config())
+        return copy_model(network, replacements) if noisy else network
 
     def _check(self, inputs: Any) -> None:
         if not (isinstance(inputs, Mapping) and {"truth", "goal", MASK} <= inputs.keys()):

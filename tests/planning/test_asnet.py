@@ -69,10 +69,12 @@ def test_it_matches_a_naive_network_alone_and_in_a_list(domain):
         np.testing.assert_allclose(joined, expected, atol=1e-4)
 
 
-def test_it_saves_its_schemas_and_no_path(tmp_path):
+@pytest.mark.parametrize("noisy", [False, True])
+def test_it_saves_its_schemas_and_no_path(tmp_path, noisy):
     source = tmp_path / "private-domain.pddl"
     source.write_text(domain_path("gripper").read_text())
     network = kn.planning.ASNet(source, hidden_units=4, proposition_layers=1, dropout=0.3, seed=7)
+    network = kn.layers.add_noise(network, sigma0=0.1) if noisy else network
     network.save(tmp_path / "network.keras")
     source.unlink()
     loaded, inputs = (

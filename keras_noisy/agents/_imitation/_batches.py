@@ -62,7 +62,7 @@ class Batches:
 
     def draw(self, rng: np.random.Generator, count: int) -> Arrays:
         """Returns the inputs of `count` updates."""
-        inputs = {}
+        inputs: Arrays = {}
         for prefix, group in self._groups.items():
             rows = np.concatenate([x.draw(rng, (count, self._share)) for x in group], axis=1)
             inputs |= {f"{prefix}/{name}": rows[name] for name in rows.dtype.names or ()}
@@ -86,7 +86,8 @@ def score(agent: "Imitation", inputs: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
         encoded.append(policy.encode(leaves))
     alike = len({fields["costs"].shape[0] for fields in groups.values()}) == 1
     together = len(groups) > 1 and alike and getattr(network, "_takes_lists", False)
-    outputs, regularizers = [], []
+    outputs: list[tf.Tensor] = []
+    regularizers = []
     for batch in [encoded] if together else encoded:
         with agent._policy.noise_layout.supplying(inputs.get("noise")):
             logits = widen(network(batch, training=True))

@@ -82,7 +82,7 @@ class Labeller:
             raise self._bad(f"{answer!r}, which is no action of {space}")
         if not legal[chosen].all():
             raise self._bad(f"the action {answer!r}, which the mask forbids")
-        return np.where(chosen, 0.0, min(1.0, self._cap))
+        return np.where(chosen, 0.0, np.minimum(1.0, self._cap))
 
     def _bad(self, what: str) -> ValueError:
         teacher = getattr(self._teacher, "__name__", type(self._teacher).__name__)

@@ -30,7 +30,7 @@ class Watched(gym.Wrapper):
         return self.latest
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        result: Any = self.env.step(action)
         if len(result) != 5:  # The stepper explains.
             return result
         observation, reward, terminated, truncated, info = result
