@@ -9,7 +9,7 @@ Arguments = tuple[str, ...]
 Binding = dict[str, str]
 
 # Most partial matches lead to no action. This bounds the time to a refusal at a few seconds.
-_TRIES_PER_ACTION = 100
+_TRIES_PER_ACTION = 50
 
 
 def ground(domain: Domain, instance: Instance, max_actions: int) -> list[tuple[Schema, Arguments]]:

@@ -10,6 +10,8 @@ from keras_noisy.planning._teacher import OptimalTeacher
 
 # The ASNets papers' limit on an episode.
 _LEAST_STEPS = 300
+# Problems have a few words for each action. A longer file would take long even to parse.
+_WORDS_PER_ACTION = 15
 
 
 def load(
@@ -47,7 +49,7 @@ def load(
     teacher_seconds = checks.positive("teacher_seconds", teacher_seconds)
     max_actions = checks.integer("max_actions", max_actions)
     domain = read_domain(domain_path)
-    instance = read_instance(problem_path, domain)
+    instance = read_instance(problem_path, domain, _WORDS_PER_ACTION * max(max_actions, 1000))
     with blaming(problem_path):
         task = Task(domain, instance, max_actions)
         limit = limit or max(_LEAST_STEPS, len(task.actions))

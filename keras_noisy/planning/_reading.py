@@ -59,9 +59,9 @@ def read_domain(path: PathLike) -> Domain:
         return Domain(tree.name, parents, _typed(tree.constants, parents), arities, kept)
 
 
-def read_instance(path: PathLike, domain: Domain) -> Instance:
+def read_instance(path: PathLike, domain: Domain, most_words: int) -> Instance:
     with blaming(path):
-        tree = parse(path, "problem")
+        tree = parse(path, "problem", most_words)
         if tree.domain_name != domain.name:
             raise ValueError(
                 f"it is a problem of the domain `{tree.domain_name}`, not of `{domain.name}`. "

@@ -34,10 +34,16 @@ def unsupported(feature: str) -> ValueError:
     )
 
 
-def parse(path: PathLike, kind: str) -> Any:
+def parse(path: PathLike, kind: str, most_words: int | None = None) -> Any:
     """Returns plado's syntax tree of the "domain" or "problem" that the file defines."""
     parser = checks.import_extra("plado.parser", "planning")
-    text = _definition(_read(path), kind)
+    text = _read(path)
+    if most_words is not None and len(text.split(maxsplit=most_words)) > most_words:
+        raise ValueError(
+            f"it is too large, with over {most_words:,} words. Use fewer objects, or raise "
+            "`max_actions`, which raises this limit too."
+        )
+    text = _definition(text, kind)
     for match in re.finditer(r"\(\s*([^\s()?]+)", text):
         if match[1] in _UNSUPPORTED:
             where = f"line {_line(text, match.start())} has `{match[1]}`"

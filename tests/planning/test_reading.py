@@ -100,6 +100,11 @@ def test_ten_billion_groundings_are_refused_without_being_listed(load, precondit
         load(domain, problem, max_actions=500)
 
 
+def test_a_huge_file_is_refused_before_it_is_parsed(load):
+    with pytest.raises(ValueError, match="over 300,000 words"):
+        load(problem=PROBLEM + "nonsense " * 300_000)
+
+
 def test_grounding_keeps_just_the_reachable_actions():
     assert generators.load("triangle_tireworld", 20).env.action_space.n == 2139
     rooms, balls, hands = ("room-a", "room-b"), ("ball-1", "ball-2"), ("left", "right")

@@ -1,6 +1,7 @@
 """Training for a number of epochs, each of which collects and then learns."""
 
 import contextlib
+import math
 import time
 import warnings
 from collections import defaultdict
@@ -107,7 +108,7 @@ class EpochCourse:
         )
         keys = [f"success_rate/{name}" for name in self._blanks]
         rates = {key: progress.mean_or_last(key, values[key]) for key in keys}
-        logs["success_rate"] = progress.mean_or_last("success_rate", list(rates.values()))
+        logs["success_rate"] = sum(rates.values()) / len(rates) if rates else math.nan
         sizes = {f"dataset_size/{name}": len(self._data().get(name, ())) for name in self._names}
         logs |= rates | {"dataset_size": sum(sizes.values())} | sizes | self._seconds
         logs["steps_per_second"] = sum(values["steps"]) / sum(self._seconds.values())
