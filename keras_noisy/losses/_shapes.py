@@ -16,3 +16,18 @@ def with_rank(rank: int, **tensors: Tensor) -> list[Tensor]:
                 f"`{name}` must have rank {rank}. Received: shape {tuple(tensor.shape)}"
             )
     return converted
+
+
+def alike(**tensors: Tensor) -> list[Tensor]:
+    """Returns the arguments in the float dtype of the first, after checking that shapes agree."""
+    converted = [ops.convert_to_tensor(tensor) for tensor in tensors.values()]
+    shapes = {name: tuple(x.shape) for name, x in zip(tensors, converted, strict=True)}
+    first = tuple(converted[0].shape)
+    for shape in shapes.values():
+        sizes = zip(shape, first, strict=False)
+        if len(shape) != len(first) or any(
+            None not in pair and len(set(pair)) > 1 for pair in sizes
+        ):
+            raise ValueError(f"These must have one shape. Received: {shapes}")
+    dtype = ops.dtype(converted[0])
+    return [ops.cast(tensor, dtype if "float" in dtype else "float32") for tensor in converted]
