@@ -30,6 +30,13 @@ class Packing:
             for name, piece in zip(names, pieces, strict=True):
                 self.views[name] = piece.reshape(specs[name][0])
 
+    def pack(self, tensors: dict[str, Any]) -> list[tf.Tensor]:
+        """Returns the flat tensors that `unpack` takes."""
+        return [
+            flatten([tensors[name] for name in names], flat.dtype)
+            for names, flat in zip(self._groups, self.flats, strict=True)
+        ]
+
     def unpack(self, flats: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
         """Returns the named tensors that `flats` hold."""
         tensors = {}
