@@ -1,0 +1,141 @@
+"""Advantage actor-critic."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_noisy import losses
+from keras_noisy._common.parts import register
+from keras_noisy.agents._collector import Experience
+from keras_noisy.agents._on_policy import OnPolicyAgent
+from keras_noisy.agents._optimizer import DecayingAdam
+from keras_noisy.exploration import Strategy
+from keras_noisy.runtime._burst import Arrays, Tensors
+
+Tensor = Any
+
+# Short rollouts give many updates. A linear baseline needs several episodes, or it fits the luck.
+_ROLLOUT_STEPS = {"network": 128, "linear": 1024}
+
+
+@register
+class ActorCritic(OnPolicyAgent):
+    """A policy gradient with a baseline: one update for each rollout (Mnih et al., 2016).
+
+    The loss is `-log pi(a|s) * advantage + value_coef * (V - target)**2 - entropy_coef * entropy`.
+    With `workers`, each worker computes gradients of its own rollouts, as in A3C.
+
+    Args:
+        network: Maps observations to logits `(B, A)`. For a `MultiDiscrete` they are those of
+            each entry, side by side. For a `Box` it gives a Gaussian's means `(B, d)`, where
+            [-1, 1] spans each finite range. `None` makes one for the spaces.
+        value_network: Maps observations to values `(B, 1)`. `None` makes one.
+        gamma: The discount of one step.
+        gae_lambda: From 0, the one-step TD error, to 1, the return minus the baseline.
+        rollout_steps: The steps between updates, counted over all environments. `None` is 128,
+            or 1,024 with a linear baseline.
+        baseline: `"network"`, or `"linear"` for a least-squares fit of each rollout's returns.
+        normalize_advantages: Whether to standardise each rollout's advantages.
+        entropy_coef: The weight of the entropy bonus. `None` is 0.01, or 0 with a Gaussian or
+            with `LayerNoise`.
+        value_coef: The weight of the value loss.
+        exploration: The policy is always sampled. This may add a `LayerNoise`. `None` does if
+            the network has noisy layers, with one sample for each environment and rollout.
+        hidden_units: The widths of the default networks' hidden layers.
+        noisy: Whether the default policy network is noisy. `None` is only if `exploration` has
+            `LayerNoise`.
+        mask_key: As in `Agent`.
+        normalize_observations: As in `Agent`.
+        seed: As in `Agent`.
+
+    Example:
+        >>> agent = kn.agents.ActorCritic(rollout_steps=50, seed=0)
+        >>> history = agent.fit("CartPole-v1", steps=200, verbose=0)
+        >>> agent.updates
+        4
+    """
+
+    # With one update a rollout, a baseline that counts in ones lags far behind the returns.
+    _value_unit = 10.0
+
+    def __init__(
+        self,
+        network: keras.Model | None = None,
+        value_network: keras.Model | None = None,
+        *,
+        gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
+        gae_lambda: float = 0.95,  # Twenty steps of rewards before the baseline takes over.
+        rollout_steps: int | None = None,
+        baseline: str = "network",
+        normalize_advantages: bool = False,  # On a short rollout it would blow up mere noise.
+        entropy_coef: float | None = None,
+        value_coef: float = 0.5,  # The usual weight. It matters only where layers are shared.
+        exploration: Strategy | Sequence[Strategy] | None = None,
+        hidden_units: int | Sequence[int] | None = None,
+        noisy: bool | None = None,
+        mask_key: str | None = "auto",
+        normalize_observations: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if rollout_steps is None:
+            rollout_steps = _ROLLOUT_STEPS["linear" if baseline == "linear" else "network"]
+        super().__init__(
+            network,
+            value_network,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            rollout_steps=rollout_steps,
+            baseline=baseline,
+            normalize_advantages=normalize_advantages,
+            entropy_coef=entropy_coef,
+            value_coef=value_coef,
+            exploration=exploration,
+            hidden_units=hidden_units,
+            noisy=noisy,
+            mask_key=mask_key,
+            normalize_observations=normalize_observations,
+            seed=seed,
+            **kwargs,
+        )
+        self._pushed: list[Arrays] = []
+
+    def _policy_loss(self, log_probability: Tensor, batch: Tensors) -> Tensors:
+        return {"policy_loss": losses.policy_gradient_loss(log_probability, batch["advantage"])}
+
+    def _default_optimizer(self) -> keras.Optimizer:
+        # With momentum, the policy and the baseline chase each other, and the return oscillates.
+        return DecayingAdam(2e-3, decay_updates=3000, floor=0.1, beta_1=0.0)
+
+    def _push(self) -> Arrays:
+        """In a worker: returns the gradients of the steps observed, as columns for `_observe`."""
+        row, rollout = self._one_update(self._buffer.take(), self._buffer.slack)
+        row["weight"] *= min(1.0, int(rollout["valid"].sum()) / self.rollout_steps)
+        learner = self._learner or self._ready_learner()
+        gradients, results = learner.compute_gradients(row, rollout)
+        columns = {f"gradient_{i}": gradient.numpy() for i, gradient in enumerate(gradients)}
+        columns |= {name: np.array([results[name].numpy()]) for name in self._update_logs}
+        if self.normalize_observations:
+            columns |= {name: rollout[name] for name in (*self._spaces.fields, "valid")}
+        return columns
+
+    def _observe(self, experience: Experience) -> None:
+        if "loss" in experience.columns:
+            self._pushed.append(experience.columns)
+        elif experience.columns:
+            super()._observe(experience)
+
+    def _end_episodes(self) -> None:
+        super()._end_episodes()
+        self._pushed = []
+
+    def _learn(self, boundary: str | None) -> Iterator[Arrays]:
+        while self._pushed:
+            pushed = self._pushed.pop(0)
+            assert self._learner is not None
+            self._learner.apply_gradients([x for k, x in pushed.items() if "gradient_" in k])
+            self._normalize_by(pushed)
+            yield pushed
+        yield from super()._learn(boundary)

@@ -1,0 +1,129 @@
+"""Proximal policy optimization."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy import losses
+from keras_noisy._common import checks
+from keras_noisy._common.parts import register
+from keras_noisy.agents._on_policy import OnPolicyAgent
+from keras_noisy.agents._optimizer import DecayingAdam
+from keras_noisy.exploration import Strategy
+from keras_noisy.runtime._burst import Arrays, Tensors
+
+Tensor = Any
+
+# Far outside any clip range, and short of an overflow in the ratio or its gradient's square.
+_LARGEST_LOG_RATIO = 20.0
+
+
+@register
+class PPO(OnPolicyAgent):
+    """Several passes over each rollout, with a clipped objective (Schulman et al., 2017).
+
+    The policy's loss is `-min(ratio * advantage, clip(ratio, 1 ± clip_range) * advantage)`, where
+    `ratio` is an action's probability now over its probability when it was taken. All passes run
+    in one compiled call, in `train_on_batch` too. The other arguments are those of `ActorCritic`.
+
+    Args:
+        clip_range: How far the ratio can move from 1 and still be rewarded.
+        update_epochs: The passes over a rollout.
+        batch_size: The steps of a minibatch. A rollout is split evenly, with none left over.
+        target_kl: A rollout's updates end with the first whose estimate of the KL divergence
+            from the rollout's policy passes this. `None` always makes them all.
+
+    Example:
+        >>> agent = kn.agents.PPO(rollout_steps=200, batch_size=100, update_epochs=1, seed=0)
+        >>> history = agent.fit("CartPole-v1", steps=400, num_envs=4, verbose=0)
+        >>> agent.updates
+        4
+    """
+
+    _update_logs = (*OnPolicyAgent._update_logs, "kl", "clip_fraction")
+
+    def __init__(
+        self,
+        network: keras.Model | None = None,
+        value_network: keras.Model | None = None,
+        *,
+        clip_range: float = 0.2,  # The paper's.
+        update_epochs: int = 10,  # The paper's, for tasks with few inputs.
+        batch_size: int = 128,  # Eighty updates a rollout, at a cost like that of collecting it.
+        target_kl: float | None = 0.05,  # Seldom reached: it stops only a runaway update.
+        gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
+        gae_lambda: float = 0.95,  # The paper's.
+        rollout_steps: int = 1024,  # Several episodes, and an update in every epoch of logs.
+        baseline: str = "network",
+        normalize_advantages: bool = True,  # So the entropy bonus suits any scale of rewards.
+        entropy_coef: float | None = None,
+        value_coef: float = 0.5,  # The usual weight. It matters only where layers are shared.
+        exploration: Strategy | Sequence[Strategy] | None = None,
+        hidden_units: int | Sequence[int] | None = None,
+        noisy: bool | None = None,
+        mask_key: str | None = "auto",
+        normalize_observations: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            network,
+            value_network,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            rollout_steps=rollout_steps,
+            baseline=baseline,
+            normalize_advantages=normalize_advantages,
+            entropy_coef=entropy_coef,
+            value_coef=value_coef,
+            exploration=exploration,
+            hidden_units=hidden_units,
+            noisy=noisy,
+            mask_key=mask_key,
+            normalize_observations=normalize_observations,
+            seed=seed,
+            **kwargs,
+        )
+        self._declare(
+            clip_range=checks.positive("clip_range", clip_range),
+            update_epochs=checks.integer("update_epochs", update_epochs),
+            batch_size=checks.integer("batch_size", batch_size),
+            target_kl=None if target_kl is None else checks.positive("target_kl", target_kl),
+        )
+
+    def _minibatches(
+        self, size: int, length: int, slack: int, rng: np.random.Generator
+    ) -> tuple[Arrays, int]:
+        most = math.ceil(length / self.batch_size)
+        width = math.ceil((length + slack) / most)
+        count = max(math.ceil(min(size, length) / self.batch_size), math.ceil(size / width))
+        # The shuffled rows are dealt out like cards, so the minibatches differ by one at most.
+        places = np.arange(count * width).reshape(width, count).T
+        real = places < size
+        weight = (real / real.sum(1, keepdims=True)).astype(np.float32)
+        orders = np.array([rng.permutation(size) for _ in range(self.update_epochs)], np.int32)
+        inputs = {
+            "index": orders.take(places, 1, mode="wrap").reshape(-1, width),
+            "weight": np.tile(weight, (self.update_epochs, 1)),
+        }
+        return inputs, most * self.update_epochs
+
+    def _policy_loss(self, log_probability: Tensor, batch: Tensors) -> Tensors:
+        log_ratio = tf.minimum(log_probability - batch["old_log_probability"], _LARGEST_LOG_RATIO)
+        ratio = tf.exp(log_ratio)
+        return {
+            "policy_loss": losses.clipped_policy_loss(ratio, batch["advantage"], self.clip_range),
+            "kl": ratio - 1 - log_ratio,  # Unbiased, and never negative.
+            "clip_fraction": tf.cast(tf.abs(ratio - 1) > self.clip_range, ratio.dtype),
+        }
+
+    def _loss(self, inputs: Tensors) -> Tensors:
+        results = super()._loss(inputs)
+        return results | ({"stop": results["kl"] > self.target_kl} if self.target_kl else {})
+
+    def _default_optimizer(self) -> keras.Optimizer:
+        return DecayingAdam(1e-3, decay_updates=25_000, floor=0.2)
