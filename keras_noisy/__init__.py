@@ -13,9 +13,11 @@ from keras_noisy import (
     plots,
     replay,
 )
+from keras_noisy.agents._rollout import Rollout
 from keras_noisy.replay import Transition
 
 __all__ = [
+    "Rollout",
     "Transition",
     "agents",
     "callbacks",

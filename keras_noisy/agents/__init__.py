@@ -1,15 +1,19 @@
 """Agents: Keras models that learn from a Gymnasium environment with `fit`."""
 
+from keras_noisy.agents._actor_critic import ActorCritic
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.agents._naf import NAF
 from keras_noisy.agents._posterior_dqn import PosteriorDQN
+from keras_noisy.agents._ppo import PPO
 from keras_noisy.agents._rainbow import Rainbow
 
 __all__ = [
     "DQN",
     "NAF",
+    "PPO",
+    "ActorCritic",
     "Agent",
     "CategoricalValues",
     "PosteriorDQN",
