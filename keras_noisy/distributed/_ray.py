@@ -5,14 +5,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from keras_noisy._common import checks
+from keras_noisy.agents._collector import Source
 from keras_noisy.distributed._connection import connected
 from keras_noisy.distributed._pool import Pool
+from keras_noisy.distributed._sources import open_source
 
 
 class Ray:
     """Spreads an agent's `fit` over Ray workers. Callbacks, logs and saving stay in the caller.
 
-    Workers start with each `fit` and end with it. One that dies is replaced.
+    ActorCritic's workers push gradients without waiting for each other. PPO's collect each
+    rollout together. Those of an agent with a replay explore, and feed it. Each has `num_envs`
+    environments of its own. They start with `fit` and end with it; one that dies is replaced.
 
     Args:
         num_workers: How many processes step environments. Each takes one of Ray's CPUs.
@@ -32,6 +36,9 @@ class Ray:
 
     def __repr__(self) -> str:
         return f"Ray({self.num_workers}, address={self.address!r})"
+
+    def _open(self, agent: Any, env: Any, num_envs: int | None) -> Source:
+        return open_source(self, agent, env, num_envs)
 
     @contextlib.contextmanager
     def _pool(self, make_worker: Callable[[int], Any]) -> Iterator[Pool]:

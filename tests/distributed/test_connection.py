@@ -1,0 +1,68 @@
+"""Starting a Ray, and joining one. No Ray is running when these tests begin."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import keras_noisy as kn
+from keras_noisy.distributed._connection import connected
+
+CLUSTER = """
+import sys, ray
+context = ray.init(address="local", num_cpus=1, include_dashboard=False, logging_level="ERROR")
+print("address", context.address_info["gcs_address"], flush=True)
+sys.stdin.readline()
+print("cpus", ray.cluster_resources()["CPU"], flush=True)
+ray.shutdown()
+"""
+
+
+def test_a_ray_that_it_starts_is_stopped(ray_allowed):
+    with pytest.raises(KeyboardInterrupt), connected(3, None) as ray:
+        assert ray.cluster_resources()["CPU"] == 3
+        raylet = ray.get(ray.remote(lambda: os.getppid()).remote())
+        assert os.path.exists(f"/proc/{raylet}")
+        raise KeyboardInterrupt
+    assert not ray.is_initialized() and not os.path.exists(f"/proc/{raylet}")
+
+
+def test_a_ray_of_another_process_is_joined_and_left_running(ray_allowed):
+    import ray
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as cluster:
+        address = next(line for line in cluster.stdout if line.startswith("address")).split()[1]
+        agent = kn.agents.DQN(hidden_units=4, learning_starts=100, updates_per_step=0.25, seed=0)
+        agent.compile(jit_compile=False)
+        agent.fit("CartPole-v1", 301, workers=kn.distributed.Ray(1, address), verbose=0)
+        assert (agent.env_steps, agent.updates) == (301, 50) and not ray.is_initialized()
+        assert "cpus 1.0" in cluster.communicate("\n")[0]
+
+
+def test_a_local_ray_gets_no_dashboard_and_no_statistics(monkeypatch):
+    class Stop(Exception):
+        pass
+
+    class Module:
+        def is_initialized(self):
+            return False
+
+        def init(self, **arguments):
+            raise Stop(arguments["include_dashboard"], os.environ["RAY_USAGE_STATS_ENABLED"])
+
+        def shutdown(self):
+            pass
+
+    monkeypatch.setitem(sys.modules, "ray", Module())
+    monkeypatch.delenv("RAY_USAGE_STATS_ENABLED", raising=False)
+    with pytest.raises(Stop) as stopped, connected(1, None):
+        pass
+    assert stopped.value.args == (False, "0") and "RAY_USAGE_STATS_ENABLED" not in os.environ
+
+
+def test_without_ray_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ImportError, match=r"\[ray\]"), connected(1, None):
+        pass
