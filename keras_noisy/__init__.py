@@ -15,10 +15,12 @@ from keras_noisy import (
     replay,
 )
 from keras_noisy.agents._imitation import Problem
+from keras_noisy.agents._rollout import Rollout
 from keras_noisy.replay import Transition
 
 __all__ = [
     "Problem",
+    "Rollout",
     "Transition",
     "agents",
     "callbacks",

@@ -6,6 +6,15 @@ from keras_noisy.losses._imitation import (
     max_advantage_loss,
     single_action_loss,
 )
+from keras_noisy.losses._policy import (
+    categorical_entropy,
+    categorical_log_probability,
+    clipped_policy_loss,
+    gaussian_entropy,
+    gaussian_log_probability,
+    policy_gradient_loss,
+)
+from keras_noisy.losses._returns import discounted_returns, generalized_advantages, standardize
 from keras_noisy.losses._td import (
     best_action,
     huber,
@@ -18,14 +27,23 @@ from keras_noisy.losses._td import (
 __all__ = [
     "any_good_action_loss",
     "best_action",
+    "categorical_entropy",
+    "categorical_log_probability",
     "categorical_loss",
+    "clipped_policy_loss",
+    "discounted_returns",
+    "gaussian_entropy",
+    "gaussian_log_probability",
+    "generalized_advantages",
     "huber",
     "mask_illegal",
     "max_advantage_loss",
+    "policy_gradient_loss",
     "project",
     "quantile_loss",
     "select",
     "single_action_loss",
+    "standardize",
     "td_target",
     "weighted_mean",
 ]
