@@ -8,6 +8,7 @@ from keras_noisy._common import checks
 from keras_noisy.agents._collector import Source
 from keras_noisy.distributed._connection import connected
 from keras_noisy.distributed._pool import Pool
+from keras_noisy.distributed._shipping import pack
 from keras_noisy.distributed._sources import open_source
 
 
@@ -39,6 +40,10 @@ class Ray:
 
     def _open(self, agent: Any, env: Any, num_envs: int | None) -> Source:
         return open_source(self, agent, env, num_envs)
+
+    def _pack(self, agent: Any) -> bytes:
+        """Returns a built agent for a worker's `pickle.loads`, without its data or its traces."""
+        return pack(agent)
 
     @contextlib.contextmanager
     def _pool(self, make_worker: Callable[[int], Any]) -> Iterator[Pool]:

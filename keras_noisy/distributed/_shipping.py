@@ -13,6 +13,7 @@ import tensorflow as tf
 from keras_noisy._common import checks
 from keras_noisy.agents import Agent
 from keras_noisy.agents._actor import Actor
+from keras_noisy.agents._imitation._dataset import Examples
 from keras_noisy.agents._learner import Learner
 from keras_noisy.agents._memory import Memory
 from keras_noisy.agents._policy import Policy
@@ -23,7 +24,7 @@ from keras_noisy.runtime._packing import Packing
 from keras_noisy.runtime._snapshot import Snapshot
 
 #: What stays in the caller. A worker has `None` in its place.
-_LEFT_BEHIND = (Actor, Learner, Memory, Uniform, keras.callbacks.Callback)
+_LEFT_BEHIND = (Actor, Examples, Learner, Memory, Uniform, keras.callbacks.Callback)
 #: Attributes that hold traces, which a worker makes again, and what they are before that.
 _TRACES: dict[type, dict[str, Any]] = {
     keras.Model: dict.fromkeys(("train_function", "test_function", "predict_function")),
