@@ -22,6 +22,9 @@ def test_each_objective_learns_two_problems(objective):
         results = agent.evaluate(problem, verbose=0)
         assert (results["success_rate"], results["episode_return"]) == (1, -steps)
     assert not problems[0].env.closed
+    ppo = kn.agents.PPO(agent.network)
+    ppo.build_for(Corridor())
+    assert [ppo.act(np.float32([0, goal]), action_mask=[1, 1, 0]) for goal in (2, -3)] == [1, 0]
 
 
 def test_each_teacher_labels_its_own_states_once_an_epoch():

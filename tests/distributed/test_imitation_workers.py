@@ -5,14 +5,14 @@ import keras
 import pytest
 
 import keras_noisy as kn
+from tests import helpers
 from tests.agents.corridor import Corridor, data_of, student, to_goal
-from tests.helpers import ROOT, assert_same
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _workers_can_import_the_tests():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", str(helpers.ROOT), prepend=os.pathsep)
         yield
 
 
@@ -44,10 +44,10 @@ def test_a_stuck_problem_holds_up_no_other_and_reports_late(local_ray, tmp_path)
 
     agent, seen, first_data = make(), [], {}
     goals = {"slow": 2, "left": -2, "far": 3}
-    problems = [
-        kn.Problem(Corridor(goal), gated if name == "slow" else to_goal, name=name)
-        for name, goal in goals.items()
-    ]
+    trained = kn.agents.DQN(helpers.linear([0, 1, 0], inputs=2))
+    trained.build_for(Corridor())
+    teachers = {"slow": gated, "left": to_goal, "far": trained}
+    problems = [kn.Problem(Corridor(goals[name]), teachers[name], name=name) for name in goals]
     callback = keras.callbacks.LambdaCallback(on_epoch_end=steer)
     workers = kn.distributed.Ray(2)
     logs = agent.fit(problems, epochs=500, workers=workers, callbacks=[callback], verbose=0).history
@@ -58,4 +58,4 @@ def test_a_stuck_problem_holds_up_no_other_and_reports_late(local_ray, tmp_path)
     local = make()
     problems[0] = kn.Problem(Corridor(2), to_goal, name="slow")
     local.fit(problems, epochs=1, verbose=0)
-    assert_same(first_data, data_of(local))
+    helpers.assert_same(first_data, data_of(local))

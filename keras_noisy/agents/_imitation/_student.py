@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium as gym
 import keras
 
-from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.agents import _networks
+from keras_noisy.agents._action_distributions import Categorical, PolicySampling
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._imitation import _sizes
 from keras_noisy.agents._imitation._dataset import sizes_of
@@ -18,7 +18,7 @@ from keras_noisy.agents._imitation._watched import watching
 from keras_noisy.agents._policy import Policy
 from keras_noisy.envs._spaces import Spaces
 from keras_noisy.envs._stepper import Stepper
-from keras_noisy.exploration import Boltzmann, LayerNoise, Strategy
+from keras_noisy.exploration import LayerNoise, Strategy
 
 Tensor = Any
 
@@ -26,7 +26,7 @@ Tensor = Any
 class Student(Agent):
     """The acting half of `Imitation`: a policy for each set of sizes, over the same weights."""
 
-    _family = "Q-learning"
+    _family = "policy"
     _policies: dict[Any, Policy]
 
     def build_for(self, env: Any) -> None:
@@ -60,11 +60,10 @@ class Student(Agent):
         return results | {"success_rate": watched.successes / len(results["returns"])}
 
     def _decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
-        return {"action": losses.best_action(outputs, mask), "values": outputs}
+        return self._distribution.decide(outputs, mask)
 
     def _default_exploration(self) -> list[Strategy]:
-        sampling = Boltzmann(1.0)
-        return [LayerNoise(), sampling] if self._policy.noise_layout.size else [sampling]
+        return [LayerNoise()] if self._policy.noise_layout.size else []
 
     def _default_network(self) -> keras.Model:
         seeds = seed_stream(self._streams.seed_for("networks"))
@@ -79,6 +78,7 @@ class Student(Agent):
 
     def _build(self) -> None:
         _require_discrete(self._spaces)
+        self._distribution = Categorical(self._spaces.actions)
         self._build_policy(self._resolve("network", self._default_network))
         self._policy.require_scores([self._spaces.actions.size], "logits")
         self._policies = {sizes_of(self._spaces): self._policy}
@@ -87,6 +87,7 @@ class Student(Agent):
     def _build_for(self, spaces: Spaces) -> None:
         if not self.built:
             super()._build_for(spaces)
+            self._strategies.insert(0, PolicySampling(self._distribution))
         elif sizes_of(spaces) not in self._policies:
             _require_discrete(spaces)
             try:

@@ -1,16 +1,17 @@
 """Plays and labels problems in parallel, on a pool of workers."""
 
 import contextlib
+import copy
+import pickle
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 
+from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._imitation._problem import Problem
 from keras_noisy.agents._imitation._rollouts import Player, Report, Reports, open_player
-from keras_noisy.layers._inspect import layers_by_path
 
 if TYPE_CHECKING:
     from keras_noisy.agents._imitation._agent import Imitation
@@ -23,27 +24,24 @@ _LEAST_PATIENCE_SECONDS = 1.0
 def remote_reports(
     agent: "Imitation", workers: Any, problems: dict[str, Problem], label: bool
 ) -> Iterator[Reports]:
-    if not label:  # A teacher that is not asked need not travel.
-        problems = {
-            name: Problem(problem.env, None, max_episode_steps=problem.max_episode_steps)
-            for name, problem in problems.items()
-        }
-    config = keras.saving.serialize_keras_object(agent) | {"compile_config": None}
-    # A user's classes travel with the config, since a worker may not have imported them.
-    classes = {type(layer) for layer in (agent, *layers_by_path(agent).values())}
-    with workers._pool(lambda _: Worker(config, classes, problems)) as pool:
+    student, shipped = workers._pack(agent), {}
+    for name, problem in problems.items():
+        teacher = problem.teacher if label else None  # One that is not asked need not travel.
+        shipped[name] = copy.copy(problem)
+        shipped[name].teacher = workers._pack(teacher) if isinstance(teacher, Agent) else teacher
+    with workers._pool(lambda _: Worker(student, shipped)) as pool:
         yield Dispatcher(agent, pool)
 
 
 class Worker:
     """A copy of the agent, and each problem that it has been asked to play."""
 
-    def __init__(
-        self, config: dict[str, Any], classes: set[type], problems: dict[str, Problem]
-    ) -> None:
-        known = {keras.saving.get_registered_name(cls): cls for cls in classes}
-        # The config comes from the caller's own live agent, not from a file.
-        self._agent = keras.saving.deserialize_keras_object(config, known, safe_mode=False)
+    def __init__(self, student: bytes, problems: dict[str, Problem]) -> None:
+        # These bytes come from the caller's own live objects, never from a file.
+        self._agent = pickle.loads(student)
+        for problem in problems.values():
+            if isinstance(problem.teacher, bytes):
+                problem.teacher = pickle.loads(problem.teacher)
         self._problems, self._opened = problems, contextlib.ExitStack()
         self._players: dict[str, Player] = {}
 
