@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from tasks import DelayedCue, LinearQuadratic
 
 
 class Run(NamedTuple):
@@ -32,6 +33,9 @@ TASKS = {
     "MountainCar-v0": Task(120_000, -110),
     "Pendulum-v1": Task(30_000, -200),
     "InvertedPendulum-v5": Task(100_000, 950),
+    "DelayedCue": Task(20_000, 0.95),
+    # Its figure is the optimal cost over the agent's, so 1 / 1.05 is within 5%.
+    "LinearQuadratic": Task(30_000, 0.9524),
     "DeepSea-10": Task(25_000, 0.98, 1),
     "DeepSea-14": Task(35_000, 0.98, 1),
     "DeepSea-20": Task(100_000, 0.98, 1),
@@ -65,7 +69,8 @@ def make_env(run: Run) -> gym.Env:
         import keras_noisy as kn
 
         return kn.envs.DeepSea(int(run.task.removeprefix("DeepSea-")), mapping_seed=run.seed)
-    return gym.make(run.task)
+    own = {"DelayedCue": DelayedCue, "LinearQuadratic": LinearQuadratic}
+    return own[run.task]() if run.task in own else gym.make(run.task)
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
@@ -102,4 +107,7 @@ def train(run: Run) -> dict[str, Any]:
     history, seconds = timed(lambda: agent.fit(lambda: make_env(run), run.steps, verbose=0))
     episodes = TASKS[run.task].episodes
     result = agent.evaluate(make_env(run), episodes, seed=EVALUATION_SEED, verbose=0)
-    return {"return": result["episode_return"], **seconds, "history": history.history}
+    score = result["episode_return"]
+    if run.task == "LinearQuadratic":
+        score = LinearQuadratic().riccati_return(episodes, EVALUATION_SEED) / score
+    return {"return": score, **seconds, "history": history.history}

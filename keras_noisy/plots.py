@@ -128,7 +128,7 @@ def _sigma_curves(source: Any) -> tuple[dict[tuple[str, str], _Curve], str]:
     for name, values in history.items():
         if name.startswith("sigma/"):
             _, network, layer = name.split("/", 2)
-            steps = history.get("step", range(1, len(values) + 1))
+            steps = history.get("step", np.arange(len(values)) + 1)
             curves[network, layer] = np.array(steps, float), np.array(values, float)
     if not curves:
         raise ValueError("This History has no sigma. Pass `kn.callbacks.SigmaLogger()` to `fit`.")

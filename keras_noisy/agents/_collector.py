@@ -107,7 +107,7 @@ class Collector:
         def join(arrays: Any) -> np.ndarray:
             return np.concatenate(arrays).reshape(*shape, *arrays[0].shape[1:])
 
-        columns = {"action": join(actions).astype(spaces.actions.dtype, copy=False)}
+        columns: Columns = {"action": join(actions).astype(spaces.actions.dtype, copy=False)}
         for names, group in ((spaces.fields, views), (spaces.next_fields, next_views)):
             columns.update(zip(names, map(join, zip(*group, strict=True)), strict=True))
         columns["reward"] = np.array(rewards, np.float64).reshape(shape)

@@ -70,14 +70,14 @@ class DQN(OffPolicyAgent):
         network: keras.Model | None = None,
         *,
         gamma: float = 0.99,
-        n_step: int = 5,
+        n_step: int = 3,
         double: bool = True,
         huber_delta: float | None = None,
         distribution: ValueDistribution | None = None,
         batch_size: int = 64,
         learning_starts: int = 1000,
         updates_per_step: float = 0.5,
-        target_update_interval: int | None = 100,
+        target_update_interval: int | None = 25,
         tau: float = 1.0,
         replay: Uniform | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
@@ -182,11 +182,11 @@ class DQN(OffPolicyAgent):
         return keras.Model(inputs, x, name="q_network")
 
     def _default_exploration(self) -> list[Strategy]:
-        epsilon = EpsilonGreedy([(0, 1.0), (10_000, 0.05)])
+        epsilon = EpsilonGreedy([(0, 1.0), (10_000, 0.03)])
         return [LayerNoise(), epsilon] if self._policy.noise_layout.size else [epsilon]
 
     def _default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(2e-3, decay_updates=25_000, floor=0.1)
+        return DecayingAdam(2e-3, decay_updates=80_000, floor=0.1)
 
     def _diagnose(self, passes: Passes) -> Tensors:
         if not isinstance(self.distribution, CategoricalValues):

@@ -45,9 +45,7 @@ class Encoder:
             sequential = isinstance(network, keras.Sequential) and len(network.inputs) == 1
             self._structure = network.inputs[0] if sequential else network.input
             inputs = keras.tree.flatten_with_path(self._structure)
-            self._routes = [
-                self._route(self._match(*pair, len(inputs)), pair[1]) for pair in inputs
-            ]
+            self._routes = [self._route(self._match(path, x, len(inputs)), x) for path, x in inputs]
         elif isinstance(network, keras.Sequential):
             self._structure = 0
             self._routes = [self._route(self._seen, None, network.variable_dtype)]

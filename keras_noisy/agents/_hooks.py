@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +53,7 @@ class Hooks:
             backup.on_train_begin()
         agent._resumed = agent._progress.fit_end is not None
         if not agent._resumed:
-            agent._progress.fit_end = fit_end
+            agent._progress.fit_end, agent._progress.fit_began = fit_end, time.time()
             # So a run that is killed in its first epoch is also known as one to resume.
             for backup in backups:
                 agent.save_weights(Path(backup.backup_dir, "latest.weights.h5"))

@@ -84,7 +84,7 @@ def run(agent: "Agent", course: Course, callbacks: Any, verbose: Any) -> keras.c
         warnings.warn(str(error), RuntimeWarning, stacklevel=3)
         agent.stop_training = True
     finally:
-        progress.fit_end = None
+        progress.fit_end = progress.fit_began = None
         course.close()
         bar.close()
     hooks.end(logs)

@@ -78,8 +78,9 @@ class AgentModel(keras.Model):
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            attributes: Any = vars(self)
+            attributes.clear()
+            attributes.update(before)
             raise
 
     @property

@@ -289,9 +289,9 @@ class OffPolicyAgent(Agent):
         return {"target_rate": rates}
 
     def _loss(self, inputs: Tensors) -> Tensors:
-        networks = map(Network, self._pair, self._noise_layouts(inputs["reward"].shape[0]))
+        online, target = map(Network, self._pair, self._noise_layouts(inputs["reward"].shape[0]))
         passes = (SequencePasses if self._policy.recurrent else Passes)(
-            self._policy, *networks, inputs
+            self._policy, online, target, inputs
         )
         returned = self.compute_td_loss(passes.batch, passes.online, passes.target)
         shapes = [tuple(part.shape) for part in keras.tree.flatten(returned)]

@@ -112,7 +112,7 @@ class Policy:
                 or getattr(layer, "activation", None) is keras.activations.softmax
                 for layer in layers_by_path(self.network).values()
             )
-            if softmax or not np.array_equal(outputs[0], outputs[1]):
+            if softmax or ((outputs > 0).all() and (outputs[0] != outputs[1]).any()):
                 raise ValueError(
                     f"'{self.network.name}' ends in a softmax, but the agent needs raw {what} or "
                     "logits. Remove the softmax from its last layer."
@@ -130,7 +130,7 @@ class Policy:
     def graph(self, variant: Variant) -> tuple[Callable[..., list[Tensor]], list[np.ndarray]]:
         """Returns the function of tensors, and typical arguments for it."""
         rows, rng = variant.rows, np.random.default_rng(0)
-        extras = {}
+        extras: dict[str, np.ndarray] = {}
         if variant.masked:
             extras["mask"] = rng.random((rows, self.spaces.actions.size)) < 0.8
         if self.recurrent:
@@ -186,7 +186,7 @@ def widen(outputs: Any) -> Any:
 
 
 def _perturbable_weights(network: keras.Model) -> list[keras.Variable]:
-    fixed = set()
+    fixed: set[int] = set()
     for layer in layers_by_path(network).values():
         if isinstance(layer, _NORMALIZATIONS):
             fixed.update(map(id, own_weights(layer)))

@@ -75,7 +75,7 @@ class Recurrent:
             for one, every in pairs:
                 one, every = (np.asarray(part, np.float32) for part in (one, every))
                 if every.shape[1] != length or not np.allclose(
-                    one, every[:, time], *[tolerance] * 2
+                    one, every[:, time], tolerance, tolerance
                 ):
                     raise ValueError(f"A layer other than an RNN mixes time steps. {_FORM}")
 

@@ -44,8 +44,15 @@ class SigmaLogger(SigmaCallback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
-        last_step = self._table.open() if self._table else -1
-        self._logged_before = last_step if self._is_resumed() and self._step() else -1
+        latest = self._table.open() if self._table else None
+        self._logged_before = -1
+        if latest and self._is_resumed():
+            step, when = latest
+            if (
+                when.replace(tzinfo=when.tzinfo or datetime.UTC).timestamp()
+                >= self.model._progress.fit_began
+            ):
+                self._logged_before = step
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         step, now, rows = self._step(), datetime.datetime.now(datetime.UTC), []

@@ -1,8 +1,10 @@
 """The two kinds of table that SigmaLogger appends to."""
 
+import contextlib
 import csv
 import io
 import os
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,8 @@ class CsvTable:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
 
-    def open(self) -> int:
-        """Makes the file ready for more rows, and returns the step of its last one, or -1."""
+    def open(self) -> tuple[int, datetime] | None:
+        """Makes the file ready for more rows, and returns the step and time of its last one."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         text = self._path.read_text("utf-8-sig", "replace") if self._path.exists() else ""
         rows = [row for row in csv.reader(io.StringIO(text)) if row]
@@ -33,8 +35,10 @@ class CsvTable:
             )
         elif not text.endswith("\n"):  # A kill or an editor left the last line open.
             self._write([()])
-        steps = [row[0] for row in rows if len(row) == len(COLUMNS) and row[0].isdigit()]
-        return int(steps[-1]) if steps else -1
+        for row in reversed(rows):
+            with contextlib.suppress(ValueError, IndexError):
+                return int(row[0]), datetime.fromisoformat(row[1])
+        return None
 
     def append(self, rows: list[dict[str, Any]]) -> None:
         lines = []
@@ -69,17 +73,18 @@ class SqlTable:
         types = [sql.BigInteger, sql.DateTime(timezone=True), *[sql.Text] * 3, *[sql.Double] * 5]
         self._table = sql.Table("sigma", sql.MetaData(), *map(sql.Column, COLUMNS, types))
 
-    def open(self) -> int:
-        """Makes the table if need be, and returns the step of its latest row, or -1."""
+    def open(self) -> tuple[int, datetime] | None:
+        """Makes the table if need be, and returns the step and time of its latest row."""
         self._table.create(self._engine, checkfirst=True)
         found = [column["name"] for column in self._sql.inspect(self._engine).get_columns("sigma")]
         if not set(COLUMNS) <= set(found):
             raise ValueError(f"The table `sigma` has the columns {found}, not {list(COLUMNS)}.")
         columns = self._table.c
-        latest = self._sql.select(columns.step).order_by(columns.timestamp.desc()).limit(1)
+        latest = self._sql.select(columns.step, columns.timestamp).order_by(
+            columns.timestamp.desc()
+        )
         with self._engine.connect() as connection:
-            step = connection.scalar(latest)
-        return -1 if step is None else step
+            return connection.execute(latest.limit(1)).first()
 
     def append(self, rows: list[dict[str, Any]]) -> None:
         with self._engine.begin() as connection:

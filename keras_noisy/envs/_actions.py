@@ -30,7 +30,7 @@ class Actions:
             self.offset = ((high + low) / 2).astype(space.dtype)
             self.size = len(low)
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            self.choices = np.ravel(space.n if self.discrete else space.nvec).tolist()
+            self.choices = np.ravel(self.space.n if self.discrete else self.space.nvec).tolist()
             self.offset = np.ravel(space.start).astype(space.dtype)
             self.size = sum(self.choices)
         else:

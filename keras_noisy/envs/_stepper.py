@@ -178,7 +178,8 @@ class VectorStepper(Stepper):
             if self.started and self._mode is AutoresetMode.SAME_STEP:
                 next_view = self._merge(next_view, self._final_rows(info))
             elif self.started:
-                fresh = self._read(*env.reset(options={"reset_mask": ended}), ~ended)
+                observations, info = env.reset(options={"reset_mask": ended})
+                fresh = self._read(observations, info, ~ended)
                 self.view = self._merge(next_view, [array[ended] for array in fresh])
         return next_view, np.array(rewards), terminated, truncated, valid
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import keras
+from keras.layers import Layer
 
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.layers._affine import NOISE_ARGUMENTS
@@ -15,7 +16,6 @@ from keras_noisy.layers._head import Head
 from keras_noisy.layers._inspect import layers_by_path, require_built
 from keras_noisy.layers._noisy import NoisyLayer
 
-Layer = keras.layers.Layer
 
 _NOISY_TWINS = {keras.layers.Dense: NoisyDense, keras.layers.Conv2D: NoisyConv2D}
 
@@ -95,9 +95,9 @@ def _with_noise(layer: Layer, arguments: dict[str, Any]) -> Layer:
     config = layer.get_config()
     if isinstance(layer, Head):
         return type(layer).from_config(config | arguments | {"noisy": True})
-    twin = _NOISY_TWINS[type(layer)]
+    twin: Any = _NOISY_TWINS[type(layer)]
     known = {
         name for cls in twin.__mro__[:4] for name in inspect.signature(cls.__init__).parameters
-    }  # type: ignore[misc]
+    }
     config = {key: value for key, value in config.items() if key in known}
     return twin.from_config(config | arguments | {"activation": layer.activation})

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+from keras.layers import Layer
 
 from keras_noisy.layers._inspect import layers_by_path, own_weights, sublayers
 
-Layer = keras.layers.Layer
 
 _TRAINING_ATTRIBUTES = ("compiled", "history", "loss", "optimizer")
 
@@ -102,7 +102,8 @@ class _Copier:
 
     def _copy_attributes(self, layer: Layer) -> Layer:
         """Copies a layer without its constructor, by way of what the constructor left on it."""
-        copy = self._copies[id(layer)] = type(layer).__new__(type(layer))
+        cls: Any = type(layer)
+        copy = self._copies[id(layer)] = cls.__new__(cls)
         base = keras.Model if isinstance(layer, keras.Model) else Layer
         base.__init__(copy, name=layer.name, dtype=layer.dtype_policy, trainable=layer.trainable)
         bookkeeping = {

@@ -36,9 +36,9 @@ class Head(keras.layers.Layer):
         self.supports_masking = True
 
     def _dense(
-        self, name: str, input_shape: Shape, units: int, activation: Any = None
+        self, name: str, input_shape: Shape, units: int, activation: Any = None, gain: float = 1.0
     ) -> keras.layers.Layer:
-        """Returns a built sub-layer, with a seed of its own."""
+        """Returns a built sub-layer, with a seed of its own. `gain` scales its starting kernel."""
         seed = None if self.seed is None else derive_seed(self.seed, *name.encode())
         common = {
             "activation": activation,
@@ -48,8 +48,10 @@ class Head(keras.layers.Layer):
             "name": name,
         }
         if self.noisy:
+            small = keras.initializers.VarianceScaling(gain**2 / 3, "fan_in", "uniform", seed)
             layer = NoisyDense(
                 units,
+                kernel_initializer=None if gain == 1 else small,
                 factorized=self.factorized,
                 sigma0=self.sigma0,
                 per_sample=self.per_sample,
@@ -58,7 +60,7 @@ class Head(keras.layers.Layer):
                 **common,
             )
         else:
-            initializer = keras.initializers.GlorotUniform(seed)
+            initializer = keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform", seed)
             layer = keras.layers.Dense(units, kernel_initializer=initializer, **common)
         layer.build(input_shape)
         return layer

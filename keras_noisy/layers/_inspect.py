@@ -3,11 +3,10 @@
 from typing import Any
 
 import keras
+from keras.layers import Layer
 import numpy as np
 
 from keras_noisy.layers._noisy import NoisyLayer
-
-Layer = keras.layers.Layer
 
 
 def sublayers(layer: Layer) -> list[Layer]:

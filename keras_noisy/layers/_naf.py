@@ -79,8 +79,9 @@ class NAFHead(Head):
                 f"(batch, features). Received features of shape {features_shape}."
             )
         self.value = self._dense("value", features_shape, 1)
-        self.mu = self._dense("mu", features_shape, self.action_dim, self.mu_activation)
-        self.cholesky = self._dense("cholesky", features_shape, len(self._positions()[0]))
+        # Both start small. A bowl that starts flat or off centre pushes `mu` out of its range.
+        self.mu = self._dense("mu", features_shape, self.action_dim, self.mu_activation, gain=0.1)
+        self.cholesky = self._dense("cholesky", features_shape, len(self._positions()[0]), gain=0.1)
 
     def call(
         self, features: Tensor, actions: Tensor | None = None, training: bool | None = None

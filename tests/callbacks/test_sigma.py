@@ -97,13 +97,13 @@ def test_the_graph_has_the_layers_names_and_runs_no_update(tmp_path, jit):
 
 
 def test_csv_rows_append_and_a_name_stays_text(tmp_path):
-    model, path = plain('=SUM(1,"2")'), tmp_path / "new/sigma.csv"
+    model, path = plain("-A1-B1"), tmp_path / "new/sigma.csv"
     for _ in range(2):
         model.fit(X, Y, callbacks=[SigmaLogger(path)], verbose=0)
     with open(path) as file:
         header, *rows = csv.reader(file)
     assert header == COLUMNS
-    layer = '\'=SUM(1,"2")'
+    layer = "'-A1-B1"
     assert [[row[0], *row[2:5]] for row in rows] == [
         [step, "online", layer, variable] for step in "12" for variable in ("kernel", "bias")
     ]
@@ -115,7 +115,9 @@ def test_csv_rows_append_and_a_name_stays_text(tmp_path):
 
 def test_sql_rows_append_and_a_name_stays_text(tmp_path):
     name, url = "x'); DROP TABLE sigma; --", f"sqlite:///{tmp_path}/sigma.db"
-    model = plain(name)
+    model = plain()
+    model.fit(X, Y, verbose=0)
+    model.layers[0].name = name  # TensorFlow traces no such name, but other backends do.
     for destination in (url, sqlalchemy.create_engine(url)):
         model.fit(X, Y, callbacks=[SigmaLogger(destination)], verbose=0)
     cursor = sqlite3.connect(tmp_path / "sigma.db").execute(
@@ -123,7 +125,7 @@ def test_sql_rows_append_and_a_name_stays_text(tmp_path):
     )
     assert [column[0] for column in cursor.description] == COLUMNS
     rows = cursor.fetchall()
-    assert [(row[0], row[3]) for row in rows] == [(1, name), (2, name)]
+    assert [(row[0], row[3]) for row in rows] == [(2, name), (3, name)]
     assert_allclose(rows[-1][-1], model.get_weights()[3].max())
     with pytest.raises(ValueError, match="sqlite:///"):
         SigmaLogger("sigma.db")

@@ -1,0 +1,164 @@
+"""What logging, priorities, saving and scale cost. Run nothing else on the machine meanwhile.
+
+    python benchmarks/costs.py logging priorities saving long-run scale
+
+Speeds are ratios of runs that take turns in one process.
+"""
+
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+
+import gymnasium as gym
+import keras
+import numpy as np
+import psutil
+
+import keras_noisy as kn
+
+ENV = "CartPole-v1"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def speeds(runs: dict[str, Callable[[int], object]], steps: int, rounds: int) -> dict[str, float]:
+    """Returns each run's median steps per second."""
+    times = {name: [] for name in runs}
+    for _ in range(rounds + 1):
+        for name, run in runs.items():
+            times[name].append(seconds(lambda run=run: run(steps)))
+    return {name: steps / statistics.median(values[1:]) for name, values in times.items()}
+
+
+def fitting(agent: kn.agents.Agent, **arguments: object) -> Callable[[int], object]:
+    return lambda steps: agent.fit(ENV, steps, verbose=0, **arguments)
+
+
+def megabytes() -> float:
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def filled(replay: kn.replay.Uniform, env: object = ENV) -> kn.agents.DQN:
+    agent, rng = (
+        kn.agents.DQN(replay=replay, hidden_units=(64, 64), seed=0),
+        np.random.default_rng(0),
+    )
+    agent.build_for(env)
+    shape, rows = agent.network.input.shape[1:], replay.capacity // 100
+    for _ in range(100):
+        states = rng.normal(size=(2, rows, *shape)) / 10
+        replay.add(
+            kn.Transition(
+                states[0],
+                rng.integers(2, size=rows),
+                rng.random(rows),
+                np.full(rows, 0.9),
+                states[1],
+            )
+        )
+    return agent
+
+
+class Timed(kn.callbacks.NoisyTensorBoard):
+    calls: list[float] = []
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.calls.append(seconds(lambda: super(Timed, self).on_epoch_end(epoch, logs)))
+
+
+def logging(folder: str) -> None:
+    agent, callback = kn.agents.DQN(seed=0), Timed(folder)
+    runs = {"without": fitting(agent), "with": fitting(agent, callbacks=[callback])}
+    speed = speeds(runs, 6000, rounds=7)
+    share = statistics.median(Timed.calls) * speed["with"] / 2000
+    print(
+        f"NoisyTensorBoard: {speed['with'] / speed['without']:.1%} of the speed; its calls take {share:.1%} of the run"
+    )
+    Timed.calls.clear()
+    agent.fit(ENV, 1010, steps_per_epoch=1, callbacks=[callback], verbose=0)
+    early, late = (1e3 * statistics.median(Timed.calls[n - 9 : n + 10]) for n in (10, 1000))
+    print(f"Around its 10th call: {early:.2f} ms; around its 1,000th: {late:.2f} ms")
+
+
+def priorities(_: str) -> None:
+    replays = {
+        "uniform 1M": kn.replay.Uniform(10**6),
+        "prioritized 1M": kn.replay.Prioritized(10**6),
+        "prioritized 100k": kn.replay.Prioritized(10**5),
+    }
+    speed = speeds({name: fitting(filled(replay)) for name, replay in replays.items()}, 4096, 5)
+    for other in ("uniform 1M", "prioritized 100k"):
+        print(
+            f"Prioritized 1M: {speed['prioritized 1M'] / speed[other]:.0%} of the speed of {other}"
+        )
+
+
+def saving(folder: str) -> None:
+    space = gym.spaces.Box(-1, 1, (500,))
+    agent = filled(
+        kn.replay.Uniform(250_000),
+        gym.wrappers.TransformObservation(gym.make(ENV), lambda _: space.sample(), space),
+    )
+    for save, name in ((agent.save, "agent.keras"), (agent.save_weights, "agent.weights.h5")):
+        before = peak = megabytes()
+        writer = threading.Thread(target=save, args=(f"{folder}/{name}",))
+        writer.start()
+        while writer.is_alive():
+            peak = max(peak, megabytes())
+            time.sleep(0.002)
+        print(f"Saving a replay of 1,003 MB as {name}: {peak - before:.0f} MB more at the peak")
+        kn.agents.DQN().load_weights(f"{folder}/{name}")
+
+
+def long_run(_: str) -> None:
+    memory = []
+    watcher = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: memory.append(megabytes()))
+    agent = kn.agents.DQN(updates_per_step=0.125, seed=0)
+    logs = agent.fit(
+        ENV, 2_000_000, num_envs=8, steps_per_epoch=20_000, callbacks=[watcher], verbose=0
+    ).history
+    full, speed = agent.replay.capacity // 20_000, logs["steps_per_second"]
+    print(f"Memory from a full replay to 2M steps: {memory[full]:.0f} MB to {memory[-1]:.0f} MB")
+    print(
+        "Steps/s in each fifth:",
+        *(f"{np.median(part):,.0f}" for part in np.split(np.array(speed), 5)),
+    )
+    tenth = sum(1 / value for value in speed[:10])
+    print(f"Ten times the steps: {sum(1 / value for value in speed) / tenth:.1f}x the time")
+
+
+def scale(_: str) -> None:
+    runs = {count: fitting(kn.agents.DQN(seed=0), num_envs=count) for count in (4, 40)}
+    speed = speeds(runs, 4000, 3)
+    print(
+        f"Ten times the environments, and so the steps: {10 * speed[4] / speed[40]:.1f}x the time"
+    )
+    agents, sizes = {}, []
+    for capacity in (10**6, 10**7):
+        agents[capacity] = agent = filled(kn.replay.Uniform(capacity))
+        sizes.append(sum(column.nbytes for column in agent.replay.get_state()["columns"].values()))
+    speed = speeds({capacity: fitting(agent) for capacity, agent in agents.items()}, 4000, 3)
+    print(
+        f"Ten times the capacity: {speed[10**6] / speed[10**7]:.2f}x the time, {sizes[1] / sizes[0]:.1f}x the replay's memory"
+    )
+
+
+PARTS = {
+    "logging": logging,
+    "priorities": priorities,
+    "saving": saving,
+    "long-run": long_run,
+    "scale": scale,
+}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        with tempfile.TemporaryDirectory() as temporary:
+            PARTS[part](temporary)

@@ -1,0 +1,21 @@
+"""Rainbow on Pong, with the paper's settings. It needs the `atari` extra, 8 GB and many hours."""
+
+import keras
+
+import keras_noisy as kn
+
+agent = kn.agents.Rainbow(
+    distribution=kn.agents.CategoricalValues(51, -10, 10),
+    replay=kn.replay.Prioritized(1_000_000, beta=[(0, 0.4), (2_000_000, 1.0)]),
+    exploration=kn.exploration.LayerNoise(),
+    batch_size=32,
+    learning_starts=20_000,
+    updates_per_step=0.25,
+    target_update_interval=2000,
+)
+agent.compile(keras.optimizers.Adam(6.25e-5, epsilon=1.5625e-4, global_clipnorm=10))
+callbacks = [keras.callbacks.BackupAndRestore("backup"), kn.callbacks.NoisyTensorBoard("logs")]
+agent.fit(
+    kn.envs.atari("ALE/Pong-v5"), steps=2_000_000, steps_per_epoch=50_000, callbacks=callbacks
+)
+agent.save("pong.keras", include_replay=False)

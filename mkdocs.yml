@@ -1,0 +1,36 @@
+site_name: keras_noisy
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - index.md
+  - layers.md
+  - agents.md
+  - policy-gradient.md
+  - exploration.md
+  - reading-sigma.md
+  - logging.md
+  - saving.md
+  - extending.md
+  - scaling.md
+  - imitation.md
+  - migration.md
+  - benchmarks.md
+  - architecture.md
+  - api.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_"]
+            heading_level: 2
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false

@@ -1,0 +1,97 @@
+"""Runs the code of the README, the manual, the docstrings and the examples, with short training."""
+
+import doctest
+import importlib
+import inspect
+import os
+import pkgutil
+import re
+import runpy
+
+import keras
+import numpy as np
+import pytest
+
+import keras_noisy as kn
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+LIMITS = {
+    "steps": 100,
+    "epochs": 1,
+    "episodes": 1,
+    "validation_episodes": 1,
+    "max_episode_steps": 50,
+}
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shorten(patch, limits):
+    """Caps how long `fit` and `evaluate` run."""
+
+    def capped(method):
+        def call(*args, **kwargs):
+            bound = inspect.signature(method).bind(*args, **kwargs)
+            bound.apply_defaults()
+            for name in limits.keys() & bound.arguments.keys():
+                bound.arguments[name] = min(bound.arguments[name], limits[name])
+            return method(*bound.args, **bound.kwargs)
+
+        return call
+
+    for cls in (kn.agents.Agent, kn.agents.Imitation):
+        for name in {"fit", "evaluate"} & vars(cls).keys():
+            patch.setattr(cls, name, capped(vars(cls)[name]))
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    os.symlink(ROOT / "examples", "examples")
+
+
+def run_page(page, with_ray):
+    namespace = {"__name__": "page"}
+    for block in blocks(page):
+        if with_ray or "kn.distributed" not in block:
+            exec(compile(block, str(page), "exec"), namespace)
+    return namespace
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_a_pages_code_runs(page, monkeypatch):
+    is_readme = page.name == "README.md"
+    shorten(monkeypatch, LIMITS | {"steps": 1100} if is_readme else LIMITS)
+    namespace = run_page(page, with_ray=False)
+    assert namespace["kn"] is kn
+    assert not is_readme or namespace["agent"].updates > 0
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in EXAMPLES if "kn.distributed" not in p.read_text()], ids=lambda p: p.name
+)
+def test_an_example_runs(path, monkeypatch):
+    shorten(monkeypatch, LIMITS)
+    monkeypatch.setattr("sys.argv", [str(path)])
+    assert runpy.run_path(str(path), run_name="__main__")["agent"].built
+
+
+def test_the_docstrings_examples_hold():
+    attempted = 0
+    for found in pkgutil.walk_packages(kn.__path__, "keras_noisy."):
+        module, names = importlib.import_module(found.name), {"keras": keras, "kn": kn, "np": np}
+        result = doctest.testmod(module, globs=names)
+        assert not result.failed, found.name
+        attempted += result.attempted
+    assert attempted > 20
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
