@@ -78,7 +78,8 @@ class Pool:
             Exception: What the worker raised, with the worker's traceback in its message.
             RuntimeError: If a worker keeps dying, or Ray finds no room for one.
         """
-        ray, ready = self._ray, []
+        ray = self._ray
+        ready: list[Any] = []
         assert self._calls, "No call was submitted."
         while not ready:
             # Of the calls that have ended this gives the oldest, so no worker is starved.

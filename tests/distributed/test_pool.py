@@ -4,6 +4,7 @@ import time
 import pytest
 
 import keras_noisy as kn
+from keras_noisy.distributed import _pool
 
 
 class Worker:
@@ -24,7 +25,7 @@ class Worker:
         os._exit(1)
 
 
-def test_a_pool_from_start_to_end(local_ray):
+def test_a_pool_from_start_to_end(local_ray, monkeypatch):
     with kn.distributed.Ray(2)._pool(Worker) as pool:
         pool.submit(0, "block")
         for calls in (1, 2):
@@ -39,4 +40,8 @@ def test_a_pool_from_start_to_end(local_ray):
         assert pool.idle == [1]
         pool.submit(1, "count")
         assert pool.wait().value[:2] == (1, 1)
+        monkeypatch.setattr(_pool, "_MOST_DEATHS", 1)
+        pool.submit(1, "die")
+        with pytest.raises(RuntimeError, match="times in a row"):
+            pool.wait()
     assert local_ray.is_initialized()
