@@ -35,8 +35,8 @@ class PlanningEnv(gym.Env):
         parts: dict[str, Any] = {
             key: spaces.Box(x, x, dtype=x.dtype.type) for key, x in self._fixed.items()
         }
-        parts["truth"] = spaces.MultiBinary(len(task.propositions))
-        parts[MASK] = spaces.MultiBinary(len(task.actions))
+        parts["truth"] = spaces.MultiBinary((len(task.propositions),))
+        parts[MASK] = spaces.MultiBinary((len(task.actions),))
         self.observation_space = spaces.Dict(parts)
         self.action_space = spaces.Discrete(len(task.actions))
         self._state, self._steps, self._legal = task.initial, 0, task.legal(task.initial)

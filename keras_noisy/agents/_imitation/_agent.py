@@ -171,21 +171,6 @@ class Imitation(Student):
     def _default_optimizer(self) -> keras.Optimizer:
         return keras.optimizers.Adam(1e-3)  # The ASNets papers' choice.
 
-    def _inner_optimizer(self) -> keras.Optimizer:
-        return getattr(self.optimizer, "inner_optimizer", self.optimizer)
-
-    def _step_learning_rate(self) -> None:
-        """Between steps the rate is left alone, so a callback may change it too."""
-        epoch, optimizer = self._progress.epochs, self._inner_optimizer()
-        past = [step for step in self.learning_rate_steps or () if step[0] <= epoch]
-        if self.learning_rate_steps and isinstance(optimizer.get_config()["learning_rate"], dict):
-            raise ValueError(
-                "`learning_rate_steps` cannot change an optimizer that has a schedule. Compile "
-                "with a number as its learning rate, or leave `learning_rate_steps` out."
-            )
-        if past and (past[-1][0] == epoch or not int(optimizer.iterations)):
-            optimizer.learning_rate = past[-1][1]
-
     def _loss(self, inputs: Tensors) -> Tensors:
         imitation, regularizers = score(self, inputs)
         results = {"imitation_loss": imitation}

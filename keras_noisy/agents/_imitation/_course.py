@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_noisy.agents._imitation._batches import Batches
 from keras_noisy.agents._imitation._dataset import Dataset, Examples
+from keras_noisy.agents._imitation._learning_rates import take_step
 from keras_noisy.agents._imitation._rollouts import Report, Reports
 from keras_noisy.agents._loop import Logs
 from keras_noisy.runtime._burst import NonFiniteUpdateError
@@ -64,7 +65,8 @@ class EpochCourse:
             with uninterrupted():
                 for name, examples in (self._given or {}).items():
                     agent._data.setdefault(name, Examples(examples.spaces)).include(examples)
-        agent._step_learning_rate()
+        if agent.learning_rate_steps:
+            take_step(agent.learning_rate_steps, self._progress.epochs, self._optimizer())
         self._values: dict[str, list[float]] = defaultdict(list)
         self._batches: Batches | None = None
         self._left = agent.batches_per_epoch
@@ -112,7 +114,7 @@ class EpochCourse:
         sizes = {f"dataset_size/{name}": len(self._data().get(name, ())) for name in self._names}
         logs |= rates | {"dataset_size": sum(sizes.values())} | sizes | self._seconds
         logs["steps_per_second"] = sum(values["steps"]) / sum(self._seconds.values())
-        return logs | {"learning_rate": float(agent._inner_optimizer().learning_rate)}
+        return logs | {"learning_rate": float(self._optimizer().learning_rate)}
 
     def close(self) -> None:
         self._opened.close()
@@ -140,6 +142,9 @@ class EpochCourse:
         values[f"success_rate/{report.name}"].append(report.successes / len(report.episodes))
         values["disagreement"].append(report.disagreements / steps)
         values["steps"].append(steps)
+
+    def _optimizer(self) -> Any:
+        return getattr(self._agent.optimizer, "inner_optimizer", self._agent.optimizer)
 
     def _data(self) -> Dataset:
         return self._agent._data if self._given is None else self._given

@@ -1,12 +1,16 @@
-"""Checks a list of learning-rate steps."""
+"""Learning rates that change in steps, at given epochs."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import keras
+
 from keras_noisy._common import checks
 
+Steps = tuple[tuple[int, float], ...]
 
-def checked_steps(steps: Any) -> tuple[tuple[int, float], ...] | None:
+
+def checked_steps(steps: Any) -> Steps | None:
     """Returns `(epoch, rate)` pairs, sorted."""
     if steps is None:
         return None
@@ -25,3 +29,15 @@ def checked_steps(steps: Any) -> tuple[tuple[int, float], ...] | None:
             f"`learning_rate_steps` must give each epoch one rate. Received: {steps!r}"
         )
     return tuple(pairs)
+
+
+def take_step(steps: Steps, epoch: int, optimizer: keras.Optimizer) -> None:
+    """Sets the rate at a step, and on a new optimizer. In between, a callback may change it."""
+    if isinstance(optimizer.get_config()["learning_rate"], dict):
+        raise ValueError(
+            "`learning_rate_steps` cannot change an optimizer that has a schedule. Compile with a "
+            "number as its learning rate, or leave `learning_rate_steps` out."
+        )
+    past = [step for step in steps if step[0] <= epoch]
+    if past and (past[-1][0] == epoch or not int(optimizer.iterations)):
+        optimizer.learning_rate = past[-1][1]

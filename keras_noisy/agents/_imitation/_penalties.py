@@ -50,7 +50,8 @@ def _weighted(network: keras.Model, size: Any) -> Tensor:
 
 def _affine_weights(network: keras.Model) -> list[tuple[list[Any], list[Any]]]:
     """Returns each layer's trainable matrices and biases, without sigma or normalisation."""
-    found, seen = [], set()
+    found = []
+    seen: set[int] = set()
     for layer in (network, *layers_by_path(network).values()):
         weights = [w for w in own_weights(layer) if w.trainable and id(w) not in seen]
         seen.update(map(id, weights))
