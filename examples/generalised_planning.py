@@ -18,9 +18,10 @@ def problem_of(size):
     return kn.planning.load(DOMAIN, path)
 
 
-def main():
+if __name__ == "__main__":
     agent = kn.agents.Imitation(kn.planning.ASNet(DOMAIN, seed=0), l2=2e-4, seed=0)
-    agent.fit([problem_of(size) for size in (1, 2, 3)], epochs=5)
+    agent.compile(jit_compile=False)  # XLA would take longer to compile than it saves here.
+    agent.fit([problem_of(size) for size in (1, 2, 3)], epochs=3)
     agent.save("tireworld.keras")
 
     agent, large = keras.saving.load_model("tireworld.keras"), problem_of(10)
@@ -32,7 +33,3 @@ def main():
         observation, _, terminated, *_ = large.env.step(action)
         if terminated:
             break
-
-
-if __name__ == "__main__":
-    main()

@@ -17,7 +17,7 @@ def action_costs(env):
     return costs
 
 
-def main():
+if __name__ == "__main__":
     costs = action_costs(gym.make("Taxi-v4"))
     problem = kn.Problem("Taxi-v4", lambda state, info: costs[state])
     agent = kn.agents.Imitation(seed=0)
@@ -27,7 +27,3 @@ def main():
 
     ppo = kn.agents.PPO(agent.network, seed=0)
     print("PPO:", ppo.evaluate("Taxi-v4", episodes=100, seed=0, verbose=0)["episode_return"])
-
-
-if __name__ == "__main__":
-    main()
