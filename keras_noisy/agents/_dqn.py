@@ -70,14 +70,14 @@ class DQN(OffPolicyAgent):
         network: keras.Model | None = None,
         *,
         gamma: float = 0.99,
-        n_step: int = 3,
+        n_step: int = 3,  # Rewards spread faster; 5 learned landings later.
         double: bool = True,
-        huber_delta: float | None = None,
+        huber_delta: float | None = None,  # A squared error learns rare large penalties in full.
         distribution: ValueDistribution | None = None,
-        batch_size: int = 64,
-        learning_starts: int = 1000,
-        updates_per_step: float = 0.5,
-        target_update_interval: int | None = 25,
+        batch_size: int = 64,  # It costs little more than 32.
+        learning_starts: int = 1000,  # Several episodes of most small tasks.
+        updates_per_step: float = 0.5,  # Updates then take about as long as collecting.
+        target_update_interval: int | None = 25,  # At 100, long tasks were learned far later.
         tau: float = 1.0,
         replay: Uniform | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
@@ -168,8 +168,8 @@ class DQN(OffPolicyAgent):
         )
         screen = _networks.has_screen(self._spaces)
         widths = self.hidden_units or ((512,) if screen else (64,) if recurrent else (64, 64))
-        noisy_from = None if not noisy or recurrent else len(widths) - 1
-        x = _networks.hidden_layers(x, widths, seeds, noisy_from=noisy_from)
+        # LayerNormalization keeps the values steady as they chase their own targets.
+        x = _networks.hidden_layers(x, widths, seeds, noisy=noisy and not recurrent)
         if recurrent:
             x = _networks.memory_layer(widths[-1], seeds)(x)
         actions, atoms = self._spaces.actions.size, self.distribution and self.distribution._size
@@ -182,10 +182,12 @@ class DQN(OffPolicyAgent):
         return keras.Model(inputs, x, name="q_network")
 
     def _default_exploration(self) -> list[Strategy]:
+        # Sigma may shrink before the task is learned, so a little chance stays.
         epsilon = EpsilonGreedy([(0, 1.0), (10_000, 0.03)])
         return [LayerNoise(), epsilon] if self._policy.noise_layout.size else [epsilon]
 
     def _default_optimizer(self) -> keras.Optimizer:
+        # Quick at first, then calm, so that the final policy is as good as the best one.
         return DecayingAdam(2e-3, decay_updates=80_000, floor=0.1)
 
     def _diagnose(self, passes: Passes) -> Tensors:

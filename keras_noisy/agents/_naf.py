@@ -12,12 +12,14 @@ from keras_noisy._common.parts import register
 from keras_noisy.agents import _networks
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.agents._optimizer import DecayingAdam
-from keras_noisy.exploration import GaussianNoise, LayerNoise, Strategy
+from keras_noisy.exploration import GaussianNoise, LayerNoise, ParameterNoise, Strategy
 from keras_noisy.layers import NAFHead
 from keras_noisy.layers._naf import quadratic_advantage
 from keras_noisy.replay import Transition, Uniform
 
 Tensor = Any
+
+_VALUE_GAIN = 20.0
 
 
 @register
@@ -29,6 +31,7 @@ class NAF(OffPolicyAgent):
 
     Args:
         network: Maps observations alone to the dict of a `kn.layers.NAFHead`.
+        huber_delta: `None` is the paper's squared error.
         exploration: `None` is Gaussian noise, with `LayerNoise` if the network has noisy layers.
         noisy: Whether the default network is noisy. `None` is only if `exploration` has
             `LayerNoise`.
@@ -47,13 +50,13 @@ class NAF(OffPolicyAgent):
         network: keras.Model | None = None,
         *,
         gamma: float = 0.99,
-        n_step: int = 1,
-        huber_delta: float | None = None,
+        n_step: int = 1,  # Further steps would count the noise as the policy.
+        huber_delta: float | None = 1.0,  # Else a few runaway states drown out the rest.
         batch_size: int = 64,
         learning_starts: int = 1000,
-        updates_per_step: float = 1.0,
+        updates_per_step: float = 1.0,  # Continuous control is short of steps, not of time.
         target_update_interval: int | None = 1,
-        tau: float = 0.01,
+        tau: float = 0.01,  # A horizon of 100 updates.
         replay: Uniform | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         hidden_units: int | Sequence[int] | None = None,
@@ -114,8 +117,12 @@ class NAF(OffPolicyAgent):
     def _default_network(self, seeds: _networks.Seeds) -> keras.Model:
         actions, noisy = self._spaces.actions, self._wants_noise(by_default=False)
         inputs, x = _networks.observe(self._spaces, seeds, not self.normalize_observations)
+        # A smooth network fits a controller closely. Only parameter noise needs normalisation.
+        normalize = any(isinstance(s, ParameterNoise) for s in self._settings["exploration"] or ())
         widths = self.hidden_units or (64, 64)
-        x = _networks.hidden_layers(x, widths, seeds, noisy_from=len(widths) - 1 if noisy else None)
+        x = _networks.hidden_layers(
+            x, widths, seeds, noisy=noisy, normalize=normalize, activation="elu"
+        )
         bounded = (actions.low == -1).all() and (actions.high == 1).all()
         head = NAFHead(
             actions.size,
@@ -124,11 +131,15 @@ class NAF(OffPolicyAgent):
             seed=next(seeds),
             name="head",
         )
-        return keras.Model(inputs, head(x), name="naf_network")
+        outputs = head(x)
+        # If V lags above its targets, the advantage makes up the gap by driving `mu` to a bound.
+        value = keras.layers.Rescaling(_VALUE_GAIN, name="value_gain")(outputs["value"])
+        return keras.Model(inputs, outputs | {"value": value}, name="naf_network")
 
     def _default_exploration(self) -> list[Strategy]:
-        gaussian = GaussianNoise([(0, 1.0), (5_000, 0.3)])
+        gaussian = GaussianNoise(0.3)  # Enough spread to see the curvature of Q.
         return [LayerNoise(), gaussian] if self._policy.noise_layout.size else [gaussian]
 
     def _default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(2e-3, decay_updates=30_000, floor=0.1)
+        # The small final rate is what places `mu` precisely.
+        return DecayingAdam(2e-3, decay_updates=25_000, floor=0.03)

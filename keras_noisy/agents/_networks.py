@@ -50,18 +50,20 @@ def has_screen(spaces: Spaces) -> bool:
 
 
 def hidden_layers(
-    x: keras.KerasTensor, widths: Sequence[int], seeds: Seeds, *, noisy_from: int | None = None
+    x: keras.KerasTensor,
+    widths: Sequence[int],
+    seeds: Seeds,
+    *,
+    noisy: bool = False,
+    normalize: bool = True,
+    activation: str = "relu",
 ) -> keras.KerasTensor:
-    """Applies dense layers, each with LayerNormalization before its ReLU.
-
-    Those from index `noisy_from` on are noisy.
-    """
-    for index, width in enumerate(widths):
-        noisy = noisy_from is not None and index >= noisy_from
-        x = dense(width, next(seeds), noisy, name=f"hidden_{index + 1}")(x)
-        # It keeps values from blowing up as they chase their own targets.
-        x = layers.LayerNormalization(epsilon=1e-5, name=f"norm_{index + 1}")(x)
-        x = layers.Activation("relu", name=f"relu_{index + 1}")(x)
+    """Applies dense layers. With `noisy` the last is noisy, as the NoisyNet paper has it."""
+    for number, width in enumerate(widths, 1):
+        x = dense(width, next(seeds), noisy and number == len(widths), f"hidden_{number}")(x)
+        if normalize:
+            x = layers.LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
+        x = layers.Activation(activation, name=f"{activation}_{number}")(x)
     return x
 
 

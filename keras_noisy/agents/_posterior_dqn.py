@@ -86,7 +86,7 @@ class PosteriorDQN(DQN):
 
     def _default_network(self, seeds: _networks.Seeds) -> keras.Model:
         inputs, seen = _networks.observe(self._spaces, seeds, not self.normalize_observations)
-        x = _networks.hidden_layers(seen, self.hidden_units or (64, 64), seeds)
+        x = _networks.hidden_layers(seen, self.hidden_units or (64, 64), seeds, normalize=False)
         head = PosteriorHead(self._spaces.actions.size, seed=next(seeds), name="head")
         return keras.Model(inputs, head(x, seen), name="posterior_network")
 

@@ -10,7 +10,7 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.layers._noisy import NoisyLayer, Shape, Tensor
-from keras_noisy.layers._prior import PosteriorMean, Prior
+from keras_noisy.layers._prior import MEAN_SHARE, PosteriorMean, Prior
 
 
 @register
@@ -76,7 +76,7 @@ class PosteriorHead(NoisyLayer):
 
     def call(self, features: Tensor, observation: Tensor, training: bool | None = None) -> Tensor:
         prior, actions = self.prior_scale * self.prior(observation), self.num_actions
-        mean = ops.matmul(features, self.kernel) + self.bias + prior[:, :actions]
+        mean = ops.matmul(features, self.kernel) + self.bias + MEAN_SHARE * prior[:, :actions]
         noise = self._noise(features, training)
         if noise is None:
             return mean

@@ -13,6 +13,8 @@ from keras_noisy.layers._noisy import Shape, Tensor
 _WAVES = 64
 # Two one-hot inputs get nearly unrelated values, and inputs 0.3 apart get similar ones.
 _FREQUENCY = 1.5
+#: The prior's mean is small beside its spread: a low mean would hide an action from most samples.
+MEAN_SHARE = 0.1
 
 
 class Prior(keras.layers.Layer):
@@ -65,7 +67,7 @@ class PosteriorMean(keras.layers.Layer):
 
     def call(self, features: Tensor, observation: Tensor) -> Tensor:
         prior = self.prior(observation)[:, : self.num_actions]
-        return ops.matmul(features, self.kernel) + self.bias + self.prior_scale * prior
+        return ops.matmul(features, self.kernel) + self.bias + MEAN_SHARE * self.prior_scale * prior
 
     def get_config(self) -> dict[str, Any]:
         names = ("num_actions", "index_dim", "prior_scale")

@@ -94,7 +94,7 @@ def test_posterior_head_matches_its_formula():
     features, seen = np.random.randn(5, 3), np.random.randn(5, 2, 2)
     kernel, bias, slopes, slope_bias, frequency, phase, amplitude = head.get_weights()
     prior = 3 * np.cos(seen.reshape(5, 4) @ frequency + phase) @ amplitude
-    mean = features @ kernel + bias + prior[:, :2]
+    mean = features @ kernel + bias + 0.1 * prior[:, :2]
     noise = sample_noise(model, 5, seed=0)
     index = noise["head"]["index"]
     spread = (features @ slopes + slope_bias + prior[:, 2:]).reshape(5, 2, 4)
