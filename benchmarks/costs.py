@@ -79,7 +79,8 @@ def logging(folder: str) -> None:
     speed = speeds(runs, 6000, rounds=7)
     share = statistics.median(Timed.calls) * speed["with"] / 2000
     print(
-        f"NoisyTensorBoard: {speed['with'] / speed['without']:.1%} of the speed; its calls take {share:.1%} of the run"
+        f"NoisyTensorBoard: {speed['with'] / speed['without']:.1%} of the speed; "
+        f"its calls take {share:.1%} of the run"
     )
     Timed.calls.clear()
     agent.fit(ENV, 1010, steps_per_epoch=1, callbacks=[callback], verbose=0)
@@ -146,7 +147,8 @@ def scale(_: str) -> None:
         sizes.append(sum(column.nbytes for column in agent.replay.get_state()["columns"].values()))
     speed = speeds({capacity: fitting(agent) for capacity, agent in agents.items()}, 4000, 3)
     print(
-        f"Ten times the capacity: {speed[10**6] / speed[10**7]:.2f}x the time, {sizes[1] / sizes[0]:.1f}x the replay's memory"
+        f"Ten times the capacity: {speed[10**6] / speed[10**7]:.2f}x the time, "
+        f"{sizes[1] / sizes[0]:.1f}x the replay's memory"
     )
 
 

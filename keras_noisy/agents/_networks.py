@@ -26,7 +26,7 @@ def observe(
 ) -> tuple[Any, keras.KerasTensor]:
     """Returns the inputs for `spaces`, and one vector of features of them.
 
-    Images go through convolutions. With `rescale`, very narrow or wide ranges are mapped to [-1, 1].
+    Images go through convolutions. With `rescale`, very narrow or wide ranges become [-1, 1].
     """
     leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
     time = (None,) if recurrent else ()

@@ -16,7 +16,6 @@ from keras_noisy.layers._head import Head
 from keras_noisy.layers._inspect import layers_by_path, require_built
 from keras_noisy.layers._noisy import NoisyLayer
 
-
 _NOISY_TWINS = {keras.layers.Dense: NoisyDense, keras.layers.Conv2D: NoisyConv2D}
 
 

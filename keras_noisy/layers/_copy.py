@@ -10,7 +10,6 @@ from keras.layers import Layer
 
 from keras_noisy.layers._inspect import layers_by_path, own_weights, sublayers
 
-
 _TRAINING_ATTRIBUTES = ("compiled", "history", "loss", "optimizer")
 
 

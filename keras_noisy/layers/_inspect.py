@@ -3,8 +3,8 @@
 from typing import Any
 
 import keras
-from keras.layers import Layer
 import numpy as np
+from keras.layers import Layer
 
 from keras_noisy.layers._noisy import NoisyLayer
 

@@ -8,6 +8,7 @@ from tests.helpers import network
 
 OFF_POLICY = {"learning_starts": 30, "batch_size": 8, "target_update_interval": 7, "seed": 1}
 SMALL = OFF_POLICY | {"hidden_units": 8}
+ON_POLICY = {"rollout_steps": 32, "hidden_units": 8, "seed": 1}
 
 CASES = {
     "dqn": lambda: kn.agents.DQN(
@@ -17,11 +18,17 @@ CASES = {
     "recurrent": lambda: kn.agents.DQN(sequence_length=3, burn_in=1, **SMALL),
     "naf": lambda: kn.agents.NAF(exploration=kn.exploration.ParameterNoise(), **SMALL),
     "posterior": lambda: kn.agents.PosteriorDQN(**SMALL),
+    "actor-critic": lambda: kn.agents.ActorCritic(**ON_POLICY),
+    "ppo": lambda: kn.agents.PPO(batch_size=16, update_epochs=2, noisy=True, **ON_POLICY),
     "munchausen": lambda: MunchausenDQN(temperature=0.1, **SMALL),
 }
-ENVS = dict.fromkeys(CASES, "CartPole-v1") | {"naf": "Pendulum-v1", "rainbow": "Taxi-v4"}
+ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
+    "naf": "Pendulum-v1",
+    "ppo": "Pendulum-v1",
+    "rainbow": "Taxi-v4",
+}
 #: These run under XLA and are exported in every format. The others skip both, to save time.
-THOROUGH = ("dqn",)
+THOROUGH = ("dqn", "ppo")
 FIRST_STEPS, SECOND_STEPS = 101, 77
 
 

@@ -23,7 +23,8 @@ for name in CASES:
     folder = f"{sys.argv[1]}/{name}"
     from_weights = make(name)
     from_weights.load_weights(f"{folder}/agent.weights.h5")
-    for kind, agent in {"keras": keras.saving.load_model(f"{folder}/agent.keras"), "h5": from_weights}.items():
+    loaded = keras.saving.load_model(f"{folder}/agent.keras")
+    for kind, agent in {"keras": loaded, "h5": from_weights}.items():
         train(agent, name, SECOND_STEPS)
         agent.save_weights(f"{folder}/resumed-{kind}.weights.h5")
 """
@@ -43,7 +44,8 @@ for path in pathlib.Path(sys.argv[1]).glob("*/policy*"):
         run = lambda x: list(runner(**x).values())
     else:
         model = tf.saved_model.load(path)
-        run = lambda x: tf.nest.flatten(model.serve(list(x.values()) if len(x) > 1 else x["observation"]))
+        pack = lambda x: list(x.values()) if len(x) > 1 else x["observation"]
+        run = lambda x: tf.nest.flatten(model.serve(pack(x)))
     cuts = [slice(0, 1), slice(1, 8), slice(8, None)]
     actions = [run({name: array[cut] for name, array in inputs.items()})[0] for cut in cuts]
     results[f"{path.parent.name}/{path.name}"] = np.concatenate(actions).tolist()

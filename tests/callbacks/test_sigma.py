@@ -13,7 +13,18 @@ from keras_noisy.agents import DQN
 from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, write_graph
 from tests.helpers import Counter, assert_same, events, network, quick
 
-COLUMNS = "step timestamp network layer variable mean_abs mean std min max".split()
+COLUMNS = [
+    "step",
+    "timestamp",
+    "network",
+    "layer",
+    "variable",
+    "mean_abs",
+    "mean",
+    "std",
+    "min",
+    "max",
+]
 X, Y = np.ones((6, 1)), np.ones((6, 2))
 
 
