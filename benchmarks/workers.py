@@ -126,6 +126,8 @@ def main() -> None:
     parser.add_argument("--agents", nargs="+", choices=AGENTS, default=list(AGENTS))
     parser.add_argument("--seed", type=int, default=100, help="for `learning`")
     options = parser.parse_args()
+    # Ray would give workers the lowest priority, and any other process would starve them.
+    os.environ.setdefault("RAY_worker_niceness", "0")
     if options.what == "learning":
         learning(options.seed)
     else:
