@@ -10,13 +10,16 @@ from keras_noisy import (
     exploration,
     layers,
     losses,
+    planning,
     plots,
     replay,
 )
+from keras_noisy.agents._imitation import Problem
 from keras_noisy.agents._rollout import Rollout
 from keras_noisy.replay import Transition
 
 __all__ = [
+    "Problem",
     "Rollout",
     "Transition",
     "agents",
@@ -26,6 +29,7 @@ __all__ = [
     "exploration",
     "layers",
     "losses",
+    "planning",
     "plots",
     "replay",
 ]

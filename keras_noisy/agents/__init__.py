@@ -4,6 +4,7 @@ from keras_noisy.agents._actor_critic import ActorCritic
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
+from keras_noisy.agents._imitation import Imitation
 from keras_noisy.agents._naf import NAF
 from keras_noisy.agents._posterior_dqn import PosteriorDQN
 from keras_noisy.agents._ppo import PPO
@@ -16,6 +17,7 @@ __all__ = [
     "ActorCritic",
     "Agent",
     "CategoricalValues",
+    "Imitation",
     "PosteriorDQN",
     "QuantileValues",
     "Rainbow",

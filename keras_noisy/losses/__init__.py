@@ -1,6 +1,11 @@
 """The agents' maths, as pure functions that return one value for each example."""
 
 from keras_noisy.losses._distributional import categorical_loss, project, quantile_loss
+from keras_noisy.losses._imitation import (
+    any_good_action_loss,
+    max_advantage_loss,
+    single_action_loss,
+)
 from keras_noisy.losses._policy import (
     categorical_entropy,
     categorical_log_probability,
@@ -20,6 +25,7 @@ from keras_noisy.losses._td import (
 )
 
 __all__ = [
+    "any_good_action_loss",
     "best_action",
     "categorical_entropy",
     "categorical_log_probability",
@@ -31,10 +37,12 @@ __all__ = [
     "generalized_advantages",
     "huber",
     "mask_illegal",
+    "max_advantage_loss",
     "policy_gradient_loss",
     "project",
     "quantile_loss",
     "select",
+    "single_action_loss",
     "standardize",
     "td_target",
     "weighted_mean",

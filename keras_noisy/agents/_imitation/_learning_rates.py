@@ -1,0 +1,43 @@
+"""Learning rates that change in steps, at given epochs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from keras_noisy._common import checks
+
+Steps = tuple[tuple[int, float], ...]
+
+
+def checked_steps(steps: Any) -> Steps | None:
+    """Returns `(epoch, rate)` pairs, sorted."""
+    if steps is None:
+        return None
+    try:
+        pairs = sorted(
+            (checks.integer("epoch", epoch, 0), checks.number("rate", rate))
+            for epoch, rate in (steps.items() if isinstance(steps, Mapping) else steps)
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "`learning_rate_steps` must be (epoch, rate) pairs, such as [(0, 1e-3), (10, 1e-4)], "
+            f"with no negative number. Received: learning_rate_steps={steps!r}"
+        ) from error
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(
+            f"`learning_rate_steps` must give each epoch one rate. Received: {steps!r}"
+        )
+    return tuple(pairs)
+
+
+def take_step(steps: Steps, epoch: int, optimizer: keras.Optimizer) -> None:
+    """Sets the rate at a step, and on a new optimizer. In between, a callback may change it."""
+    if isinstance(optimizer.get_config()["learning_rate"], dict):
+        raise ValueError(
+            "`learning_rate_steps` cannot change an optimizer that has a schedule. Compile with a "
+            "number as its learning rate, or leave `learning_rate_steps` out."
+        )
+    past = [step for step in steps if step[0] <= epoch]
+    if past and (past[-1][0] == epoch or not int(optimizer.iterations)):
+        optimizer.learning_rate = past[-1][1]
