@@ -22,6 +22,8 @@ class Task(NamedTuple):
     steps: int
     goal: float
     episodes: int = 100
+    #: Whether a run ends once its greedy policy reaches the goal, since the rest would be long.
+    stops: bool = False
 
 
 TASKS = {
@@ -39,8 +41,8 @@ TASKS = {
     "DeepSea-10": Task(25_000, 0.98, 1),
     "DeepSea-14": Task(35_000, 0.98, 1),
     "DeepSea-20": Task(100_000, 0.98, 1),
-    "DeepSea-30": Task(200_000, 0.98, 1),
-    "DeepSea-50": Task(400_000, 0.98, 1),
+    "DeepSea-30": Task(200_000, 0.98, 1, stops=True),
+    "DeepSea-50": Task(300_000, 0.98, 1, stops=True),
 }
 
 # Each takes the keras_noisy module and the constructor's arguments. None marks a peer.
@@ -104,7 +106,11 @@ def train(run: Run) -> dict[str, Any]:
 
     pairs = (pair.split("=") for pair in run.settings.split())
     agent = make_agent(kn, seed=run.seed, **{key: ast.literal_eval(text) for key, text in pairs})
-    history, seconds = timed(lambda: agent.fit(lambda: make_env(run), run.steps, verbose=0))
+    options: dict[str, Any] = {"verbose": 0}
+    if TASKS[run.task].stops:
+        stop = kn.callbacks.StopOnReturn(TASKS[run.task].goal)
+        options |= {"validation_env": make_env(run), "validation_episodes": 1, "callbacks": [stop]}
+    history, seconds = timed(lambda: agent.fit(lambda: make_env(run), run.steps, **options))
     episodes = TASKS[run.task].episodes
     result = agent.evaluate(make_env(run), episodes, seed=EVALUATION_SEED, verbose=0)
     score = result["episode_return"]

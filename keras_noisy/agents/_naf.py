@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.agents import _networks
+from keras_noisy.agents._bound import Bound
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.agents._optimizer import DecayingAdam
 from keras_noisy.exploration import GaussianNoise, LayerNoise, ParameterNoise, Strategy
@@ -117,24 +119,18 @@ class NAF(OffPolicyAgent):
     def _default_network(self, seeds: _networks.Seeds) -> keras.Model:
         actions, noisy = self._spaces.actions, self._wants_noise(by_default=False)
         inputs, x = _networks.observe(self._spaces, seeds, not self.normalize_observations)
-        # A smooth network fits a controller closely. Only parameter noise needs normalisation.
+        # LayerNormalization blurs a precise controller, so it is there only for parameter noise.
         normalize = any(isinstance(s, ParameterNoise) for s in self._settings["exploration"] or ())
         widths = self.hidden_units or (64, 64)
-        x = _networks.hidden_layers(
-            x, widths, seeds, noisy=noisy, normalize=normalize, activation="elu"
+        x = _networks.hidden_layers(x, widths, seeds, noisy=noisy, normalize=normalize)
+        outputs = NAFHead(actions.size, noisy=noisy, seed=next(seeds), name="head")(x)
+        low, high = (np.nan_to_num(bound).tolist() for bound in (actions.low, actions.high))
+        mu = Bound(low, high, name="bound")(outputs["mu"])
+        # If V lags above its targets, the advantage makes up the gap by driving `mu` away.
+        value = keras.layers.Rescaling(_VALUE_GAIN, dtype=mu.dtype, name="value_gain")(
+            outputs["value"]
         )
-        bounded = (actions.low == -1).all() and (actions.high == 1).all()
-        head = NAFHead(
-            actions.size,
-            mu_activation="tanh" if bounded else None,
-            noisy=noisy,
-            seed=next(seeds),
-            name="head",
-        )
-        outputs = head(x)
-        # If V lags above its targets, the advantage makes up the gap by driving `mu` to a bound.
-        value = keras.layers.Rescaling(_VALUE_GAIN, name="value_gain")(outputs["value"])
-        return keras.Model(inputs, outputs | {"value": value}, name="naf_network")
+        return keras.Model(inputs, outputs | {"mu": mu, "value": value}, name="naf_network")
 
     def _default_exploration(self) -> list[Strategy]:
         gaussian = GaussianNoise(0.3)  # Enough spread to see the curvature of Q.

@@ -56,14 +56,13 @@ def hidden_layers(
     *,
     noisy: bool = False,
     normalize: bool = True,
-    activation: str = "relu",
 ) -> keras.KerasTensor:
     """Applies dense layers. With `noisy` the last is noisy, as the NoisyNet paper has it."""
     for number, width in enumerate(widths, 1):
         x = dense(width, next(seeds), noisy and number == len(widths), f"hidden_{number}")(x)
         if normalize:
             x = layers.LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
-        x = layers.Activation(activation, name=f"{activation}_{number}")(x)
+        x = layers.Activation("relu", name=f"relu_{number}")(x)
     return x
 
 

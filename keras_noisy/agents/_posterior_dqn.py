@@ -40,11 +40,11 @@ class PosteriorDQN(DQN):
         self,
         network: keras.Model | None = None,
         *,
-        index_samples: int = 16,
+        index_samples: int = 16,  # Twice the default dimension of the index.
         n_step: int = 1,  # Further steps would follow another sample's actions.
-        double: bool = False,
-        learning_starts: int = 200,
-        target_update_interval: int | None = 4,
+        double: bool = False,  # It saves a pass, and some optimism does no harm here.
+        learning_starts: int = 200,  # It explores well only once it learns.
+        target_update_interval: int | None = 16,  # News of a novel state must travel fast.
         **kwargs: Any,
     ) -> None:
         for name in ("distribution", "noisy", "dueling", "sequence_length"):
@@ -86,7 +86,7 @@ class PosteriorDQN(DQN):
 
     def _default_network(self, seeds: _networks.Seeds) -> keras.Model:
         inputs, seen = _networks.observe(self._spaces, seeds, not self.normalize_observations)
-        x = _networks.hidden_layers(seen, self.hidden_units or (64, 64), seeds, normalize=False)
+        x = _networks.hidden_layers(seen, self.hidden_units or (64, 64), seeds)
         head = PosteriorHead(self._spaces.actions.size, seed=next(seeds), name="head")
         return keras.Model(inputs, head(x, seen), name="posterior_network")
 
@@ -94,4 +94,5 @@ class PosteriorDQN(DQN):
         return [LayerNoise("episode")]
 
     def _default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(1e-3, decay_updates=100_000, floor=0.3)
+        # One-step targets need a calmer end than DQN's to settle.
+        return DecayingAdam(1e-3, decay_updates=25_000, floor=0.15)

@@ -18,7 +18,7 @@ CASES = {
     "recurrent": lambda: kn.agents.DQN(sequence_length=3, burn_in=1, **SMALL),
     "naf": lambda: kn.agents.NAF(exploration=kn.exploration.ParameterNoise(), **SMALL),
     "posterior": lambda: kn.agents.PosteriorDQN(**SMALL),
-    "actor-critic": lambda: kn.agents.ActorCritic(**ON_POLICY),
+    "actor-critic": lambda: kn.agents.ActorCritic(noisy=True, baseline="linear", **ON_POLICY),
     "ppo": lambda: kn.agents.PPO(batch_size=16, update_epochs=2, noisy=True, **ON_POLICY),
     "munchausen": lambda: MunchausenDQN(temperature=0.1, **SMALL),
 }

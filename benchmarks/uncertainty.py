@@ -1,0 +1,65 @@
+"""Draws the figures of docs/reading-sigma.md, and prints the spreads that the page quotes.
+
+python benchmarks/uncertainty.py
+"""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+from matplotlib.figure import Figure
+
+import keras_noisy as kn
+
+IMAGES = Path(__file__).parent.parent / "docs/images"
+SIZE, SEED = 20, 100
+
+
+def noisy_dqn() -> None:
+    agent = kn.agents.DQN(exploration=kn.exploration.LayerNoise(), seed=SEED)
+    callbacks = [kn.callbacks.SigmaLogger()]
+    history = agent.fit("CartPole-v1", 50_000, callbacks=callbacks, verbose=0)
+    kn.plots.sigma(history).savefig(IMAGES / "sigma.png", dpi=90)
+    for key in ("episode_return", "action_disagreement"):
+        print(key, np.round(history.history[key], 2).tolist())
+
+
+def spread(agent: kn.agents.PosteriorDQN) -> np.ndarray:
+    """Returns, for each cell, the deviation of Q over 64 samples, averaged over the actions."""
+    cells = np.eye(SIZE**2, dtype=np.float32).reshape(-1, SIZE, SIZE)
+    noises = (kn.layers.sample_noise(agent.network, seed=seed) for seed in range(64))
+    values = [kn.layers.call_with_noise(agent.network, cells, noise) for noise in noises]
+    return np.std(values, axis=0).mean(-1).reshape(SIZE, SIZE)
+
+
+def posterior_dqn() -> None:
+    agent, maps = kn.agents.PosteriorDQN(seed=SEED), {}
+    env = kn.envs.DeepSea(SIZE, mapping_seed=SEED)
+    agent.build_for(env)
+
+    def measure(epoch: int = 0, logs: object = None) -> None:
+        if agent.env_steps in (0, 2000, 10_000, 60_000):
+            maps[agent.env_steps] = values = spread(agent)
+            visited = agent.replay.get_state()["columns"]["observation_0"].any(0)
+            parts = {"visited": values[visited], "unvisited": values[~visited]}
+            shown = [
+                f"{x.size} {name} cells: {x.mean():.2f}" for name, x in parts.items() if x.size
+            ]
+            print(f"Step {agent.env_steps:,}:", "; ".join(shown))
+
+    measure()
+    agent.fit(
+        env, 60_000, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=measure)], verbose=0
+    )
+    figure = Figure((9, 2.5), layout="constrained")
+    panels = figure.subplots(1, len(maps))
+    for panel, (step, values) in zip(panels, maps.items(), strict=True):
+        image = panel.imshow(values, vmin=0, vmax=1.2)
+        panel.set(title=f"step {step:,}", xticks=[], yticks=[])
+    figure.colorbar(image, ax=panels, label="spread of Q")
+    figure.savefig(IMAGES / "spread.png", dpi=90)
+
+
+if __name__ == "__main__":
+    noisy_dqn()
+    posterior_dqn()
