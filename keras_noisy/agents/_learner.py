@@ -11,7 +11,7 @@ from keras_noisy.runtime._burst import Arrays, BurstRunner, Tensors
 from keras_noisy.runtime._compiling import as_tensors, op_types, suits_xla, trace
 
 if TYPE_CHECKING:
-    from keras_noisy.agents._agent import Agent
+    from keras_noisy.agents._algorithm import Algorithm
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -23,7 +23,7 @@ class Learner:
     the agent's `_prepare` once for a burst.
     """
 
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: "Algorithm") -> None:
         self._agent, self._optimizer = agent, agent.optimizer
         self._variables = agent.trainable_variables
         self._baked = baked_settings(agent)
@@ -140,7 +140,7 @@ class Learner:
         self._agent._after_update(inputs)
 
 
-def baked_settings(agent: "Agent") -> list[Any]:
+def baked_settings(agent: "Algorithm") -> list[Any]:
     """Returns the objects and public settings that a traced update depends on."""
     optimizer: keras.Optimizer = agent.optimizer
     settings = [optimizer, *agent.trainable_variables]

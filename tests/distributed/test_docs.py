@@ -1,0 +1,31 @@
+"""Runs the manual's and the examples' code that uses Ray."""
+
+import runpy
+
+import pytest
+
+from tests.test_docs import (
+    EXAMPLES,
+    LIMITS,
+    PAGES,
+    _in_a_scratch_folder,  # noqa: F401
+    blocks,
+    run_page,
+    shorten,
+)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "kn.distributed" in "".join(blocks(p))], ids=lambda p: p.name
+)
+def test_a_pages_code_runs(local_ray, page, monkeypatch):
+    shorten(monkeypatch, LIMITS)
+    assert run_page(page, with_ray=True)["agent"].built
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in EXAMPLES if "kn.distributed" in p.read_text()], ids=lambda p: p.name
+)
+def test_an_example_runs(local_ray, path, monkeypatch):
+    shorten(monkeypatch, LIMITS)
+    assert runpy.run_path(str(path), run_name="__main__")["agent"].env_steps >= LIMITS["steps"]
