@@ -11,6 +11,8 @@ from keras_noisy.replay._transition import Columns
 
 # Limits on what is held as Python objects before it is handed over.
 _MOST_STEPS, _MOST_BYTES = 1024, 32_000_000
+# With short bursts, a few steps stand for the others in `action_disagreement`.
+_FEWEST_BETWEEN_COMPARISONS = 16
 
 
 class Episode(NamedTuple):
@@ -68,6 +70,7 @@ class Collector:
         self._rows: list[tuple[Any, ...]] = []
         self._ends: list[tuple[int, int, float | None]] = []
         self._returns, self._lengths = np.zeros((2, stepper.num_envs))
+        self._uncompared, self._disagreement = _FEWEST_BETWEEN_COMPARISONS, 0.0
         step_bytes = 2 * sum(math.prod(s) * dtype.itemsize for s, dtype in stepper.spaces.specs)
         self._most = max(1, min(_MOST_STEPS, _MOST_BYTES // step_bytes))
 
@@ -138,8 +141,9 @@ class Collector:
 
     def _compare(self, columns: Columns, states: Any, valid: np.ndarray) -> float:
         """Measures the disagreement on up to 64 of the steps, evenly spread."""
-        if not len(valid):
-            return 0.0
+        self._uncompared += len(valid)
+        if self._uncompared < _FEWEST_BETWEEN_COMPARISONS or not len(valid):
+            return self._disagreement
         chosen = valid if len(valid) <= 64 else valid[np.arange(64) * len(valid) // 64]
         *arguments, taken = (
             columns[name].reshape(-1, *columns[name].shape[2:]).take(chosen, 0)
@@ -147,7 +151,8 @@ class Collector:
         )
         greedy = self._actor.greedy(arguments if states is None else [*arguments, states[chosen]])
         changed = np.abs(greedy - taken).reshape(len(chosen), -1).max(1) > 1e-4
-        return float(np.count_nonzero(changed)) / len(chosen)
+        self._uncompared, self._disagreement = 0, float(np.count_nonzero(changed)) / len(chosen)
+        return self._disagreement
 
 
 def _first_fault(columns: Columns) -> tuple[int, str | None]:

@@ -8,6 +8,7 @@ import keras
 
 from keras_noisy.agents._hooks import Hooks
 from keras_noisy.agents._progress_bar import ProgressBar
+from keras_noisy.runtime._interrupts import watching
 
 if TYPE_CHECKING:
     from keras_noisy.agents._agent import Agent
@@ -48,6 +49,7 @@ class Course(Protocol):
         """Cuts open episodes short, and frees what it opened. It may be called twice."""
 
 
+@watching()
 def run(agent: "Agent", course: Course, callbacks: Any, verbose: Any) -> keras.callbacks.History:
     """Takes `agent` through `course`, and closes it."""
     progress, logs = agent._progress, {}
@@ -81,7 +83,7 @@ def run(agent: "Agent", course: Course, callbacks: Any, verbose: Any) -> keras.c
         if not (isinstance(error, FloatingPointError) and stops_quietly):
             hooks.abort()
             raise
-        warnings.warn(str(error), RuntimeWarning, stacklevel=3)
+        warnings.warn(str(error), RuntimeWarning, stacklevel=4)
         agent.stop_training = True
     finally:
         progress.fit_end = progress.fit_began = None
