@@ -4,8 +4,8 @@
     python benchmarks/speed.py dqn-64-16/64 --rounds 5
 
 Each library has its own process, and the same network, batch, schedule and number of updates.
-After a warm-up they take turns, and the median is reported. Each peer runs with one thread and
-with all, and the better counts. keras_noisy runs with TensorFlow's default threads.
+After a warm-up they take turns, and the median is reported. Each peer is tried with one thread
+and with all, and goes on with the faster. keras_noisy runs with TensorFlow's default threads.
 """
 
 import argparse
@@ -22,53 +22,45 @@ NAMES = {"ours": "keras_noisy", "sb3": "Stable-Baselines3", "sbx": "SBX"}
 
 
 class Runner:
-    def __init__(self, library: str, row: str, threads: int) -> None:
-        self.library, self.threads, self.results = library, threads, []
+    def __init__(self, library: str, threads: int) -> None:
+        self.library, self.threads = library, threads
         env = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
-        if library == "sbx" and threads == 1:
-            env |= {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "NPROC": "1"}
         if threads == 1:
             env["OMP_NUM_THREADS"] = "1"
-        script = Path(__file__).with_name("speed_runs.py")
-        command = [sys.executable, "-u", script, library, row, str(threads)]
+            env |= {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "NPROC": "1"}
+        command = [sys.executable, Path(__file__).with_name("speed_runs.py"), library, str(threads)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.process = subprocess.Popen(command, env=env | {"TF_CPP_MIN_LOG_LEVEL": "2"}, **pipes)
-        self.start = self.read()
+        self.start_up = self.read()
 
-    def read(self) -> dict:
+    def read(self):
         for line in self.process.stdout:
-            if line.startswith("{"):
-                return json.loads(line)
+            if line.startswith("reply "):
+                return json.loads(line.removeprefix("reply "))
         raise RuntimeError(f"The {self.library} process ended early.")
 
-    def time_once(self) -> None:
-        print(file=self.process.stdin, flush=True)
-        self.results.append(self.read())
-
-    @property
-    def speed(self) -> float:
-        return statistics.median(result["speed"] for result in self.results)
+    def ask(self, request: str = ""):
+        print(request, file=self.process.stdin, flush=True)
+        return self.read()
 
 
-def compare(row: str, rounds: int, peers: list[str]) -> None:
-    cores = os.cpu_count()
-    runners = [Runner("ours", row, cores)]
-    for peer in (peer for peer in ROWS[row].peers if peer in peers):
-        runners += [Runner(peer, row, threads) for threads in sorted({1, cores})]
+def compare(row: str, rounds: int, runners: list[Runner]) -> None:
+    runners = [runner for runner in runners if runner.library in ("ours", *ROWS[row].peers)]
+    warm_up = {runner: runner.ask(row) for runner in runners}
+    trial = {runner: runner.ask()[0] for runner in runners}
+    best = {runner.library: runner for runner in sorted(runners, key=trial.get)}
+    results = {runner: [] for runner in runners if runner in best.values()}
     for _ in range(rounds):
-        for runner in runners:
-            runner.time_once()
-    for runner in runners:
-        runner.process.communicate()
-    counts = {result["updates"] for runner in runners for result in runner.results}
+        for runner, values in results.items():
+            values.append(runner.ask())
+    counts = {updates for values in results.values() for _, updates in values}
     if len(counts) != 1:
         raise RuntimeError(f"The libraries made different numbers of updates: {counts}")
-    for library in dict.fromkeys(runner.library for runner in runners):
-        best = max((r for r in runners if r.library == library), key=lambda r: r.speed)
+    speeds = {r: statistics.median(speed for speed, _ in values) for r, values in results.items()}
+    for runner, speed in speeds.items():
         print(
-            f"| {row} | {NAMES[library]} | {best.threads} | {best.speed:,.0f} "
-            f"| {runners[0].speed / best.speed:.1f}x "
-            f"| {best.start['start_up']:.1f} | {best.start['warm_up']:.1f} |",
+            f"| {row} | {NAMES[runner.library]} | {runner.threads} | {speed:,.0f} "
+            f"| {speeds[runners[0]] / speed:.1f}x | {runner.start_up:.1f} | {warm_up[runner]:.1f} |",
             flush=True,
         )
 
@@ -83,8 +75,12 @@ def main() -> None:
     options = parser.parse_args()
     print("| Row | Library | Threads | Steps/s | Our lead | Start-up s | Compile and warm-up s |")
     print("|---|---|---|---|---|---|---|")
+    runners, cores = [Runner("ours", os.cpu_count())], sorted({1, os.cpu_count()})
+    runners += [Runner(peer, threads) for peer in options.peers for threads in cores]
     for row in options.rows:
-        compare(row, options.rounds, options.peers)
+        compare(row, options.rounds, runners)
+    for runner in runners:
+        runner.process.communicate()
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
-"""The rows of speed.py, and a process that times one library on one of them.
+"""The rows of speed.py, and a process that times one library on them.
 
-It prints its start-up and compile times, and then one speed for each line that it reads.
+It prints its start-up time. Given the name of a row, it builds and warms up, and prints that
+time. Given an empty line, it trains, and prints its speed and its number of updates.
 """
 
+import importlib
 import json
 import sys
 import time
@@ -10,7 +12,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 STARTED = time.perf_counter()
-WARM_UP_STEPS = 2048
 
 
 class Row(NamedTuple):
@@ -21,21 +22,21 @@ class Row(NamedTuple):
     batch_size: int
     updates: int
     period: int
-    steps: int = 8192
+    steps: int = 4096
     env: str = "CartPole-v1"
     peers: tuple[str, ...] = ("sb3", "sbx")
 
 
 ROWS = {
-    "dqn-64-16/64": Row("dqn", 64, 32, 16, 64, 16_384),
+    "dqn-64-16/64": Row("dqn", 64, 32, 16, 64, 8192),
     "dqn-64-64/64": Row("dqn", 64, 64, 64, 64),
     "dqn-256-128/256": Row("dqn", 256, 64, 128, 256),
     "dqn-64-1/4": Row("dqn", 64, 32, 1, 4),
     "noisy-dueling": Row("noisy", 64, 64, 32, 64),
     "rainbow": Row("rainbow", 64, 64, 32, 64),
-    "naf": Row("naf", 64, 64, 64, 64, 2048, "Pendulum-v1"),
-    "ppo": Row("ppo", 64, 256, 4, 1024, 32_768),
-    "pong": Row("atari", 512, 32, 1, 4, 2000, "ALE/Pong-v5", ("sb3",)),
+    "naf": Row("naf", 64, 64, 64, 64, 1024, "Pendulum-v1"),
+    "ppo": Row("ppo", 64, 256, 4, 1024, 16_384),
+    "pong": Row("atari", 512, 32, 1, 4, 1000, "ALE/Pong-v5", ("sb3",)),
 }
 
 #: Trains for a number of steps, and returns the total number of updates so far.
@@ -143,28 +144,27 @@ def peer(library: Any, row: Row) -> Train:
     return train
 
 
-def main(library: str, name: str, threads: str) -> None:
-    row = ROWS[name]
-    if library == "ours":
-        train = ours(row)
-    elif library == "sb3":
-        import stable_baselines3
-        import torch
+def reply(value: Any) -> None:
+    print("reply", json.dumps(value), flush=True)
 
-        torch.set_num_threads(int(threads))
-        train = peer(stable_baselines3, row)
-    else:
-        import sbx
 
-        train = peer(sbx, row)
-    ready = time.perf_counter()
-    updates = train(WARM_UP_STEPS if row.agent != "atari" else LEARNING_STARTS + 128)
-    print(json.dumps({"start_up": ready - STARTED, "warm_up": time.perf_counter() - ready}))
-    for _ in sys.stdin:
-        before, start = updates, time.perf_counter()
-        updates = train(row.steps)
-        speed = row.steps / (time.perf_counter() - start)
-        print(json.dumps({"speed": speed, "updates": updates - before}))
+def main(library: str, threads: str) -> None:
+    module = importlib.import_module(
+        {"ours": "keras_noisy", "sb3": "stable_baselines3"}.get(library, library)
+    )
+    if library == "sb3":
+        importlib.import_module("torch").set_num_threads(int(threads))
+    reply((time.perf_counter() - STARTED))
+    for name in map(str.strip, sys.stdin):
+        start = time.perf_counter()
+        if name:
+            row = ROWS[name]
+            train = ours(row) if library == "ours" else peer(module, row)
+            updates = train(LEARNING_STARTS + max(row.period, 256))
+            reply((time.perf_counter() - start))
+        else:
+            before, updates = updates, train(row.steps)
+            reply(([row.steps / (time.perf_counter() - start), updates - before]))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from keras_noisy._common import checks
-from keras_noisy.agents import _export, _loop, _reports, _strategies
+from keras_noisy.agents import _export, _loop, _reports, _saving, _strategies
 from keras_noisy.agents._actor import Actor
 from keras_noisy.agents._algorithm import Algorithm
 from keras_noisy.agents._collector import Source, Workers
@@ -61,7 +61,6 @@ class Agent(Algorithm):
             normalize_observations=checks.flag("normalize_observations", normalize_observations),
             seed=seed,
         )
-        self._user_actor: Actor | None = None
 
     @property
     def network(self) -> keras.Model:
@@ -216,6 +215,10 @@ class Agent(Algorithm):
         self._require_built()
         return _reports.predict(self, observations, checks.integer("batch_size", batch_size))
 
+    def predict_on_batch(self, observations: Any) -> Any:
+        """As `predict`."""
+        return self.predict(observations)
+
     def summary(self, *args: Any, print_fn: Any = None, **kwargs: Any) -> None:
         """Prints the network, the exploration, and how the agent acts and learns."""
         self._require_built()
@@ -246,6 +249,7 @@ class Agent(Algorithm):
         self._require_built()
         return _export.policy_model(self._policy)
 
+    @_saving.takes_path
     def export(
         self,
         filepath: PathLike,

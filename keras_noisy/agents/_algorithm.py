@@ -17,6 +17,7 @@ from keras_noisy.agents._policy import Policy
 from keras_noisy.envs._spaces import Spaces
 from keras_noisy.envs._stepper import Stepper
 from keras_noisy.exploration import LayerNoise, Strategy
+from keras_noisy.layers._copy import refresh_statistics
 from keras_noisy.runtime._burst import Arrays, Tensors
 from keras_noisy.runtime._interrupts import uninterrupted
 
@@ -35,13 +36,14 @@ class Algorithm(PersistentModel):
     def __init__(self, seed: int | None, **kwargs: Any) -> None:
         super().__init__(seed, **kwargs)
         self._learner: Learner | None = None
+        self._user_actor: Actor | None = None
         self._resumed = False
 
     # What an algorithm defines.
 
     def _build(self) -> None:
         """Checks `_spaces`, calls `_build_policy`, and makes all else that the algorithm needs."""
-        raise NotImplementedError
+        raise NotImplementedError("`Agent` has no algorithm. Use or subclass one, such as `DQN`.")
 
     def _default_exploration(self) -> list[Strategy]:
         raise NotImplementedError
@@ -225,6 +227,12 @@ class Algorithm(PersistentModel):
     def _log_step(self) -> int:
         """Returns the position on the x-axis of the curves."""
         return self._progress.env_steps
+
+    def _weights_replaced(self) -> None:
+        if sum(map(refresh_statistics, self._models.values())):
+            # Traces hold those statistics as constants.
+            self._learner, self._user_actor = self._learner and Learner(self), None
+            self._policy.forget_functions()
 
     def _weights_changed(self) -> None:
         self._policy.snapshot.expire()

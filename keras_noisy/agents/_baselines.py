@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import ops
 
 from keras_noisy import losses
-from keras_noisy.agents._encoder import _one_hot, encoded_shape
+from keras_noisy.agents._encoder import encoded_shape, one_hot
 from keras_noisy.agents._policy import Policy
 from keras_noisy.envs._spaces import Spaces
 from keras_noisy.runtime._burst import Tensors
@@ -102,7 +102,7 @@ class LinearBaseline:
             values = tf.reshape(tf.cast(rollout[name], tf.float64), (time.shape[0], -1))
             if leaf.choices:
                 values = tf.cast(values - leaf.space.start.ravel(), tf.int32)
-                features.append(tf.cast(_one_hot(values, leaf.choices), tf.float64))
+                features.append(tf.cast(one_hot(values, leaf.choices), tf.float64))
             else:
                 features += [values, tf.square(values)]
         return tf.concat(features, 1)

@@ -113,7 +113,12 @@ class Collector:
         columns: Columns = {"action": join(actions).astype(spaces.actions.dtype, copy=False)}
         for names, group in ((spaces.fields, views), (spaces.next_fields, next_views)):
             columns.update(zip(names, map(join, zip(*group, strict=True)), strict=True))
-        columns["reward"] = np.array(rewards, np.float64).reshape(shape)
+        try:
+            columns["reward"] = np.array(rewards, np.float64).reshape(shape)
+        except ValueError:  # Some rewards are arrays of one number.
+            columns["reward"] = np.array(
+                [[np.asarray(r).item() for r in row] for row in rewards], float
+            )
         for name, values in zip(("terminated", "truncated", "valid"), flags, strict=True):
             columns[name] = np.array(values, bool).reshape(shape)
         if self._keep_noise and noise[0] is not None:

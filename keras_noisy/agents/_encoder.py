@@ -73,7 +73,7 @@ class Encoder:
         leaves = self._spaces.leaves
         for index, leaf in enumerate(leaves):
             by_key = leaf.path == path and any(isinstance(key, str) for key in path)
-            if by_key or tensor.name == leaf.name:
+            if by_key or tensor.name in (leaf.name, f"input_{leaf.name}"):
                 return [index]
         if count == 1:
             return self._seen
@@ -100,11 +100,11 @@ class Encoder:
             hint = f"Use `keras.Input({given[1:]})`."
             if self._axes == 1 and wanted[1:] == shape:
                 hint += " For a recurrent network, pass `sequence_length` to DQN."
-            one_hot = any(self._spaces.leaves[index].choices for index in indices)
+            is_one_hot = any(self._spaces.leaves[index].choices for index in indices)
             raise ValueError(
                 f"'{self._name}' takes an input of shape {tuple(tensor.shape)}, but "
                 f"{self._spaces.observation_space} gives shape {given}"
-                f"{' when one-hot' if one_hot and 'float' in dtype else ''}. {hint}"
+                f"{' when one-hot' if is_one_hot and 'float' in dtype else ''}. {hint}"
             )
         return _Route(indices, dtype, shape)
 
@@ -116,7 +116,7 @@ class Encoder:
             if np.any(leaf.space.start):
                 values = ops.subtract(values, np.asarray(leaf.space.start, np.int32))
             if is_float:
-                values = _one_hot(ops.reshape(values, (*leading, len(leaf.choices))), leaf.choices)
+                values = one_hot(ops.reshape(values, (*leading, len(leaf.choices))), leaf.choices)
         elif self._normalizer is not None and is_float:
             values = self._normalizer.standardize(index, values, leaf.space.shape, frozen)
         shape = route.shape
@@ -132,7 +132,7 @@ def encoded_shape(leaf: Leaf, dtype: str = "float32") -> tuple[int, ...]:
     return (sum(leaf.choices),) if leaf.choices and "float" in dtype else leaf.space.shape
 
 
-def _one_hot(values: Tensor, choices: list[int]) -> Tensor:
+def one_hot(values: Tensor, choices: list[int]) -> Tensor:
     """Takes `(..., len(choices))`, and returns booleans `(..., sum(choices))`."""
     classes = np.concatenate([np.arange(count, dtype=np.int32) for count in choices])
     if len(choices) > 1:

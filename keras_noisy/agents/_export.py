@@ -23,17 +23,21 @@ def policy_model(trained: Policy) -> keras.Model:
         keras.Input(leaf.space.shape, dtype=leaf.space.dtype.name, name=leaf.name)
         for leaf in spaces.leaves
     ]
+
+    def unused(name: str) -> str:
+        return unused(f"{name}_") if name in (leaf.name for leaf in spaces.leaves) else name
+
     inputs, mask, state = [spaces.nest(leaves)], None, None
     if spaces.mask_leaf is not None:
         mask = leaves[spaces.leaves.index(spaces.mask_leaf)]
     elif spaces.mask_in_info:
         inputs.append(mask := keras.Input((spaces.actions.size,), dtype="int8", name="action_mask"))
     if recurrent:
-        inputs.append(state := keras.Input((policy.state_size,), name="state"))
+        inputs.append(state := keras.Input((policy.state_size,), name=unused("state")))
     outputs, state = policy.forward(leaves, state, frozen=True)
     mask = None if mask is None else ops.not_equal(ops.cast(mask, "int32"), 0)
     action = _to_env(policy.decide(outputs, mask)["action"], spaces.actions)
-    action = keras.layers.Identity(name="action", dtype=action.dtype)(action)
+    action = keras.layers.Identity(name=unused("action"), dtype=action.dtype)(action)
     return keras.Model(
         inputs[0] if len(inputs) == 1 else inputs,
         [action, state] if recurrent else action,
@@ -44,6 +48,8 @@ def policy_model(trained: Policy) -> keras.Model:
 def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: Any) -> None:
     checks.choice("format", format, ("tf_saved_model", "litert", "onnx"))
     if format == "tf_saved_model":
+        if meant := {".onnx": "onnx", ".tflite": "litert"}.get(Path(path).suffix):
+            raise ValueError(f"For a file like '{path}', pass format={meant!r}.")
         model.export(os.fspath(path), format=format, verbose=verbose, **kwargs)
         return
     if format == "onnx":

@@ -31,7 +31,8 @@ class Hooks:
         for callback in given:
             if not isinstance(callback, stock.Callback):
                 raise TypeError(f"`callbacks` must be Keras callbacks. Received: {callback!r}")
-        self._callbacks = sorted([*given, self.history], key=_rank)
+        keeper = stock.LambdaCallback(on_epoch_end=self._keep_bests)
+        self._callbacks = sorted([*given, keeper, self.history], key=_rank)
         self._listeners: dict[str, list[Any]] = {}
         self._begun: list[stock.Callback] = []
 
@@ -61,7 +62,16 @@ class Hooks:
             if not isinstance(callback, stock.BackupAndRestore):
                 self._begun.append(callback)
                 callback.on_train_begin({})
+        if agent._resumed:
+            self._take_up()
         agent._weights_changed()
+
+    def _take_up(self) -> None:
+        progress, monitors = self._agent._progress, self.of_type(_MONITORS)
+        if len(progress.fit_bests or ()) == len(monitors):
+            # Else the first epoch would count as the best, and replace a better checkpoint.
+            for callback, best in zip(monitors, progress.fit_bests or (), strict=True):
+                callback.best = best
 
     def __call__(self, name: str, *arguments: Any) -> None:
         if name not in self._listeners:
@@ -75,12 +85,16 @@ class Hooks:
         if self._listeners[name]:
             self._agent._weights_changed()
 
-    def end_epoch(self, epoch: int, logs: dict[str, float]) -> None:
-        self("on_epoch_end", epoch, logs)
-        for callback in self.of_type(_MONITORS):
+    def _keep_bests(self, epoch: int, logs: dict[str, float]) -> None:
+        """Runs between the monitoring callbacks and a backup."""
+        monitors = self.of_type(_MONITORS)
+        for callback in monitors:
             # No value beats NaN, which an epoch reports until something has been measured.
             if callback.best is not None and math.isnan(callback.best):
                 callback.best = None
+        self._agent._progress.fit_bests = [
+            None if m.best is None else float(m.best) for m in monitors
+        ]
 
     def end(self, logs: dict[str, float]) -> None:
         self._begun = []

@@ -59,6 +59,8 @@ def run(agent: "Agent", course: Course, callbacks: Any, verbose: Any) -> keras.c
         hooks.begin(course.params | {"verbose": bar.verbose}, course.position + course.length)
         end = progress.fit_end
         assert end is not None
+        if course.position >= end:
+            warnings.warn("The backup is of a finished `fit`. Delete it to train on.", stacklevel=4)
         while course.position < end and not agent.stop_training:
             hooks("on_epoch_begin", progress.epochs, {})
             agent._ready_learner()
@@ -75,7 +77,7 @@ def run(agent: "Agent", course: Course, callbacks: Any, verbose: Any) -> keras.c
                     break
             logs = course.end_epoch()
             progress.epochs += 1
-            hooks.end_epoch(progress.epochs - 1, logs)
+            hooks("on_epoch_end", progress.epochs - 1, logs)
             bar.report(logs)
     except BaseException as error:
         guards = hooks.of_type(keras.callbacks.TerminateOnNaN)
@@ -86,8 +88,10 @@ def run(agent: "Agent", course: Course, callbacks: Any, verbose: Any) -> keras.c
         warnings.warn(str(error), RuntimeWarning, stacklevel=4)
         agent.stop_training = True
     finally:
-        progress.fit_end = progress.fit_began = None
+        progress.fit_end = progress.fit_began = progress.fit_bests = None
         course.close()
         bar.close()
+    if agent.optimizer.use_ema and agent.updates:
+        agent.optimizer.finalize_variable_values(agent.trainable_variables)
     hooks.end(logs)
     return hooks.history

@@ -38,6 +38,7 @@ class AgentModel(keras.Model):
         self._saved_defaults: dict[str, Any] = {}
         self.steps_per_execution: int | str = "auto"
         self.optimizer: Any = None
+        self._optimized: tuple[Any, list[keras.Variable]] = None, []
         self.built = self.stop_training = False
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -95,6 +96,9 @@ class AgentModel(keras.Model):
     def variables(self) -> list[keras.Variable]:
         return _unique([*(model.variables for model in self._models.values()), super().variables])
 
+    def build(self, input_shape: Any) -> None:
+        raise TypeError("An agent is built for an environment: call `build_for(env)`.")
+
     def call(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("An agent is not called. Use `act`, `predict` or `agent.network`.")
 
@@ -115,6 +119,7 @@ class AgentModel(keras.Model):
             optimizer: A Keras optimizer or its name. `None` is the agent's default.
             steps_per_execution: The number of updates in a burst; 1 is the textbook schedule.
                 It changes neither the ratio of updates to steps nor when the target moves.
+                A policy-gradient agent ignores it: its burst is a rollout's updates.
             jit_compile: Whether to use XLA. `"auto"` does where the network's ops suit it.
             run_eagerly: Runs without graphs, for debugging.
         """
@@ -139,8 +144,13 @@ class AgentModel(keras.Model):
         half = any(layer.dtype_policy.name == "mixed_float16" for layer in layers)
         if half and not isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
-        if not self.optimizer.built and self.trainable_variables:
-            self.optimizer.build(self.trainable_variables)
+        variables = self.trainable_variables
+        if not self.optimizer.built and variables:
+            self.optimizer.build(variables)
+            self._optimized = self.optimizer, variables
+        optimizer, known = self._optimized
+        if optimizer is self.optimizer and not set(map(id, variables)) <= set(map(id, known)):
+            raise ValueError("Some weights were unfrozen: call `compile` with a new optimizer.")
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
@@ -161,7 +171,9 @@ class AgentModel(keras.Model):
         version = config.pop("format_version", FORMAT_VERSION)
         if version > FORMAT_VERSION:
             raise newer_format_error("This agent", version, FORMAT_VERSION)
-        return cls(**{k: keras.saving.deserialize_keras_object(v) for k, v in config.items()})
+        made = {name: value for name, value in config.items() if isinstance(value, keras.Model)}
+        rest = {name: value for name, value in config.items() if name not in made}
+        return cls(**made, **keras.saving.deserialize_keras_object(rest))
 
 
 def _unique(groups: list[list[keras.Variable]]) -> list[keras.Variable]:

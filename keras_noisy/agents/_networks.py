@@ -30,7 +30,9 @@ def observe(
     """
     leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
     time = (None,) if recurrent else ()
-    inputs = [keras.Input((*time, *(encoded_shape(x) or (1,))), name=x.name) for x in leaves]
+    inputs = [
+        keras.Input((*time, *(encoded_shape(x) or (1,))), name=f"input_{x.name}") for x in leaves
+    ]
     features = []
     for leaf, x in zip(leaves, inputs, strict=True):
         suffix = "" if len(leaves) == 1 else f"_{leaf.name}"

@@ -30,8 +30,9 @@ class Normalizer(keras.layers.Layer):
                 "`normalize_observations` needs an observation with a Box in it. "
                 f"Received: {spaces.observation_space}"
             )
-        self.mean = self.add_weight(name="mean", shape=(size,), initializer="zeros")
-        self.variance = self.add_weight(name="variance", shape=(size,), initializer="ones")
+        # In float32, the mean would stop moving late in a long run.
+        self.mean = self.add_weight((size,), "zeros", "float64", name="mean")
+        self.variance = self.add_weight((size,), "ones", "float64", name="variance")
         self.count = self.add_weight(name="count", shape=(), initializer="zeros", dtype="int64")
         self.trainable, self.built = False, True
 
@@ -40,7 +41,7 @@ class Normalizer(keras.layers.Layer):
         if index not in self._columns:
             return values
         mean, variance = (
-            ops.reshape(variable[slice(*self._columns[index])], shape)
+            ops.reshape(ops.cast(variable.value, "float32")[slice(*self._columns[index])], shape)
             for variable in (self.mean, self.variance)
         )
         scale = ops.rsqrt(variance + 1e-8)

@@ -1,5 +1,6 @@
 """What agents with a replay and a target network share."""
 
+import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -117,7 +118,8 @@ class OffPolicyAgent(Agent):
     def get_state(self) -> dict[str, Any]:
         state = super().get_state()
         replay = self._memory.replay
-        state["replay"] = [type(replay).__name__, replay.capacity, replay.get_state()]
+        contents = replay.get_state() if self._lends_state else copy.deepcopy(replay.get_state())
+        state["replay"] = [type(replay).__name__, replay.capacity, contents]
         owed = [self._owed, self._ratio[1]]
         return state | {"due": [self._warm_up_left, owed, self._unadapted_steps]}
 
@@ -131,10 +133,16 @@ class OffPolicyAgent(Agent):
             self._warm_up_left, self._owed = self.learning_starts, 0
             self._build_memory(replay)
             return
-        name, capacity, contents = state["replay"]
-        if (name, capacity) != (type(replay).__name__, replay.capacity):
-            raise ValueError(f"Its replay is {name}({capacity}), and this agent's is {replay}.")
-        replay.set_state(contents)
+        replay.set_state(state["replay"][2])
+
+    def _check_state(self, state: dict[str, Any]) -> None:
+        super()._check_state(state)
+        replay = self._memory.replay
+        if "replay" in state and state["replay"][:2] != [type(replay).__name__, replay.capacity]:
+            raise ValueError(
+                "Its replay is {}({}), and this agent's is ".format(*state["replay"])
+                + f"{replay}. Leave `replay` out, or save with `include_replay=False`."
+            )
 
     def _default_network(self, seeds: Seeds) -> keras.Model:
         raise NotImplementedError

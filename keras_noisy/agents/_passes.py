@@ -53,10 +53,10 @@ class Passes:
         return from_columns(columns, self._policy.spaces)
 
     def _function(self, network: Network, is_online: bool) -> Callable[..., Any]:
-        def call(observation: Any, training: bool | None = None, *, noise: Tensor = None) -> Any:
+        def call(observation: Any, training: bool | None = None, *, _noise: Tensor = None) -> Any:
             if training is None:
                 training = is_online and observation is self.batch.observation
-            noise = sample() if noise is None else noise
+            noise = sample() if _noise is None else _noise
             with (
                 network.layout.supplying(noise),
                 tf.name_scope("online" if is_online else "target"),
@@ -72,7 +72,7 @@ class Passes:
                 return self._inputs["noise"][self.samples_taken - 1 : self.samples_taken]
             return tf.zeros((1, network.layout.size))  # A dry run, which counts the samples.
 
-        call.sample = sample  # type: ignore[attr-defined]
+        call._sample = sample  # type: ignore[attr-defined]
         return call
 
     def _run(self, model: keras.Model, observation: Any, training: bool) -> Any:

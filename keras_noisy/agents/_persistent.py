@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_noisy._common.seeds import fresh_seed
 from keras_noisy.agents import _saving
@@ -28,10 +29,24 @@ class PersistentModel(AgentModel):
         super().__init__(**kwargs)
         self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
         self._strategies: list[Strategy] = []
-        self._saves_replay = True
+        self._saves_replay, self._lends_state = True, False
 
     def _build_for(self, spaces: Spaces) -> None:
         raise NotImplementedError
+
+    def _weights_replaced(self) -> None:
+        raise NotImplementedError
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Returns the weights of the networks and of the normalisation, and no other state."""
+        self._require_built()
+        return super().get_weights()
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        """Takes what `get_weights` returned."""
+        self._require_built()
+        super().set_weights(weights)
+        self._weights_replaced()
 
     def _require_built(self) -> None:
         if not self.built:
@@ -55,13 +70,9 @@ class PersistentModel(AgentModel):
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Takes back what `get_state` returned."""
-        self._require_built()
-        if not _saving.fit_together(self.variables, state["variables"]):
-            raise ValueError(
-                f"Its weights have the shapes {[value.shape for value in state['variables']]}, "
-                f"and this agent's {[tuple(variable.shape) for variable in self.variables]}."
-            )
+        self._check_state(state)
         _saving.assign(self.variables, state["variables"])
+        self._weights_replaced()
         self._set_counters(state)
         saved = list(state["exploration"])
         for strategy in self._strategies:
@@ -77,6 +88,15 @@ class PersistentModel(AgentModel):
                 message = f"The saved {name} state does not fit this optimizer, and is skipped."
                 warnings.warn(message, stacklevel=2)
 
+    def _check_state(self, state: dict[str, Any]) -> None:
+        """Refuses a state that does not fit, before anything is changed."""
+        self._require_built()
+        if not _saving.fit_together(self.variables, state["variables"]):
+            raise ValueError(
+                f"Its weights have the shapes {[value.shape for value in state['variables']]}, "
+                f"and this agent's {[tuple(variable.shape) for variable in self.variables]}."
+            )
+
     def _counters(self) -> dict[str, Any]:
         return {"progress": dataclasses.asdict(self._progress), "random": self._streams.get_state()}
 
@@ -84,6 +104,7 @@ class PersistentModel(AgentModel):
         vars(self._progress).update(copy.deepcopy(state["progress"]))
         self._streams.set_state(state["random"])
 
+    @_saving.takes_path
     def save(
         self, filepath: PathLike, overwrite: bool = True, *, include_replay: bool = True
     ) -> None:
@@ -103,6 +124,7 @@ class PersistentModel(AgentModel):
         finally:
             self._saves_replay = True
 
+    @_saving.takes_path
     def save_weights(
         self, filepath: PathLike, overwrite: bool = True, *, include_replay: bool = True
     ) -> None:
@@ -110,6 +132,7 @@ class PersistentModel(AgentModel):
         with _saving.writing(filepath, ".weights.h5", overwrite) as partial:
             _saving.write(self, partial, include_replay)  # type: ignore[arg-type]
 
+    @_saving.takes_path
     def load_weights(self, filepath: PathLike) -> None:
         """Takes the whole state from a `.weights.h5` or `.keras` file, and builds if need be.
 

@@ -127,6 +127,9 @@ class Policy:
             )
         return self._functions[variant, fallback]
 
+    def forget_functions(self) -> None:
+        self._functions.clear()
+
     def graph(self, variant: Variant) -> tuple[Callable[..., list[Tensor]], list[np.ndarray]]:
         """Returns the function of tensors, and typical arguments for it."""
         rows, rng = variant.rows, np.random.default_rng(0)

@@ -1,7 +1,7 @@
 """The side of a policy-gradient agent that acts: its settings, its networks and its sampling."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -14,6 +14,7 @@ from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._baselines import LinearBaseline, NetworkBaseline
 from keras_noisy.envs._spaces import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
+from keras_noisy.layers._copy import share_again, shared_paths
 from keras_noisy.layers._samples import Sample
 from keras_noisy.runtime._snapshot import Snapshot
 
@@ -87,6 +88,22 @@ class PolicyAgent(Agent):
         """The noise of the last `act(explore=True)`, for a `kn.Rollout`. `None` if it had none."""
         packed = self._user_actor.context._noise if self._user_actor else None
         return None if packed is None else self._policy.noise_layout.unpack(packed, np)
+
+    def get_config(self) -> dict[str, Any]:
+        # Keras would load a layer that the two networks share as two layers.
+        given = self._settings["network"], self._settings["value_network"]
+        return super().get_config() | {
+            "shared_layers": [] if None in given else shared_paths(*given)
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        if pairs := config.pop("shared_layers", None):
+            names = "network", "value_network"
+            policy, value = (keras.saving.deserialize_keras_object(config[name]) for name in names)
+            config |= {"network": policy, "value_network": share_again(policy, value, pairs)}
+        return super().from_config(config)
 
     def _build(self) -> None:
         spaces, widths = self._spaces, self.hidden_units

@@ -65,10 +65,10 @@ class PosteriorDQN(DQN):
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
         # All passes share the indices, and give (B, A, index_samples).
-        indices = online.sample()  # type: ignore[attr-defined]
-        taken = losses.select(online(batch.observation, noise=indices), batch.action)
-        following = target(batch.next_observation, noise=indices)
-        judge = online(batch.next_observation, noise=indices) if self.double else following
+        indices = online._sample()  # type: ignore[attr-defined]
+        taken = losses.select(online(batch.observation, _noise=indices), batch.action)
+        following = target(batch.next_observation, _noise=indices)
+        judge = online(batch.next_observation, _noise=indices) if self.double else following
         mask = None if batch.next_action_mask is None else batch.next_action_mask[:, :, None]
         judge = losses.mask_illegal(judge, mask)
         best = ops.cast(judge == ops.max(judge, axis=1, keepdims=True), judge.dtype)

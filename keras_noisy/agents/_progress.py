@@ -16,6 +16,7 @@ class Progress:
         measured: The last value of each log that an epoch may have no data for.
         fit_end: Where the running `fit` will end, so that a backup can finish it.
         fit_began: Its starting time, so that loggers can tell its rows from an earlier run's.
+        fit_bests: The best value that each of its monitoring callbacks has seen.
     """
 
     env_steps: int = 0
@@ -25,6 +26,7 @@ class Progress:
     measured: dict[str, float] = dataclasses.field(default_factory=dict)
     fit_end: int | None = None
     fit_began: float | None = None
+    fit_bests: list[float | None] | None = None
 
     def mean_or_last(self, key: str, values: Any, weights: Any = None) -> float:
         """Returns the mean of `values`. With none, it is the last mean, or NaN before the first."""

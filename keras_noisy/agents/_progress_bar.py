@@ -1,6 +1,8 @@
 """What `fit` and `evaluate` print."""
 
+import itertools
 import math
+import shutil
 import sys
 from typing import Any
 
@@ -9,6 +11,7 @@ import keras
 from keras_noisy._common import checks
 
 _SHOWN = ("episode_return", "val_episode_return", "success_rate", "loss", "epsilon")
+_BAR_WIDTH = 38
 
 
 class ProgressBar:
@@ -36,6 +39,11 @@ class ProgressBar:
         self._values = [
             (key, logs[key]) for key in _SHOWN if not math.isnan(logs.get(key, math.nan))
         ]
+        if self.verbose == 1 and sys.stdout.isatty():
+            # A line that wraps cannot be redrawn, so what does not fit is left out.
+            room = shutil.get_terminal_size().columns - _BAR_WIDTH - 2 * len(str(self._total))
+            widths = itertools.accumulate(len(f" - {k}: {v:.4e}") for k, v in self._values)
+            self._values = self._values[: sum(width < room for width in widths)]
         if self.verbose == 2:
             values = "".join(f" - {key}: {value:.4g}" for key, value in self._values)
             print(f"{self._done}/{self._total} {self._unit}s{values}", flush=True)

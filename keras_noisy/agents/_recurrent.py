@@ -31,7 +31,7 @@ class Recurrent:
             network = keras.Model(network.inputs[0], network.outputs[0], name=network.name)
         self.sequences = _rewire(network, _inputs_like(network, None))
 
-        state = keras.Input((self.state_size,), name="state")
+        state = keras.Input((self.state_size,))
         new_states: list[Any] = []
 
         def call(layer: Any, *args: Any, **kwargs: Any) -> Any:

@@ -95,7 +95,7 @@ def _per_step(name: str, values: Any, dtype: Any, size: int) -> np.ndarray:
 
 
 def _check_legal(rows: Columns, spaces: Spaces) -> None:
-    spaces._check_mask(rows[MASK])
+    spaces.check_mask(rows[MASK])
     taken = rows["action"].reshape(len(rows[MASK]), -1)
     taken = taken + np.cumsum([0, *spaces.actions.choices[:-1]])
     illegal = ~np.take_along_axis(rows[MASK], taken, 1).all(1)

@@ -1,12 +1,13 @@
 """Writes an agent to a file and reads it back. Both formats hold the same HDF5 state."""
 
 import contextlib
+import functools
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import keras
 import numpy as np
@@ -24,6 +25,8 @@ ASSET = "agent.h5"
 
 _KIND = "agent"
 _SHAPING = ("hidden_units", "noisy", "dueling")
+_CHOSEN_IF_NONE = (*_SHAPING, "exploration", "seed")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 @contextlib.contextmanager
@@ -36,17 +39,29 @@ def writing(path: Any, suffix: str, overwrite: bool) -> Iterator[Path]:
         yield partial
 
 
+def takes_path(method: _Method) -> _Method:
+    """Lets `path=` stand for `filepath=`, which is the name that Keras's callbacks use."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return method(*args, **{"filepath" if k == "path" else k: v for k, v in kwargs.items()})
+
+    return cast(_Method, call)
+
+
 def write(agent: "Agent", path: str | Path, include_replay: bool) -> None:
-    state = agent.get_state()
+    state = _borrow_state(agent)
     if not include_replay:
         state.pop("replay", None)
     contents = {
         "class": type(agent).__name__,
         "settings": _plain_settings(agent),
         "build": agent.get_build_config(),
-        "compile": agent.get_compile_config(),
+        "compile": {},
         "state": state,
     }
+    with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
+        contents["compile"] = agent.get_compile_config()
     write_state(path, _KIND, FORMAT_VERSION, contents)
 
 
@@ -65,18 +80,26 @@ def read(path: Any) -> dict[str, Any]:
 def restore(agent: "Agent", contents: dict[str, Any], label: Any) -> None:
     """Builds and compiles `agent` as the file says, where it is not yet, and gives it the state."""
     saved, own = contents["settings"], _plain_settings(agent)
-    differing = {k: saved[k] for k, v in own.items() if v is not None and saved.get(k, v) != v}
-    before = agent.get_state() if agent.built else None
+    left_open = {name for name in _CHOSEN_IF_NONE if own.get(name) is None}
+    differing = {k: saved[k] for k, v in own.items() if k not in left_open and saved.get(k, v) != v}
+    before = _borrow_state(agent) if agent.built else None
     counters = agent._counters()
     with uninterrupted():
         try:
             with agent._all_or_nothing():
+                if "distribution" in differing:
+                    raise ValueError("Its outputs mean something else.")
                 build = dict(contents["build"])
                 if differing.keys() & set(_SHAPING):
                     build["defaults"] = {}
+                # An optimizer cannot be unbuilt, so it waits until the file is known to fit.
+                compiled, agent.compiled = agent.compiled, False
                 agent.build_from_config(build)
-                if contents["compile"] and not agent.compiled:
+                agent._check_state(contents["state"])
+                agent.compiled = compiled
+                if contents["compile"] and not compiled:
                     agent.compile_from_config(contents["compile"])
+                agent._build_optimizer()
                 agent.set_state(contents["state"])
         except (KeyError, TypeError, ValueError) as error:
             agent._set_counters(counters) if before is None else agent.set_state(before)
@@ -89,6 +112,15 @@ def restore(agent: "Agent", contents: dict[str, Any], label: Any) -> None:
     if differing:
         message = f"'{label}' was saved with {differing}. This agent keeps its own settings."
         warnings.warn(message, stacklevel=3)
+
+
+def _borrow_state(agent: "Agent") -> dict[str, Any]:
+    """Returns the state without copying the replay. It is good until the agent trains again."""
+    agent._lends_state = True
+    try:
+        return agent.get_state()
+    finally:
+        agent._lends_state = False
 
 
 def values_of(variables: list[keras.Variable]) -> list[np.ndarray]:
@@ -105,8 +137,12 @@ def assign(variables: list[keras.Variable], values: list[np.ndarray]) -> None:
 
 
 def _plain_settings(agent: "Agent") -> dict[str, Any]:
-    """Returns the constructor's arguments that are JSON as they stand."""
+    """Returns the constructor's arguments that JSON can hold, to compare with a file's."""
     settings = {k: list(v) if type(v) is tuple else v for k, v in agent._settings.items()}
+    if settings.get("distribution"):
+        settings["distribution"] = repr(settings["distribution"])
+    if settings["exploration"]:
+        settings["exploration"] = [type(strategy).__name__ for strategy in settings["exploration"]]
     plain = bool | int | float | str | None
     return {
         name: value

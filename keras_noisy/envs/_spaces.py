@@ -1,5 +1,7 @@
 """An environment's spaces, and its observations as flat lists of arrays."""
 
+import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -24,10 +26,10 @@ class Leaf(NamedTuple):
 
     @property
     def name(self) -> str:
+        """A name that TensorFlow accepts, whatever the keys are."""
         named = self.path and isinstance(self.path[0], str)
-        return "_".join(map(str, self.path if named else ("observation", *self.path))).replace(
-            "/", "_"
-        )
+        text = "_".join(map(str, self.path if named else ("observation", *self.path)))
+        return re.sub(r"[^A-Za-z0-9_.-]", "_", text.encode("ascii", "backslashreplace").decode())
 
     @property
     def choices(self) -> list[int]:
@@ -127,7 +129,12 @@ class Spaces:
         view = self.checked(observation, mask, single=True)
         if mask is not None and self.mask_key is None:
             view.append(np.array([mask], bool))
-            self._check_mask(view[-1])
+            self.check_mask(view[-1])
+        if not all(np.isfinite(array).all() for array in view):
+            raise FloatingPointError(f"The observation is not finite: {observation!r:.200}")
+        if mask is None and self.mask_in_info:
+            message = f"Pass `action_mask=info[{self.mask_key!r}]`, or the action may be illegal."
+            warnings.warn(message, stacklevel=3)
         if len(view) > len(self.leaves) and not view[-1].any():
             raise ValueError("The action mask allows no action.")
         return view
@@ -145,9 +152,9 @@ class Spaces:
                 if ((values < 0) | (values >= leaf.choices)).any():
                     raise ValueError(f"'{leaf.name}' must lie in {leaf.space}. Received: {array}")
         if self.mask_key is not None and axes == 1:
-            self._check_mask(view[-1])
+            self.check_mask(view[-1])
 
-    def _check_mask(self, masks: np.ndarray) -> None:
+    def check_mask(self, masks: np.ndarray) -> None:
         if self.actions.continuous:
             raise ValueError(f"An action mask needs discrete actions, not {self.actions.space}.")
         if masks.shape[1:] != (self.actions.size,):
@@ -169,12 +176,20 @@ class Spaces:
 
     def require_same(self, other: "Spaces") -> None:
         """Refuses spaces that the same network and replay could not serve."""
-        if self._signature() != other._signature():
+        if self._signature() != other._signature() or not all(
+            np.can_cast(theirs, ours) or ours.kind == "f"
+            for (_, ours), (_, theirs) in zip(self.specs, other.specs, strict=True)
+        ):
             raise ValueError(f"This agent is built for {self}. Make a new agent for {other}.")
 
     def _signature(self) -> Any:
         leaves = [
-            (leaf.path, leaf.space.shape, leaf.choices, leaf.space.dtype.kind == "f")
+            (
+                leaf.path,
+                leaf.space.shape,
+                leaf.choices,
+                np.ravel(getattr(leaf.space, "start", 0)).tolist(),
+            )
             for leaf in self.leaves
         ]
         return leaves, self.actions.space, self.mask_key

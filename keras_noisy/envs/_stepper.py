@@ -49,7 +49,9 @@ class Stepper:
 
     @property
     def reward_threshold(self) -> float | None:
-        env = getattr(self._envs[0].unwrapped, "envs", self._envs)[0]
+        env = self._envs[0]
+        if isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
+            env = env.unwrapped.envs[0]
         return getattr(env.spec, "reward_threshold", None)
 
     def detect_spaces(self, mask_key: str | None) -> Spaces:
@@ -142,6 +144,8 @@ class ListStepper(Stepper):
         for index, mask in enumerate(masks):
             if mask is None and index not in ended:
                 raise _no_mask(spaces)
+            if type(mask) is tuple:  # Gymnasium's form for a MultiDiscrete.
+                mask = np.hstack(mask)
             masks[index] = np.ones(spaces.actions.size) if mask is None else mask
         return spaces.stack(observations, masks)
 
@@ -159,6 +163,8 @@ class VectorStepper(Stepper):
 
     def reset(self, seed: int) -> None:
         self._first = self._envs[0].reset(seed=seed)
+        if not isinstance(self._first[1], dict):
+            raise ValueError("A VectorEnv's `info` must be a dict: take `DictInfoToList` off.")
         self._resetting = np.zeros(self.num_envs, bool)
 
     def step(self, actions: np.ndarray) -> Step:

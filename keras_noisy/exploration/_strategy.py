@@ -12,7 +12,7 @@ from keras_noisy.layers._samples import NoiseLayout
 
 
 class Context:
-    """One group of environments that an agent is exploring.
+    """One group of environments that an agent is exploring. The agent makes it.
 
     Attributes:
         num_envs: The number of environments, `N`.

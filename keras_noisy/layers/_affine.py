@@ -15,6 +15,11 @@ _FACTORIZED_SIGMA0 = 0.5
 _INDEPENDENT_SIGMA = 0.017
 
 NOISE_ARGUMENTS = ("factorized", "sigma0", "per_sample", "sigma_regularizer", "seed")
+_OF_THE_MEANS = [
+    f"{weight}_{role}"
+    for role in ("initializer", "regularizer", "constraint")
+    for weight in ("kernel", "bias")
+]
 
 
 class NoisyAffine(NoisyLayer):
@@ -158,22 +163,21 @@ class NoisyAffine(NoisyLayer):
         pairs = {"kernel": (self.kernel, self.kernel_sigma)}
         return pairs | {"bias": (self.bias, self.bias_sigma)} if self.use_bias else pairs
 
-    def _stock_config(self) -> dict[str, Any]:
-        """Returns the config of the stock layer that this one adds noise to."""
-        config = self.get_config()
-        return {k: v for k, v in config.items() if k not in NOISE_ARGUMENTS and v is not None}
+    def _stock_arguments(self) -> dict[str, Any]:
+        """Returns arguments for the stock layer: the live objects, which need no config."""
+        names = (
+            "activation",
+            "use_bias",
+            "name",
+            "trainable",
+            "activity_regularizer",
+            *_OF_THE_MEANS,
+        )
+        given = {name: getattr(self, name) for name in names} | {"dtype": self.dtype_policy}
+        return {name: value for name, value in given.items() if value is not None}
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config() | {"activation": activations.serialize(self.activation)}
-        for name in (
-            "use_bias",
-            *NOISE_ARGUMENTS,
-            "kernel_initializer",
-            "bias_initializer",
-            "kernel_regularizer",
-            "bias_regularizer",
-            "kernel_constraint",
-            "bias_constraint",
-        ):
+        for name in ("use_bias", *NOISE_ARGUMENTS, *_OF_THE_MEANS):
             config[name] = keras.saving.serialize_keras_object(getattr(self, name))
         return config

@@ -87,7 +87,8 @@ class NoisyConv2D(NoisyAffine):
         return self._without_noise().compute_output_shape(input_shape)
 
     def _without_noise(self) -> keras.layers.Layer:
-        return keras.layers.Conv2D.from_config(self._stock_config())
+        geometry = {name: getattr(self, name) for name in _GEOMETRY}
+        return keras.layers.Conv2D(**geometry, **self._stock_arguments())
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {name: getattr(self, name) for name in _GEOMETRY}

@@ -65,8 +65,7 @@ def strip_noise(model: keras.Model) -> keras.Model:
         if isinstance(layer, NoisyLayer):
             replacements[id(layer)] = rebuild(layer, layer._without_noise())
         elif isinstance(layer, Head) and layer.noisy:
-            plain = type(layer).from_config(layer.get_config() | {"noisy": False})
-            replacements[id(layer)] = rebuild(layer, plain)
+            replacements[id(layer)] = rebuild(layer, _changed_head(layer, {"noisy": False}))
     return copy_model(model, replacements)
 
 
@@ -90,10 +89,16 @@ def _find(plain: dict[str, Layer], wanted: str | Layer) -> Layer:
     )
 
 
+def _changed_head(head: Head, changes: dict[str, Any]) -> Head:
+    # An activation is passed as it is, since a plain function has no config.
+    config = {k: getattr(head, k) if "activation" in k else v for k, v in head.get_config().items()}
+    return type(head).from_config(config | changes)
+
+
 def _with_noise(layer: Layer, arguments: dict[str, Any]) -> Layer:
-    config = layer.get_config()
     if isinstance(layer, Head):
-        return type(layer).from_config(config | arguments | {"noisy": True})
+        return _changed_head(layer, arguments | {"noisy": True})
+    config = layer.get_config()
     twin: Any = _NOISY_TWINS[type(layer)]
     known = {
         name for cls in twin.__mro__[:4] for name in inspect.signature(cls.__init__).parameters

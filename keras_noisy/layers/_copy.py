@@ -19,7 +19,17 @@ def copy_model(model: Layer, replacements: dict[int, Layer] | None = None) -> La
     `keras.models.clone_model` needs a working `get_config` on every layer, and cannot reach
     into a subclassed model. `replacements` maps a layer's `id` to the layer that takes its place.
     """
-    return _Copier(replacements or {}).copy(model)
+    copy = _Copier(replacements or {}).copy(model)
+    refresh_statistics(copy)
+    return copy
+
+
+def refresh_statistics(model: Layer) -> bool:
+    """Makes `Normalization` layers, which cache their weights, see new ones. Says if it has any."""
+    found = [x for x in layers_by_path(model).values() if isinstance(x, keras.layers.Normalization)]
+    for layer in found:
+        layer.finalize_state()
+    return bool(found)
 
 
 def rebuild(old: Layer, new: Layer) -> Layer:
@@ -38,6 +48,22 @@ def rebuild(old: Layer, new: Layer) -> Layer:
                 weight.assign(values[weight.name])
         target.trainable = source.trainable
     return new
+
+
+def shared_paths(first: Layer, second: Layer) -> list[list[str]]:
+    """Returns, for each outermost layer that two models share, its path in both."""
+    in_first = {id(layer): path for path, layer in (layers_by_path(first) | {"": first}).items()}
+    pairs: list[list[str]] = []
+    for path, layer in layers_by_path(second).items():
+        if id(layer) in in_first and not path.startswith(tuple(f"{p}/" for _, p in pairs)):
+            pairs.append([in_first[id(layer)], path])
+    return pairs
+
+
+def share_again(first: Layer, second: Layer, pairs: list[list[str]]) -> Layer:
+    """Returns a copy of `second` that uses the layers of `first` where `shared_paths` said."""
+    own, other = layers_by_path(first) | {"": first}, layers_by_path(second)
+    return copy_model(second, {id(other[there]): own[here] for here, there in pairs})
 
 
 def is_graph_model(layer: Layer) -> bool:

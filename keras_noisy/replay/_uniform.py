@@ -52,7 +52,10 @@ class Uniform(Part):
         self._add(to_columns(batch, self._spaces))
 
     def sample(self, batch_size: int) -> Transition:
-        """Draws a batch for `agent.train_on_batch`, with replacement."""
+        """Draws a batch for `agent.train_on_batch`, with replacement.
+
+        Here a `beta` schedule counts the transitions that were added.
+        """
         storage = self._opened()
         if not len(self):
             raise ValueError("The replay is empty: `add` transitions first, or call `agent.fit`.")

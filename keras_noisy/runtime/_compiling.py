@@ -22,6 +22,8 @@ def as_tensors(arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
 
 def on_arrays(concrete: Any) -> Callable[..., list[np.ndarray]]:
     """Calls a concrete function on arrays of the traced shapes, without its 150 µs of checks."""
+    if not hasattr(getattr(concrete, "inference_fn", None), "call_flat"):  # It is experimental.
+        return eagerly_on_arrays(concrete)
     call, captured = concrete.inference_fn.call_flat, concrete.captured_inputs
     return lambda *arrays: [tensor.numpy() for tensor in call(*as_tensors(arrays), *captured)]
 

@@ -57,9 +57,8 @@ def read_state(
     version: int,
     *,
     label: str | None = None,
-    arrays: bool = True,
 ) -> Any:
-    """Reads what `write_state` wrote. With `arrays=False`, each array is `None`.
+    """Reads what `write_state` wrote.
 
     Raises:
         ValueError: If the file is cut short, damaged, of another kind, or of a later version.
@@ -72,9 +71,7 @@ def read_state(
             if header.get("kind") == kind and header["format_version"] <= version:
 
                 def restore(entry: dict[str, Any]) -> Any:
-                    if "__array__" not in entry:
-                        return entry
-                    return _read_array(file, entry) if arrays else None
+                    return _read_array(file, entry) if "__array__" in entry else entry
 
                 return json.loads(text, object_hook=restore)["state"]
     except (FileNotFoundError, PermissionError):

@@ -109,3 +109,18 @@ def test_a_checkpoint_from_within_a_fit_does_not_cut_the_next_one_short(tmp_path
     agent = keras.saving.load_model(tmp_path / "1.keras")
     agent.fit(Counter(), 30, verbose=0)
     assert agent.env_steps == 40
+
+
+def test_a_resumed_run_keeps_its_best_checkpoint(tmp_path):
+    def script(env):
+        best = callbacks.ModelCheckpoint(
+            tmp_path / "best.keras", "episode_return", save_best_only=True
+        )
+        watchers = [best, callbacks.BackupAndRestore(str(tmp_path / "backup"))]
+        agent = quick(DQN, linear([0, 0]), learning_starts=99)
+        agent.fit(env, 40, steps_per_epoch=10, callbacks=watchers, verbose=0)
+
+    with pytest.raises(KeyboardInterrupt):
+        script(failing(KeyboardInterrupt(), 15))
+    script(Counter(reward=lambda _: 0))
+    assert keras.saving.load_model(tmp_path / "best.keras").env_steps == 10

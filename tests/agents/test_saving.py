@@ -114,3 +114,66 @@ def test_a_full_disk_leaves_the_last_good_file(name, tmp_path):
     agent.fit(Counter(), 5, callbacks=[checkpoint], verbose=0)
     agent.load_weights(tmp_path / name)
     assert agent.env_steps == 9015 and np.isfinite(agent.get_weights()[0]).all()
+
+
+def test_a_refused_file_spares_a_users_network_and_optimizer(tmp_path):
+    saved, model = quick(DQN, network(1), replay=kn.replay.Uniform(7)), network(1)
+    saved.build_for(Counter())
+    saved.save_weights(path=tmp_path / "a.weights.h5")
+    before = model.get_weights()
+    for loader in (quick(DQN, model, replay=kn.replay.Uniform(9)), quick(hidden_units=4)):
+        with pytest.raises(ValueError, match="left as it was"):
+            loader.load_weights(tmp_path / "a.weights.h5")
+        assert not loader.optimizer.built
+    assert_same(model.get_weights(), before)
+
+
+def test_another_distribution_is_refused(tmp_path):
+    saved = DQN(distribution=kn.agents.CategoricalValues(3, 0, 1), hidden_units=4)
+    saved.build_for(Counter())
+    saved.save_weights(tmp_path / "a.weights.h5")
+    with pytest.raises(ValueError, match="saved with.*CategoricalValues"):
+        DQN(distribution=kn.agents.QuantileValues(3)).load_weights(tmp_path / "a.weights.h5")
+
+
+def test_an_adapted_normalization_reaches_every_copy(tmp_path):
+    def make():
+        layers = [keras.layers.Normalization(), kn.layers.NoisyDense(9, activation=lambda x: x)]
+        return keras.Sequential([keras.Input((1,)), *layers, kn.layers.DuelingHead(2)])
+
+    model, x = make(), np.linspace(90, 110, 50, dtype="float32")[:, None]
+    model.layers[0].adapt(x)
+    agent, twin = DQN(model), DQN(make())
+    for each in (agent, twin):
+        each.build_for(Counter())
+        each.act(x[0])
+    agent.save_weights(tmp_path / "a.weights.h5")
+    twin.load_weights(tmp_path / "a.weights.h5")
+    for copy in (
+        agent.target_network,
+        twin.network,
+        twin.target_network,
+        kn.layers.strip_noise(model),
+    ):
+        np.testing.assert_allclose(copy(x), model(x), atol=1e-5)
+    assert [twin.act(row) for row in x] == agent.predict(x).argmax(1).tolist()
+
+
+def test_layers_that_two_networks_share_load_as_one(tmp_path):
+    inputs = keras.Input((1,))
+    trunk = keras.Sequential([keras.layers.Dense(4)], name="trunk")(inputs)
+    agent = kn.agents.PPO(*(keras.Model(inputs, keras.layers.Dense(n)(trunk)) for n in (2, 1)))
+    agent.build_for(Counter())
+    agent.save(tmp_path / "a.keras")
+    loaded = keras.saving.load_model(tmp_path / "a.keras")
+    assert loaded.network.get_layer("trunk") is loaded.value_network.get_layer("trunk")
+    assert_same(loaded.get_weights(), agent.get_weights())
+
+
+def test_a_state_is_a_copy():
+    agent = quick(DQN, linear([0, 0]), replay=kn.replay.Uniform(4), learning_starts=99, n_step=1)
+    agent.fit(Counter(), 4, verbose=0)
+    state = agent.get_state()
+    agent.fit(Counter(reward=lambda _: 5), 4, verbose=0)
+    agent.set_state(state)
+    assert set(agent.replay.sample(9).reward) == {1}

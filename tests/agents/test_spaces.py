@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
 from keras_noisy.agents import DQN
-from tests.helpers import Random, quick, stored
+from tests.helpers import Counter, Random, quick, stored
 
 NESTED = spaces.Dict(
     image=spaces.Box(0, 255, (3, 6, 6), np.uint8),
@@ -136,3 +136,28 @@ def test_normalisation_follows_training_alone_and_is_saved(tmp_path):
     assert_array_equal(
         keras.saving.load_model(tmp_path / "agent.keras").predict(seen), agent.predict(seen)
     )
+
+
+def test_any_key_may_name_a_part():
+    keys = ["features", "state", "head", "action", "joint angles", "角度", "速度"]
+    space = spaces.Dict(dict.fromkeys(keys, spaces.Box(0, 500, (1,))))
+    agent = DQN(hidden_units=4, sequence_length=2)
+    agent.build_for(Random(space))
+    observation = space.sample()
+    batch = {key: value[None] for key, value in observation.items()}
+    assert agent.policy_model()([batch, np.zeros((1, 4), "float32")])[0][0] == agent.act(
+        observation
+    )
+
+
+def test_what_would_go_wrong_unseen_is_reported():
+    agent = DQN(hidden_units=4)
+    agent.build_for(Random(spaces.Box(0, 255, (1,), np.uint8)))
+    with pytest.raises(ValueError, match="is built for"):
+        agent.build_for(Random(spaces.Box(0, 1000, (1,), np.int64)))
+    agent = DQN(hidden_units=4)
+    agent.build_for(Counter(masked=True))
+    with pytest.warns(UserWarning, match="may be illegal"):
+        agent.act([0])
+    with pytest.raises(FloatingPointError, match="not finite"):
+        agent.act([np.nan])
