@@ -60,7 +60,8 @@ def compare(row: str, rounds: int, runners: list[Runner]) -> None:
     for runner, speed in speeds.items():
         print(
             f"| {row} | {NAMES[runner.library]} | {runner.threads} | {speed:,.0f} "
-            f"| {speeds[runners[0]] / speed:.1f}x | {runner.start_up:.1f} | {warm_up[runner]:.1f} |",
+            f"| {speeds[runners[0]] / speed:.1f}x "
+            f"| {runner.start_up:.1f} | {warm_up[runner]:.1f} |",
             flush=True,
         )
 

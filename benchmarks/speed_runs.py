@@ -154,17 +154,17 @@ def main(library: str, threads: str) -> None:
     )
     if library == "sb3":
         importlib.import_module("torch").set_num_threads(int(threads))
-    reply((time.perf_counter() - STARTED))
+    reply(time.perf_counter() - STARTED)
     for name in map(str.strip, sys.stdin):
         start = time.perf_counter()
         if name:
             row = ROWS[name]
             train = ours(row) if library == "ours" else peer(module, row)
             updates = train(LEARNING_STARTS + max(row.period, 256))
-            reply((time.perf_counter() - start))
+            reply(time.perf_counter() - start)
         else:
             before, updates = updates, train(row.steps)
-            reply(([row.steps / (time.perf_counter() - start), updates - before]))
+            reply([row.steps / (time.perf_counter() - start), updates - before])
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from keras_noisy._common import checks
 from keras_noisy.agents import _export, _loop, _reports, _saving, _strategies
-from keras_noisy.agents._actor import Actor
 from keras_noisy.agents._algorithm import Algorithm
 from keras_noisy.agents._collector import Source, Workers
 from keras_noisy.agents._course import StepCourse
