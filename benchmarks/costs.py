@@ -67,7 +67,9 @@ def filled(replay: kn.replay.Uniform, env: object = ENV) -> kn.agents.DQN:
 
 
 class Timed(kn.callbacks.NoisyTensorBoard):
-    calls: list[float] = []
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        self.calls: list[float] = []
 
     def on_epoch_end(self, epoch, logs=None):
         self.calls.append(seconds(lambda: super(Timed, self).on_epoch_end(epoch, logs)))
@@ -77,14 +79,17 @@ def logging(folder: str) -> None:
     agent, callback = kn.agents.DQN(seed=0), Timed(folder)
     runs = {"without": fitting(agent), "with": fitting(agent, callbacks=[callback])}
     speed = speeds(runs, 6000, rounds=7)
-    share = statistics.median(Timed.calls) * speed["with"] / 2000
+    share = statistics.median(callback.calls) * speed["with"] / 2000
     print(
         f"NoisyTensorBoard: {speed['with'] / speed['without']:.1%} of the speed; "
         f"its calls take {share:.1%} of the run"
     )
-    Timed.calls.clear()
-    agent.fit(ENV, 1010, steps_per_epoch=1, callbacks=[callback], verbose=0)
-    early, late = (1e3 * statistics.median(Timed.calls[n - 9 : n + 10]) for n in (10, 1000))
+    # An old callback and a new one take turns, since the machine's speed drifts.
+    old, new = Timed(f"{folder}/old"), Timed(f"{folder}/new")
+    agent.fit(ENV, 990, steps_per_epoch=1, callbacks=[old], verbose=0)
+    for pair in ([old, new], [new, old]):
+        agent.fit(ENV, 10, steps_per_epoch=1, callbacks=pair, verbose=0)
+    early, late = (1e3 * statistics.median(each.calls[-20:]) for each in (new, old))
     print(f"Around its 10th call: {early:.2f} ms; around its 1,000th: {late:.2f} ms")
 
 

@@ -5,7 +5,8 @@
 
 Each library has its own process, and the same network, batch, schedule and number of updates.
 After a warm-up they take turns, and the median is reported. Each peer is tried with one thread
-and with all, and goes on with the faster. keras_noisy runs with TensorFlow's default threads.
+and with all, and goes on with the faster. keras_noisy is shown with both, and
+its lead is that of the faster.
 """
 
 import argparse
@@ -26,7 +27,8 @@ class Runner:
         self.library, self.threads = library, threads
         env = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
         if threads == 1:
-            env["OMP_NUM_THREADS"] = "1"
+            env["OMP_NUM_THREADS"] = env["TF_NUM_INTRAOP_THREADS"] = "1"
+        if threads == 1 and library == "sbx":
             env |= {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "NPROC": "1"}
         command = [sys.executable, Path(__file__).with_name("speed_runs.py"), library, str(threads)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -49,7 +51,7 @@ def compare(row: str, rounds: int, runners: list[Runner]) -> None:
     warm_up = {runner: runner.ask(row) for runner in runners}
     trial = {runner: runner.ask()[0] for runner in runners}
     best = {runner.library: runner for runner in sorted(runners, key=trial.get)}
-    results = {runner: [] for runner in runners if runner in best.values()}
+    results = {r: [] for r in runners if r in best.values() or r.library == "ours"}
     for _ in range(rounds):
         for runner, values in results.items():
             values.append(runner.ask())
@@ -57,10 +59,11 @@ def compare(row: str, rounds: int, runners: list[Runner]) -> None:
     if len(counts) != 1:
         raise RuntimeError(f"The libraries made different numbers of updates: {counts}")
     speeds = {r: statistics.median(speed for speed, _ in values) for r, values in results.items()}
+    ours = max(speed for runner, speed in speeds.items() if runner.library == "ours")
     for runner, speed in speeds.items():
         print(
             f"| {row} | {NAMES[runner.library]} | {runner.threads} | {speed:,.0f} "
-            f"| {speeds[runners[0]] / speed:.1f}x "
+            f"| {ours / speed:.1f}x "
             f"| {runner.start_up:.1f} | {warm_up[runner]:.1f} |",
             flush=True,
         )
@@ -76,8 +79,8 @@ def main() -> None:
     options = parser.parse_args()
     print("| Row | Library | Threads | Steps/s | Our lead | Start-up s | Compile and warm-up s |")
     print("|---|---|---|---|---|---|---|")
-    runners, cores = [Runner("ours", os.cpu_count())], sorted({1, os.cpu_count()})
-    runners += [Runner(peer, threads) for peer in options.peers for threads in cores]
+    cores = sorted({1, os.cpu_count()})
+    runners = [Runner(name, threads) for name in ("ours", *options.peers) for threads in cores]
     for row in options.rows:
         compare(row, options.rounds, runners)
     for runner in runners:

@@ -144,11 +144,18 @@ def peer(library: Any, row: Row) -> Train:
     return train
 
 
+def hide_tensorflow() -> None:
+    """The peers do not need it. Where they find it they start slower, and SBX fails."""
+    sys.modules["tensorflow"] = None
+
+
 def reply(value: Any) -> None:
     print("reply", json.dumps(value), flush=True)
 
 
 def main(library: str, threads: str) -> None:
+    if library != "ours":
+        hide_tensorflow()
     module = importlib.import_module(
         {"ours": "keras_noisy", "sb3": "stable_baselines3"}.get(library, library)
     )

@@ -12,6 +12,8 @@ import subprocess
 import sys
 import time
 
+from speed_runs import hide_tensorflow
+
 SEEDS, STEPS, EVERY, GOAL, ENV = range(100, 105), 50_000, 2048, 475, "CartPole-v1"
 ZOO_RECIPE = {
     "learning_rate": 2.3e-3,
@@ -36,6 +38,7 @@ def solves(library: str, seed: int) -> bool:
             ENV, STEPS, steps_per_epoch=EVERY, validation_env=ENV, callbacks=[stop], verbose=0
         )
         return stop.stopped_epoch is not None
+    hide_tensorflow()
     from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
     from stable_baselines3.common.env_util import make_vec_env
 
