@@ -50,7 +50,7 @@ class ActorCritic(OnPolicyAgent):
         normalize_observations: As in `Agent`.
         seed: As in `Agent`.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.ActorCritic(rollout_steps=50, seed=0)
         >>> history = agent.fit("CartPole-v1", steps=200, verbose=0)
         >>> agent.updates

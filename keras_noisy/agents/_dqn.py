@@ -56,7 +56,7 @@ class DQN(OffPolicyAgent):
         normalize_observations: As in `Agent`.
         seed: As in `Agent`.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.DQN(seed=0)
         >>> history = agent.fit("CartPole-v1", steps=200, verbose=0)
         >>> history.history["step"]

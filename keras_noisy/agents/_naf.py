@@ -38,7 +38,7 @@ class NAF(OffPolicyAgent):
         noisy: Whether the default network is noisy. `None` is only if `exploration` has
             `LayerNoise`.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.NAF(seed=0)
         >>> agent.build_for("Pendulum-v1")
         >>> agent.act(np.zeros(3)).shape

@@ -31,7 +31,7 @@ class PosteriorDQN(DQN):
         network: Ends in a `PosteriorHead`. `None` makes one for the spaces.
         index_samples: How many indices each transition of an update is fitted for.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.PosteriorDQN(seed=0)
         >>> _ = agent.fit(kn.envs.DeepSea(5), steps=100, verbose=0)
     """

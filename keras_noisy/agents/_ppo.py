@@ -37,7 +37,7 @@ class PPO(OnPolicyAgent):
         target_kl: A rollout's updates end with the first whose estimate of the KL divergence
             from the rollout's policy passes this. `None` always makes them all.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.PPO(rollout_steps=200, batch_size=100, update_epochs=1, seed=0)
         >>> history = agent.fit("CartPole-v1", steps=400, num_envs=4, verbose=0)
         >>> agent.updates

@@ -23,7 +23,7 @@ class Rainbow(DQN):
         network: Maps observations to `(B, A, N)`, for the `N` of the distribution.
         distribution: Quantiles by default, which need no range of values.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.Rainbow(distribution=kn.agents.CategoricalValues(51, 0, 100))
     """
 

@@ -21,7 +21,7 @@ class SigmaLogger(SigmaCallback):
             as `sigma/online/PATH` and `sigma/target/PATH`. A path that ends in `.csv` is a file.
             An SQLAlchemy URL or engine gets a table `sigma`, and needs the `sql` extra.
 
-    Example:
+    Examples:
         >>> callbacks = [kn.callbacks.SigmaLogger()]
         >>> history = kn.agents.DQN().fit("CartPole-v1", steps=100, callbacks=callbacks, verbose=0)
         >>> "sigma/online/head/value" in history.history

@@ -31,7 +31,7 @@ class NoisyTensorBoard(SigmaCallback):
         histogram_freq: Writes histograms of sigma every so many epochs; 0 is never.
         update_freq: `"epoch"`, or a number of steps after which sigma is written as well.
 
-    Example:
+    Examples:
         >>> callback = kn.callbacks.NoisyTensorBoard("logs")
         >>> _ = kn.agents.DQN().fit("CartPole-v1", steps=100, callbacks=[callback], verbose=0)
     """

@@ -19,7 +19,7 @@ class DeepSea(gym.Env):
         size: The number of rows and of columns.
         mapping_seed: Fixes, for each cell, which of the two actions goes right.
 
-    Example:
+    Examples:
         >>> kn.envs.DeepSea(3).reset()[0].tolist()
         [[1, 0, 0], [0, 0, 0], [0, 0, 0]]
     """

@@ -16,7 +16,7 @@ class EpsilonGreedy(Strategy):
     Args:
         epsilon: A number, or `(step, value)` points joined by straight lines.
 
-    Example:
+    Examples:
         >>> kn.exploration.EpsilonGreedy([(0, 1.0), (1000, 0.0)]).logs(step=250)
         {'epsilon': 0.75}
     """

@@ -19,7 +19,7 @@ class LayerNoise(Strategy):
         resample: When a sample is redrawn: `"step"`, `"episode"`, or after this many steps,
             counted over all environments.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.DQN(exploration=kn.exploration.LayerNoise("episode"))
     """
 

@@ -55,7 +55,7 @@ class Strategy(Part):
     Return the constructor's arguments from `get_config`, and register the class with
     `keras.saving.register_keras_serializable`, so that an agent with it can be loaded.
 
-    Example:
+    Examples:
         >>> class Sticky(kn.exploration.Strategy):
         ...     def choose(self, context, actions):
         ...         memory = context.memory(self)

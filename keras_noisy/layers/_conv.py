@@ -33,7 +33,7 @@ class NoisyConv2D(NoisyAffine):
         **kwargs: The other arguments of `NoisyDense`: `factorized`, `sigma0`, `per_sample`,
             `sigma_regularizer`, `seed`, and the initializers, regularizers and constraints.
 
-    Example:
+    Examples:
         >>> layer = kn.layers.NoisyConv2D(8, 3, padding="same", sigma0=0.2)
         >>> tuple(layer(np.ones((2, 5, 5, 3)), training=True).shape)
         (2, 5, 5, 8)

@@ -30,7 +30,7 @@ def add_noise(
             `Conv2D` too. `None` converts every `Dense` and every head.
         **noisy_arguments: `factorized`, `sigma0`, `per_sample`, `sigma_regularizer` and `seed`.
 
-    Example:
+    Examples:
         >>> model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2, name="out")])
         >>> list(kn.layers.noisy_layers(kn.layers.add_noise(model, sigma0=0.2)))
         ['out']

@@ -37,7 +37,7 @@ class NoisyDense(NoisyAffine):
         **kwargs: The initializer, regularizer and constraint arguments of `Dense`, which touch
             the means only, and those of `Layer`. The initializers default to the paper's.
 
-    Example:
+    Examples:
         >>> layer = kn.layers.NoisyDense(3, activation="relu")
         >>> tuple(layer(np.ones((2, 4)), training=True).shape)
         (2, 3)

@@ -31,7 +31,7 @@ class DuelingHead(Head):
         seed: Seeds the initial weights and the noise.
         **kwargs: `factorized`, `per_sample` and `sigma_regularizer`, and `Layer`'s arguments.
 
-    Example:
+    Examples:
         >>> head = kn.layers.DuelingHead(3, noisy=True)
         >>> tuple(head(np.ones((2, 8))).shape)
         (2, 3)

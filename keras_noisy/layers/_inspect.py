@@ -57,7 +57,7 @@ def noisy_layers(model: Layer) -> dict[str, NoisyLayer]:
 
     A path joins the layer names below the model with `/`. A shared layer has one path.
 
-    Example:
+    Examples:
         >>> head = kn.layers.DuelingHead(2, noisy=True, name="head")
         >>> list(kn.layers.noisy_layers(keras.Sequential([keras.Input((4,)), head])))
         ['head/value', 'head/advantage']

@@ -41,7 +41,7 @@ class NAFHead(Head):
         seed: Seeds the initial weights and the noise.
         **kwargs: `factorized`, `per_sample` and `sigma_regularizer`, and `Layer`'s arguments.
 
-    Example:
+    Examples:
         >>> head = kn.layers.NAFHead(2)
         >>> sorted(head(np.ones((5, 8)), np.zeros((5, 2))))
         ['advantage', 'cholesky', 'mu', 'q', 'value']

@@ -31,7 +31,7 @@ class PosteriorHead(NoisyLayer):
         prior_scale: The spread of Q where there is no data, in units of return.
         seed: Seeds the initial weights, the prior and the noise.
 
-    Example:
+    Examples:
         >>> head = kn.layers.PosteriorHead(3)
         >>> tuple(head(np.ones((2, 8)), np.ones((2, 5, 5))).shape)
         (2, 3)

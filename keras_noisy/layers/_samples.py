@@ -47,7 +47,7 @@ def call_with_noise(
             whose path is missing uses its means, as all do with `None`.
         training: Passed on to the model, for layers such as `Dropout`.
 
-    Example:
+    Examples:
         >>> model = keras.Sequential([keras.Input((4,)), kn.layers.NoisyDense(2)])
         >>> noise = kn.layers.sample_noise(model, batch_size=3, seed=0)
         >>> tuple(kn.layers.call_with_noise(model, np.ones((3, 4)), noise).shape)

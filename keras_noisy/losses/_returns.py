@@ -40,7 +40,7 @@ def generalized_advantages(
     All arrays are `(T, ...)`. `next_value` is that of each step's real next observation. It counts
     unless the step `terminated`, so a truncated or unfinished episode is bootstrapped.
 
-    Example:
+    Examples:
         >>> no = [False, False]
         >>> kn.losses.generalized_advantages([1, 1], [0, 0], [0, 10], no, no, 0.5, 1).numpy()
         array([4., 6.], dtype=float32)

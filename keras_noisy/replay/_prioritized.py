@@ -28,7 +28,7 @@ class Prioritized(Uniform):
         alpha: How much the error counts: 0 is uniform.
         beta: How far the weights undo the bias: 1 is fully. A number, or `(step, value)` points.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.DQN(replay=kn.replay.Prioritized(100_000, alpha=0.6))
     """
 

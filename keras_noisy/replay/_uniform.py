@@ -20,7 +20,7 @@ class Uniform(Part):
     Args:
         capacity: The most transitions that it holds.
 
-    Example:
+    Examples:
         >>> agent = kn.agents.DQN(replay=kn.replay.Uniform(10_000))
         >>> len(agent.replay)
         0

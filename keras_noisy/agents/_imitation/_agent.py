@@ -48,7 +48,7 @@ class Imitation(Student):
         mask_key: As in `Agent`.
         seed: As in `Agent`.
 
-    Example:
+    Examples:
         >>> problem = kn.Problem("CartPole-v1", lambda state, info: int(state[2] + state[3] > 0))
         >>> agent = kn.agents.Imitation(batches_per_epoch=50, seed=0)
         >>> agent.fit([problem], epochs=1, verbose=0).history["step"]

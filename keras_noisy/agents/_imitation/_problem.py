@@ -22,7 +22,7 @@ class Problem:
             or else 1,000.
         dead_end_cost: Costs are capped at it, and an action that reaches it is never copied.
 
-    Example:
+    Examples:
         >>> problem = kn.Problem("CartPole-v1", lambda state, info: int(state[2] + state[3] > 0))
         >>> problem.name
         'CartPole-v1'
