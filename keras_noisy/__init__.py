@@ -14,8 +14,8 @@ from keras_noisy import (
     plots,
     replay,
 )
-from keras_noisy.agents._imitation import Problem
-from keras_noisy.agents._rollout import Rollout
+from keras_noisy.feeds import Rollout
+from keras_noisy.imitation import Problem
 from keras_noisy.replay import Transition
 
 __all__ = [

@@ -41,6 +41,10 @@ def positive(name: str, value: Any, high: float = math.inf) -> float:
     return float(value)
 
 
+def optional_positive(name: str, value: Any) -> float | None:
+    return None if value is None else positive(name, value)
+
+
 def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
     if value not in options:
         raise ValueError(f"`{name}` must be one of {tuple(options)}. Received: {name}={value!r}")
@@ -55,6 +59,25 @@ def widths(name: str, value: Any) -> tuple[int, ...]:
     """Returns layer widths, given as one integer or a sequence of them."""
     values = value if isinstance(value, list | tuple) else [value]
     return tuple(integer(name, width) for width in values)
+
+
+def shaping(network: Any, **settings: Any) -> dict[str, Any]:
+    """Checks arguments that shape a default network: `hidden_units`, and flags."""
+    for name, value in settings.items():
+        if value is not None and network is not None:
+            raise ValueError(
+                f"`{name}` shapes the default network, and you passed your own. Leave it out, "
+                f"and build your network so. Received: {name}={value!r}"
+            )
+        if value is not None:
+            settings[name] = widths(name, value) if name == "hidden_units" else flag(name, value)
+    return settings
+
+
+def passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
+    """Takes a constructor's `locals()`, and returns its arguments less its `own`, for its base."""
+    left_out = ("self", "__class__", "kwargs", *own)
+    return {k: v for k, v in arguments.items() if k not in left_out} | arguments.get("kwargs", {})
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

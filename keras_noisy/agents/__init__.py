@@ -6,9 +6,14 @@ from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.agents._imitation import Imitation
 from keras_noisy.agents._naf import NAF
+from keras_noisy.agents._off_policy import OffPolicyAgent
+from keras_noisy.agents._on_policy import OnPolicyAgent
 from keras_noisy.agents._posterior_dqn import PosteriorDQN
 from keras_noisy.agents._ppo import PPO
 from keras_noisy.agents._rainbow import Rainbow
+from keras_noisy.agents._supervised import SupervisedAgent
+from keras_noisy.learning import Objective, Step
+from keras_noisy.networks import Builder, Target
 
 __all__ = [
     "DQN",
@@ -16,9 +21,16 @@ __all__ = [
     "PPO",
     "ActorCritic",
     "Agent",
+    "Builder",
     "CategoricalValues",
     "Imitation",
+    "Objective",
+    "OffPolicyAgent",
+    "OnPolicyAgent",
     "PosteriorDQN",
     "QuantileValues",
     "Rainbow",
+    "Step",
+    "SupervisedAgent",
+    "Target",
 ]

@@ -1,18 +1,16 @@
 """Advantage actor-critic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_noisy import losses
+from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.agents._collector import Experience
-from keras_noisy.agents._on_policy import OnPolicyAgent
-from keras_noisy.agents._optimizer import DecayingAdam
+from keras_noisy.agents._policy_gradient import PolicyGradient
 from keras_noisy.exploration import Strategy
-from keras_noisy.runtime._burst import Arrays, Tensors
+from keras_noisy.learning import DecayingAdam
 
 Tensor = Any
 
@@ -21,7 +19,7 @@ _ROLLOUT_STEPS = {"network": 128, "linear": 1024}
 
 
 @register
-class ActorCritic(OnPolicyAgent):
+class ActorCritic(PolicyGradient):
     """A policy gradient with a baseline: one update for each rollout (Mnih et al., 2016).
 
     The loss is `-log pi(a|s) * advantage + value_coef * (V - target)**2 - entropy_coef * entropy`.
@@ -50,6 +48,10 @@ class ActorCritic(OnPolicyAgent):
         normalize_observations: As in `Agent`.
         seed: As in `Agent`.
 
+    Attributes:
+        value_network: The baseline's network, if any. A default one exists once it is built.
+        log_stddev: The learned log-deviation of continuous actions, in units of [-1, 1].
+
     Examples:
         >>> agent = kn.agents.ActorCritic(rollout_steps=50, seed=0)
         >>> history = agent.fit("CartPole-v1", steps=200, verbose=0)
@@ -57,6 +59,7 @@ class ActorCritic(OnPolicyAgent):
         4
     """
 
+    pushes_gradients = True
     # With one update a rollout, a baseline that counts in ones lags far behind the returns.
     _value_unit = 10.0
 
@@ -82,60 +85,11 @@ class ActorCritic(OnPolicyAgent):
     ) -> None:
         if rollout_steps is None:
             rollout_steps = _ROLLOUT_STEPS["linear" if baseline == "linear" else "network"]
-        super().__init__(
-            network,
-            value_network,
-            gamma=gamma,
-            gae_lambda=gae_lambda,
-            rollout_steps=rollout_steps,
-            baseline=baseline,
-            normalize_advantages=normalize_advantages,
-            entropy_coef=entropy_coef,
-            value_coef=value_coef,
-            exploration=exploration,
-            hidden_units=hidden_units,
-            noisy=noisy,
-            mask_key=mask_key,
-            normalize_observations=normalize_observations,
-            seed=seed,
-            **kwargs,
-        )
-        self._pushed: list[Arrays] = []
+        super().__init__(**checks.passed_on(locals()))
 
-    def _policy_loss(self, log_probability: Tensor, batch: Tensors) -> Tensors:
-        return {"policy_loss": losses.policy_gradient_loss(log_probability, batch["advantage"])}
+    def _policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
+        return {"policy_loss": losses.policy_gradient_loss(log_probability, batch.advantage)}
 
-    def _default_optimizer(self) -> keras.Optimizer:
+    def default_optimizer(self) -> keras.Optimizer:
         # With momentum, the policy and the baseline chase each other, and the return oscillates.
         return DecayingAdam(2e-3, decay_updates=3000, floor=0.1, beta_1=0.0)
-
-    def _push(self) -> Arrays:
-        """In a worker: returns the gradients of the steps observed, as columns for `_observe`."""
-        row, rollout = self._one_update(self._buffer.take(), self._buffer.slack)
-        row["weight"] *= min(1.0, int(rollout["valid"].sum()) / self.rollout_steps)
-        learner = self._learner or self._ready_learner()
-        gradients, results = learner.compute_gradients(row, rollout)
-        columns = {f"gradient_{i}": gradient.numpy() for i, gradient in enumerate(gradients)}
-        columns |= {name: np.array([results[name].numpy()]) for name in self._update_logs}
-        if self.normalize_observations:
-            columns |= {name: rollout[name] for name in (*self._spaces.fields, "valid")}
-        return columns
-
-    def _observe(self, experience: Experience) -> None:
-        if "loss" in experience.columns:
-            self._pushed.append(experience.columns)
-        elif experience.columns:
-            super()._observe(experience)
-
-    def _end_episodes(self) -> None:
-        super()._end_episodes()
-        self._pushed = []
-
-    def _learn(self, boundary: str | None) -> Iterator[Arrays]:
-        while self._pushed:
-            pushed = self._pushed.pop(0)
-            assert self._learner is not None
-            self._learner.apply_gradients([x for k, x in pushed.items() if "gradient_" in k])
-            self._normalize_by(pushed)
-            yield pushed
-        yield from super()._learn(boundary)

@@ -1,28 +1,46 @@
-"""The methods that users call on every agent."""
+"""The base of every agent: its settings, the wiring of its parts, and the methods users call."""
 
 import contextlib
+import copy
+import dataclasses
+import os
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from keras_noisy import acting
 from keras_noisy._common import checks
-from keras_noisy.agents import _export, _loop, _reports, _saving, _strategies
-from keras_noisy.agents._algorithm import Algorithm
-from keras_noisy.agents._collector import Source, Workers
-from keras_noisy.agents._course import StepCourse
-from keras_noisy.agents._persistent import PathLike
-from keras_noisy.envs._opening import open_stepper
-from keras_noisy.exploration import Strategy
-from keras_noisy.runtime._interrupts import uninterrupted
+from keras_noisy._common.progress_bar import ProgressBar
+from keras_noisy._common.seeds import fresh_seed, seed_stream
+from keras_noisy.acting import Actor, Collector, Policy, Source
+from keras_noisy.agents import _saving
+from keras_noisy.distributed import Job, Ray, Replica, require_ray
+from keras_noisy.envs import Spaces, Stepper, open_stepper
+from keras_noisy.exploration import Strategy, as_strategies
+from keras_noisy.feeds import Feed
+from keras_noisy.layers import layers_by_path, refresh_statistics
+from keras_noisy.learning import Learner, Objective, Optimizers, Update, inner_optimizer
+from keras_noisy.networks import Builder, Networks, Target
+from keras_noisy.runtime import Snapshot, trace_side_by_side, uninterrupted
+from keras_noisy.training import Budget, Callbacks, Progress, Streams, Trainer, train
+
+PathLike = str | os.PathLike[str]
+Tensor = Any
 
 _STEPS_PER_EPOCH = 2000
+_PLAIN = bool | int | float | str | None
 
 
-class Agent(Algorithm):
+class Agent(keras.Model):
     """What all agents share: `fit`, `evaluate`, `act`, saving and export.
+
+    To write an algorithm, subclass `OffPolicyAgent` or `OnPolicyAgent`, and override
+    `build_networks`, `decide` and `objectives`.
 
     Args:
         network: A Keras model, which is trained in place. `None` makes one for the spaces.
@@ -34,6 +52,18 @@ class Agent(Algorithm):
             `keras.utils.set_random_seed`.
     """
 
+    # Plain attributes, in place of Keras's properties, which know no "auto".
+    jit_compile: bool | str = "auto"
+    run_eagerly: bool = False
+    #: Set for an agent whose network is recurrent.
+    sequence_length: int | None = None
+
+    _keeps_noise = False
+    _networks: Networks
+    _policy: Policy
+    _feed: Feed
+    _traced_with: list[Any]
+
     def __init__(
         self,
         network: keras.Model | None = None,
@@ -44,8 +74,12 @@ class Agent(Algorithm):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        seed = checks.optional_integer("seed", seed, 0)
-        super().__init__(seed, **kwargs)
+        if keras.backend.backend() != "tensorflow":
+            raise RuntimeError(
+                f"Agents need the TensorFlow backend, not {keras.backend.backend()}: set "
+                "KERAS_BACKEND=tensorflow. The layers of `kn.layers` work on every backend."
+            )
+        super().__init__(**kwargs)
         if not isinstance(network, keras.Model | None):
             raise TypeError(
                 "`network` must be a Keras model or None; the environment goes to `fit`. "
@@ -53,18 +87,138 @@ class Agent(Algorithm):
             )
         if not isinstance(mask_key, str | None):
             raise TypeError(f"`mask_key` must be a string or None. Received: {mask_key!r}")
-        self._declare(
+        seed = checks.optional_integer("seed", seed, 0)
+        self._settings: dict[str, Any] = {}
+        self._resolved: dict[str, Any] = {}
+        self._saved_defaults: dict[str, Any] = {}
+        self._models: list[keras.layers.Layer] = []
+        self._strategies: list[Strategy] = []
+        self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
+        self._optimizers: Optimizers | None = None
+        self._trainer: Trainer | None = None
+        self._user_actor: Actor | None = None
+        self._saves_replay, self._copies_state = True, True
+        self.steps_per_execution: int | str = "auto"
+        self.optimizer: Any = None
+        self.built = False
+        self.add_settings(
             network=network,
-            exploration=_strategies.as_list(exploration),
+            exploration=as_strategies(exploration),
             mask_key=mask_key,
             normalize_observations=checks.flag("normalize_observations", normalize_observations),
             seed=seed,
         )
 
+    # What an algorithm defines.
+
+    def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+        """Override it to call `add_network` for each network. The one named "network" acts.
+
+        Args:
+            spaces: Has the Gymnasium spaces `observation_space` and `actions.space`, and
+                `actions.size`, `actions.discrete` and `actions.continuous`.
+            builder: Makes the layers of default networks.
+        """
+        raise NotImplementedError("`Agent` has no algorithm. Use or subclass one, such as `DQN`.")
+
+    def decide(self, outputs: Any, mask: Tensor | None) -> dict[str, Tensor]:
+        """Override it to return the greedy `"action"`, and whatever strategies need.
+
+        Discrete actions count from 0, and [-1, 1] spans each finite range of continuous ones.
+        It also becomes part of an export, so use `keras.ops` and `kn.losses` alone.
+
+        Args:
+            outputs: The acting network's, for a batch.
+            mask: The legal actions `(B, A)`, or `None`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define `decide(outputs, mask)`.")
+
+    def objectives(self) -> list[Objective]:
+        """Override it to list what an update minimises."""
+        raise NotImplementedError(f"{type(self).__name__} must define `objectives()`.")
+
+    def default_exploration(self) -> list[Strategy]:
+        """Returns what `exploration=None` means. `LayerNoise` counts only with noisy layers."""
+        return []
+
+    def default_optimizer(self) -> keras.Optimizer:
+        """Returns the optimizer of an agent that was given none."""
+        return keras.optimizers.Adam(1e-3)
+
+    def make_sampler(self) -> Strategy | None:
+        """Override it for a stochastic policy: the strategy runs before those of `exploration`."""
+        return None
+
+    def to_predictions(self, outputs: Any) -> Any:
+        """Returns what `predict` shows of the acting network's outputs."""
+        return outputs
+
+    def after_updates(self, results: dict[str, np.ndarray]) -> None:
+        """Called outside the graph after each burst, with a row of each result for each update."""
+
+    # What an algorithm calls.
+
+    def add_settings(self, **settings: Any) -> None:
+        """Records constructor arguments, to be saved, logged, and read as read-only attributes."""
+        self._settings.update(settings)
+        self._show(settings)
+
+    def resolve_setting(self, name: str, make_default: Callable[[], Any]) -> Any:
+        """Returns the setting `name`, or for `None` a default, which its attribute then shows.
+
+        The default is saved with the agent, so a file keeps it whatever later code would make.
+        """
+        value = self._settings[name]
+        if value is None and name in self._saved_defaults:
+            value = keras.saving.deserialize_keras_object(self._saved_defaults[name])
+        elif value is None:
+            value = make_default()
+        if self._settings[name] is None or not isinstance(value, keras.Model):
+            self._resolved[name] = value
+            self._show({name: value})
+        return value
+
+    def add_network(
+        self,
+        name: str,
+        model: keras.layers.Layer,
+        *,
+        target: Target | None = None,
+        inputs: Sequence[Sequence[int]] | None = (),
+        draws: int | None = None,
+    ) -> Any:
+        """Adds a network, within `build_networks`. It is built, saved, and sent to workers.
+
+        Args:
+            name: What `Step` and `Objective` know it by.
+            model: A Keras model of the observation, or of `[observation, *inputs]`.
+            target: Gives it a target network.
+            inputs: The shape of one row of each further input, such as `[(action_size,)]`. `None`
+                is for a built layer or model that takes no observation, which `Step.call` runs.
+            draws: For a `PosteriorHead`, how many indices each pass of an update evaluates.
+
+        Returns:
+            Its outputs for two made-up observations, for you to check.
+        """
+        if self.built or "_networks" not in vars(self):
+            raise ValueError("Call `add_network` within `build_networks`.")
+        if name == "network" and inputs not in ((), []):
+            raise ValueError(f"The acting network takes the observation alone. Received: {inputs=}")
+        recurrent = name == "network" and self.sequence_length is not None
+        return self._networks.add(name, model, target, inputs, recurrent, draws).example_outputs
+
+    def get_network(self, name: str, target: bool = False) -> keras.Model:
+        """Returns a network of a built agent, or its target."""
+        self._require_built(partly=True)
+        return self._networks.get(name, target).model
+
+    # What users call.
+
     @property
     def network(self) -> keras.Model:
-        """The network that is trained. A default one exists once the agent is built."""
-        return self._models.get("network", self._settings["network"])
+        """The network that acts. A default one exists once the agent is built."""
+        added = self._networks.online if self._models else {}
+        return added["network"].model if "network" in added else self._settings["network"]
 
     @property
     def exploration(self) -> list[Strategy] | None:
@@ -86,6 +240,42 @@ class Agent(Algorithm):
         """The gradient steps taken so far."""
         return self._progress.updates
 
+    @property
+    def stop_training(self) -> bool:
+        """A callback sets it to end `fit`."""
+        return self._progress.stopping
+
+    @stop_training.setter
+    def stop_training(self, value: bool) -> None:
+        self._progress.stopping = value
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        *,
+        steps_per_execution: int | str = "auto",
+        jit_compile: bool | str = "auto",
+        run_eagerly: bool = False,
+    ) -> None:
+        """Sets how the agent learns. An agent that was not compiled compiles itself.
+
+        Args:
+            optimizer: A Keras optimizer or its name. `None` is the agent's default.
+            steps_per_execution: The number of updates in a burst; 1 is the textbook schedule.
+                It changes neither the ratio of updates to steps nor when the target moves.
+                An on-policy agent ignores it: its burst is a rollout's updates.
+            jit_compile: Whether to use XLA. `"auto"` does where the network's ops suit it.
+            run_eagerly: Runs without graphs, for debugging.
+        """
+        if steps_per_execution != "auto":
+            steps_per_execution = checks.integer("steps_per_execution", steps_per_execution)
+        checks.choice("jit_compile", jit_compile, ("auto", True, False))
+        checks.flag("run_eagerly", run_eagerly)
+        self.optimizer = keras.optimizers.get(optimizer) or self.default_optimizer()
+        self.steps_per_execution, self.jit_compile = steps_per_execution, jit_compile
+        self.run_eagerly, self.compiled = run_eagerly, True
+        self._build_optimizers()
+
     def build_for(self, env: Any) -> None:
         """Makes the networks for `env` and checks them. It resets `env`, to look for a mask."""
         with contextlib.closing(open_stepper(env)) as stepper:
@@ -101,7 +291,7 @@ class Agent(Algorithm):
         validation_env: Any = None,
         validation_episodes: int = 10,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
-        workers: Workers | None = None,
+        workers: Ray | None = None,
         verbose: int | str = "auto",
     ) -> keras.callbacks.History:
         """Trains for `steps` more transitions, from fresh episodes.
@@ -124,35 +314,37 @@ class Agent(Algorithm):
         steps = checks.integer("steps", steps)
         per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
         validation_episodes = checks.integer("validation_episodes", validation_episodes)
-        if workers is not None and not hasattr(workers, "_open"):
-            raise TypeError(f"`workers` must be a `kn.distributed.Ray`. Received: {workers!r}")
+        require_ray(workers)
         if validation_env is env and not (isinstance(env, str) or callable(env)):
             raise ValueError("`validation_env` must be another instance: it is reset mid-episode.")
         with contextlib.ExitStack() as opened:
             stepper = opened.enter_context(contextlib.closing(open_stepper(env, num_envs)))
             self._start(stepper)
             thresholds = {"episode_return": stepper.reward_threshold}
-            validate = None
             if validation_env is not None:
                 other = opened.enter_context(contextlib.closing(open_stepper(validation_env)))
                 self._start(other)
                 thresholds["val_episode_return"] = other.reward_threshold
 
-                def validate() -> dict[str, float]:
-                    results = self._play(other, validation_episodes)
-                    return {f"val_{k}": results[k] for k in ("episode_return", "episode_length")}
+            def validate(_: Any) -> dict[str, float]:
+                if validation_env is None:
+                    return {}
+                results = self._play(other, None, False, validation_episodes)
+                return {f"val_{key}": results[key] for key in ("episode_return", "episode_length")}
 
             def open_source() -> Source:
-                if workers is not None:
-                    return workers._open(self, env, num_envs)
-                return self._collector(stepper, self._streams.explore)
+                if workers is None:
+                    return self._collector(stepper, self._streams.explore)
+                seed, end = self._streams.seed_for("envs", self.env_steps), self._progress.fit_end
+                fixed = {id(w) for x in self._networks.targets.values() for w in x.model.weights}
+                weights = [weight for weight in self.weights if id(weight) not in fixed]
+                replica = Replica(self._policy, self._strategies, weights, self._collector)
+                return self._remote_source(Job(workers, env, num_envs, seed, end or 0), replica)
 
             if not self._strategies:
                 warnings.warn("This agent has no exploration: it acts greedily.", stacklevel=2)
-            self._ready_learner()
-            course = StepCourse(self, open_source, steps, per_epoch, validate)
-            course.params["reward_thresholds"] = thresholds
-            return _loop.run(self, course, callbacks, verbose)
+            budget = Budget(self._progress, steps, per_epoch)
+            return self._train(open_source, budget, validate, thresholds, callbacks, verbose)
 
     def evaluate(
         self,
@@ -181,7 +373,7 @@ class Agent(Algorithm):
         limit = checks.integer("max_episode_steps", max_episode_steps)
         seed = checks.optional_integer("seed", seed, 0)
         with contextlib.closing(open_stepper(env)) as stepper:
-            return self._play(stepper, episodes, seed, explore, limit, verbose)
+            return self._play(stepper, seed, explore, episodes, limit, verbose)
 
     def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None) -> Any:
         """Returns an action that the environment accepts, for one observation.
@@ -194,10 +386,10 @@ class Agent(Algorithm):
         self._require_built()
         policy, started = self._policy_seeing(observation, action_mask, axes=0), []
         view = policy.spaces.checked_one(observation, action_mask)
-        if self._user_actor is None or self._user_actor._policy is not policy:
-            self._user_actor = self._actor(1, self._strategies, self._streams.act, policy)
+        if self._user_actor is None or self._user_actor.policy is not policy:
+            self._user_actor = self._actor(policy, 1, self._streams.act)
             started = [0]
-        self._weights_changed()
+        policy.snapshot.expire()
         actions = self._user_actor.act(view, started, self.env_steps, explore)
         return policy.spaces.actions.to_list(actions)[0]
 
@@ -212,7 +404,9 @@ class Agent(Algorithm):
         agent takes `(B, time, ...)`, and starts each sequence from a zero state.
         """
         self._require_built()
-        return _reports.predict(self, observations, checks.integer("batch_size", batch_size))
+        policy = self._policy_seeing(observations, None, axes=1)
+        batch_size = checks.integer("batch_size", batch_size)
+        return policy.predict(observations, batch_size, self.to_predictions)
 
     def predict_on_batch(self, observations: Any) -> Any:
         """As `predict`."""
@@ -226,19 +420,26 @@ class Agent(Algorithm):
             (print_fn or print)(f" {label}: {text}")
 
     def train_on_batch(self, batch: Any) -> dict[str, float]:
-        """Makes one update from a `kn.Transition`, or a policy-gradient agent's `kn.Rollout`."""
-        results = self._train_on_batch(batch)
-        return {key: float(results[key].mean()) for key in self._update_logs}
+        """Makes one update from a `kn.Transition`, or an on-policy agent's from a `kn.Rollout`."""
+        trainer = self._ready_trainer()
+        burst = self._feed.from_batch(batch, whole=False)
+        with uninterrupted():
+            results = trainer.update(burst)
+        return {key: float(results[key].mean()) for key in trainer.log_keys if len(results[key])}
 
     def compute_gradients(self, batch: Any) -> list[tf.Tensor]:
-        """Returns the loss's gradient for each of `trainable_variables`, and applies nothing."""
-        return self._ready_learner().compute_gradients(*self._batch_inputs(batch))[0]
+        """Returns the loss's gradient for each of `trainable_variables`, and applies nothing.
+
+        A variable that several objectives train has a further entry at the end for each later one.
+        """
+        learner = self._ready_trainer().learner
+        return learner.compute_gradients(self._feed.from_batch(batch, whole=True)).values
 
     def apply_gradients(self, gradients: Sequence[Any]) -> None:
         """Makes one update from what `compute_gradients` returned."""
-        learner = self._ready_learner()
+        trainer = self._ready_trainer()
         with uninterrupted():
-            learner.apply_gradients(gradients)
+            trainer.apply_gradients(gradients)
 
     def policy_model(self) -> keras.Model:
         """Returns a copy of the greedy policy with no noise: raw observations in, actions out.
@@ -246,7 +447,7 @@ class Agent(Algorithm):
         A mask from `info` is a second input. A recurrent state is the last input and output.
         """
         self._require_built()
-        return _export.policy_model(self._policy)
+        return acting.policy_model(self._policy)
 
     @_saving.takes_path
     def export(
@@ -257,7 +458,424 @@ class Agent(Algorithm):
         **kwargs: Any,
     ) -> None:
         """Writes `policy_model()` as `"tf_saved_model"`, `"litert"` or `"onnx"`."""
-        _export.export(self.policy_model(), filepath, format, verbose, **kwargs)
+        acting.export(self.policy_model(), filepath, format, verbose, **kwargs)
+
+    # Saving.
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Returns the weights of the networks and of the normalisation, and no other state."""
+        self._require_built()
+        return super().get_weights()
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        """Takes what `get_weights` returned."""
+        self._require_built()
+        super().set_weights(weights)
+        self._weights_replaced()
+
+    def get_state(self) -> dict[str, Any]:
+        """Returns all that training changes, as nested dicts and lists of JSON values and arrays.
+
+        A subclass with more to save adds its own keys, here and in `set_state`.
+        """
+        self._require_built()
+        state = self._counters() | {"variables": _saving.values_of(self.variables)}
+        state["exploration"] = [[type(s).__name__, s.get_state()] for s in self._strategies]
+        if self.compiled:
+            values = _saving.values_of(self._optimizer_variables())
+            state["optimizer"] = [type(self.optimizer).__name__, values]
+        return state | self._feed.get_state(self._copies_state)
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Takes back what `get_state` returned."""
+        self._check_state(state)
+        self._feed.set_state(state)
+        _saving.assign(self.variables, state["variables"])
+        self._weights_replaced()
+        self._set_counters(state)
+        saved = list(state["exploration"])
+        for strategy in self._strategies:
+            names = [name for name, _ in saved]
+            if type(strategy).__name__ in names:
+                strategy.set_state(saved.pop(names.index(type(strategy).__name__))[1])
+        if self.compiled and "optimizer" in state:
+            (name, values), own = state["optimizer"], self._optimizer_variables()
+            if name == type(self.optimizer).__name__ and _saving.fit_together(own, values):
+                _saving.assign(own, values)
+            else:
+                message = f"The saved {name} state does not fit this optimizer, and is skipped."
+                warnings.warn(message, stacklevel=2)
+
+    @_saving.takes_path
+    def save(
+        self, filepath: PathLike, overwrite: bool = True, *, include_replay: bool = True
+    ) -> None:
+        """Writes the whole agent to one `.keras` file, for `keras.saving.load_model`.
+
+        The file replaces an earlier one in a single step, so a crash leaves that one whole.
+
+        Args:
+            filepath: A path that ends in `.keras`.
+            overwrite: Whether an existing file may be replaced.
+            include_replay: Without its replay the file is small, and the agent warms up again.
+        """
+        self._saves_replay = include_replay
+        try:
+            with _saving.writing(filepath, ".keras", overwrite) as partial:
+                keras.saving.save_model(self, str(partial))
+        finally:
+            self._saves_replay = True
+
+    @_saving.takes_path
+    def save_weights(
+        self, filepath: PathLike, overwrite: bool = True, *, include_replay: bool = True
+    ) -> None:
+        """As `save`, but to a `.weights.h5` file, for the `load_weights` of a like agent."""
+        with _saving.writing(filepath, ".weights.h5", overwrite) as partial:
+            self._write(partial, include_replay)
+
+    @_saving.takes_path
+    def load_weights(self, filepath: PathLike) -> None:
+        """Takes the whole state from a `.weights.h5` or `.keras` file, and builds if need be.
+
+        Raises:
+            ValueError: If the file is damaged, foreign, newer or of another shape. The agent is
+                then as it was.
+        """
+        contents = _saving.read(filepath)
+        differing = _saving.differences(contents["settings"], self._settings)
+        before, counters = self._borrow_state() if self.built else None, self._counters()
+        with uninterrupted():
+            try:
+                with self._all_or_nothing():
+                    # An optimizer cannot be unbuilt, so it waits until the file is known to fit.
+                    compiled, self.compiled = self.compiled, False
+                    self.build_from_config(_saving.build_config(contents, differing))
+                    self._check_state(contents["state"])
+                    self.compiled = compiled
+                    if contents["compile"] and not compiled:
+                        self.compile_from_config(contents["compile"])
+                    self._build_optimizers()
+                    self.set_state(contents["state"])
+            except (KeyError, TypeError, ValueError) as error:
+                self._set_counters(counters) if before is None else self.set_state(before)
+                raise ValueError(
+                    f"'{filepath}' holds a {contents['class']} that does not fit this "
+                    f"{type(self).__name__}, which is left as it was: {error}"
+                    + (f" It was saved with {differing}." if differing else "")
+                ) from error
+        differing.pop("seed", None)
+        if differing:
+            message = f"'{filepath}' was saved with {differing}. This agent keeps its own settings."
+            warnings.warn(message, stacklevel=3)
+
+    def _write(self, path: Path, include_replay: bool) -> None:
+        state = {k: v for k, v in self._borrow_state().items() if include_replay or k != "replay"}
+        contents = {"class": type(self).__name__, "build": self.get_build_config(), "compile": {}}
+        contents |= {"settings": _saving.plain_settings(self._settings), "state": state}
+        with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
+            contents["compile"] = self.get_compile_config()
+        _saving.write(path, contents)
+
+    def _borrow_state(self) -> dict[str, Any]:
+        """Returns the state without copying the replay. It is good until the agent trains again."""
+        self._copies_state = False
+        try:
+            return self.get_state()
+        finally:
+            self._copies_state = True
+
+    def _check_state(self, state: dict[str, Any]) -> None:
+        """Refuses a state that does not fit, before anything is changed."""
+        self._require_built()
+        if not _saving.fit_together(self.variables, state["variables"]):
+            raise ValueError(
+                f"Its weights have the shapes {[value.shape for value in state['variables']]}, "
+                f"and this agent's {[tuple(variable.shape) for variable in self.variables]}."
+            )
+        self._feed.check_state(state)
+
+    def _counters(self) -> dict[str, Any]:
+        return {"progress": dataclasses.asdict(self._progress), "random": self._streams.get_state()}
+
+    def _set_counters(self, state: dict[str, Any]) -> None:
+        vars(self._progress).update(copy.deepcopy(state["progress"]))
+        self._streams.set_state(state["random"])
+
+    # Keras's side. Private attributes bypass its tracking, which would wrap every list and dict,
+    # and could not forget a model after a failed build.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        settings = self.__dict__.get("_settings")
+        if settings is not None and name in settings:
+            raise AttributeError(f"`{name}` is read-only. Pass it when you make the agent.")
+        private = name.startswith("_") and (settings is not None or name == "_settings")
+        if private and not isinstance(value, keras.layers.Layer | keras.Variable):
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    def layers(self) -> list[keras.layers.Layer]:
+        return _unique([self._models, super().layers])
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        return _unique([*(model.weights for model in self._models), super().weights])
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return _unique([*(model.variables for model in self._models), super().variables])
+
+    def build(self, input_shape: Any) -> None:
+        raise TypeError("An agent is built for an environment: call `build_for(env)`.")
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError("An agent is not called. Use `act`, `predict` or `agent.network`.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call()
+
+    def get_config(self) -> dict[str, Any]:
+        return _saving.to_config(self._settings) | {"name": self.name}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**_saving.from_config(config))
+
+    def get_compile_config(self) -> dict[str, Any]:
+        if not self.compiled:
+            return {}
+        names = ("optimizer", "steps_per_execution", "jit_compile", "run_eagerly")
+        return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+
+    def get_build_config(self) -> dict[str, Any]:
+        if not self.built:
+            return {}
+        defaults = {k: keras.saving.serialize_keras_object(v) for k, v in self._resolved.items()}
+        return {"spaces": self._networks.spaces.get_config(), "defaults": defaults}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        if config:
+            self._saved_defaults = config["defaults"]
+            self._policy_for(Spaces.from_config(config["spaces"]))
+            self._saved_defaults = {}
+
+    def save_assets(self, dir_path: str) -> None:
+        if self.built:
+            self._write(Path(dir_path, _saving.ASSET), self._saves_replay)
+
+    def load_assets(self, dir_path: str) -> None:
+        if self.built:
+            self.load_weights(Path(dir_path or "", _saving.ASSET))
+
+    # The wiring. A base class for a kind of feed fills in the first two.
+
+    def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> Feed:
+        raise NotImplementedError("Subclass `OffPolicyAgent` or `OnPolicyAgent`, not `Agent`.")
+
+    def _remote_source(self, job: Job, replica: Replica) -> Source:
+        raise NotImplementedError
+
+    def _policy_for(self, spaces: Spaces) -> Policy:
+        """Returns the policy for an environment's spaces, and builds the agent if need be."""
+        if self.built:
+            self._networks.spaces.require_same(spaces)
+            return self._policy
+        with self._all_or_nothing():
+            networks = self._networks = Networks(spaces, self.normalize_observations)
+            self._models = networks.models
+            self.build_networks(spaces, self._builder(spaces))
+            given = set(map(id, getattr(self._settings["network"], "weights", ())))
+            if "network" not in networks.online or not given <= set(map(id, self.weights)):
+                raise ValueError(
+                    "`build_networks` must add the network that acts, and use a given one: call "
+                    '`self.add_network("network", self.network or default)`.'
+                )
+            snapshot = Snapshot(_unique([networks.acting_weights(), super().weights]))
+            self._policy = Policy(networks.online["network"], self.decide, snapshot, self._fallback)
+            self._strategies = self._attach_strategies()
+            self._feed = self._make_feed(spaces, self._streams.learn)
+            self.built = True
+            self._build_optimizers()
+        return self._policy
+
+    def _builder(self, spaces: Spaces) -> Builder:
+        noisy, chosen = self._settings.get("noisy"), self._settings["exploration"]
+        if noisy is None and chosen is not None:
+            noisy = any(strategy.needs.noisy_layers for strategy in chosen)
+        seeds, widths = (
+            seed_stream(self._streams.seed_for("networks")),
+            self._settings.get("hidden_units"),
+        )
+        rescale, recurrent = not self.normalize_observations, self.sequence_length is not None
+        return Builder(spaces, seeds, rescale, recurrent, widths, noisy)
+
+    def _attach_strategies(self) -> list[Strategy]:
+        traits, sampler = self._policy.traits, self.make_sampler()
+
+        def defaults() -> list[Strategy]:
+            every = self.default_exploration()
+            return [x for x in every if traits.noisy_layers or not x.needs.noisy_layers]
+
+        chosen = [*([sampler] if sampler else []), *self.resolve_setting("exploration", defaults)]
+        return [each for strategy in chosen for each in strategy._attach(traits)]
+
+    def _policy_seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
+        """Returns the policy for a user's observation, which has `axes` leading batch axes."""
+        return self._policy
+
+    def _start(self, stepper: Stepper) -> None:
+        stepper.reset(self._streams.seed_for("envs", self.env_steps))
+        stepper.use(self._policy_for(stepper.detect_spaces(self.mask_key)).spaces)
+
+    def _actor(self, policy: Policy, num_envs: int, rng: Any, explore: bool = True) -> Actor:
+        return Actor(policy, num_envs, self._strategies if explore else [], rng)
+
+    def _fallback(self) -> str:
+        """Returns how the policy runs where NumPy cannot run it."""
+        return "eager" if self.run_eagerly else "xla" if self.jit_compile else "graph"
+
+    def _collector(self, stepper: Stepper, rng: np.random.Generator) -> Collector:
+        actor = self._actor(self._policy, stepper.num_envs, rng)
+        return Collector(stepper, actor, self._keeps_noise)
+
+    def _play(self, stepper: Stepper, seed: int | None, explore: bool, *options: Any) -> Any:
+        seed = self._streams.seed_for("evaluation", self.env_steps) if seed is None else seed
+
+        def make_actor() -> Actor:
+            policy = self._policy_for(stepper.detect_spaces(self.mask_key))
+            policy.snapshot.expire()
+            return self._actor(policy, stepper.num_envs, np.random.default_rng([seed, 1]), explore)
+
+        return acting.play(stepper, make_actor, seed, self.env_steps, *options)
+
+    def _train(
+        self,
+        open_source: Callable[[], Source],
+        budget: Budget,
+        more_logs: Callable[[Any], dict[str, float]],
+        thresholds: dict[str, Any],
+        given: Any,
+        verbose: Any,
+    ) -> keras.callbacks.History:
+        expire = self._policy.snapshot.expire
+        callbacks = Callbacks(given, self._progress, self.save_weights, expire)
+        bar, self.history = ProgressBar(verbose, budget.length, budget.unit), callbacks.history
+        params = {"epochs": budget.epochs, "steps": None, "reward_thresholds": thresholds}
+        for callback in callbacks.all:
+            callback.set_model(self)
+            callback.set_params(params | {"verbose": bar.verbose})
+        train(open_source, self._ready_trainer, callbacks, budget, bar, more_logs)
+        return callbacks.history
+
+    def _build_optimizers(self) -> None:
+        if not (self.built and self.compiled):
+            return
+        layers = [layer for model in self._models for layer in layers_by_path(model).values()]
+        half = any(layer.dtype_policy.name == "mixed_float16" for layer in layers)
+        if half and not isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
+        if self._optimizers is None or self._optimizers.shown is not self.optimizer:
+            self._optimizers = Optimizers(self.optimizer)
+        self._optimizers.build(self.objectives(), self._networks, self.trainable_variables)
+
+    def _optimizer_variables(self) -> list[keras.Variable]:
+        is_current = self._optimizers is not None and self._optimizers.shown is self.optimizer
+        return (self._optimizers if is_current else self.optimizer).variables  # type: ignore[union-attr]
+
+    def _ready_trainer(self) -> Trainer:
+        """Compiles if need be, and drops the traces if a setting that they hold has changed."""
+        self._require_built()
+        if not self.compiled:
+            names = ("steps_per_execution", "jit_compile", "run_eagerly")
+            self.compile(**{name: getattr(self, name) for name in names})
+        if self._trainer is not None and self._traced_with == self._traced_settings():
+            return self._trainer
+        if not self.trainable_variables:
+            raise ValueError("The network has no trainable weights.")
+        self._build_optimizers()
+        assert self._optimizers is not None
+        networks, policy, feed, rng = self._networks, self._policy, self._feed, self._streams.learn
+        mode = "auto" if self.jit_compile == "auto" and not self.run_eagerly else self._fallback()
+        update = Update(networks, self._optimizers, feed, self.variables)
+        learner, hooks = (
+            Learner(update, policy.snapshot, rng, mode),
+            (networks.observe, self.after_updates),
+        )
+        feed.set_burst_length(self.steps_per_execution, learner.drawn_bytes)
+        self._trainer = Trainer(
+            feed, learner, policy, self._strategies, self._progress, rng, *hooks
+        )
+        self._traced_with = self._traced_settings()
+        return self._trainer
+
+    def _traced_settings(self) -> list[Any]:
+        """Returns the public settings that a trace may hold as constants, and what it acts on."""
+        settings = [self.optimizer, *map(id, self.trainable_variables)]
+        for owner in (self, inner_optimizer(self.optimizer)):
+            for name, value in vars(owner).items():
+                if isinstance(value, _PLAIN) and not name.startswith("_") and name != "history":
+                    settings.append(repr(value))
+                elif name.endswith("learning_rate"):
+                    settings.append(id(value) if isinstance(value, keras.Variable) else value)
+        return settings
+
+    def _weights_replaced(self) -> None:
+        self._policy.snapshot.expire()
+        if sum(map(refresh_statistics, self._models)):  # Traces hold those as constants.
+            self._user_actor = None
+            self._policy.forget_functions()
+            if self._trainer is not None:
+                self._trainer.learner.forget_traces()
+
+    def _show(self, settings: dict[str, Any]) -> None:
+        for name, value in settings.items():
+            if not isinstance(getattr(type(self), name, None), property):
+                object.__setattr__(self, name, value)
+
+    def _require_built(self, partly: bool = False) -> None:
+        if not (self.built or (partly and self._models)):
+            raise ValueError(
+                "The agent does not know its environment yet. Call `fit`, `build_for(env)` or "
+                "`load_weights` first."
+            )
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Puts the attributes back if the block fails."""
+        before = {k: v.copy() if type(v) in (dict, list) else v for k, v in vars(self).items()}
+        try:
+            yield
+        except BaseException:
+            attributes: Any = vars(self)
+            attributes.clear()
+            attributes.update(before)
+            raise
+
+    # What callbacks and `summary` show.
+
+    def _log_step(self) -> int:
+        """Returns the position on the x-axis of the curves."""
+        return self.env_steps
 
     def _describe(self) -> dict[str, str]:
-        return _reports.describe(self)
+        learner, length = self._ready_trainer().learner, self._feed.burst_length
+        mode = learner.mode(length).replace("xla", "XLA")
+        return {
+            "Exploration": ", ".join(map(repr, self._strategies)) or "none",
+            "Acts with": self._actor(self._policy, 1, None).describe(),
+            "Learns with": f"{mode}, up to {length} updates in a burst",
+        } | self._feed.describe()
+
+    def _graph(self) -> tf.Graph:
+        """Traces the exploring policy and one update, outside any loop, and runs neither."""
+        update, actor = self._ready_trainer().learner.graph(), self._actor(self._policy, 1, None)
+        return trace_side_by_side({"policy": actor.graph(), "update": update})
+
+
+def _unique(groups: list[list[Any]]) -> list[Any]:
+    return list({id(item): item for group in groups for item in group}.values())

@@ -1,26 +1,28 @@
 """Deep Q-learning."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.agents import _networks
 from keras_noisy.agents._distributions import CategoricalValues, ValueDistribution
 from keras_noisy.agents._off_policy import OffPolicyAgent
-from keras_noisy.agents._optimizer import DecayingAdam
-from keras_noisy.agents._passes import Passes
+from keras_noisy.envs import Spaces
 from keras_noisy.exploration import EpsilonGreedy, LayerNoise, Strategy
 from keras_noisy.layers import DuelingHead
+from keras_noisy.learning import DecayingAdam
+from keras_noisy.networks import Builder, Target, require_scores
 from keras_noisy.replay import Transition, Uniform
-from keras_noisy.runtime._burst import Arrays, Tensors
 
 Tensor = Any
+
+_OWN_ARGUMENTS = "double", "huber_delta", "distribution", "dueling", "sequence_length", "burn_in"
 
 
 @register
@@ -63,8 +65,6 @@ class DQN(OffPolicyAgent):
         [200]
     """
 
-    _family = "Q-learning"
-
     def __init__(
         self,
         network: keras.Model | None = None,
@@ -91,24 +91,7 @@ class DQN(OffPolicyAgent):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            network,
-            gamma=gamma,
-            n_step=n_step,
-            batch_size=batch_size,
-            learning_starts=learning_starts,
-            updates_per_step=updates_per_step,
-            target_update_interval=target_update_interval,
-            tau=tau,
-            replay=replay,
-            exploration=exploration,
-            hidden_units=hidden_units,
-            noisy=noisy,
-            mask_key=mask_key,
-            normalize_observations=normalize_observations,
-            seed=seed,
-            **kwargs,
-        )
+        super().__init__(**checks.passed_on(locals(), *_OWN_ARGUMENTS))
         if not isinstance(distribution, ValueDistribution | None):
             raise TypeError(
                 "`distribution` must be a `kn.agents.CategoricalValues`, a `QuantileValues` or "
@@ -116,17 +99,33 @@ class DQN(OffPolicyAgent):
             )
         if burn_in and sequence_length is None:
             raise ValueError("`burn_in` is for a recurrent network: pass `sequence_length` too.")
-        self._declare(
+        self.add_settings(
             double=checks.flag("double", double),
-            huber_delta=None
-            if huber_delta is None
-            else checks.positive("huber_delta", huber_delta),
+            huber_delta=checks.optional_positive("huber_delta", huber_delta),
             distribution=distribution,
             sequence_length=checks.optional_integer("sequence_length", sequence_length),
             burn_in=checks.integer("burn_in", burn_in, 0),
+            **checks.shaping(network, dueling=dueling),
         )
-        self._declare_shaping(dueling=dueling)
         self._warned_of_range = False
+
+    def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+        actions = spaces.actions
+        if not actions.discrete:
+            raise ValueError(
+                f"{type(self).__name__} needs Discrete actions. Use `kn.agents.NAF` for a Box, or "
+                f"`kn.agents.PPO` for any. Received: {actions.space}"
+            )
+        network = self.resolve_setting("network", lambda: self._q_network(actions.size, builder))
+        shape = [actions.size, *([self.distribution._size] if self.distribution else [])]
+        require_scores(network, self._add_q_network(network), shape, "Q-values", actions.space)
+
+    def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
+        values = self.to_predictions(outputs)
+        return {"action": losses.best_action(values, mask), "values": values}
+
+    def to_predictions(self, outputs: Tensor) -> Tensor:
+        return outputs if self.distribution is None else self.distribution._mean(outputs)
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
@@ -134,7 +133,7 @@ class DQN(OffPolicyAgent):
         taken = losses.select(online(batch.observation), batch.action)
         following = target(batch.next_observation)
         judge = online(batch.next_observation) if self.double else following
-        best = losses.best_action(self._predictions(judge), batch.next_action_mask)
+        best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
         following = losses.select(following, best)
         if self.distribution is not None:
             loss = self.distribution._loss(taken, batch.reward, batch.discount, following)
@@ -142,72 +141,45 @@ class DQN(OffPolicyAgent):
         error = losses.td_target(batch.reward, batch.discount, following) - taken
         return losses.huber(error, self.huber_delta), ops.abs(error)
 
-    def _predictions(self, outputs: Tensor) -> Tensor:
-        return outputs if self.distribution is None else self.distribution._mean(outputs)
+    def compute_td_logs(self, batch: Transition, outputs: Tensor) -> dict[str, Tensor]:
+        if not isinstance(self.distribution, CategoricalValues):
+            return {}
+        taken = losses.select(outputs, batch.action)
+        return {"_outside": self.distribution._share_outside(taken, batch.reward, batch.discount)}
 
-    def _decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
-        values = self._predictions(outputs)
-        return {"action": losses.best_action(values, mask), "values": values}
-
-    def _build(self) -> None:
-        if not self._spaces.actions.discrete:
-            raise ValueError(
-                f"{type(self).__name__} needs Discrete actions. Use `kn.agents.NAF` for a Box, or "
-                f"`kn.agents.PPO` for any. Received: {self._spaces.actions.space}"
+    def after_updates(self, results: dict[str, np.ndarray]) -> None:
+        if np.mean(results.get("_outside", 0)) > 0.4 and not self._warned_of_range:
+            self._warned_of_range = True
+            warnings.warn(
+                f"The targets pile up on an edge of {self.distribution}: the returns lie "
+                "outside it. Widen `v_min` and `v_max`, or use `QuantileValues`.",
+                stacklevel=2,
             )
-        super()._build()
 
-    def _check_outputs(self) -> None:
-        atoms = [] if self.distribution is None else [self.distribution._size]
-        self._policy.require_scores([self._spaces.actions.size, *atoms], "Q-values")
-
-    def _default_network(self, seeds: _networks.Seeds) -> keras.Model:
-        recurrent, noisy = self.sequence_length is not None, self._wants_noise()
-        inputs, x = _networks.observe(
-            self._spaces, seeds, not self.normalize_observations, recurrent
-        )
-        screen = _networks.has_screen(self._spaces)
-        widths = self.hidden_units or ((512,) if screen else (64,) if recurrent else (64, 64))
-        # LayerNormalization keeps the values steady as they chase their own targets.
-        x = _networks.hidden_layers(x, widths, seeds, noisy=noisy and not recurrent)
-        if recurrent:
-            x = _networks.memory_layer(widths[-1], seeds)(x)
-        actions, atoms = self._spaces.actions.size, self.distribution and self.distribution._size
-        if self.dueling is not False:
-            x = DuelingHead(actions, num_atoms=atoms, noisy=noisy, seed=next(seeds), name="head")(x)
-        else:
-            x = _networks.dense(actions * (atoms or 1), next(seeds), noisy, "head")(x)
-            if atoms:
-                x = keras.layers.Reshape((-1,) * recurrent + (actions, atoms), name="atoms")(x)
-        return keras.Model(inputs, x, name="q_network")
-
-    def _default_exploration(self) -> list[Strategy]:
+    def default_exploration(self) -> list[Strategy]:
         # Sigma may shrink before the task is learned, so a little chance stays.
-        epsilon = EpsilonGreedy([(0, 1.0), (10_000, 0.03)])
-        return [LayerNoise(), epsilon] if self._policy.noise_layout.size else [epsilon]
+        return [LayerNoise(), EpsilonGreedy([(0, 1.0), (10_000, 0.03)])]
 
-    def _default_optimizer(self) -> keras.Optimizer:
+    def default_optimizer(self) -> keras.Optimizer:
         # Quick at first, then calm, so that the final policy is as good as the best one.
         return DecayingAdam(2e-3, decay_updates=80_000, floor=0.1)
 
-    def _diagnose(self, passes: Passes) -> Tensors:
-        if not isinstance(self.distribution, CategoricalValues):
-            return {}
-        batch = passes.batch
-        taken = losses.select(passes.trained_outputs, batch.action)
-        return {"outside": self.distribution._share_outside(taken, batch.reward, batch.discount)}
+    def _add_q_network(self, network: keras.Model) -> Tensor:
+        target = Target(self.tau, self.target_update_interval)
+        return self.add_network("network", network, target=target)
 
-    def _learn(self, boundary: str | None) -> Iterator[Arrays]:
-        for results in super()._learn(boundary):
-            if (
-                "outside" in results
-                and results["outside"].mean() > 0.4
-                and not self._warned_of_range
-            ):
-                self._warned_of_range = True
-                warnings.warn(
-                    f"The targets pile up on an edge of {self.distribution}: the returns lie "
-                    "outside it. Widen `v_min` and `v_max`, or use `QuantileValues`.",
-                    stacklevel=2,
-                )
-            yield results
+    def _q_network(self, actions: int, builder: Builder) -> keras.Model:
+        recurrent, noisy = self.sequence_length is not None, builder.noisy is not False
+        inputs, x = builder.observe()
+        # LayerNormalization keeps the values steady as they chase their own targets.
+        x = builder.hidden_layers(x, noisy=noisy and not recurrent)
+        x = builder.memory()(x) if recurrent else x
+        atoms = self.distribution and self.distribution._size
+        if self.dueling is not False:
+            seed = builder.seed()
+            x = DuelingHead(actions, num_atoms=atoms, noisy=noisy, seed=seed, name="head")(x)
+        else:
+            x = builder.dense(actions * (atoms or 1), noisy=noisy)(x)
+            if atoms:
+                x = keras.layers.Reshape((-1,) * recurrent + (actions, atoms), name="atoms")(x)
+        return keras.Model(inputs, x, name="q_network")

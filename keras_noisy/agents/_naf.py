@@ -10,13 +10,12 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.agents import _networks
-from keras_noisy.agents._bound import Bound
 from keras_noisy.agents._off_policy import OffPolicyAgent
-from keras_noisy.agents._optimizer import DecayingAdam
+from keras_noisy.envs import Spaces
 from keras_noisy.exploration import GaussianNoise, LayerNoise, ParameterNoise, Strategy
-from keras_noisy.layers import NAFHead
-from keras_noisy.layers._naf import quadratic_advantage
+from keras_noisy.layers import NAFHead, quadratic_advantage
+from keras_noisy.learning import DecayingAdam
+from keras_noisy.networks import Builder, Target
 from keras_noisy.replay import Transition, Uniform
 
 Tensor = Any
@@ -45,8 +44,6 @@ class NAF(OffPolicyAgent):
         (1,)
     """
 
-    _family = "NAF"
-
     def __init__(
         self,
         network: keras.Model | None = None,
@@ -67,25 +64,8 @@ class NAF(OffPolicyAgent):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            network,
-            gamma=gamma,
-            n_step=n_step,
-            batch_size=batch_size,
-            learning_starts=learning_starts,
-            updates_per_step=updates_per_step,
-            target_update_interval=target_update_interval,
-            tau=tau,
-            replay=replay,
-            exploration=exploration,
-            hidden_units=hidden_units,
-            noisy=noisy,
-            normalize_observations=normalize_observations,
-            seed=seed,
-            **kwargs,
-        )
-        delta = None if huber_delta is None else checks.positive("huber_delta", huber_delta)
-        self._declare(huber_delta=delta)
+        super().__init__(**checks.passed_on(locals(), "huber_delta"))
+        self.add_settings(huber_delta=checks.optional_positive("huber_delta", huber_delta))
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
@@ -96,46 +76,65 @@ class NAF(OffPolicyAgent):
         error = losses.td_target(batch.reward, batch.discount, following) - q
         return losses.huber(error, self.huber_delta), ops.abs(error)
 
-    def _decide(self, outputs: dict[str, Tensor], mask: None) -> dict[str, Tensor]:
+    def decide(self, outputs: dict[str, Tensor], mask: None) -> dict[str, Tensor]:
         return {"action": outputs["mu"], "cholesky": outputs["cholesky"]}
 
-    def _build(self) -> None:
-        if not self._spaces.actions.continuous:
+    def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+        if not spaces.actions.continuous:
             raise ValueError(
                 "NAF needs a Box of actions. Use `kn.agents.DQN` for Discrete ones. "
-                f"Received: {self._spaces.actions.space}"
+                f"Received: {spaces.actions.space}"
             )
-        super()._build()
-
-    def _check_outputs(self) -> None:
-        size, shapes = self._spaces.actions.size, self._policy.output_shapes
+        network = self.resolve_setting("network", lambda: self._naf_network(spaces, builder))
+        target, size = Target(self.tau, self.target_update_interval), spaces.actions.size
+        outputs = self.add_network("network", network, target=target)
+        shapes = keras.tree.map_structure(lambda part: list(part.shape[1:]), outputs)
         wanted = {"value": [], "mu": [size], "cholesky": [size, size]}
         if not isinstance(shapes, dict) or any(shapes.get(k) != v for k, v in wanted.items()):
             raise ValueError(
-                f"For {self._spaces.actions.space}, the network must give, after the batch axis, "
+                f"For {spaces.actions.space}, the network must give, after the batch axis, "
                 f"the shapes {wanted}: end it in `kn.layers.NAFHead({size})`. Received: {shapes}"
             )
 
-    def _default_network(self, seeds: _networks.Seeds) -> keras.Model:
-        actions, noisy = self._spaces.actions, self._wants_noise(by_default=False)
-        inputs, x = _networks.observe(self._spaces, seeds, not self.normalize_observations)
+    def _naf_network(self, spaces: Spaces, builder: Builder) -> keras.Model:
+        actions, noisy = spaces.actions, bool(builder.noisy)
+        inputs, x = builder.observe()
         # LayerNormalization blurs a precise controller, so it is there only for parameter noise.
-        normalize = any(isinstance(s, ParameterNoise) for s in self._settings["exploration"] or ())
-        widths = self.hidden_units or (64, 64)
-        x = _networks.hidden_layers(x, widths, seeds, noisy=noisy, normalize=normalize)
-        outputs = NAFHead(actions.size, noisy=noisy, seed=next(seeds), name="head")(x)
+        normalize = any(isinstance(s, ParameterNoise) for s in self.exploration or ())
+        x = builder.hidden_layers(x, widths=self.hidden_units or (64, 64), normalize=normalize)
+        outputs = NAFHead(actions.size, noisy=noisy, seed=builder.seed(), name="head")(x)
         low, high = (np.nan_to_num(bound).tolist() for bound in (actions.low, actions.high))
         mu = Bound(low, high, name="bound")(outputs["mu"])
         # If V lags above its targets, the advantage makes up the gap by driving `mu` away.
-        value = keras.layers.Rescaling(_VALUE_GAIN, dtype=mu.dtype, name="value_gain")(
-            outputs["value"]
-        )
+        gain = keras.layers.Rescaling(_VALUE_GAIN, dtype=mu.dtype, name="value_gain")
+        value = gain(outputs["value"])
         return keras.Model(inputs, outputs | {"mu": mu, "value": value}, name="naf_network")
 
-    def _default_exploration(self) -> list[Strategy]:
-        gaussian = GaussianNoise(0.3)  # Enough spread to see the curvature of Q.
-        return [LayerNoise(), gaussian] if self._policy.noise_layout.size else [gaussian]
+    def default_exploration(self) -> list[Strategy]:
+        return [LayerNoise(), GaussianNoise(0.3)]  # Enough spread to see the curvature of Q.
 
-    def _default_optimizer(self) -> keras.Optimizer:
+    def default_optimizer(self) -> keras.Optimizer:
         # The small final rate is what places `mu` precisely.
         return DecayingAdam(2e-3, decay_updates=25_000, floor=0.03)
+
+
+@register
+class Bound(keras.layers.Layer):
+    """Clips to `[low, high]`, and adds a loss for what lay outside.
+
+    A `tanh` saturates: an action that was driven to a bound early on would stay there for good.
+    """
+
+    def __init__(self, low: list[float], high: list[float], **kwargs: Any) -> None:
+        super().__init__(**{"dtype": keras.config.dtype_policy().variable_dtype} | kwargs)
+        self.low, self.high = tuple(low), tuple(high)
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        low, high = (np.array(bound, self.compute_dtype) for bound in (self.low, self.high))
+        clipped = ops.minimum(ops.maximum(inputs, low), high)
+        if training:
+            self.add_loss(ops.mean(ops.square(inputs - clipped)))
+        return clipped
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"low": list(self.low), "high": list(self.high)}

@@ -9,11 +9,11 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.agents import _networks
 from keras_noisy.agents._dqn import DQN
-from keras_noisy.agents._optimizer import DecayingAdam
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.layers import PosteriorHead, noisy_layers
+from keras_noisy.learning import DecayingAdam
+from keras_noisy.networks import Builder, Target
 from keras_noisy.replay import Transition
 
 Tensor = Any
@@ -47,28 +47,20 @@ class PosteriorDQN(DQN):
         target_update_interval: int | None = 16,  # News of a novel state must travel fast.
         **kwargs: Any,
     ) -> None:
+        super().__init__(**checks.passed_on(locals(), "index_samples"))
         for name in ("distribution", "noisy", "dueling", "sequence_length"):
             if kwargs.get(name) is not None:
                 raise ValueError(f"PosteriorDQN takes no `{name}`. Received: {kwargs[name]!r}")
-        super().__init__(
-            network,
-            n_step=n_step,
-            double=double,
-            learning_starts=learning_starts,
-            target_update_interval=target_update_interval,
-            **kwargs,
-        )
-        self._declare(index_samples=checks.integer("index_samples", index_samples))
-        self._draws_per_pass = self.index_samples
+        self.add_settings(index_samples=checks.integer("index_samples", index_samples))
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
         # All passes share the indices, and give (B, A, index_samples).
-        indices = online._sample()  # type: ignore[attr-defined]
-        taken = losses.select(online(batch.observation, _noise=indices), batch.action)
-        following = target(batch.next_observation, _noise=indices)
-        judge = online(batch.next_observation, _noise=indices) if self.double else following
+        indices = online.noise()  # type: ignore[attr-defined]
+        taken = losses.select(online(batch.observation, noise=indices), batch.action)
+        following = target(batch.next_observation, noise=indices)
+        judge = online(batch.next_observation, noise=indices) if self.double else following
         mask = None if batch.next_action_mask is None else batch.next_action_mask[:, :, None]
         judge = losses.mask_illegal(judge, mask)
         best = ops.cast(judge == ops.max(judge, axis=1, keepdims=True), judge.dtype)
@@ -76,23 +68,25 @@ class PosteriorDQN(DQN):
         error = batch.reward[:, None] + batch.discount[:, None] * following - taken
         return ops.mean(losses.huber(error, self.huber_delta), 1), ops.mean(ops.abs(error), 1)
 
-    def _check_outputs(self) -> None:
-        if sum(isinstance(x, PosteriorHead) for x in noisy_layers(self.network).values()) != 1:
+    def _add_q_network(self, network: keras.Model) -> Tensor:
+        target = Target(self.tau, self.target_update_interval)
+        outputs = self.add_network("network", network, target=target, draws=self.index_samples)
+        if sum(isinstance(x, PosteriorHead) for x in noisy_layers(network).values()) != 1:
             raise ValueError(
                 "PosteriorDQN needs a network that ends in one `kn.layers.PosteriorHead`, called "
                 "as head(features, observation)."
             )
-        super()._check_outputs()
+        return outputs
 
-    def _default_network(self, seeds: _networks.Seeds) -> keras.Model:
-        inputs, seen = _networks.observe(self._spaces, seeds, not self.normalize_observations)
-        x = _networks.hidden_layers(seen, self.hidden_units or (64, 64), seeds)
-        head = PosteriorHead(self._spaces.actions.size, seed=next(seeds), name="head")
+    def _q_network(self, actions: int, builder: Builder) -> keras.Model:
+        inputs, seen = builder.observe()
+        x = builder.hidden_layers(seen, widths=self.hidden_units or (64, 64), noisy=False)
+        head = PosteriorHead(actions, seed=builder.seed(), name="head")
         return keras.Model(inputs, head(x, seen), name="posterior_network")
 
-    def _default_exploration(self) -> list[Strategy]:
+    def default_exploration(self) -> list[Strategy]:
         return [LayerNoise("episode")]
 
-    def _default_optimizer(self) -> keras.Optimizer:
+    def default_optimizer(self) -> keras.Optimizer:
         # One-step targets need a calmer end than DQN's to settle.
         return DecayingAdam(1e-3, decay_updates=25_000, floor=0.15)

@@ -1,20 +1,17 @@
 """Proximal policy optimization."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.agents._on_policy import OnPolicyAgent
-from keras_noisy.agents._optimizer import DecayingAdam
+from keras_noisy.agents._policy_gradient import PolicyGradient
 from keras_noisy.exploration import Strategy
-from keras_noisy.runtime._burst import Arrays, Tensors
+from keras_noisy.learning import DecayingAdam, Step
 
 Tensor = Any
 
@@ -23,7 +20,7 @@ _LARGEST_LOG_RATIO = 20.0
 
 
 @register
-class PPO(OnPolicyAgent):
+class PPO(PolicyGradient):
     """Several passes over each rollout, with a clipped objective (Schulman et al., 2017).
 
     The policy's loss is `-min(ratio * advantage, clip(ratio, 1 ± clip_range) * advantage)`, where
@@ -43,8 +40,6 @@ class PPO(OnPolicyAgent):
         >>> agent.updates
         4
     """
-
-    _update_logs = (*OnPolicyAgent._update_logs, "kl", "clip_fraction")
 
     def __init__(
         self,
@@ -70,60 +65,26 @@ class PPO(OnPolicyAgent):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            network,
-            value_network,
-            gamma=gamma,
-            gae_lambda=gae_lambda,
-            rollout_steps=rollout_steps,
-            baseline=baseline,
-            normalize_advantages=normalize_advantages,
-            entropy_coef=entropy_coef,
-            value_coef=value_coef,
-            exploration=exploration,
-            hidden_units=hidden_units,
-            noisy=noisy,
-            mask_key=mask_key,
-            normalize_observations=normalize_observations,
-            seed=seed,
-            **kwargs,
-        )
-        self._declare(
+        checks.integer("batch_size", batch_size)
+        checks.integer("update_epochs", update_epochs)
+        super().__init__(**checks.passed_on(locals(), "clip_range", "target_kl"))
+        self.add_settings(
             clip_range=checks.positive("clip_range", clip_range),
-            update_epochs=checks.integer("update_epochs", update_epochs),
-            batch_size=checks.integer("batch_size", batch_size),
-            target_kl=None if target_kl is None else checks.positive("target_kl", target_kl),
+            target_kl=checks.optional_positive("target_kl", target_kl),
         )
 
-    def _minibatches(
-        self, size: int, length: int, slack: int, rng: np.random.Generator
-    ) -> tuple[Arrays, int]:
-        most = math.ceil(length / self.batch_size)
-        width = math.ceil((length + slack) / most)
-        count = max(math.ceil(min(size, length) / self.batch_size), math.ceil(size / width))
-        # The shuffled rows are dealt out like cards, so the minibatches differ by one at most.
-        places = np.arange(count * width).reshape(width, count).T
-        real = places < size
-        weight = (real / real.sum(1, keepdims=True)).astype(np.float32)
-        orders = np.array([rng.permutation(size) for _ in range(self.update_epochs)], np.int32)
-        inputs = {
-            "index": orders.take(places, 1, mode="wrap").reshape(-1, width),
-            "weight": np.tile(weight, (self.update_epochs, 1)),
-        }
-        return inputs, most * self.update_epochs
-
-    def _policy_loss(self, log_probability: Tensor, batch: Tensors) -> Tensors:
-        log_ratio = tf.minimum(log_probability - batch["old_log_probability"], _LARGEST_LOG_RATIO)
+    def _policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
+        log_ratio = tf.minimum(log_probability - batch.old, _LARGEST_LOG_RATIO)
         ratio = tf.exp(log_ratio)
         return {
-            "policy_loss": losses.clipped_policy_loss(ratio, batch["advantage"], self.clip_range),
+            "policy_loss": losses.clipped_policy_loss(ratio, batch.advantage, self.clip_range),
             "kl": ratio - 1 - log_ratio,  # Unbiased, and never negative.
             "clip_fraction": tf.cast(tf.abs(ratio - 1) > self.clip_range, ratio.dtype),
         }
 
-    def _loss(self, inputs: Tensors) -> Tensors:
-        results = super()._loss(inputs)
+    def _loss(self, batch: Any, step: Step) -> dict[str, Tensor]:
+        results = super()._loss(batch, step)
         return results | ({"stop": results["kl"] > self.target_kl} if self.target_kl else {})
 
-    def _default_optimizer(self) -> keras.Optimizer:
+    def default_optimizer(self) -> keras.Optimizer:
         return DecayingAdam(1e-3, decay_updates=25_000, floor=0.2)

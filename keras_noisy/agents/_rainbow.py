@@ -36,5 +36,5 @@ class Rainbow(DQN):
     ) -> None:
         super().__init__(network, distribution=distribution, **kwargs)
 
-    def _default_replay(self, capacity: int) -> Uniform:
+    def default_replay(self, capacity: int) -> Uniform:
         return Prioritized(capacity)

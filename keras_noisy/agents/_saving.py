@@ -1,25 +1,21 @@
-"""Writes an agent to a file and reads it back. Both formats hold the same HDF5 state."""
+"""An agent's config and its files. Both formats hold the same HDF5 state."""
 
 import contextlib
 import functools
 import os
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import keras
 import numpy as np
 
-from keras_noisy.agents._model import FORMAT_VERSION
-from keras_noisy.runtime._atomic import atomic_path
-from keras_noisy.runtime._interrupts import uninterrupted
-from keras_noisy.runtime._state_file import read_state, write_state
+from keras_noisy.layers import share_again, shared_paths
+from keras_noisy.runtime import atomic_path, newer_format_error, read_state, write_state
 
-if TYPE_CHECKING:
-    from keras_noisy.agents._agent import Agent
-
+#: Of `.keras` and `.weights.h5` files alike. Read docs/architecture.md before changing them.
+FORMAT_VERSION = 1
 #: The name of the state among the assets of a `.keras` file.
 ASSET = "agent.h5"
 
@@ -29,14 +25,26 @@ _CHOSEN_IF_NONE = (*_SHAPING, "exploration", "seed")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-@contextlib.contextmanager
-def writing(path: Any, suffix: str, overwrite: bool) -> Iterator[Path]:
-    if not os.fspath(path).endswith(suffix):
-        raise ValueError(f"The file's name must end in `{suffix}`. Received: {path}")
-    if not overwrite and os.path.exists(path):
-        raise FileExistsError(f"'{path}' exists, and `overwrite` is false.")
-    with atomic_path(path) as partial:
-        yield partial
+def to_config(settings: dict[str, Any]) -> dict[str, Any]:
+    config = {name: keras.saving.serialize_keras_object(value) for name, value in settings.items()}
+    # Keras would load a layer that two networks share as two layers.
+    models = [value for value in settings.values() if isinstance(value, keras.Model)]
+    shared = {"shared_layers": shared_paths(*models[:2])} if len(models) > 1 else {}
+    return config | shared | {"format_version": FORMAT_VERSION}
+
+
+def from_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns the constructor's arguments."""
+    config = dict(config)
+    version, pairs = config.pop("format_version", 0), config.pop("shared_layers", None)
+    if version > FORMAT_VERSION:
+        raise newer_format_error("This agent", version, FORMAT_VERSION)
+    made = {name: value for name, value in config.items() if isinstance(value, keras.Model)}
+    settings = keras.saving.deserialize_keras_object(config | dict.fromkeys(made)) | made
+    if pairs:
+        first, second = [name for name, x in settings.items() if isinstance(x, keras.Model)][:2]
+        settings[second] = share_again(settings[first], settings[second], pairs)
+    return settings
 
 
 def takes_path(method: _Method) -> _Method:
@@ -49,19 +57,17 @@ def takes_path(method: _Method) -> _Method:
     return cast(_Method, call)
 
 
-def write(agent: "Agent", path: str | Path, include_replay: bool) -> None:
-    state = _borrow_state(agent)
-    if not include_replay:
-        state.pop("replay", None)
-    contents = {
-        "class": type(agent).__name__,
-        "settings": _plain_settings(agent),
-        "build": agent.get_build_config(),
-        "compile": {},
-        "state": state,
-    }
-    with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
-        contents["compile"] = agent.get_compile_config()
+@contextlib.contextmanager
+def writing(path: Any, suffix: str, overwrite: bool) -> Iterator[Path]:
+    if not os.fspath(path).endswith(suffix):
+        raise ValueError(f"The file's name must end in `{suffix}`. Received: {path}")
+    if not overwrite and os.path.exists(path):
+        raise FileExistsError(f"'{path}' exists, and `overwrite` is false.")
+    with atomic_path(path) as partial:
+        yield partial
+
+
+def write(path: str | Path, contents: dict[str, Any]) -> None:
     write_state(path, _KIND, FORMAT_VERSION, contents)
 
 
@@ -77,50 +83,33 @@ def read(path: Any) -> dict[str, Any]:
         ) from error
 
 
-def restore(agent: "Agent", contents: dict[str, Any], label: Any) -> None:
-    """Builds and compiles `agent` as the file says, where it is not yet, and gives it the state."""
-    saved, own = contents["settings"], _plain_settings(agent)
+def plain_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the constructor's arguments that JSON can hold, to compare with a file's."""
+    settings = {k: list(v) if type(v) is tuple else v for k, v in settings.items()}
+    if settings.get("distribution"):
+        settings["distribution"] = repr(settings["distribution"])
+    if settings["exploration"]:
+        settings["exploration"] = [type(strategy).__name__ for strategy in settings["exploration"]]
+    plain = bool | int | float | str | None
+    return {
+        name: value
+        for name, value in settings.items()
+        if all(isinstance(item, plain) for item in (value if type(value) is list else [value]))
+    }
+
+
+def differences(saved: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the saved settings that differ from those that an agent was given."""
+    own = plain_settings(settings)
     left_open = {name for name in _CHOSEN_IF_NONE if own.get(name) is None}
-    differing = {k: saved[k] for k, v in own.items() if k not in left_open and saved.get(k, v) != v}
-    before = _borrow_state(agent) if agent.built else None
-    counters = agent._counters()
-    with uninterrupted():
-        try:
-            with agent._all_or_nothing():
-                if "distribution" in differing:
-                    raise ValueError("Its outputs mean something else.")
-                build = dict(contents["build"])
-                if differing.keys() & set(_SHAPING):
-                    build["defaults"] = {}
-                # An optimizer cannot be unbuilt, so it waits until the file is known to fit.
-                compiled, agent.compiled = agent.compiled, False
-                agent.build_from_config(build)
-                agent._check_state(contents["state"])
-                agent.compiled = compiled
-                if contents["compile"] and not compiled:
-                    agent.compile_from_config(contents["compile"])
-                agent._build_optimizer()
-                agent.set_state(contents["state"])
-        except (KeyError, TypeError, ValueError) as error:
-            agent._set_counters(counters) if before is None else agent.set_state(before)
-            raise ValueError(
-                f"'{label}' holds a {contents['class']} that does not fit this "
-                f"{type(agent).__name__}, which is left as it was: {error}"
-                + (f" It was saved with {differing}." if differing else "")
-            ) from error
-    differing.pop("seed", None)
-    if differing:
-        message = f"'{label}' was saved with {differing}. This agent keeps its own settings."
-        warnings.warn(message, stacklevel=3)
+    return {k: saved[k] for k, v in own.items() if k not in left_open and saved.get(k, v) != v}
 
 
-def _borrow_state(agent: "Agent") -> dict[str, Any]:
-    """Returns the state without copying the replay. It is good until the agent trains again."""
-    agent._lends_state = True
-    try:
-        return agent.get_state()
-    finally:
-        agent._lends_state = False
+def build_config(contents: dict[str, Any], differing: dict[str, Any]) -> dict[str, Any]:
+    """Returns how to build an agent for a file, whose settings may differ."""
+    if "distribution" in differing:
+        raise ValueError("Its outputs mean something else.")
+    return contents["build"] | ({"defaults": {}} if differing.keys() & set(_SHAPING) else {})
 
 
 def values_of(variables: list[keras.Variable]) -> list[np.ndarray]:
@@ -134,18 +123,3 @@ def fit_together(variables: list[keras.Variable], values: list[np.ndarray]) -> b
 def assign(variables: list[keras.Variable], values: list[np.ndarray]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
-
-
-def _plain_settings(agent: "Agent") -> dict[str, Any]:
-    """Returns the constructor's arguments that JSON can hold, to compare with a file's."""
-    settings = {k: list(v) if type(v) is tuple else v for k, v in agent._settings.items()}
-    if settings.get("distribution"):
-        settings["distribution"] = repr(settings["distribution"])
-    if settings["exploration"]:
-        settings["exploration"] = [type(strategy).__name__ for strategy in settings["exploration"]]
-    plain = bool | int | float | str | None
-    return {
-        name: value
-        for name, value in settings.items()
-        if all(isinstance(item, plain) for item in (value if type(value) is list else [value]))
-    }

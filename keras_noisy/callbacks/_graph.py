@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_noisy.agents import Agent, _reports
-from keras_noisy.layers._copy import is_graph_model
+from keras_noisy.agents import Agent
+from keras_noisy.layers import is_graph_model
 
 
 def write_graph(agent_or_model: keras.Model, log_dir: str | os.PathLike[str]) -> None:
@@ -29,7 +29,7 @@ def trace_graph(model: keras.Model) -> tf.Graph:
     if keras.backend.backend() != "tensorflow":
         raise ValueError("A graph needs the TensorFlow backend. Pass `write_graph=False`.")
     if isinstance(model, Agent):
-        return _reports.graph(model)
+        return model._graph()
     function = tf.function(lambda inputs: model(inputs, training=True), autograph=False)
     return function.get_concrete_function(_input_specs(model)).graph
 

@@ -6,8 +6,7 @@ from typing import Any
 import keras
 
 from keras_noisy.agents import Agent
-from keras_noisy.layers._inspect import noisy_layers
-from keras_noisy.layers._noisy import NoisyLayer
+from keras_noisy.layers import NoisyLayer, noisy_layers
 
 
 class SigmaCallback(keras.callbacks.Callback):
@@ -28,12 +27,15 @@ class SigmaCallback(keras.callbacks.Callback):
         return self._found
 
     def _networks(self) -> Iterator[tuple[str, str, keras.Model]]:
-        models = self.model._models if isinstance(self.model, Agent) else {"network": self.model}
-        for name, model in models.items():
-            if name == "target":
-                yield "target", "", model
-            else:
-                yield "online", "" if name == "network" else f"{name}/", model
+        if not isinstance(self.model, Agent):
+            yield "online", "", self.model
+            return
+        for role, group in (
+            ("online", self.model._networks.online),
+            ("target", self.model._networks.targets),
+        ):
+            for name, network in group.items():
+                yield role, "" if name == "network" else f"{name}/", network.model
 
     def _step(self) -> int:
         if isinstance(self.model, Agent):
@@ -42,7 +44,7 @@ class SigmaCallback(keras.callbacks.Callback):
 
     def _is_resumed(self) -> bool:
         """Whether a backup was restored, so that some steps may have been logged already."""
-        return isinstance(self.model, Agent) and self.model._resumed
+        return isinstance(self.model, Agent) and self.model._progress.resumed
 
     def _on_train_abort(self) -> None:
         self.on_train_end()

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_noisy.callbacks._sigma import SigmaCallback
 from keras_noisy.callbacks._sigma_tables import CsvTable, SqlTable
-from keras_noisy.layers._inspect import layer_sigma_stats
+from keras_noisy.layers import layer_sigma_stats
 
 
 class SigmaLogger(SigmaCallback):

@@ -15,7 +15,7 @@ from keras_noisy.agents import Agent
 from keras_noisy.callbacks._event_files import EventFile
 from keras_noisy.callbacks._graph import trace_graph
 from keras_noisy.callbacks._sigma import SigmaCallback
-from keras_noisy.layers._inspect import layer_sigma_stats, read
+from keras_noisy.layers import layer_sigma_stats, read
 
 
 class NoisyTensorBoard(SigmaCallback):

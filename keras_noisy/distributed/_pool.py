@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_noisy.runtime._interrupts import uninterrupted
+from keras_noisy.runtime import uninterrupted
 
 # A worker that dies this often with no answer in between is killed by its own work.
 _MOST_DEATHS = 3

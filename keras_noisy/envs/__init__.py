@@ -1,6 +1,10 @@
 """Environments that come with keras_noisy."""
 
+from keras_noisy.envs._actions import Actions
 from keras_noisy.envs._atari import atari
 from keras_noisy.envs._deep_sea import DeepSea
+from keras_noisy.envs._opening import open_stepper
+from keras_noisy.envs._spaces import MASK, Leaf, Spaces, View
+from keras_noisy.envs._stepper import ListStepper, Stepper
 
 __all__ = ["DeepSea", "atari"]

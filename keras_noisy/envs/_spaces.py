@@ -163,6 +163,19 @@ class Spaces:
                 f"action. Received: shape {masks.shape[1:]}"
             )
 
+    def example(self, rows: int) -> View:
+        """Returns a made-up batch of each leaf, within its space."""
+        rng, view = np.random.default_rng(0), []
+        for leaf in self.leaves:
+            space, shape = leaf.space, (rows, *leaf.space.shape)
+            if leaf.choices:
+                values = space.start + rng.random(shape) * np.reshape(leaf.choices, shape[1:]) // 1
+            else:
+                low, high = getattr(space, "low", 0), getattr(space, "high", 1)
+                values = np.clip(2 * rng.random(shape), low, high)
+            view.append(values.astype(space.dtype))
+        return view
+
     def nest(self, parts: Sequence[Any]) -> Any:
         """Arranges one value for each leaf as the space is nested."""
         remaining = iter(parts)

@@ -44,12 +44,12 @@ class Stepper:
     transitions: int
 
     def __init__(self, envs: list[Any], owned: bool) -> None:
-        self._envs, self._owned = envs, owned
+        self.envs, self._owned = envs, owned
         self._first: tuple[Any, Any]
 
     @property
     def reward_threshold(self) -> float | None:
-        env = self._envs[0]
+        env = self.envs[0]
         if isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
             env = env.unwrapped.envs[0]
         return getattr(env.spec, "reward_threshold", None)
@@ -73,7 +73,7 @@ class Stepper:
 
     def close(self) -> None:
         owned, self._owned = self._owned, False
-        for env in self._envs if owned else ():
+        for env in self.envs if owned else ():
             env.close()
 
     def reset(self, seed: int) -> None:
@@ -103,7 +103,7 @@ class ListStepper(Stepper):
 
     def reset(self, seed: int) -> None:
         try:
-            results = [env.reset(seed=seed + index) for index, env in enumerate(self._envs)]
+            results = [env.reset(seed=seed + index) for index, env in enumerate(self.envs)]
         except TypeError as error:
             if "seed" not in str(error):
                 raise
@@ -113,7 +113,7 @@ class ListStepper(Stepper):
         self._first = tuple(zip(*results, strict=True))  # type: ignore[assignment]
 
     def step(self, actions: np.ndarray) -> Step:
-        envs = self._envs
+        envs = self.envs
         pairs = zip(envs, self.spaces.actions.to_list(actions), strict=True)
         results = [env.step(action) for env, action in pairs]
         if len(results[0]) != 5:
@@ -162,13 +162,13 @@ class VectorStepper(Stepper):
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
     def reset(self, seed: int) -> None:
-        self._first = self._envs[0].reset(seed=seed)
+        self._first = self.envs[0].reset(seed=seed)
         if not isinstance(self._first[1], dict):
             raise ValueError("A VectorEnv's `info` must be a dict: take `DictInfoToList` off.")
         self._resetting = np.zeros(self.num_envs, bool)
 
     def step(self, actions: np.ndarray) -> Step:
-        [env], spaces = self._envs, self.spaces
+        [env], spaces = self.envs, self.spaces
         observations, rewards, terminated, truncated, info = env.step(
             spaces.actions.to_env(actions)
         )

@@ -7,7 +7,7 @@ from keras_noisy.exploration._layer_noise import LayerNoise
 from keras_noisy.exploration._ornstein_uhlenbeck import OrnsteinUhlenbeck
 from keras_noisy.exploration._parameter_noise import ParameterNoise
 from keras_noisy.exploration._precision import PrecisionNoise
-from keras_noisy.exploration._strategy import Context, Strategy
+from keras_noisy.exploration._strategy import Context, Needs, Probe, Strategy, Traits, as_strategies
 
 __all__ = [
     "Boltzmann",
@@ -15,6 +15,7 @@ __all__ = [
     "EpsilonGreedy",
     "GaussianNoise",
     "LayerNoise",
+    "Needs",
     "OrnsteinUhlenbeck",
     "ParameterNoise",
     "PrecisionNoise",

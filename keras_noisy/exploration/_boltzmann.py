@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
-from keras_noisy.exploration._strategy import Context, Strategy
+from keras_noisy.exploration._strategy import Context, Needs, Strategy
 
 
 @register
@@ -19,7 +20,7 @@ class Boltzmann(Strategy):
         temperature: In the units of Q; 0 is greedy. A number, or `(step, value)` points.
     """
 
-    _suits = ("Q-learning",)
+    needs = Needs(Discrete, ("values",))
     temperature = Scheduled()
     _temperature: Schedule
 

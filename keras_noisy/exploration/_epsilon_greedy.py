@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
-from keras_noisy.exploration._strategy import Context, Strategy
+from keras_noisy.exploration._strategy import Context, Needs, Strategy
 
 
 @register
@@ -21,7 +22,7 @@ class EpsilonGreedy(Strategy):
         {'epsilon': 0.75}
     """
 
-    _suits = ("Q-learning",)
+    needs = Needs(Discrete)
     epsilon = Scheduled(0, 1)
     _epsilon: Schedule
 

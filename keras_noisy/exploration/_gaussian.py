@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
-from keras_noisy.exploration._strategy import Context, Strategy
+from keras_noisy.exploration._strategy import Context, Needs, Strategy
 
 
 @register
@@ -18,7 +19,7 @@ class GaussianNoise(Strategy):
             `(step, value)` points.
     """
 
-    _suits = ("NAF",)
+    needs = Needs(Box)
     stddev = Scheduled()
     _stddev: Schedule
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.exploration._strategy import Context, Strategy
+from keras_noisy.exploration._strategy import Context, Needs, Strategy
 
 # Noise for many steps is drawn in one go, up to this many values.
 _VALUES_A_DRAW = 16_384
@@ -22,6 +22,9 @@ class LayerNoise(Strategy):
     Examples:
         >>> agent = kn.agents.DQN(exploration=kn.exploration.LayerNoise("episode"))
     """
+
+    needs = Needs(noisy_layers=True)
+    _sets_noise = True
 
     def __init__(self, resample: str | int = "step") -> None:
         self.resample = resample
@@ -62,6 +65,11 @@ class LayerNoise(Strategy):
             steps = max(1, _VALUES_A_DRAW // (rows * layout.size))
             memory["drawn"] = list(layout.draw(context.rng, steps * rows).reshape(steps, rows, -1))
         context._noise, memory["age"] = memory["drawn"].pop(), 0
+
+    def _settings_for_worker(self, sharing: int) -> dict[str, Any]:
+        if isinstance(self._resample, str):
+            return self.get_config()
+        return self.get_config() | {"resample": -(-self._resample // sharing)}
 
     def get_config(self) -> dict[str, Any]:
         return {"resample": self._resample}

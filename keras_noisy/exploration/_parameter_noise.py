@@ -10,10 +10,7 @@ import numpy as np
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.exploration._epsilon_greedy import EpsilonGreedy
-from keras_noisy.exploration._strategy import Context, Strategy
-
-#: The scale adapts once for this many environment steps.
-ADAPTATION_STEPS = 50
+from keras_noisy.exploration._strategy import Context, Needs, Probe, Strategy, Traits
 
 _FINAL_EPSILON = 0.01
 _CONTINUOUS_DISTANCE = 0.2
@@ -41,7 +38,7 @@ class ParameterNoise(Strategy):
         stddev: The current scale.
     """
 
-    _suits = ("Q-learning", "NAF")
+    _sets_perturbation = True
 
     def __init__(
         self,
@@ -78,14 +75,15 @@ class ParameterNoise(Strategy):
         """The strategy that is applied on top, as it was given."""
         return self._sub_exploration
 
-    def _companions(self, continuous: bool) -> list[Strategy]:
-        """Returns the sub-exploration, which the agent runs after this strategy."""
+    def _attach(self, traits: Traits) -> list[Strategy]:
+        self._continuous = continuous = traits.actions.continuous
+        self._require(Needs() if continuous else Needs(outputs=("values",)), traits)
         self._sub = self._sub_exploration if isinstance(self._sub_exploration, Strategy) else None
         if self._sub_exploration == "auto" and not continuous:
             steps = self._random_steps
             points = [(steps - 1, 1.0), (steps, _FINAL_EPSILON)]
             self._sub = EpsilonGreedy(points if steps else _FINAL_EPSILON)
-        return [self._sub] if self._sub else []
+        return [self, *(self._sub._attach(traits) if self._sub else ())]
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         shape = (context.num_envs, context._perturbation_size)
@@ -98,11 +96,10 @@ class ParameterNoise(Strategy):
     def _draw(self, rng: np.random.Generator, rows: int, size: int) -> np.ndarray:
         return rng.standard_normal((rows, size), np.float32) * np.float32(self.stddev)
 
-    def _adapt(
-        self, clean: dict[str, Any], perturbed: dict[str, Any], mask: Any, step: int
-    ) -> None:
-        """Takes a policy's outputs on a batch, without and with a fresh perturbation."""
-        if "values" in clean:
+    def _after_updates(self, probe: Probe) -> None:
+        (mask, run), step = probe.states(), probe.step
+        clean, perturbed = run(None), run(self._draw(probe.rng, 1, probe.perturbation_size))
+        if not self._continuous:
             log_p, log_q = (_log_softmax(outputs["values"], mask) for outputs in (clean, perturbed))
             distance = np.sum(np.exp(log_p) * (log_p - log_q), -1).mean()
             epsilon = (self._sub.logs(step) if self._sub else {}).get("epsilon") or _FINAL_EPSILON

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
-from keras_noisy.exploration._strategy import Context, Strategy
+from keras_noisy.exploration._strategy import Context, Needs, Strategy
 
 
 @register
@@ -19,7 +20,7 @@ class PrecisionNoise(Strategy):
         scale: A number, or `(step, value)` points.
     """
 
-    _suits = ("NAF",)
+    needs = Needs(Box, ("cholesky",))
     scale = Scheduled()
     _scale: Schedule
 

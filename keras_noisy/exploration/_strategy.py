@@ -1,14 +1,51 @@
 """The base of exploration strategies, and what their hooks are given."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 
 from keras_noisy._common.parts import Part
-from keras_noisy.envs._actions import Actions
-from keras_noisy.layers._samples import NoiseLayout
+from keras_noisy.envs import Actions
+from keras_noisy.layers import NoiseLayout
+
+
+class Needs(NamedTuple):
+    """What a strategy needs of an agent. An agent that lacks any of it refuses the strategy.
+
+    Attributes:
+        actions: `gymnasium.spaces.Discrete` or `Box`; `None` is any.
+        outputs: The keys that it reads from `context.outputs`, which the agent's `decide` gives.
+        noisy_layers: Whether the network must have noisy layers.
+    """
+
+    actions: type | None = None
+    outputs: tuple[str, ...] = ()
+    noisy_layers: bool = False
+
+
+class Traits(NamedTuple):
+    """What an agent has, to hold against a strategy's `Needs`."""
+
+    actions: Actions
+    outputs: Sequence[str]
+    noisy_layers: bool
+
+
+class Probe(NamedTuple):
+    """Lets a strategy try the policy on recent states.
+
+    Attributes:
+        states: Draws some, and returns their mask and a function. That takes one row of weight
+            perturbations or `None`, and returns what the agent's `decide` does.
+    """
+
+    step: int
+    rng: np.random.Generator
+    perturbation_size: int
+    states: Callable[[], tuple[np.ndarray | None, Callable[[Any], dict[str, np.ndarray]]]]
 
 
 class Context:
@@ -64,8 +101,10 @@ class Strategy(Part):
         ...         return memory["last"]
     """
 
-    #: The kinds of agent that it suits, of "Q-learning", "NAF" and "policy"; `None` is any.
-    _suits: tuple[str, ...] | None = None
+    #: What it needs of an agent.
+    needs = Needs()
+    #: Whether it fills the context's noise, or its perturbation, which the network then takes.
+    _sets_noise = _sets_perturbation = False
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         """Called before the first step of an episode, with the environments that start one."""
@@ -84,3 +123,47 @@ class Strategy(Part):
     def logs(self, step: int) -> dict[str, float]:
         """Returns values for an epoch's logs, with the same keys each time."""
         return {}
+
+    def _attach(self, traits: Traits) -> list["Strategy"]:
+        """Refuses an agent that it does not suit, and returns the strategies to run for it."""
+        self._require(self.needs, traits)
+        return [self]
+
+    def _after_updates(self, probe: Probe) -> None:
+        """Called after the updates that were due, once for every 50 steps of a `fit`."""
+
+    def _settings_for_worker(self, sharing: int) -> dict[str, Any]:
+        """Returns the settings for a copy that sees one in `sharing` of the agent's steps."""
+        return self.get_config()
+
+    def _require(self, needs: Needs, traits: Traits) -> None:
+        name, space = type(self).__name__, traits.actions.space
+        missing = [key for key in needs.outputs if key not in traits.outputs]
+        if needs.actions is not None and not isinstance(space, needs.actions):
+            usual = {Box: "NAF agents and others", Discrete: "Q-learning agents and others"}
+            raise ValueError(
+                f"{name} is for {usual.get(needs.actions, 'agents')} with {needs.actions.__name__} "
+                f"actions, and this one has {space}. Pass `exploration=None` for one that suits it."
+            )
+        if missing:
+            raise ValueError(
+                f"{name} needs {missing} from the agent's `decide`, which gives "
+                f"{list(traits.outputs)}. Pass `exploration=None` for one that suits it."
+            )
+        if needs.noisy_layers and not traits.noisy_layers:
+            raise ValueError(
+                f"{name} needs noisy layers, and the network has none. Add some with "
+                "`kn.layers.add_noise(network)`, or pass `exploration=None`."
+            )
+
+
+def as_strategies(exploration: Any) -> list[Strategy] | None:
+    if exploration is None:
+        return None
+    strategies = list(exploration) if isinstance(exploration, list | tuple) else [exploration]
+    if not all(isinstance(strategy, Strategy) for strategy in strategies):
+        raise TypeError(
+            "`exploration` must be a strategy such as `kn.exploration.EpsilonGreedy(0.1)`, or a "
+            f"list of them. Received: {exploration!r}"
+        )
+    return strategies

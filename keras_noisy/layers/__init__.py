@@ -2,12 +2,27 @@
 
 from keras_noisy.layers._conv import NoisyConv2D
 from keras_noisy.layers._convert import add_noise, strip_noise
+from keras_noisy.layers._copy import (
+    copy_model,
+    is_graph_model,
+    refresh_statistics,
+    share_again,
+    shared_paths,
+)
 from keras_noisy.layers._dense import NoisyDense
 from keras_noisy.layers._dueling import DuelingHead
-from keras_noisy.layers._inspect import noisy_layers, sigma_stats
-from keras_noisy.layers._naf import NAFHead
+from keras_noisy.layers._inspect import (
+    layer_sigma_stats,
+    layers_by_path,
+    noisy_layers,
+    own_weights,
+    read,
+    sigma_stats,
+)
+from keras_noisy.layers._naf import NAFHead, quadratic_advantage
+from keras_noisy.layers._noisy import NoisyLayer, supply
 from keras_noisy.layers._posterior import PosteriorHead
-from keras_noisy.layers._samples import call_with_noise, sample_noise
+from keras_noisy.layers._samples import NoiseLayout, Sample, call_with_noise, sample_noise
 
 __all__ = [
     "DuelingHead",

@@ -10,10 +10,8 @@ from keras import ops
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.seeds import seed_stream
-from keras_noisy.envs._spaces import MASK
-from keras_noisy.layers import NoisyDense, noisy_layers
-from keras_noisy.layers._copy import copy_model
-from keras_noisy.layers._inspect import layers_by_path
+from keras_noisy.envs import MASK
+from keras_noisy.layers import NoisyDense, copy_model, layers_by_path, noisy_layers
 from keras_noisy.planning import _union
 from keras_noisy.planning._modules import Modules
 from keras_noisy.planning._reading import read_domain
@@ -45,7 +43,7 @@ class ASNet(keras.Model):
     """
 
     #: Tells `Imitation` that one call can take the batches of several problems.
-    _takes_lists = True
+    takes_lists = True
 
     def __init__(
         self,

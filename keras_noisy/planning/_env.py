@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from keras_noisy.envs._spaces import MASK
+from keras_noisy.envs import MASK
 from keras_noisy.planning._lifted import readable
 from keras_noisy.planning._task import Task
 from keras_noisy.planning._wiring import wiring

@@ -1,7 +1,7 @@
 """Makes a `kn.Problem` of two PDDL files."""
 
 from keras_noisy._common import checks
-from keras_noisy.agents._imitation._problem import Problem
+from keras_noisy.imitation import Problem
 from keras_noisy.planning._env import PlanningEnv
 from keras_noisy.planning._reading import blaming, read_domain, read_instance
 from keras_noisy.planning._syntax import PathLike

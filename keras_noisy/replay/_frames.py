@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_noisy.runtime._state_file import ByteRows
+from keras_noisy.runtime import ByteRows
 
 # A smaller frame would not repay the Python object that holds it.
 _SMALLEST_FRAME = 1024

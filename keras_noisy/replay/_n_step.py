@@ -37,13 +37,34 @@ class NStepWriter:
         width = steps["reward"].shape[1]
         goes_on = ~(terminated | flat.pop("truncated"))
         goes_on[-width:] = False
-        last = first = valid[: count * width].nonzero()[0]
-        reward, discount = rewards[first].astype(np.float64), np.full(len(first), self._gamma)
-        for _ in range(self._n_step - 1):
-            moves = goes_on[last]
-            last = last + moves * width
-            reward += moves * discount * rewards[last]
-            discount[moves] *= self._gamma
-        discount[terminated[last]] = 0
+        first = valid[: count * width].nonzero()[0]
+        discounts = self._gamma * ~terminated
+        reward, discount, last = n_step_sums(
+            rewards.astype(np.float64), discounts, goes_on, first, self._n_step, stride=width
+        )
         columns = {name: x[last if name.startswith("next_") else first] for name, x in flat.items()}
         return columns | {"reward": reward, "discount": discount}
+
+
+def n_step_sums(
+    rewards: np.ndarray,
+    discounts: np.ndarray,
+    goes_on: np.ndarray,
+    first: np.ndarray,
+    n_step: int,
+    stride: int = 1,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sums up to `n_step` rewards from each row in `first`.
+
+    The arrays are flat. Where `goes_on` holds, a row's next step lies `stride` rows later.
+
+    Returns:
+        The discounted sums, the products of the discounts, and the row of each last step.
+    """
+    reward, discount, last = rewards[first], discounts[first], first
+    for _ in range(n_step - 1):
+        moves = goes_on[last]
+        last = last + moves * stride
+        reward += moves * discount * rewards[last]
+        discount *= np.where(moves, discounts[last], 1)
+    return reward, discount, last

@@ -7,7 +7,7 @@ import numpy as np
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
-from keras_noisy.envs._spaces import Spaces
+from keras_noisy.envs import Spaces
 from keras_noisy.replay._sum_tree import SumTree
 from keras_noisy.replay._transition import Columns
 from keras_noisy.replay._uniform import Uniform

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from keras_noisy.envs._spaces import MASK, Spaces
-from keras_noisy.replay._n_step import NStepWriter
+from keras_noisy.envs import MASK, Spaces
+from keras_noisy.replay._n_step import NStepWriter, n_step_sums
 from keras_noisy.replay._storage import Storage
 from keras_noisy.replay._transition import Columns
 
@@ -60,13 +60,10 @@ class SequenceReader:
             rows[name] = np.concatenate((rows[name], rows[name][:, -1:]), 1)
             rows[name][batch, size] = final[f"next_{name}"]
 
-        rewards, discounts = rows["reward"], rows["discount"]
-        reward, discount, last = rewards.copy(), discounts.copy(), np.tile(time, (len(window), 1))
-        for _ in range(self._n_step - 1):
-            moves = last + 1 < size[:, None]
-            last += moves
-            reward += moves * discount * rewards[batch[:, None], last]
-            discount *= np.where(moves, discounts[batch[:, None], last], 1)
+        flat = rows["reward"].ravel(), rows["discount"].ravel(), (time + 1 < size[:, None]).ravel()
+        first = np.arange(window.size).reshape(window.shape)
+        reward, discount, last = n_step_sums(*flat, first, self._n_step)
+        last = last % len(time)
         start = np.where(rows.pop("previous")[:, 0] < 0, 0, np.minimum(self._burn_in, size - 1))
         counts = (time >= start[:, None]) & (time < size[:, None])
         rows |= {"reward": reward, "discount": discount, "weight": counts.astype(np.float32)}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_noisy.envs._spaces import Spaces
+from keras_noisy.envs import Spaces
 from keras_noisy.replay._frames import Frames, frames_from_state, frames_to_state
 from keras_noisy.replay._transition import Columns
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_noisy.envs._spaces import MASK, Spaces
+from keras_noisy.envs import MASK, Spaces
 
 Columns = dict[str, np.ndarray]
 

@@ -6,9 +6,20 @@ import numpy as np
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import Part, register
-from keras_noisy.envs._spaces import Spaces
+from keras_noisy.envs import Spaces
 from keras_noisy.replay._storage import Storage
 from keras_noisy.replay._transition import Columns, Transition, from_columns, to_columns
+
+
+class _Sample(Transition):
+    """A `Transition` that knows where it was drawn. That is no field, as users unpack those."""
+
+    _origin: Any = None
+
+    def _replace(self, **fields: Any) -> "_Sample":  # type: ignore[override]
+        changed = _Sample(*Transition(*self)._replace(**fields))
+        changed._origin = self._origin
+        return changed
 
 
 @register
@@ -31,7 +42,6 @@ class Uniform(Part):
     def __init__(self, capacity: int) -> None:
         self._capacity = checks.integer("capacity", capacity)
         self._storage: Storage | None = None
-        self._last_sample: tuple[Any, Any] = None, None
 
     @property
     def capacity(self) -> int:
@@ -54,6 +64,7 @@ class Uniform(Part):
     def sample(self, batch_size: int) -> Transition:
         """Draws a batch for `agent.train_on_batch`, with replacement.
 
+        Its priorities are written back, also after `batch._replace(...)` has changed its values.
         Here a `beta` schedule counts the transitions that were added.
         """
         storage = self._opened()
@@ -62,9 +73,19 @@ class Uniform(Part):
         slots, weight = self._draw(1, checks.integer("batch_size", batch_size), storage.written)
         batch = from_columns(storage.take(slots[0]), self._spaces)
         action = self._spaces.actions.to_env(batch.action)
-        batch = batch._replace(action=action, weight=None if weight is None else weight[0])
-        self._last_sample = batch, slots
-        return batch
+        sample = _Sample(
+            *batch._replace(action=action, weight=None if weight is None else weight[0])
+        )
+        sample._origin = id(self), slots, storage.written
+        return sample
+
+    def _slots_of(self, batch: Transition) -> np.ndarray | None:
+        """Returns where `sample` drew a batch from, with -1 for a slot overwritten since."""
+        owner, slots, written = getattr(batch, "_origin", None) or (0, np.zeros(0), 0)
+        if owner != id(self) or slots.size != len(batch.reward):
+            return None
+        overwritten = (slots - written) % self._capacity < self._opened().written - written
+        return np.where(overwritten, -1, slots)
 
     def _open(self, spaces: Spaces, rng: np.random.Generator, links: tuple[str, ...]) -> None:
         """Makes it an agent's own."""

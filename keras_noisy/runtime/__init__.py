@@ -1,1 +1,17 @@
 """Internal: runs graphs fast, and writes files safely."""
+
+from keras_noisy.runtime._atomic import atomic_path
+from keras_noisy.runtime._burst import Arrays, BurstRunner, NonFiniteUpdateError, Tensors
+from keras_noisy.runtime._compiling import (
+    as_tensors,
+    on_arrays,
+    op_types,
+    suits_xla,
+    trace,
+    trace_side_by_side,
+)
+from keras_noisy.runtime._fast_function import FastFunction
+from keras_noisy.runtime._interrupts import uninterrupted, watching
+from keras_noisy.runtime._packing import Packing
+from keras_noisy.runtime._snapshot import Snapshot
+from keras_noisy.runtime._state_file import ByteRows, newer_format_error, read_state, write_state

@@ -31,7 +31,7 @@ class BurstRunner:
             true, the burst ends after this update.
         length: The most updates in a burst.
         guarded: Every variable that `update` may change.
-        snapshot: Receives the new weights, which the burst hands back in the same call.
+        snapshot: Says which weights the burst hands back, in the same call.
         prepare: Turns the shared inputs into what `update` gets of them, once a burst.
         mode: `"xla"`, `"graph"` or `"eager"`.
     """
@@ -52,13 +52,15 @@ class BurstRunner:
         self._function: Any = None
         self._result_shapes: dict[str, list[int]] = {}
 
-    def run(self, inputs: Arrays, shared: Arrays | None = None) -> Arrays:
-        """Makes one update for each row of `inputs`, and returns their results, stacked.
+    def run(self, inputs: Arrays, shared: Arrays) -> tuple[Arrays, np.ndarray]:
+        """Makes one update for each row of `inputs`.
+
+        Returns:
+            Their results, stacked, and the new weights for `snapshot.set`.
 
         Raises:
             NonFiniteUpdateError: Every guarded variable is then as it was before the call.
         """
-        shared = shared or {}
         if self._function is None:
             self._build(inputs, shared)
         views = self._packing.views
@@ -82,8 +84,7 @@ class BurstRunner:
             raise NonFiniteUpdateError(
                 f"the loss is {bad[0]}" if len(bad) else "a weight overflowed"
             )
-        self._snapshot.set(flat[end:])
-        return results
+        return results, flat[end:]
 
     def _build(self, inputs: Arrays, shared: Arrays) -> None:
         # The count is a float so that it shares an argument with the other floats.

@@ -16,6 +16,21 @@ def trace(function: Callable[..., Any], examples: Sequence[np.ndarray], jit: boo
     return compiled.get_concrete_function(*specs)
 
 
+def trace_side_by_side(parts: dict[str, tuple[Callable[..., Any], Sequence[Any]]]) -> tf.Graph:
+    """Returns one graph to look at, with a box for each named function and its examples."""
+
+    def every() -> None:
+        for name, (function, examples) in parts.items():
+            with tf.name_scope(name):
+                with tf.name_scope("inputs"):
+                    inputs = [
+                        tf.raw_ops.Placeholder(dtype=x.dtype, shape=x.shape) for x in examples
+                    ]
+                function(*inputs)
+
+    return trace(every, []).graph
+
+
 def as_tensors(arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
     return [tf.constant(array) for array in arrays]
 

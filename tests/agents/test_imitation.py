@@ -2,10 +2,10 @@ import gymnasium as gym
 import keras
 import numpy as np
 import pytest
-
-import keras_noisy as kn
 from keras_noisy.agents._imitation._batches import Batches
 from keras_noisy.agents._imitation._penalties import PENALTIES
+
+import keras_noisy as kn
 from tests import helpers
 from tests.agents.corridor import Corridor, PickLargest, corridors, data_of, student, to_goal
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from keras_noisy.agents._collector import Experience
+from keras_noisy.agents._rollout_buffer import RolloutBuffer
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
-from keras_noisy.agents._collector import Experience
-from keras_noisy.agents._rollout_buffer import RolloutBuffer
 
 
 class Bandit(gym.Env):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import keras_noisy as kn
-from keras_noisy.distributed._connection import connected
+from keras_noisy.distributed._ray import connected
 
 CLUSTER = """
 import sys, ray

@@ -1,10 +1,10 @@
 import keras
 import numpy as np
 import pytest
+from keras_noisy.agents._imitation._penalties import group_lasso
 
 import keras_noisy as kn
 from examples.pddl.generators import domain_path, load
-from keras_noisy.agents._imitation._penalties import group_lasso
 
 TYRES = "triangle_tireworld"
 

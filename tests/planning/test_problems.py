@@ -2,10 +2,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-
-from examples.pddl.generators import load
 from keras_noisy.agents._imitation._dataset import Examples
 from keras_noisy.agents._imitation._labels import Labeller
+
+from examples.pddl.generators import load
 from keras_noisy.envs._spaces import Spaces
 
 TYRES = "triangle_tireworld"

@@ -1,0 +1,119 @@
+"""Chooses actions for a group of environments, and holds their state within an episode."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_noisy.acting._policy import Policy, Variant
+from keras_noisy.envs import View
+from keras_noisy.exploration import Context, Strategy
+
+
+class Actor:
+    """Runs a policy, and the strategies on top of it.
+
+    Attributes:
+        state: The recurrent state of each environment, as the next step will see it.
+        seen_state: The state that the last step saw.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        num_envs: int,
+        strategies: Sequence[Strategy],
+        rng: np.random.Generator,
+    ) -> None:
+        self.policy, noise = policy, (policy.noise_layout, policy.perturbation_size)
+        self.context = Context(num_envs, policy.spaces.actions, rng, *noise)
+        self._begin_episode, self._begin_step, self._choose = (
+            [getattr(s, name) for s in strategies if _overrides(s, name)]
+            for name in ("on_episode_begin", "on_step_begin", "choose")
+        )
+        self._noisy = any(strategy._sets_noise for strategy in strategies)
+        self._perturbed = any(strategy._sets_perturbation for strategy in strategies)
+        self._names = [*policy.names, "state"]
+        self._leaves = len(policy.spaces.leaves)
+        self._calls: dict[tuple[int, bool], Callable[..., list[np.ndarray]]] = {}
+        self._unannounced: Sequence[int] = ()
+        self.state = np.zeros((num_envs, policy.network.state_size), np.float32)
+        self.seen_state = self.state
+
+    def act(self, view: View, started: Any, step: int, explore: bool = True) -> np.ndarray:
+        """Returns a network's actions. `started` are the environments in a new episode."""
+        context, arguments = self.context, view
+        if started:
+            self._unannounced = started
+            if self.policy.recurrent:
+                self.state = self.state.copy()
+                self.state[list(started)] = 0
+        if self.policy.recurrent:
+            self.seen_state, arguments = self.state, [*view, self.state]
+        if explore:
+            context.step, context.mask = step, view[-1] if len(view) > self._leaves else None
+            if self._unannounced:
+                for hook in self._begin_episode:
+                    hook(context, self._unannounced)
+                self._unannounced = ()
+            for hook in self._begin_step:
+                hook(context)
+            if self._noisy:
+                arguments = [*arguments, context._noise]
+        call = self._calls.get((len(view), explore)) or self._make_call(len(view), explore)
+        results = call(*arguments)
+        if self.policy.recurrent:
+            self.state = results[-1].astype(np.float32, copy=False)
+        actions = results[0]
+        if explore and self._choose:
+            context.outputs = dict(zip(self._names, results, strict=False))
+            for choose in self._choose:
+                actions = choose(context, actions)
+        return actions
+
+    def last_noise(self) -> Any:
+        """Returns the noise of the last exploring step as a sample, or `None`."""
+        packed = self.context._noise
+        return None if packed is None else self.policy.noise_layout.unpack(packed, np)
+
+    def describe(self) -> str:
+        """Says how the policy runs while exploring."""
+        variant = self._variant(len(self.policy.spaces.fields), True)
+        return self.policy.function(variant).description
+
+    def graph(self) -> tuple[Callable[..., Any], list[np.ndarray]]:
+        """Returns the exploring policy as a function of tensors, and typical arguments for it."""
+        return self.policy.graph(self._variant(len(self.policy.spaces.fields), True))
+
+    def _variant(self, view_size: int, explore: bool) -> Variant:
+        perturbed = explore and self._perturbed
+        rows = 1 if perturbed else self.context.num_envs
+        return Variant(rows, view_size > self._leaves, explore and self._noisy, perturbed)
+
+    def greedy(self, arguments: list[np.ndarray]) -> np.ndarray:
+        """Returns the clean policy's actions for up to 64 rows of a view and a state."""
+        count = len(arguments[0])
+        rows = 8 if count <= 8 else 64
+        if count < rows:
+            arguments = [array.take(np.arange(rows) % count, 0) for array in arguments]
+        variant = Variant(rows, self.policy.spaces.mask_key is not None)
+        return self.policy.function(variant).call(*arguments)[0][:count]
+
+    def _make_call(self, view_size: int, explore: bool) -> Callable[..., list[np.ndarray]]:
+        variant = self._variant(view_size, explore)
+        call = self.policy.function(variant).call
+
+        def one_by_one(*arguments: np.ndarray) -> list[np.ndarray]:
+            """Each environment has weights of its own, so each needs a call of its own."""
+            rows = [
+                call(*(array[env : env + 1] for array in (*arguments, self.context._perturbation)))
+                for env in range(self.context.num_envs)
+            ]
+            return rows[0] if len(rows) == 1 else list(map(np.concatenate, zip(*rows, strict=True)))
+
+        self._calls[view_size, explore] = one_by_one if variant.perturbed else call
+        return self._calls[view_size, explore]
+
+
+def _overrides(strategy: Any, name: str) -> bool:
+    return getattr(getattr(strategy, name), "__func__", None) is not getattr(Strategy, name)

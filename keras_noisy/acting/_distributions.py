@@ -1,0 +1,100 @@
+"""What a policy network's outputs mean: a distribution for each kind of action space."""
+
+import itertools
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy import losses
+from keras_noisy.envs import Actions
+from keras_noisy.exploration import Context, Strategy
+
+Tensor = Any
+
+# Draws for many steps are made in one go, up to this many values.
+_VALUES_A_DRAW = 4096
+# With the range at [-1, 1], nine first actions in ten lie inside it.
+_INITIAL_LOG_STDDEV = -0.5
+# An action that went through an environment's units comes back to its bound only this nearly.
+_ROUNDING = 1e-5
+
+
+class Categorical:
+    """A softmax over the legal actions, or one for each entry of a `MultiDiscrete`."""
+
+    def __init__(self, actions: Actions) -> None:
+        self._single = actions.discrete
+        ends = list(itertools.accumulate(actions.choices))
+        self._parts = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
+
+    def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
+        logits = losses.mask_illegal(outputs, mask)
+        best = [losses.best_action(part) for part in self._split(logits)]
+        return {"action": best[0] if self._single else ops.stack(best, -1), "logits": logits}
+
+    def log_probability(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
+        parts = self._split(losses.mask_illegal(outputs, mask))
+        entries = [action] if self._single else ops.unstack(action, axis=1)
+        return sum(map(losses.categorical_log_probability, parts, entries))
+
+    def entropy(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        return sum(map(losses.categorical_entropy, self._split(losses.mask_illegal(outputs, mask))))
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.gumbel(size=shape).astype(np.float32)
+
+    def sample(self, outputs: dict[str, np.ndarray], drawn: np.ndarray) -> np.ndarray:
+        scores = outputs["logits"] + drawn  # The largest is a draw from the softmax.
+        if self._single:
+            return scores.argmax(-1)
+        return np.stack([scores[:, part].argmax(-1) for part in self._parts], -1)
+
+    def _split(self, logits: Tensor) -> list[Tensor]:
+        return [logits] if self._single else [logits[:, part] for part in self._parts]
+
+
+class Gaussian(keras.layers.Layer):
+    """A diagonal Gaussian around the outputs. Its deviation is learned, and ignores the state."""
+
+    def __init__(self, actions: Actions, dtype: str) -> None:
+        super().__init__(name="gaussian", dtype=dtype)
+        self._low, self._high = actions.low + _ROUNDING, actions.high - _ROUNDING
+        start = keras.initializers.Constant(_INITIAL_LOG_STDDEV)
+        self.log_stddev = self.add_weight(
+            name="log_stddev", shape=(actions.size,), initializer=start
+        )
+        self.built = True
+
+    def decide(self, outputs: Tensor, mask: None) -> dict[str, Tensor]:
+        return {"action": outputs, "stddev": ops.exp(self.log_stddev)}
+
+    def log_probability(self, outputs: Tensor, action: Tensor, mask: None) -> Tensor:
+        bounds = self._low, self._high
+        return losses.gaussian_log_probability(outputs, self.log_stddev, action, *bounds)
+
+    def entropy(self, outputs: Tensor, mask: None) -> Tensor:
+        log_stddev = ops.cast(self.log_stddev, outputs.dtype)
+        return losses.gaussian_entropy(ops.zeros_like(outputs) + log_stddev)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.standard_normal(shape, np.float32)
+
+    def sample(self, outputs: dict[str, np.ndarray], drawn: np.ndarray) -> np.ndarray:
+        return outputs["action"] + outputs["stddev"] * drawn
+
+
+class PolicySampling(Strategy):
+    """Draws each action from the policy, in place of its most likely one."""
+
+    def __init__(self, distribution: Categorical | Gaussian) -> None:
+        self._draw, self._sample = distribution.draw, distribution.sample
+
+    def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
+        memory = context.memory(self)
+        if not memory.get("drawn"):
+            rows, size = context.num_envs, context.action_size
+            steps = max(1, _VALUES_A_DRAW // (rows * size))
+            memory["drawn"] = list(self._draw(context.rng, (steps, rows, size)))
+        return self._sample(context.outputs, memory["drawn"].pop())

@@ -1,0 +1,74 @@
+"""The greedy policy as a plain Keras model, and as a file for other runtimes."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy._common import checks
+from keras_noisy.acting._policy import Policy
+from keras_noisy.envs import Actions
+from keras_noisy.layers import strip_noise
+from keras_noisy.runtime import atomic_path
+
+
+def policy_model(policy: Policy) -> keras.Model:
+    spaces, recurrent = policy.spaces, policy.recurrent
+    network = dataclasses.replace(policy.network, model=strip_noise(policy.network.model))
+    leaves = [
+        keras.Input(leaf.space.shape, dtype=leaf.space.dtype.name, name=leaf.name)
+        for leaf in spaces.leaves
+    ]
+
+    def unused(name: str) -> str:
+        return unused(f"{name}_") if name in (leaf.name for leaf in spaces.leaves) else name
+
+    inputs, mask, state = [spaces.nest(leaves)], None, None
+    if spaces.mask_leaf is not None:
+        mask = leaves[spaces.leaves.index(spaces.mask_leaf)]
+    elif spaces.mask_in_info:
+        inputs.append(mask := keras.Input((spaces.actions.size,), dtype="int8", name="action_mask"))
+    if recurrent:
+        inputs.append(state := keras.Input((network.state_size,), name=unused("state")))
+    outputs, state = network.forward(leaves, state, frozen=True)
+    mask = None if mask is None else ops.not_equal(ops.cast(mask, "int32"), 0)
+    action = _to_env(policy.decide(outputs, mask)["action"], spaces.actions)
+    action = keras.layers.Identity(name=unused("action"), dtype=action.dtype)(action)
+    outputs = [action, state] if recurrent else action
+    return keras.Model(inputs[0] if len(inputs) == 1 else inputs, outputs, name="policy")
+
+
+def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: Any) -> None:
+    checks.choice("format", format, ("tf_saved_model", "litert", "onnx"))
+    if format == "tf_saved_model":
+        if meant := {".onnx": "onnx", ".tflite": "litert"}.get(Path(path).suffix):
+            raise ValueError(f"For a file like '{path}', pass format={meant!r}.")
+        model.export(os.fspath(path), format=format, verbose=verbose, **kwargs)
+        return
+    if format == "onnx":
+        checks.import_extra("tf2onnx", "onnx")
+        # Keras refuses a model that was never called.
+        zeros = keras.tree.map_structure(
+            lambda x: ops.zeros((1, *x.shape[1:]), x.dtype), model.input
+        )
+        model(zeros)
+    elif Path(path).suffix != ".tflite":
+        raise ValueError(f"A LiteRT file's name must end in `.tflite`. Received: {path}")
+    with atomic_path(path) as partial:
+        model.export(str(partial), format=format, verbose=verbose, **kwargs)
+
+
+def _to_env(action: Any, actions: Actions) -> Any:
+    """As `Actions.to_env`, on a symbolic tensor."""
+    space = actions.space
+    action = ops.cast(action, space.dtype.name)
+    if actions.continuous:
+        action = ops.add(ops.multiply(action, actions.scale), actions.offset)
+        action = ops.minimum(ops.maximum(action, space.low.ravel()), space.high.ravel())
+    elif np.any(actions.offset):
+        action = ops.add(action, actions.offset)
+    return action if actions.shape == space.shape else ops.reshape(action, (-1, *space.shape))

@@ -1,0 +1,126 @@
+"""Imitation learning on many problems at once."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_noisy import losses
+from keras_noisy._common import checks
+from keras_noisy._common.parts import register
+from keras_noisy.acting import Categorical, PolicySampling
+from keras_noisy.agents._supervised import SupervisedAgent
+from keras_noisy.envs import Spaces
+from keras_noisy.exploration import LayerNoise, Strategy
+from keras_noisy.imitation import PENALTIES
+from keras_noisy.learning import Objective, Step
+from keras_noisy.networks import Builder, require_scores
+
+Tensor = Any
+
+
+def _single_action_loss(logits: Any, costs: Any, mask: Any, dead_end_cost: Any) -> Any:
+    return losses.single_action_loss(logits, losses.best_action(-costs, mask), mask)
+
+
+_OBJECTIVES: dict[str, Any] = {
+    "any_good_action": losses.any_good_action_loss,
+    "single_action": _single_action_loss,
+    "max_advantage": losses.max_advantage_loss,
+}
+
+
+@register
+class Imitation(SupervisedAgent):
+    """Learns one policy from teachers on many problems, as the ASNets trainer does.
+
+    In each epoch the agent plays every problem, the teachers label the states that it meets,
+    and it learns from all the labels so far (Toyer et al., 2020; DAgger, Ross et al., 2011).
+
+    Args:
+        network: Maps observations to logits `(B, A)`. If it takes any size, as
+            `kn.planning.ASNet` does, problems may differ in size. `None` makes one.
+        objective: `"any_good_action"` copies all the cheapest actions, `"single_action"` one of
+            them, and `"max_advantage"` lowers the expected cost.
+        batch_size: Shared equally among the problems that have data, each share rounded up.
+        rollouts_per_epoch: The episodes that are played on each problem.
+        batches_per_epoch: The updates of an epoch.
+        l1, l2, group_lasso: The coefficient of each penalty on the weights.
+        learning_rate_steps: `(epoch, rate)` pairs. Epochs count from 0, over all `fit` calls.
+        hidden_units: The widths of the default network's hidden layers.
+        mask_key: As in `Agent`.
+        seed: As in `Agent`.
+
+    Examples:
+        >>> problem = kn.Problem("CartPole-v1", lambda state, info: int(state[2] + state[3] > 0))
+        >>> agent = kn.agents.Imitation(batches_per_epoch=50, seed=0)
+        >>> agent.fit([problem], epochs=1, verbose=0).history["step"]
+        [50]
+    """
+
+    def __init__(
+        self,
+        network: keras.Model | None = None,
+        *,
+        objective: str = "any_good_action",  # It does not punish a tie broken the other way.
+        batch_size: int = 64,  # The ASNets papers' value.
+        rollouts_per_epoch: int = 25,  # On three problems, about the papers' 70.
+        batches_per_epoch: int = 300,  # The first paper's value.
+        l1: float = 0.0,
+        l2: float = 0.0,
+        group_lasso: float = 0.0,
+        learning_rate_steps: Sequence[tuple[int, float]] | None = None,
+        hidden_units: int | Sequence[int] | None = None,
+        mask_key: str | None = "auto",
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(**checks.passed_on(locals(), "objective", "l1", "l2", "group_lasso"))
+        self.add_settings(
+            objective=checks.choice("objective", objective, list(_OBJECTIVES)),
+            l1=checks.number("l1", l1),
+            l2=checks.number("l2", l2),
+            group_lasso=checks.number("group_lasso", group_lasso),
+        )
+
+    def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+        def default() -> keras.Model:
+            inputs, x = builder.observe()
+            x = builder.hidden_layers(x)
+            # A start near the uniform policy lets the first rollouts see the most states.
+            x = builder.dense(spaces.actions.size, gain=0.01)(x)
+            return keras.Model(inputs, x, name="policy_network")
+
+        actions, network = spaces.actions, self.resolve_setting("network", default)
+        outputs = self.add_network("network", network)
+        require_scores(network, outputs, [actions.size], "logits", actions.space)
+        self._distribution = Categorical(actions)
+
+    def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
+        return self._distribution.decide(outputs, mask)
+
+    def make_sampler(self) -> Strategy:
+        return PolicySampling(self._distribution)
+
+    def default_exploration(self) -> list[Strategy]:
+        return [LayerNoise()]
+
+    def objectives(self) -> list[Objective]:
+        return [Objective("imitation", self._loss)]
+
+    def _loss(self, groups: list[Any], step: Step) -> dict[str, Tensor]:
+        run = functools.partial(step.call, "network", training=True, noise=step.noise("network"))
+        inputs, sizes = [x.inputs for x in groups], {len(x.costs) for x in groups}
+        together = len(groups) > len(sizes) == 1 and getattr(self.network, "takes_lists", False)
+        outputs = run(inputs) if together else map(run, inputs)
+        values = [
+            _OBJECTIVES[self.objective](logits, group.costs, group.action_mask, group.dead_end_cost)
+            for logits, group in zip(outputs, groups, strict=True)
+        ]
+        results = {"imitation_loss": tf.reduce_mean(tf.concat(values, 0))}
+        for name, penalty in PENALTIES.items():
+            value = getattr(self, name) * penalty(self.network) if getattr(self, name) else 0.0
+            results[f"{name}_penalty"] = tf.cast(value, values[0].dtype)
+        return {"loss": tf.add_n(list(results.values()))} | results

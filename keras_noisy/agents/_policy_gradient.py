@@ -1,0 +1,174 @@
+"""What ActorCritic and PPO share: a sampled policy, a baseline, and advantages."""
+
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_noisy import losses
+from keras_noisy._common import checks
+from keras_noisy.acting import Categorical, Gaussian, PolicySampling
+from keras_noisy.agents._linear_baseline import LinearBaseline
+from keras_noisy.agents._on_policy import OnPolicyAgent
+from keras_noisy.envs import Spaces
+from keras_noisy.exploration import LayerNoise, Strategy
+from keras_noisy.learning import Objective, Step
+from keras_noisy.networks import Builder, require_scores
+
+Tensor = Any
+
+# Keeps a softmax from settling early. A Gaussian and noisy layers learn their own spread.
+_CATEGORICAL_ENTROPY_COEF = 0.01
+
+
+class PolicyGradient(OnPolicyAgent):
+    """`ActorCritic` describes the arguments. A subclass gives the policy's loss.
+
+    Every pass is in inference mode, with the noise that acted, so that it is the policy that did.
+    """
+
+    #: What the default value network multiplies its last layer by.
+    _value_unit = 1.0
+
+    def __init__(
+        self,
+        network: keras.Model | None,
+        value_network: keras.Model | None,
+        *,
+        gae_lambda: float,
+        baseline: str,
+        normalize_advantages: bool,
+        entropy_coef: float | None,
+        value_coef: float,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(network, **kwargs)
+        checks.choice("baseline", baseline, ("network", "linear"))
+        if not isinstance(value_network, keras.Model | None):
+            raise TypeError(
+                f"`value_network` must be a Keras model or None. Received: {value_network!r}"
+            )
+        if value_network is not None and baseline == "linear":
+            raise ValueError("`baseline='linear'` uses no `value_network`. Leave one of them out.")
+        for strategy in self.exploration or ():
+            if not isinstance(strategy, LayerNoise):
+                raise ValueError(
+                    "A policy-gradient agent explores by sampling its policy, and cannot learn "
+                    "from actions that were chosen otherwise. `exploration` takes only "
+                    f"`LayerNoise`; for more, raise `entropy_coef`. Received: {strategy!r}"
+                )
+        if entropy_coef is not None:
+            entropy_coef = checks.number("entropy_coef", entropy_coef)
+        self.add_settings(
+            value_network=value_network,
+            gae_lambda=checks.number("gae_lambda", gae_lambda, 0, 1),
+            baseline=baseline,
+            normalize_advantages=checks.flag("normalize_advantages", normalize_advantages),
+            entropy_coef=entropy_coef,
+            value_coef=checks.number("value_coef", value_coef),
+        )
+
+    @property
+    def log_stddev(self) -> keras.Variable | None:
+        """The learned log-deviation of a built agent's continuous actions, in units of [-1, 1]."""
+        return getattr(self._distribution, "log_stddev", None) if self.built else None
+
+    @property
+    def _distribution(self) -> Categorical | Gaussian:
+        return self._categorical or self.get_network("gaussian")
+
+    def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+        actions = spaces.actions
+
+        def policy_network() -> keras.Model:
+            inputs, x = builder.observe()
+            activation = "relu" if builder.has_screen else "tanh"
+            x = builder.hidden_layers(x, activation, normalize=False, gain=math.sqrt(2))
+            # So small a gain starts every action about equally likely.
+            x = builder.dense(actions.size, noisy=builder.noisy, gain=0.01)(x)
+            return keras.Model(inputs, x, name="policy_network")
+
+        def value_network() -> keras.Model:
+            inputs, x = builder.observe()
+            # Returns run into the hundreds, far past the range of tanh units.
+            x = builder.hidden_layers(x, "relu", normalize=False, noisy=False, gain=math.sqrt(2))
+            x = builder.dense(1, gain=1 / self._value_unit)(x)
+            if self._value_unit != 1:
+                x = keras.layers.Rescaling(self._value_unit, name="unit")(x)
+            return keras.Model(inputs, x, name="value_network")
+
+        network = self.resolve_setting("network", policy_network)
+        what = "means" if actions.continuous else "action scores"
+        outputs = self.add_network("network", network)
+        require_scores(network, outputs, [actions.size], what, actions.space)
+        self._categorical = None if actions.continuous else Categorical(actions)
+        if actions.continuous:
+            self.add_network("gaussian", Gaussian(actions, network.variable_dtype), inputs=None)
+        self._linear = LinearBaseline(spaces, self.gamma) if self.baseline == "linear" else None
+        if self._linear is None:
+            values = self.add_network("value", self.resolve_setting("value_network", value_network))
+            shapes = keras.tree.map_structure(lambda part: list(part.shape[1:]), values)
+            if shapes not in ([], [1]):
+                raise ValueError(
+                    f"The value network '{self.value_network.name}' must give one value, of shape "
+                    f"(None, 1). End it in `Dense(1)`. Received, after the batch axis: {shapes}"
+                )
+
+    def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
+        return self._distribution.decide(outputs, mask)
+
+    def make_sampler(self) -> Strategy:
+        return PolicySampling(self._distribution)
+
+    def default_exploration(self) -> list[Strategy]:
+        return [LayerNoise(self.rollout_steps)]
+
+    def prepare(self, rollout: Any, step: Step) -> dict[str, Tensor]:
+        outputs = step.online("network", rollout.observation, noise=rollout.noise)
+        if self._linear:
+            values = self._linear.values(rollout)
+        else:
+            values = _value(step, rollout.observation), _value(step, rollout.next_observation)
+        value, next_value = (tf.cast(x, outputs.dtype) for x in values)
+        steps = rollout.reward, value, next_value, rollout.terminated, rollout.truncated
+        advantage = losses.generalized_advantages(*steps, self.gamma, self.gae_lambda)
+        target = advantage + value
+        if self.normalize_advantages:
+            advantage = losses.standardize(advantage, rollout.valid)
+        old = self._distribution.log_probability(outputs, rollout.action, rollout.action_mask)
+        return {"advantage": advantage, "target": target, "old": old, "value": value}
+
+    def objectives(self) -> list[Objective]:
+        return [Objective("policy", self._loss)]
+
+    def _loss(self, batch: Any, step: Step) -> dict[str, Tensor]:
+        outputs = step.online("network", batch.observation, training=False, noise=batch.noise)
+        value = batch.value if self._linear else _value(step, batch.observation)
+        value, mask = tf.cast(value, outputs.dtype), batch.action_mask
+        own = self._policy_loss(
+            self._distribution.log_probability(outputs, batch.action, mask), batch
+        )
+        terms = {"policy_loss": own["policy_loss"], "value_loss": tf.square(value - batch.target)}
+        terms |= {"entropy": self._distribution.entropy(outputs, mask)} | own
+
+        weight = tf.cast(batch.weight, outputs.dtype)
+        sums = {name: tf.reduce_sum(term * weight) for name, term in terms.items()}
+        loss = sums["policy_loss"] - self._entropy_coef() * sums["entropy"]
+        if not self._linear:
+            loss += self.value_coef * sums["value_loss"]
+        return {"loss": loss} | {name: x / tf.reduce_sum(weight) for name, x in sums.items()}
+
+    def _policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
+        """Returns "policy_loss" and any further logs, each with a value for each row."""
+        raise NotImplementedError
+
+    def _entropy_coef(self) -> float:
+        if self.entropy_coef is not None:
+            return self.entropy_coef
+        return _CATEGORICAL_ENTROPY_COEF if self._categorical and not self.exploration else 0.0
+
+
+def _value(step: Step, observation: Any) -> Tensor:
+    """A value network's noisy layers use their means."""
+    return tf.reshape(step.online("value", observation, training=False, noise={}), (-1,))

@@ -1,0 +1,195 @@
+"""The base of algorithms that learn from teachers' labels."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import keras
+import numpy as np
+
+from keras_noisy import imitation
+from keras_noisy._common import checks
+from keras_noisy.acting import Actor, Policy
+from keras_noisy.agents._agent import Agent, PathLike
+from keras_noisy.distributed import Ray, require_ray
+from keras_noisy.envs import Spaces
+from keras_noisy.imitation import LabelFeed, Player, Problem, TeacherSource, noting, require_same
+from keras_noisy.learning import inner_optimizer
+from keras_noisy.runtime import uninterrupted
+from keras_noisy.training import EpochBudget, Tally
+
+
+class SupervisedAgent(Agent):
+    """Plays problems, has their teachers label the states, and learns from all labels so far.
+
+    A loss gets a list with an entry for each size of problem, and returns a scalar. An entry has
+    `inputs`, which are ready for `step.call`, and `costs`, `action_mask` and `dead_end_cost`. The
+    arguments are those of `Imitation`.
+    """
+
+    _feed: LabelFeed
+
+    def __init__(
+        self,
+        network: keras.Model | None = None,
+        *,
+        batch_size: int = 64,
+        rollouts_per_epoch: int = 25,
+        batches_per_epoch: int = 300,
+        learning_rate_steps: Sequence[tuple[int, float]] | None = None,
+        hidden_units: int | Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(network, **kwargs)
+        self.add_settings(
+            batch_size=checks.integer("batch_size", batch_size),
+            rollouts_per_epoch=checks.integer("rollouts_per_epoch", rollouts_per_epoch),
+            batches_per_epoch=checks.integer("batches_per_epoch", batches_per_epoch),
+            learning_rate_steps=imitation.checked_steps(learning_rate_steps),
+            **checks.shaping(network, hidden_units=hidden_units),
+        )
+
+    def build_for(self, env: Any) -> None:
+        """Makes the network for a `kn.Problem` or an environment, and checks it."""
+        super().build_for(env.env if isinstance(env, Problem) else env)
+
+    def fit(  # type: ignore[override]
+        self,
+        problems: Problem | Sequence[Problem] | None = None,
+        *,
+        epochs: int,
+        dataset: PathLike | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        workers: Ray | None = None,
+        verbose: int | str = "auto",
+    ) -> keras.callbacks.History:
+        """Trains for `epochs` more epochs.
+
+        Args:
+            problems: What to play. Each goes on with the data that it has under its name.
+            epochs: Each plays every problem, and then makes `batches_per_epoch` updates.
+            dataset: A file from `save_dataset`, to train on all of it. No teacher is then asked,
+                and `problems`, which may be left out, only measure success.
+            callbacks: As in `Agent.fit`.
+            workers: A `kn.distributed.Ray`, to play and label the problems in parallel.
+            verbose: As in `Agent.fit`.
+
+        Raises:
+            ValueError: If no problem has any data, or a teacher's answer has the wrong form.
+        """
+        epochs, named = checks.integer("epochs", epochs), imitation.by_name(problems)
+        require_ray(workers)
+        given = None if dataset is None else imitation.read_dataset(dataset)
+        if not (named or given):
+            raise ValueError("There is no data to train on. Pass `problems`, or a `dataset`.")
+        with contextlib.ExitStack() as opened:
+            players = {
+                name: opened.enter_context(contextlib.closing(self._open_player(name, problem)))
+                for name, problem in named.items()
+            }
+            blanks = {name: player.blank for name, player in players.items()}
+            for name, examples in (blanks | (given or {})).items():
+                require_same(name, self._feed.data if self.built else {}, examples, "This agent")
+                require_same(name, {name: examples}, blanks.get(name, examples), "The file")
+                with noting(name):
+                    self._policy_for(examples.spaces)
+
+            def open_source() -> TeacherSource:
+                with uninterrupted():
+                    self._feed.begin_fit(list(named), given)
+                arguments = players, self._streams.explore, given is None
+                if workers is None or not named:
+                    return TeacherSource(*arguments)
+                copied = self._open_player, self.set_weights
+                return imitation.RemoteTeacherSource(workers, copied, self.get_weights, *arguments)
+
+            known = {player.reward_threshold for player in players.values()}
+            shared = known.pop() if len(known) == 1 else None
+            thresholds = {"episode_return": shared, "success_rate": 1.0}
+            budget = EpochBudget(self._progress, epochs, self.batches_per_epoch, self._begin_epoch)
+            more_logs = functools.partial(self._epoch_logs, list(named))
+            return self._train(open_source, budget, more_logs, thresholds, callbacks, verbose)
+
+    def evaluate(
+        self,
+        env: Any,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        explore: bool = False,
+        max_episode_steps: int = 30_000,
+        verbose: int | str = "auto",
+    ) -> dict[str, Any]:
+        """As `Agent.evaluate`, on a `kn.Problem` or an environment of any size that fits.
+
+        `explore=True` samples the policy. The results add `success_rate`, except for a
+        `VectorEnv`. No teacher is asked.
+        """
+        limit = checks.integer("max_episode_steps", max_episode_steps)
+        if isinstance(env, Problem):
+            env, limit = env.env, min(limit, env.max_episode_steps or limit)
+        play = functools.partial(super().evaluate, seed=seed, explore=explore, verbose=verbose)
+        if isinstance(env, gym.vector.VectorEnv):
+            return play(env, episodes, max_episode_steps=limit)
+        with imitation.monitored(env) as (_, monitor):
+            monitor.limit = limit
+            results = play(monitor, episodes, max_episode_steps=limit)
+        return results | {"success_rate": monitor.successes / len(results["returns"])}
+
+    def save_dataset(self, path: PathLike) -> None:
+        """Writes every problem's labelled states and their counts to one HDF5 file.
+
+        The file replaces an earlier one in a single step. A callback may call this.
+        """
+        if not (self.built and any(self._feed.data.values())):
+            raise ValueError("This agent has no data to save. Call `fit` first.")
+        imitation.write_dataset(self._feed.data, path)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        # Rollouts always sample the policy, and the network must stand alone to go on to PPO.
+        del config["exploration"], config["normalize_observations"]
+        return config
+
+    def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> LabelFeed:
+        self._policies = imitation.Policies(self._policy)
+        return LabelFeed(self._policies, rng, self.batch_size, self.batches_per_epoch)
+
+    def _policy_for(self, spaces: Spaces) -> Policy:
+        imitation.require_discrete(spaces)
+        return self._policies.of(spaces) if self.built else super()._policy_for(spaces)
+
+    def _policy_seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
+        return self._policies.seeing(observation, mask, axes)
+
+    def _open_player(self, name: str, problem: Problem) -> Player:
+        def make_actor(spaces: Spaces, rng: np.random.Generator) -> Actor:
+            return self._actor(self._policy_for(spaces), 1, rng)
+
+        seed, episodes = self._streams.seed_for("envs"), self.rollouts_per_epoch
+        return Player(name, problem, make_actor, self.mask_key, seed, episodes)
+
+    def _begin_epoch(self) -> None:
+        if steps := self.learning_rate_steps:
+            imitation.take_step(steps, self._progress.epochs, inner_optimizer(self.optimizer))
+        self._feed.begin_epoch()
+
+    def _epoch_logs(self, played: list[str], tally: Tally) -> dict[str, float]:
+        rates = tally.means(f"success_rate/{name}" for name in played)
+        sizes = {f"dataset_size/{name}": size for name, size in self._feed.sizes().items()}
+        return {
+            "env_steps": self.env_steps,
+            "success_rate": sum(rates.values()) / len(rates) if rates else math.nan,
+            **rates,
+            "dataset_size": sum(sizes.values()),
+            **sizes,
+            "collect_seconds": tally.collect_seconds,
+            "train_seconds": tally.seconds - tally.collect_seconds,
+            "learning_rate": float(inner_optimizer(self.optimizer).learning_rate),
+        }
+
+    def _log_step(self) -> int:
+        return self.updates

@@ -1,0 +1,83 @@
+"""The base of feeds."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from keras_noisy.acting import Experience
+from keras_noisy.envs import View
+from keras_noisy.learning import Burst, Minibatch, Step
+from keras_noisy.runtime import Arrays, Tensors
+
+#: Strategies may try the policy once for this many steps, on this many states.
+PROBE_STEPS, PROBE_ROWS = 50, 64
+
+
+class Feed:
+    """Takes in experience, and hands out the bursts of updates that it makes due.
+
+    Attributes:
+        burst_length: The most updates in a burst.
+        prioritized: Whether `feedback` wants a "priority".
+    """
+
+    burst_length: int
+    prioritized = False
+
+    def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
+        """Takes `steps_per_execution`, and the size of one update's random draws."""
+
+    def steps_until_due(self) -> int:
+        """Returns how many steps to collect before `bursts` has work."""
+        raise NotImplementedError
+
+    def add(self, experience: Experience) -> Arrays | None:
+        """Takes experience, and returns any steps that the statistics should take in now."""
+        raise NotImplementedError
+
+    def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
+        """Yields the bursts that are due. With `flush`, at an epoch's end, short ones too."""
+        raise NotImplementedError
+
+    def feedback(self, burst: Burst, results: Arrays) -> None:
+        """Takes the results of a burst."""
+
+    def probes(self) -> Iterator[Callable[[], View]]:
+        """Yields a function that draws recent states, for each `PROBE_STEPS` since the last."""
+        return iter(())
+
+    def end_episodes(self) -> None:
+        """Counts the open episodes as truncated, before the last updates of a `fit`."""
+
+    def close(self) -> None:
+        """Ends a `fit`, also one that failed."""
+        self.end_episodes()
+
+    def from_batch(self, batch: Any, whole: bool) -> Burst:
+        """Checks a user's batch, and returns its updates; with `whole`, one update on all of it."""
+        raise NotImplementedError
+
+    def example(self) -> Burst:
+        """Returns one update of made-up values. It draws from none of the agent's streams."""
+        raise NotImplementedError
+
+    def prepare(self, shared: Tensors, step: Step) -> Tensors:
+        """Traced once for a burst: returns what its updates get of the shared inputs."""
+        return shared
+
+    def minibatch(self, tensors: Tensors) -> Minibatch:
+        """Traced for each update."""
+        raise NotImplementedError
+
+    def get_state(self, copy: bool) -> dict[str, Any]:
+        """Returns its entries of the agent's state. Without `copy` they last until it changes."""
+        return {}
+
+    def check_state(self, state: dict[str, Any]) -> None:
+        """Refuses a state that does not fit, before anything is changed."""
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, str]:
+        """Returns lines for the agent's summary."""
+        return {}

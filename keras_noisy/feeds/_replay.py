@@ -1,0 +1,174 @@
+"""Feeds updates from a replay, at a fixed number for each step."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy import replay as replays
+from keras_noisy.acting import Experience
+from keras_noisy.envs import Spaces, View
+from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed
+from keras_noisy.learning import Burst, Minibatch
+from keras_noisy.replay import LINKS, NStepWriter, SequenceReader, SequenceWriter, Uniform
+from keras_noisy.runtime import Arrays, Tensors
+
+# An automatic burst: enough updates to hide the call, few enough steps for a fresh policy.
+_BURST_UPDATES, _PRIORITIZED_BURST_UPDATES, _BURST_STEPS, _BURST_BYTES = 64, 32, 256, 32_000_000
+
+
+@dataclasses.dataclass
+class ReplayFeed(Feed):
+    """Stores n-step transitions, or sequences if `sequence_length` is given.
+
+    `dtype` is that in which a loss gets the rewards. The other arguments are those of `DQN`.
+    """
+
+    replay: Uniform
+    spaces: Spaces
+    rng: np.random.Generator
+    dtype: str
+    gamma: float
+    n_step: int
+    batch_size: int
+    learning_starts: int
+    updates_per_step: float
+    sequence_length: int | None
+    burn_in: int
+
+    def __post_init__(self) -> None:
+        # Counted in parts of an update, so that no rounding adds up.
+        ratio = Fraction(self.updates_per_step).limit_denominator(10**9)
+        self._earned, self._parts = ratio.as_integer_ratio()
+        self._unprobed, self._lost_replay = 0, False
+        self.prioritized = isinstance(self.replay, replays.Prioritized)
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self.replay._open(self.spaces, self.rng, LINKS if self.sequence_length else ())
+        self._storage = self.replay._opened()
+        self._writers: dict[int, NStepWriter] = {}
+        self._warm_up_left, self._owed = self.learning_starts, 0
+
+    def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
+        if chosen == "auto":
+            size = drawn_bytes + sum(rows.nbytes for rows in self.example().inputs.values())
+            most = _PRIORITIZED_BURST_UPDATES if self.prioritized else _BURST_UPDATES
+            chosen = min(most, _BURST_BYTES // size, int(_BURST_STEPS * self.updates_per_step))
+        self.burst_length = max(1, int(chosen))
+
+    def steps_until_due(self) -> int:
+        missing = self.burst_length * self._parts - self._owed
+        return max(1, self._warm_up_left + math.ceil(missing / self._earned))
+
+    def add(self, experience: Experience) -> Arrays:
+        if self._lost_replay:
+            self._lost_replay = False
+            warnings.warn(
+                f"This agent was saved without its replay. It collects {self.learning_starts} "
+                "steps before it learns again.",
+                stacklevel=2,
+            )
+        steps, actions = experience.data, self.spaces.actions
+        if actions.continuous:  # What the environment executed.
+            steps = steps | {"action": np.clip(steps["action"], actions.low, actions.high)}
+        if experience.stream not in self._writers:
+            self._writers[experience.stream] = (
+                SequenceWriter(self.gamma, self._storage)
+                if self.sequence_length
+                else NStepWriter(self.n_step, self.gamma)
+            )
+        self.replay._add(self._writers[experience.stream].write(steps))
+        warming = min(self._warm_up_left, experience.steps)
+        self._warm_up_left -= warming
+        self._owed += (experience.steps - warming) * self._earned
+        self._unprobed += experience.steps
+        return steps
+
+    def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
+        length = self.burst_length
+        while len(self.replay) and self._owed // self._parts >= (1 if flush else length):
+            count = min(length, self._owed // self._parts)
+            slots, weight = self.replay._draw(count, self.batch_size, step)
+            yield Burst(self._read(self._storage, slots, weight, self.rng), {}, length, slots)
+            self._owed -= count * self._parts
+
+    def feedback(self, burst: Burst, results: Arrays) -> None:
+        if self.prioritized and burst.slots is not None:
+            slots = burst.slots[: len(results["priority"])]
+            self.replay._set_priorities(slots[slots >= 0], results["priority"][slots >= 0])
+
+    def probes(self) -> Iterator[Callable[[], View]]:
+        def states() -> View:
+            slots = self.rng.integers(len(self.replay), size=PROBE_ROWS)
+            return list(self._storage.take(slots, self.spaces.fields).values())
+
+        while len(self.replay) and self._unprobed >= PROBE_STEPS:
+            self._unprobed -= PROBE_STEPS
+            yield states
+
+    def end_episodes(self) -> None:
+        while self._writers:
+            if rows := self._writers.popitem()[1].flush():
+                self.replay._add(rows)
+
+    def from_batch(self, batch: Any, whole: bool) -> Burst:
+        if self.sequence_length:
+            raise ValueError("A recurrent agent learns from sequences, which only `fit` makes.")
+        columns, slots = replays.to_columns(batch, self.spaces), self.replay._slots_of(batch)
+        return Burst({name: column[None] for name, column in columns.items()}, {}, slots=slots)
+
+    def example(self) -> Burst:
+        slots = np.zeros((1, self.batch_size), int)
+        weight = np.ones(slots.shape, np.float32) if self.prioritized else None
+        return Burst(self._read(self._storage.blank(), slots, weight, np.random.default_rng(0)), {})
+
+    def minibatch(self, tensors: Tensors) -> Minibatch:
+        """Sequences stay columns, as `SequenceReader` gives them."""
+        floats = {"reward", "discount", "weight"} & tensors.keys()
+        tensors = tensors | {name: tf.cast(tensors[name], self.dtype) for name in sorted(floats)}
+        size = tensors["reward"].shape[0]
+        if self.sequence_length:
+            return Minibatch(tensors, tf.fill((size,), 1 / size))
+        weight = tensors.get("weight", tf.ones((size,))) / size
+        return Minibatch(replays.from_columns(tensors, self.spaces), weight)
+
+    def get_state(self, copy: bool) -> dict[str, Any]:
+        contents = deepcopy(self.replay.get_state()) if copy else self.replay.get_state()
+        due = [self._warm_up_left, [self._owed, self._parts], self._unprobed]
+        return {"replay": [type(self.replay).__name__, self.replay.capacity, contents], "due": due}
+
+    def check_state(self, state: dict[str, Any]) -> None:
+        replay = self.replay
+        if "replay" in state and state["replay"][:2] != [type(replay).__name__, replay.capacity]:
+            raise ValueError(
+                "Its replay is {}({}), and this agent's is ".format(*state["replay"])
+                + f"{replay}. Leave `replay` out, or save with `include_replay=False`."
+            )
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.end_episodes()
+        self._warm_up_left, (owed, parts), self._unprobed = state["due"]
+        self._owed, self._lost_replay = owed * self._parts // parts, "replay" not in state
+        if self._lost_replay:
+            self._start_empty()
+        else:
+            self.replay.set_state(state["replay"][2])
+
+    def describe(self) -> dict[str, str]:
+        replay, full = self.replay, self.replay.capacity * self._storage.row_bytes
+        return {"Replay": f"{replay}, {len(replay):,} held, {full / 1e6:,.1f} MB when full"}
+
+    def _read(self, storage: Any, slots: np.ndarray, weight: Any, rng: Any) -> Arrays:
+        if not self.sequence_length:
+            return storage.take(slots) | ({} if weight is None else {"weight": weight})
+        shape = self.sequence_length, self.burn_in, self.n_step
+        columns = SequenceReader(storage, self.spaces, *shape).read(slots, rng)
+        columns["weight"] *= 1 if weight is None else weight[..., None]
+        return columns

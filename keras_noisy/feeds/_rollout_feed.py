@@ -1,0 +1,162 @@
+"""Feeds updates from each rollout, in one burst, and then drops it."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy.acting import Experience
+from keras_noisy.envs import MASK, Spaces, View
+from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed
+from keras_noisy.feeds._rollout import Rollout, RolloutBuffer, to_rows
+from keras_noisy.layers import NoiseLayout
+from keras_noisy.learning import Burst, Minibatch, Step
+from keras_noisy.runtime import Arrays, Tensors
+
+
+@dataclasses.dataclass
+class RolloutFeed(Feed):
+    """A rollout is a burst's shared input, padded so that few shapes are ever compiled.
+
+    An update's own inputs are the `index` of its rows in the rollout, and the `weight` of each in
+    the loss, which is 0 for padding.
+
+    Attributes:
+        prepare_rollout: The algorithm's `prepare`.
+        noise: The layout of the acting network's noise.
+        needs_noise: Whether the policy acts with it, so that each step comes with its sample.
+        steps, batch_size, epochs: As in `OnPolicyAgent`.
+    """
+
+    spaces: Spaces
+    rng: np.random.Generator
+    prepare_rollout: Callable[[Any, Step], Mapping[str, Any]]
+    noise: NoiseLayout
+    needs_noise: bool
+    steps: int
+    batch_size: int | None
+    epochs: int
+
+    def __post_init__(self) -> None:
+        self.burst_length = self.epochs * math.ceil(self.steps / (self.batch_size or self.steps))
+        self.close()
+
+    def steps_until_due(self) -> int:
+        return max(1, self.steps - self._buffer.steps)
+
+    def add(self, experience: Experience) -> None:
+        self._buffer.add(experience)
+
+    def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
+        if self._buffer.steps >= (1 if self._ending else self.steps):
+            yield self.take(whole=False)
+
+    def take(self, whole: bool) -> Burst:
+        """Returns the updates of the steps held; with `whole`, one update on them all."""
+        # Fewer steps make a smaller update, lest the last few of a `fit` undo the rest.
+        share, self._unprobed = min(1.0, self._buffer.steps / self.steps), self._buffer.take()
+        burst = self._burst(self._unprobed, self._buffer.overshoot, whole)
+        burst.inputs["weight"] *= share
+        return burst
+
+    def probes(self) -> Iterator[Callable[[], View]]:
+        rows, self._unprobed = self._unprobed, {}
+
+        def states() -> View:
+            chosen = self.rng.integers(len(rows["action"]), size=PROBE_ROWS)
+            return [rows[name][chosen] for name in self.spaces.fields]
+
+        return iter([states] * math.ceil(len(rows.get("action", ())) / PROBE_STEPS))
+
+    def end_episodes(self) -> None:
+        self._ending = True
+
+    def close(self) -> None:
+        self._buffer, self._ending, self._unprobed = RolloutBuffer(), False, {}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.close()  # Steps that were held came from another policy.
+
+    def from_batch(self, batch: Any, whole: bool) -> Burst:
+        return self._burst(to_rows(batch, self.spaces, self.noise, self.needs_noise), 0, whole)
+
+    def example(self) -> Burst:
+        spaces = self.spaces
+        observation = spaces.nest(spaces.example(1))
+        action = spaces.actions.to_env(np.zeros((1, *spaces.actions.shape), spaces.actions.dtype))
+        noise: Any = {} if self.needs_noise else None
+        mask = None if spaces.mask_key is None else np.ones((1, spaces.actions.size))
+        rollout = Rollout(observation, action, [0], [False], [False], observation, mask, noise)
+        rows = to_rows(rollout, spaces, self.noise, self.needs_noise)
+        burst = self._burst(rows, 0, False, np.random.default_rng(0))
+        return Burst({name: x[:1] for name, x in burst.inputs.items()}, burst.shared)
+
+    def prepare(self, shared: Tensors, step: Step) -> Tensors:
+        with tf.name_scope("rollout"):
+            prepared, size = (
+                self.prepare_rollout(self._steps_of(shared), step),
+                len(shared["valid"]),
+            )
+        for name, value in prepared.items():
+            if tuple(value.shape[:1]) != (size,) or name in (*shared, "index", "weight"):
+                raise ValueError(
+                    f"`prepare` must return new names, each with a row for each of the {size} "
+                    f"steps. Received: {name!r} of shape {tuple(value.shape)}"
+                )
+        return shared | {name: tf.stop_gradient(value) for name, value in prepared.items()}
+
+    def minibatch(self, tensors: Tensors) -> Minibatch:
+        tensors = dict(tensors)
+        index, weight = tensors.pop("index"), tensors.pop("weight")
+        rows = {name: tf.gather(column, index) for name, column in tensors.items()}
+        return Minibatch(self._steps_of(rows | {"weight": weight}), weight, tf.reduce_sum(weight))
+
+    def _steps_of(self, rows: Tensors) -> SimpleNamespace:
+        spaces = self.spaces
+        nested = {
+            "observation": spaces.nest([rows[name] for name in spaces.fields]),
+            "next_observation": spaces.nest([rows[name] for name in spaces.next_fields]),
+            "noise": self.noise.unpack(rows["noise"]) if "noise" in rows else {},
+        }
+        return SimpleNamespace(**{MASK: None, f"next_{MASK}": None} | rows | nested)
+
+    def _burst(self, rows: Arrays, overshoot: int, whole: bool, rng: Any = None) -> Burst:
+        size = len(rows["action"])
+        # `rollout_steps` is doubled until the rollout fits.
+        length = self.steps << (max(0, size - overshoot - 1) // self.steps).bit_length()
+        index = np.arange(length + overshoot, dtype=np.int32)
+        if size < len(index):
+            rows = {name: column.take(index, 0, mode="clip") for name, column in rows.items()}
+        rollout = rows | {"valid": index < size}
+        if whole or self.batch_size is None:
+            most = 1 if whole else self.epochs
+            row: Arrays = {"index": index % size, "weight": (index < size) / np.float32(size)}
+            inputs = {name: np.tile(values, (most, 1)) for name, values in row.items()}
+        else:
+            rng = rng or self.rng
+            inputs, most = split(size, length, overshoot, self.batch_size, self.epochs, rng)
+        # Only after its updates do the statistics take it in: they must see what the policy saw.
+        return Burst(inputs, rollout, most, observed=rollout)
+
+
+def split(
+    size: int, length: int, overshoot: int, batch_size: int, epochs: int, rng: np.random.Generator
+) -> tuple[Arrays, int]:
+    """Returns the minibatches of a rollout of `size` rows, and the most that any could need.
+
+    A full rollout has from `length` to `length + overshoot` rows. Shapes follow from those alone.
+    """
+    most = math.ceil(length / batch_size)
+    width = math.ceil((length + overshoot) / most)
+    count = max(math.ceil(min(size, length) / batch_size), math.ceil(size / width))
+    # The shuffled rows are dealt out like cards, so the minibatches differ by one at most.
+    places = np.arange(count * width).reshape(width, count).T
+    real = places < size
+    weight = (real / real.sum(1, keepdims=True)).astype(np.float32)
+    orders = np.array([rng.permutation(size) for _ in range(epochs)], np.int32)
+    index = orders.take(places, 1, mode="wrap").reshape(-1, width)
+    return {"index": index, "weight": np.tile(weight, (epochs, 1))}, most * epochs

@@ -1,0 +1,135 @@
+"""Labelled states with their counts, for each problem, and the file that holds them."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from keras_noisy.envs import Spaces, View
+from keras_noisy.runtime import Arrays, atomic_path, read_state, write_state
+
+_KIND, _VERSION = "data set", 1
+
+
+class Examples:
+    """One problem's data. An example is the bytes of a `row`, so equal ones share a count.
+
+    Attributes:
+        fixed: The parts of the observation that are a `Box` with equal bounds, such as a
+            planning problem's wiring. They are in no row.
+        row: The other fields of a view, then `costs` and `dead_end_cost`.
+        counts: In how many epochs each example was seen.
+    """
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces = spaces
+        self.fixed: Arrays = {
+            field: leaf.space.low
+            for field, leaf in zip(spaces.fields, spaces.leaves, strict=False)
+            if isinstance(leaf.space, Box) and np.array_equal(leaf.space.low, leaf.space.high)
+        }
+        columns = [
+            (field, dtype, shape)
+            for field, (shape, dtype) in zip(spaces.fields, spaces.specs, strict=True)
+            if field not in self.fixed
+        ]
+        labels = [("costs", "float32", (spaces.actions.size,)), ("dead_end_cost", "float32", ())]
+        self.row = np.dtype(columns + labels)
+        self.counts: dict[bytes, int] = {}
+        self._table: tuple[np.ndarray, np.ndarray] | None = None
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """Equal for problems whose examples can go through the network together."""
+        return sizes_of(self.spaces), *((field, x.tobytes()) for field, x in self.fixed.items())
+
+    def key(self, view: View) -> bytes:
+        """Returns the start of the row for a view of one observation."""
+        pairs = zip(self.spaces.fields, view, strict=True)
+        return b"".join(array.tobytes() for field, array in pairs if field not in self.fixed)
+
+    def add(self, rows: Iterable[bytes]) -> None:
+        for row in rows:
+            self.counts[row] = self.counts.get(row, 0) + 1
+        self._table = None
+
+    def include(self, other: "Examples") -> None:
+        """Takes in the examples of `other`. Doing so twice changes nothing more."""
+        for row, count in other.counts.items():
+            self.counts[row] = max(count, self.counts.get(row, 0))
+        self._table = None
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Returns rows, each drawn in proportion to its count."""
+        rows, ends = self._table = self._table or (self._rows(), np.cumsum([*self.counts.values()]))
+        return rows[np.searchsorted(ends, rng.integers(ends[-1], size=shape), side="right")]
+
+    def get_state(self) -> dict[str, Any]:
+        rows = self._rows()
+        return {
+            "spaces": self.spaces.get_config(),
+            "columns": {name: rows[name] for name in self.row.names or ()},
+            "counts": np.array([*self.counts.values()], np.int64),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        examples = cls(Spaces.from_config(state["spaces"]))
+        rows = np.zeros(len(state["counts"]), examples.row)
+        for name in examples.row.names or ():
+            rows[name] = state["columns"][name]
+        keys = (row.tobytes() for row in rows)
+        examples.counts = dict(zip(keys, state["counts"].tolist(), strict=True))
+        return examples
+
+    def _rows(self) -> np.ndarray:
+        return np.frombuffer(b"".join(self.counts), self.row)
+
+
+Dataset = dict[str, Examples]
+
+
+def sizes_of(spaces: Spaces) -> tuple[Any, ...]:
+    """Returns all that a traced policy depends on."""
+    leaves = (
+        (x.path, x.space.shape, x.space.dtype.name, str(x.space) if x.choices else None)
+        for x in spaces.leaves
+    )
+    return *leaves, str(spaces.actions.space), spaces.mask_key
+
+
+def require_same(name: str, dataset: Dataset, examples: Examples, source: str) -> None:
+    if name in dataset and dataset[name].layout != examples.layout:
+        raise ValueError(
+            f"{source} already has data under the name {name!r}, from a problem with other spaces "
+            "or wiring. Give this one a name of its own: `kn.Problem(..., name=...)`."
+        )
+
+
+def to_state(dataset: Dataset) -> list[Any]:
+    """A list, so that no name of a user's is a key in the file."""
+    return [{"name": name, **examples.get_state()} for name, examples in dataset.items()]
+
+
+def from_state(state: list[Any]) -> Dataset:
+    return {entry["name"]: Examples.from_state(entry) for entry in state}
+
+
+def write_dataset(dataset: Dataset, path: str | os.PathLike[str]) -> None:
+    with atomic_path(path) as partial:
+        write_state(partial, _KIND, _VERSION, to_state(dataset))
+
+
+def read_dataset(path: str | os.PathLike[str]) -> Dataset:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`dataset` must be a path that `save_dataset` wrote. Received: {path!r}")
+    state = read_state(path, _KIND, _VERSION)
+    try:
+        return from_state(state)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"Cannot read '{path}': its contents are damaged ({error!r}).") from error

@@ -1,0 +1,152 @@
+"""Feeds updates from the teachers' labels, with an equal share for every problem."""
+
+import dataclasses
+import math
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy.acting import Experience
+from keras_noisy.envs import MASK
+from keras_noisy.feeds import Feed
+from keras_noisy.imitation._dataset import Dataset, Examples, from_state, to_state
+from keras_noisy.imitation._policies import Policies
+from keras_noisy.learning import Burst, Minibatch
+from keras_noisy.runtime import Arrays, Tensors
+
+# An automatic burst: enough updates to hide the call, few enough for Ctrl-C to be prompt.
+_BURST_UPDATES, _BURST_BYTES = 50, 32_000_000
+
+
+class Labelled(NamedTuple):
+    """The examples of the problems of one layout, which go through the network in one pass."""
+
+    inputs: Any
+    costs: Any
+    action_mask: Any
+    dead_end_cost: Any
+
+
+@dataclasses.dataclass
+class LabelFeed(Feed):
+    """Wants one round of rollouts at the start of an epoch, and then makes its updates.
+
+    Attributes:
+        data: All the labels so far.
+    """
+
+    policies: Policies
+    rng: np.random.Generator
+    batch_size: int
+    per_epoch: int
+    data: Dataset = dataclasses.field(default_factory=dict)
+
+    def begin_fit(self, played: list[str], given: Dataset | None) -> None:
+        """Takes the names of the problems, and any data to train on in place of its own."""
+        for name, examples in (given or {}).items():
+            self.data.setdefault(name, Examples(examples.spaces)).include(examples)
+        self._names, self._given = list(dict.fromkeys([*played, *(given or {})])), given
+        self._warned: set[str] = set()
+
+    def begin_epoch(self) -> None:
+        self._left = self.per_epoch
+
+    def sizes(self) -> dict[str, int]:
+        """Returns how many examples this `fit` has of each problem."""
+        return {name: len((self._given or self.data).get(name, ())) for name in self._names}
+
+    def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
+        self._is_auto, self._drawn_bytes = chosen == "auto", drawn_bytes
+        self.burst_length = min(_BURST_UPDATES if self._is_auto else int(chosen), self.per_epoch)
+
+    def steps_until_due(self) -> int:
+        return int(self._left == self.per_epoch)
+
+    def add(self, experience: Experience) -> None:
+        name, spaces, rows = experience.data
+        if self._given is None:
+            self.data.setdefault(name, Examples(spaces)).add(rows)
+
+    def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
+        if self._left and not flush:
+            burst = self.draw(self._with_data(), self.rng, self._left)
+            yield burst
+            self._left -= min(self._left, burst.length)
+
+    def draw(self, data: list[Examples], rng: np.random.Generator, most: int) -> Burst:
+        """Inputs are named `GROUP.POLICY/FIELD`. The fixed parts of observations are shared."""
+        share, groups = math.ceil(self.batch_size / len(data)), {}  # type: ignore[var-annotated]
+        for examples in data:
+            groups.setdefault(examples.layout, []).append(examples)
+        size = share * sum(examples.row.itemsize for examples in data) + self._drawn_bytes
+        length = min(
+            self.burst_length, max(1, _BURST_BYTES // size) if self._is_auto else sys.maxsize
+        )
+        inputs: Arrays = {}
+        shared: Arrays = {}
+        for index, group in enumerate(groups.values()):
+            policy = self.policies.of(group[0].spaces)
+            prefix = f"{index}.{list(self.policies.by_sizes.values()).index(policy)}"
+            rows = np.concatenate([x.draw(rng, (min(most, length), share)) for x in group], axis=1)
+            inputs |= {f"{prefix}/{name}": rows[name] for name in rows.dtype.names or ()}
+            shared |= {f"{prefix}/{field}": x[None] for field, x in group[0].fixed.items()}
+        return Burst(inputs, shared, length)
+
+    def from_batch(self, batch: Any, whole: bool) -> Burst:
+        raise TypeError(
+            "Imitation learns in `fit`, from problems or a data set. For a loop of your own, "
+            "apply `kn.losses.any_good_action_loss` or another objective to `agent.network`."
+        )
+
+    def example(self) -> Burst:
+        examples = Examples(next(iter(self.policies.by_sizes.values())).spaces)
+        rows = np.zeros((1, self.batch_size), examples.row)
+        inputs = {f"0.0/{name}": rows[name] for name in rows.dtype.names or ()}
+        return Burst(inputs, {f"0.0/{field}": x[None] for field, x in examples.fixed.items()})
+
+    def minibatch(self, tensors: Tensors) -> Minibatch:
+        groups: dict[tuple[int, ...], Tensors] = {}
+        for name, tensor in tensors.items():
+            prefix, field = name.split("/")
+            groups.setdefault(tuple(map(int, prefix.split("."))), {})[field] = tensor
+        batch, policies = [], list(self.policies.by_sizes.values())
+        for (_, number), own in sorted(groups.items()):
+            network, costs = policies[number].network, own["costs"]
+            leaves = [own[name] for name in network.spaces.fields[: len(network.spaces.leaves)]]
+            inputs = network.encode(
+                [tf.broadcast_to(x, (len(costs), *x.shape[1:])) for x in leaves]
+            )
+            batch.append(Labelled(inputs, costs, own.get(MASK), own["dead_end_cost"]))
+        return Minibatch(batch)
+
+    def get_state(self, copy: bool) -> dict[str, Any]:
+        return {"replay": to_state(self.data)}  # `include_replay=False` leaves this key out.
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.data = from_state(state.get("replay", []))
+
+    def describe(self) -> dict[str, str]:
+        count = sum(map(len, self.data.values()))
+        size = sum(len(examples) * examples.row.itemsize for examples in self.data.values())
+        text = f"{count:,} examples of {len(self.data)} problems, {size / 1e6:,.1f} MB"
+        return {"Data set": text}
+
+    def _with_data(self) -> list[Examples]:
+        empty = [name for name, size in self.sizes().items() if not size]
+        reason = "The data set has no example under such a name."
+        if self._given is None:
+            reason = (
+                "A state gives none if its teacher has no answer, if only one action is legal, "
+                "or if every action costs `dead_end_cost` or more."
+            )
+        if len(empty) == len(self._names):
+            raise ValueError(f"There is no data to train on for any of {empty}. {reason}")
+        for name in (name for name in empty if name not in self._warned):
+            self._warned.add(name)
+            message = f"The problem {name!r} has no data, so training leaves it out. {reason}"
+            warnings.warn(message, stacklevel=2)
+        return [(self._given or self.data)[name] for name in self._names if name not in empty]

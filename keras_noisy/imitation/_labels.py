@@ -1,0 +1,105 @@
+"""Asks a teacher about states, and turns its answers into examples."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_noisy.envs import View
+from keras_noisy.imitation._dataset import Examples
+from keras_noisy.imitation._problem import Problem, is_agent
+
+
+class Labeller:
+    """Labels one problem's states during one epoch, each once.
+
+    Attributes:
+        rows: The examples so far.
+    """
+
+    def __init__(
+        self, name: str, problem: Problem, examples: Examples, rng: np.random.Generator
+    ) -> None:
+        self._name, self._examples, self._rng = name, examples, rng
+        self._teacher, self._cap = problem.teacher, np.float32(problem.dead_end_cost)
+        self._spaces = examples.spaces
+        self._seen: set[bytes] = set()
+        self.rows: list[bytes] = []
+
+    def begin_episode(self) -> None:
+        if is_agent(self._teacher):
+            self._teacher.reset_state()
+
+    def visit(self, view: View, observation: Any, info: dict[str, Any]) -> None:
+        """Labels a state, and the teacher's own way on from it if the teacher can give that."""
+        if self._label(view, observation, info) and hasattr(self._teacher, "_continuation"):
+            for following in self._teacher._continuation(observation, self._rng):
+                # A state that was seen before has had its own continuation.
+                if not self._label(self._spaces.stack(following[:1]), *following):
+                    break
+
+    def _label(self, view: View, observation: Any, info: dict[str, Any]) -> bool:
+        """Returns whether the state is new."""
+        teacher, key = self._teacher, self._examples.key(view)
+        masked = self._spaces.mask_key is not None
+        legal = view[-1][0] if masked else np.ones(self._spaces.actions.size, bool)
+        is_new = key not in self._seen
+        wanted = is_new and np.count_nonzero(legal) > 1
+        if is_new:
+            self._seen.add(key)
+            self._check(view)
+        answer = None
+        if is_agent(teacher):
+            if wanted or teacher.sequence_length:  # Its memory must follow every step.
+                answer = teacher.act(observation, action_mask=legal if masked else None)
+        elif wanted:
+            try:
+                answer = teacher(observation, info)
+            except TimeoutError:
+                answer = None
+        if wanted and answer is not None:
+            costs = np.where(legal, self._costs(answer, legal), self._cap).astype(np.float32)
+            if costs.min() < self._cap:  # At a dead end there is nothing to learn.
+                self.rows.append(key + costs.tobytes() + self._cap.tobytes())
+        return is_new
+
+    def _costs(self, answer: Any, legal: np.ndarray) -> np.ndarray:
+        space = self._spaces.actions.space
+        try:
+            values = np.asarray(answer, np.float64)
+        except (TypeError, ValueError):
+            raise self._bad(f"{answer!r:.200}") from None
+        if values.shape == legal.shape:
+            # A teacher may say anything of an illegal action.
+            if not (values[legal] > -1e30).all():
+                raise self._bad(f"the costs {values}, with a NaN or minus infinity")
+            return np.minimum(values, self._cap)
+        if values.ndim:
+            raise self._bad(f"shape {values.shape}")
+        chosen = np.arange(len(legal)) + space.start == values
+        if not chosen.any():
+            raise self._bad(f"{answer!r}, which is no action of {space}")
+        if not legal[chosen].all():
+            raise self._bad(f"the action {answer!r}, which the mask forbids")
+        return np.where(chosen, 0.0, np.minimum(1.0, self._cap))
+
+    def _bad(self, what: str) -> ValueError:
+        teacher = getattr(self._teacher, "__name__", type(self._teacher).__name__)
+        return ValueError(
+            f"The teacher `{teacher}` of the problem {self._name!r} must return a cost for each "
+            f"action, of shape ({self._spaces.actions.size},), one legal action, or None. "
+            f"Received: {what}"
+        )
+
+    def _check(self, view: View) -> None:
+        for field, leaf, array in zip(self._spaces.fields, self._spaces.leaves, view, strict=False):
+            if array.dtype.kind == "f" and not (np.abs(array) < 3e38).all():
+                raise FloatingPointError(
+                    f"An observation of the problem {self._name!r} holds {array[0]}. Nothing of "
+                    "these rollouts was stored. Check the environment."
+                )
+            fixed = self._examples.fixed.get(field)
+            if fixed is not None and not np.array_equal(fixed, array[0]):
+                raise ValueError(
+                    f"'{leaf.name}' of the problem {self._name!r} left its space, whose bounds "
+                    f"are equal. Widen them. Received: {array[0]}"
+                )

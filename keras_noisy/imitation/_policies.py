@@ -1,0 +1,111 @@
+"""One network as the policy for problems of different sizes."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from keras_noisy.acting import Policy
+from keras_noisy.envs import Spaces
+from keras_noisy.imitation._dataset import sizes_of
+from keras_noisy.networks import require_scores
+
+
+class Policies:
+    """A policy for each set of sizes, over the weights of the first.
+
+    Attributes:
+        by_sizes: Those that were made so far, in that order.
+    """
+
+    def __init__(self, first: Policy) -> None:
+        self._first, self.by_sizes = first, {sizes_of(first.spaces): first}
+        self._by_shapes: dict[Any, Policy] = {}
+
+    def of(self, wanted: Spaces) -> Policy:
+        first = self._first
+        if sizes_of(wanted) not in self.by_sizes:
+            require_discrete(wanted)
+            try:
+                network = dataclasses.replace(first.network, spaces=wanted)
+                shape, space = [wanted.actions.size], wanted.actions.space
+                require_scores(network.model, network.example_outputs, shape, "logits", space)
+            except ValueError as error:
+                raise ValueError(
+                    f"{error}\nThis agent was built for {first.spaces!s:.300}. Problems may differ "
+                    "in size only if the network takes any size, as `kn.planning.ASNet` does."
+                ) from error
+            self.by_sizes[sizes_of(wanted)] = dataclasses.replace(first, network=network)
+        return self.by_sizes[sizes_of(wanted)]
+
+    def seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
+        """Returns the policy for a user's observation, which has `axes` leading batch axes."""
+        # What fits no size goes to the first policy, whose checks say what is wrong with it.
+        with contextlib.suppress(KeyError, IndexError, TypeError, ValueError):
+            key = _shapes_of(observation, axes), _shapes_of(mask, 0)
+            if key not in self._by_shapes:
+                self._by_shapes[key] = self._inferred(observation, mask, axes)
+            return self._by_shapes[key]
+        return self._first
+
+    def _inferred(self, observation: Any, mask: Any, axes: int) -> Policy:
+        known, network = self._first.spaces, self._first.network
+        found = _resized(known, observation, mask, axes)
+        shapes = [[(x.path, x.space.shape) for x in each.leaves] for each in (found, known)]
+        if shapes[0] == shapes[1] and found.actions.size == known.actions.size:
+            return self._first
+        if sizes_of(found) not in self.by_sizes and mask is None and found.mask_leaf is None:
+            [size] = dataclasses.replace(network, spaces=found).example_outputs.shape[1:]
+            actions = spaces.Discrete(size, start=found.actions.space.start)
+            found = Spaces(found.observation_space, actions, found.mask_key)
+        return self.of(found)
+
+
+def require_discrete(given: Spaces) -> None:
+    if not given.actions.discrete:
+        raise ValueError(
+            "Imitation needs Discrete actions. Wrap the environment in an ActionWrapper, such as "
+            f"`gymnasium.wrappers.DiscretizeAction`. Received: {given.actions.space}"
+        )
+
+
+def _shapes_of(observation: Any, axes: int) -> Any:
+    """Returns the nested shapes of an observation, after its first `axes` axes, as a key."""
+    if isinstance(observation, Mapping):
+        return tuple((key, _shapes_of(observation[key], axes)) for key in sorted(observation))
+    if isinstance(observation, tuple):
+        return tuple(_shapes_of(part, axes) for part in observation)
+    return np.shape(observation)[axes:]
+
+
+def _resized(known: Spaces, observation: Any, mask: Any, axes: int) -> Spaces:
+    """Returns spaces like `known` that fit `observation`. Only a mask tells of other actions."""
+    if mask is None and known.mask_leaf is not None:
+        mask = known.mask_leaf.pick(observation)
+    actions = known.actions.space
+    if mask is not None:
+        actions = spaces.Discrete(np.shape(mask)[-1], start=actions.start)
+    return Spaces(_fitted(known.observation_space, observation, axes), actions, known.mask_key)
+
+
+def _fitted(space: Any, value: Any, axes: int) -> Any:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict({key: _fitted(space.get(key), value[key], axes) for key in value})
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([_fitted(*pair, axes) for pair in zip(space, value, strict=True)])
+    example = np.asarray(value, getattr(space, "dtype", None))[(0,) * axes]
+    if isinstance(space, spaces.Discrete):
+        return space
+    if isinstance(space, spaces.MultiDiscrete):
+        if example.shape == space.shape:
+            return space
+        # Unpacking fails unless all entries are alike, and only then is the larger space known.
+        [count], [start] = np.unique(space.nvec), np.unique(space.start)
+        return spaces.MultiDiscrete(
+            np.full_like(example, count), start=np.full_like(example, start)
+        )
+    # A policy is tried on a value within the bounds, and indices must then be valid ones.
+    return spaces.Box(np.asarray(example), np.asarray(example), dtype=example.dtype.type)

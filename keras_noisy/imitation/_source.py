@@ -1,0 +1,99 @@
+"""Plays problems, and has their teachers label the states."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from keras_noisy.acting import Actor, Episode, Experience, Source
+from keras_noisy.envs import Spaces
+from keras_noisy.imitation._dataset import Examples
+from keras_noisy.imitation._labels import Labeller
+from keras_noisy.imitation._problem import Problem, monitored, noting
+
+# An untrained policy may never end an episode.
+_DEFAULT_LIMIT = 1000
+
+
+@dataclasses.dataclass
+class Player:
+    """Holds a problem's open environment, until `close`.
+
+    Attributes:
+        make_actor: Returns an exploring actor for some spaces, which draws from a generator.
+        seed: Of the reset that shows the spaces.
+        episodes: How many to play at a time.
+        blank: An empty data set of the problem's spaces.
+    """
+
+    name: str
+    problem: Problem
+    make_actor: Callable[[Spaces, np.random.Generator], Actor]
+    mask_key: str | None
+    seed: int
+    episodes: int
+
+    def __post_init__(self) -> None:
+        with noting(self.name), contextlib.ExitStack() as on_error:
+            self._stepper, self._env = on_error.enter_context(monitored(self.problem.env))
+            registered = getattr(self._env.env.spec, "max_episode_steps", None)
+            self._env.limit = self.problem.max_episode_steps or registered or _DEFAULT_LIMIT
+            self._stepper.reset(self.seed)
+            self.blank = Examples(self._stepper.detect_spaces(self.mask_key))
+            self.reward_threshold = self._stepper.reward_threshold
+            self.close = on_error.pop_all().close
+
+    def play(self, seed: int, label: bool) -> Experience:
+        """Given the weights and the teacher, the result depends on `seed` alone."""
+        stepper, env = self._stepper, self._env
+        rng, spaces = np.random.default_rng([seed, 1]), self.blank.spaces
+        actor = self.make_actor(spaces, rng)
+        labeller = Labeller(self.name, self.problem, self.blank, rng)
+        label = label and self.problem.teacher is not None
+        episodes: list[Episode] = []
+        env.successes, disagreements, is_fresh = 0, 0, False
+        with noting(self.name):
+            while len(episodes) < self.episodes:
+                if not is_fresh:  # Otherwise the stepper has started the next episode.
+                    stepper.reset(seed + len(episodes))
+                    stepper.use(spaces)
+                if label:
+                    labeller.begin_episode()
+                total, length, is_fresh = 0.0, 0, False
+                # Where nothing is legal, the episode has failed, whatever the environment says.
+                while not is_fresh and (not length or self._can_act()):
+                    if label and self._can_act():
+                        labeller.visit(stepper.view, *env.latest)
+                    action = actor.act(stepper.view, stepper.started, 0)
+                    disagreements += int(action[0] != actor.context.outputs["action"][0])
+                    total += np.asarray(stepper.step(action)[1][0]).item()
+                    length, is_fresh = length + 1, bool(stepper.ended)
+                if not math.isfinite(total):
+                    raise FloatingPointError(
+                        f"A return of the problem {self.name!r} is {total}. Nothing of these "
+                        "rollouts was stored. Check the environment."
+                    )
+                episodes.append(Episode(total, length, 0))
+        steps, labels = sum(x.length for x in episodes), (self.name, spaces, labeller.rows)
+        success = ((f"success_rate/{self.name}", env.successes / len(episodes)),)
+        return Experience(labels, steps, episodes, disagreements / steps, measures=success)
+
+    def _can_act(self) -> bool:
+        return self.blank.spaces.mask_key is None or bool(self._stepper.view[-1].any())
+
+
+class TeacherSource(Source):
+    """Plays every problem each time that it is asked. `label` is whether teachers are asked."""
+
+    def __init__(self, players: dict[str, Player], rng: np.random.Generator, label: bool) -> None:
+        super().__init__()
+        self._players, self._rng, self._label = players, rng, label
+
+    def collect(self, steps: int, first_step: int) -> None:
+        for experience in self._play({x: int(self._rng.integers(2**30)) for x in self._players}):
+            self.received.append(experience)
+
+    def _play(self, seeds: dict[str, int]) -> Iterator[Experience]:
+        return (self._players[name].play(seed, self._label) for name, seed in seeds.items())

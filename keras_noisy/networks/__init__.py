@@ -1,0 +1,6 @@
+"""Internal: an agent's named models with their targets, and what feeds them observations."""
+
+from keras_noisy.networks._builder import Builder
+from keras_noisy.networks._encoder import encoded_shape, one_hot
+from keras_noisy.networks._network import Network, require_scores
+from keras_noisy.networks._networks import Networks, Target

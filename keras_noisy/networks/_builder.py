@@ -1,0 +1,166 @@
+"""Makes the pieces of default networks. They depend on the spaces alone."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from gymnasium.spaces import Box
+from keras import initializers, layers
+
+from keras_noisy.envs import Leaf, Spaces
+from keras_noisy.layers import NoisyDense
+from keras_noisy.networks._encoder import encoded_shape
+
+# Filters, size and stride: Mnih et al. (2015) for screens, and one layer for small grids.
+_LARGE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALL_CONVOLUTIONS = ((16, 3, 1),)
+# A wider bound stands for "unbounded" more often than it tells the scale.
+_WIDEST_BOUND = 1000
+
+
+@dataclasses.dataclass
+class Builder:
+    """Makes seeded layers that suit an agent's spaces and settings. `build_networks` gets one.
+
+    Attributes:
+        widths: The agent's `hidden_units`, or else widths that suit the observation.
+        noisy: Whether the user asked for noisy layers, by `noisy` or by `exploration`. `None`
+            leaves it to the algorithm.
+        has_screen: Whether the observation has an image large enough for three convolutions.
+    """
+
+    _spaces: Spaces
+    _seeds: Iterator[int | None]
+    _rescale: bool
+    _recurrent: bool
+    widths: Any
+    noisy: bool | None
+
+    def __post_init__(self) -> None:
+        self.has_screen = any(_image_side(leaf) >= 36 for leaf in self._spaces.leaves)
+        usual = (512,) if self.has_screen else (64,) if self._recurrent else (64, 64)
+        self.widths = self.widths or usual
+
+    def seed(self) -> int | None:
+        """Returns a new seed for a layer or an initializer, derived from the agent's."""
+        return next(self._seeds)
+
+    def observe(self) -> tuple[Any, keras.KerasTensor]:
+        """Returns new inputs for the observation, and one vector of features of them.
+
+        Discrete parts are one-hot, and images go through convolutions.
+        """
+        spaces, time = self._spaces, (None,) if self._recurrent else ()
+        leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
+        inputs, features = [], []
+        for leaf in leaves:
+            x = keras.Input((*time, *(encoded_shape(leaf) or (1,))), name=f"input_{leaf.name}")
+            inputs.append(x)
+            suffix = "" if len(leaves) == 1 else f"_{leaf.name}"
+            for layer in _feature_layers(leaf, self._seeds, self._rescale, suffix):
+                if self._recurrent and len(x.shape) > 3:
+                    layer = layers.TimeDistributed(layer, name=f"each_{layer.name}")
+                x = layer(x)
+            features.append(x)
+        if len(leaves) == 1:
+            return inputs[0], features[0]
+        return inputs, layers.Concatenate(name="features")(features)
+
+    def hidden_layers(
+        self,
+        x: keras.KerasTensor,
+        activation: str = "relu",
+        *,
+        widths: Sequence[int] | None = None,
+        normalize: bool = True,
+        noisy: bool | None = None,
+        gain: float | None = None,
+    ) -> keras.KerasTensor:
+        """Applies a dense layer of each of `widths`. Call it once for a model.
+
+        Args:
+            x: The features.
+            activation: Follows each layer.
+            widths: `None` is the builder's.
+            normalize: Whether `LayerNormalization` comes before it.
+            noisy: Whether the last layer is noisy, as in the NoisyNet paper. `None` is as the
+                user asked.
+            gain: As in `dense`.
+        """
+        noisy, widths = self.noisy if noisy is None else noisy, widths or self.widths
+        for number, width in enumerate(widths, 1):
+            own = {"noisy": bool(noisy) and number == len(widths), "name": f"hidden_{number}"}
+            x = self.dense(width, None if normalize else activation, gain=gain, **own)(x)  # type: ignore[arg-type]
+            if normalize:
+                x = layers.LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
+                x = layers.Activation(activation, name=f"{activation}_{number}")(x)
+        return x
+
+    def dense(
+        self,
+        units: int,
+        activation: str | None = None,
+        *,
+        noisy: bool | None = False,
+        gain: float | None = None,
+        name: str = "head",
+    ) -> layers.Layer:
+        """Returns a `Dense` or a `NoisyDense`. A `gain` gives it an orthogonal kernel to start."""
+        seed, start = self.seed(), {}
+        if gain is not None:
+            start = {"kernel_initializer": initializers.Orthogonal(gain, seed)}
+            start["bias_initializer"] = "zeros"
+        elif not noisy:
+            start = {"kernel_initializer": initializers.GlorotUniform(seed)}
+            # With no bias, LayerNormalization would make the layer blind to its input's size.
+            start["bias_initializer"] = initializers.RandomUniform(-0.1, 0.1, seed and seed + 1)
+        if noisy:
+            return NoisyDense(units, activation, seed=seed, name=name, **start)
+        return layers.Dense(units, activation, name=name, **start)
+
+    def memory(self) -> layers.Layer:
+        """Returns a GRU as wide as the last hidden layer."""
+        return layers.GRU(
+            self.widths[-1],
+            return_sequences=True,
+            kernel_initializer=initializers.GlorotUniform(self.seed()),
+            recurrent_initializer=initializers.Orthogonal(seed=self.seed()),
+            seed=self.seed(),
+            name="memory",
+        )
+
+
+def _feature_layers(leaf: Leaf, seeds: Any, rescale: bool, suffix: str) -> list[layers.Layer]:
+    space, side, stack = leaf.space, _image_side(leaf), []
+    if side:
+        if rescale and space.dtype == np.uint8 and space.high.max() > 1:
+            stack.append(layers.Rescaling(1 / int(space.high.max()), name=f"rescale{suffix}"))
+        if space.shape[0] < space.shape[-1] and space.shape[0] < space.shape[1]:
+            stack.append(layers.Permute((2, 3, 1), name=f"channels_last{suffix}"))
+        for index, shape in enumerate(_LARGE_CONVOLUTIONS if side >= 36 else _SMALL_CONVOLUTIONS):
+            own = {"data_format": "channels_last", "name": f"conv_{index + 1}{suffix}"}
+            start = initializers.HeUniform(next(seeds))
+            stack.append(layers.Conv2D(*shape, activation="relu", kernel_initializer=start, **own))
+    if len(encoded_shape(leaf)) > 1:
+        stack.append(layers.Flatten(name=f"flatten{suffix}"))
+    if rescale and not side and isinstance(space, Box):
+        low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+        bounded = (np.maximum(-low, high) <= _WIDEST_BOUND) & (high > low)
+        # Generous bounds would shrink the usual values, and flags are best left sparse.
+        bounded &= (high - low < 1) | (high - low > 64)
+        if bounded.any():
+            low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+            scale, offset = 2 / (high - low), (high + low) / (low - high)
+            stack.append(layers.Rescaling(scale.tolist(), offset.tolist(), name=f"rescale{suffix}"))
+    return stack
+
+
+def _image_side(leaf: Leaf) -> int:
+    """Returns the shorter side of an image, or 0 for anything else."""
+    shape = leaf.space.shape
+    if not isinstance(leaf.space, Box) or len(shape) != 3:
+        return 0
+    side = min(shape[1:] if shape[0] < min(shape[1:]) else shape[:2])
+    return side if side >= 5 else 0

@@ -1,0 +1,211 @@
+"""Turns raw observations into the inputs that a network takes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from gymnasium.spaces import Box
+from keras import ops
+
+from keras_noisy.envs import Leaf, Spaces
+from keras_noisy.layers import is_graph_model
+
+# An entry that has barely varied so far must not swamp the network when it does.
+_MOST_DEVIATIONS = 10.0
+
+Tensor = Any
+
+
+class Normalizer(keras.layers.Layer):
+    """Standardises each entry of an observation's `Box` parts by all that training has seen."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__(name="normalizer", dtype="float32", trainable=False)
+        self._columns, size = {}, 0
+        for index, leaf in enumerate(spaces.leaves):
+            if isinstance(leaf.space, Box) and leaf is not spaces.mask_leaf:
+                self._columns[index] = size, size + math.prod(leaf.space.shape)
+                size = self._columns[index][1]
+        if not size:
+            raise ValueError(
+                "`normalize_observations` needs an observation with a Box in it. "
+                f"Received: {spaces.observation_space}"
+            )
+        # In float32, the mean would stop moving late in a long run.
+        self.mean = self.add_weight((size,), "zeros", "float64", name="mean")
+        self.variance = self.add_weight((size,), "ones", "float64", name="variance")
+        self.count = self.add_weight(name="count", shape=(), initializer="zeros", dtype="int64")
+        self.trainable, self.built = False, True
+
+    def standardize(self, index: int, values: Any, shape: tuple[int, ...], frozen: bool) -> Any:
+        """Standardises leaf `index`. `frozen` takes today's statistics as constants."""
+        if index not in self._columns:
+            return values
+        mean, variance = (
+            ops.reshape(ops.cast(variable.value, "float32")[slice(*self._columns[index])], shape)
+            for variable in (self.mean, self.variance)
+        )
+        scale = ops.rsqrt(variance + 1e-8)
+        if frozen:
+            mean, scale = mean.numpy(), scale.numpy()
+        standard = ops.multiply(ops.subtract(ops.cast(values, "float32"), mean), scale)
+        return ops.clip(standard, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+
+    def update(self, leaves: Sequence[np.ndarray]) -> None:
+        """Takes in a batch of each leaf."""
+        count = len(leaves[0])
+        if not count:
+            return
+        batch = np.concatenate(
+            [leaves[i].reshape(count, -1) for i in self._columns], 1, dtype=float
+        )
+        mean, variance, seen = self.get_weights()
+        share, shift = count / (int(seen) + count), batch.mean(0) - mean
+        variance = (1 - share) * (variance + share * shift**2) + share * batch.var(0)
+        self.set_weights([mean + share * shift, variance, np.asarray(seen + count)])
+
+
+class _Route(NamedTuple):
+    """One input of the network, and the leaves that are joined to make it."""
+
+    leaves: list[int]
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Encoder:
+    """Matches the leaves of an observation to a network's inputs, and checks their shapes.
+
+    Args:
+        network: Its inputs are matched by name or by position. A single input gets all leaves,
+            flattened and joined. A subclassed model gets them nested as the space is.
+        spaces: The environment's spaces.
+        normalizer: Applied to `Box` leaves that go into a float input.
+        recurrent: Whether the inputs have a time axis.
+        further: How many inputs follow the observation, in a list.
+    """
+
+    def __init__(
+        self, network: Any, spaces: Spaces, normalizer: Any, recurrent: bool, further: int
+    ) -> None:
+        self._spaces, self._normalizer = spaces, normalizer
+        self._name, self._axes = network.name, 1 + recurrent
+        leaves = spaces.leaves
+        self._seen = [i for i, leaf in enumerate(leaves) if leaf is not spaces.mask_leaf] or [0]
+        self._spread = False
+        if is_graph_model(network):
+            sequential = isinstance(network, keras.Sequential) and len(network.inputs) == 1
+            self._structure = network.inputs[0] if sequential else network.input
+            if further:
+                self._set_aside(further)
+            inputs = keras.tree.flatten_with_path(self._structure)
+            self._routes = [self._route(self._match(path, x, len(inputs)), x) for path, x in inputs]
+        elif isinstance(network, keras.Sequential):
+            self._structure = 0
+            self._routes = [self._route(self._seen, None, network.variable_dtype)]
+        else:
+            self._structure = None
+            dtype = network.variable_dtype
+            self._routes = [self._route([index], None, dtype) for index in range(len(leaves))]
+
+    def __call__(self, leaves: Sequence[Tensor], further: Any = (), frozen: bool = False) -> Any:
+        """Takes a batch of each leaf, with or without a time axis. `frozen` is for an export."""
+        inputs = []
+        for route in self._routes:
+            parts = [self._encode(leaves[i], i, route, frozen) for i in route.leaves]
+            inputs.append(parts[0] if len(parts) == 1 else ops.concatenate(parts, -1))
+        if self._structure is None:
+            observation = self._spaces.nest(inputs)
+        else:
+            observation = keras.tree.pack_sequence_as(self._structure, inputs)
+        if not further:
+            return observation
+        return [*observation, *further] if self._spread else [observation, *further]
+
+    def describe(self) -> Any:
+        """Returns the shape of each input that it makes."""
+        shapes = [(None,) * self._axes + route.shape for route in self._routes]
+        return shapes[0] if len(shapes) == 1 else shapes
+
+    def _set_aside(self, further: int) -> None:
+        """Leaves the observation's part of the inputs: one entry, or several side by side."""
+        if not isinstance(self._structure, list | tuple) or len(self._structure) <= further:
+            raise ValueError(
+                f"'{self._name}' must take a list of the observation and then {further} more, as "
+                f"in `keras.Model([observation, action], ...)`. Received: {self._structure}"
+            )
+        own = list(self._structure[:-further])
+        self._spread = len(own) > 1
+        self._structure = own if self._spread else own[0]
+
+    def _match(self, path: tuple[Any, ...], tensor: keras.KerasTensor, count: int) -> list[int]:
+        leaves = self._spaces.leaves
+        for index, leaf in enumerate(leaves):
+            by_key = leaf.path == path and any(isinstance(key, str) for key in path)
+            if by_key or tensor.name in (leaf.name, f"input_{leaf.name}"):
+                return [index]
+        if count == 1:
+            return self._seen
+        for index, leaf in enumerate(leaves):
+            if leaf.path == path:
+                return [index]
+        raise ValueError(
+            f"The input '{tensor.name}' of '{self._name}' matches no part of the observation. "
+            f"Name each `keras.Input` after one of {[leaf.name for leaf in leaves]}."
+        )
+
+    def _route(self, indices: list[int], tensor: Any, dtype: str | None = None) -> _Route:
+        dtype = dtype or tensor.dtype
+        shapes = [encoded_shape(self._spaces.leaves[index], dtype) for index in indices]
+        shape = shapes[0] if len(shapes) == 1 else (sum(map(math.prod, shapes)),)
+        wanted = (1,) if tensor is None else tuple(tensor.shape[self._axes :])
+        if shape == () and wanted == (1,):
+            shape = wanted
+        fits = len(shape) == len(wanted) and all(
+            size in (None, given) for size, given in zip(wanted, shape, strict=True)
+        )
+        if tensor is not None and not fits:
+            given = (None,) * self._axes + shape
+            hint = f"Use `keras.Input({given[1:]})`."
+            if self._axes == 1 and wanted[1:] == shape:
+                hint += " For a recurrent network, pass `sequence_length` to DQN."
+            is_one_hot = any(self._spaces.leaves[index].choices for index in indices)
+            raise ValueError(
+                f"'{self._name}' takes an input of shape {tuple(tensor.shape)}, but "
+                f"{self._spaces.observation_space} gives shape {given}"
+                f"{' when one-hot' if is_one_hot and 'float' in dtype else ''}. {hint}"
+            )
+        return _Route(indices, dtype, shape)
+
+    def _encode(self, values: Tensor, index: int, route: _Route, frozen: bool) -> Tensor:
+        leaf, is_float = self._spaces.leaves[index], "float" in route.dtype
+        leading = (-1, *values.shape[1 : len(values.shape) - len(leaf.space.shape)])
+        if leaf.choices:
+            values = ops.cast(values, "int32")
+            if np.any(leaf.space.start):
+                values = ops.subtract(values, np.asarray(leaf.space.start, np.int32))
+            if is_float:
+                values = one_hot(ops.reshape(values, (*leading, len(leaf.choices))), leaf.choices)
+        elif self._normalizer is not None and is_float:
+            values = self._normalizer.standardize(index, values, leaf.space.shape, frozen)
+        shape = route.shape
+        if len(route.leaves) > 1:
+            shape = (math.prod(encoded_shape(leaf, route.dtype)),)
+        if tuple(values.shape[len(leading) :]) != shape:
+            values = ops.reshape(values, (*leading, *shape))
+        return values if values.dtype == route.dtype else ops.cast(values, route.dtype)
+
+
+def encoded_shape(leaf: Leaf, dtype: str = "float32") -> tuple[int, ...]:
+    """Returns the shape in which one row of `leaf` reaches an input of `dtype`."""
+    return (sum(leaf.choices),) if leaf.choices and "float" in dtype else leaf.space.shape
+
+
+def one_hot(values: Tensor, choices: list[int]) -> Tensor:
+    """Takes `(..., len(choices))`, and returns booleans `(..., sum(choices))`."""
+    classes = np.concatenate([np.arange(count, dtype=np.int32) for count in choices])
+    if len(choices) > 1:
+        values = ops.take(values, np.repeat(np.arange(len(choices), dtype=np.int32), choices), -1)
+    return ops.equal(values, classes)

@@ -1,0 +1,128 @@
+"""One model, as a function of raw observations and a noise sample."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy.envs import Spaces
+from keras_noisy.layers import NoiseLayout, Sample, copy_model, layers_by_path, noisy_layers, supply
+from keras_noisy.networks._encoder import Encoder, Normalizer
+from keras_noisy.networks._recurrent import Recurrent
+from keras_noisy.runtime import as_tensors, trace
+
+Tensor = Any
+
+
+@dataclasses.dataclass(eq=False)
+class Network:
+    """Builds `model` for `spaces`, and checks that it runs. `Agent.add_network` has the arguments.
+
+    Attributes:
+        normalizer: Standardises the observations before the model gets them.
+        encode: Turns a batch of each leaf into the model's inputs.
+        example_outputs: What it gave for two made-up observations.
+    """
+
+    model: Any
+    spaces: Spaces
+    normalizer: Normalizer | None
+    inputs: Sequence[Sequence[int]] | None
+    is_recurrent: bool
+    draws: int | None
+
+    def __post_init__(self) -> None:
+        model, spaces, inputs = self.model, self.spaces, self.inputs
+        self.recurrent = Recurrent(model) if self.is_recurrent else None
+        self.state_size = self.recurrent.state_size if self.recurrent else 0
+        self.example_outputs: Any = None
+        if inputs is not None:
+            self.encode = Encoder(model, spaces, self.normalizer, self.is_recurrent, len(inputs))
+            try:
+                state = ops.zeros((2, self.state_size))
+                self.example_outputs, _ = self.forward(as_tensors(spaces.example(2)), state)
+            except Exception as error:
+                raise ValueError(
+                    f"'{model.name}' fails on an input of shape {self.encode.describe()}, which "
+                    f"is what {spaces.observation_space} gives it: {error}"
+                ) from error
+        self._noisy = noisy_layers(model)
+        self._layouts: dict[int, NoiseLayout] = {}
+
+    def forward(self, leaves: Any, state: Tensor = None, frozen: bool = False) -> tuple[Any, Any]:
+        """Returns the outputs of one step at inference, and the next state. Other inputs are 0."""
+        further = [ops.zeros((leaves[0].shape[0], *shape)) for shape in self.inputs or ()]
+        inputs = self.encode(leaves, further, frozen)
+        if self.recurrent:
+            outputs, state = self.recurrent.step(inputs, state)
+        else:
+            outputs = self.model(inputs, training=False)
+        return _widen(outputs), state
+
+    def run(self, inputs: Any, training: bool, noise: Sample) -> tuple[Any, list[Tensor]]:
+        """Returns the outputs and the regularizer losses of a pass over steps or sequences."""
+        model = self.recurrent.sequences if self.recurrent else self.model
+        if unknown := noise.keys() - self._noisy.keys():
+            raise ValueError(f"'{model.name}' has no noisy layer at {sorted(unknown)}.")
+        with supply({id(self._noisy[path]): sample for path, sample in noise.items()}):
+            return _widen(model(inputs, training=training)), model.losses
+
+    def noise_layout(self, rows: int) -> NoiseLayout:
+        """Returns the layout of the noise of an update's pass over `rows` examples."""
+        if rows not in self._layouts:
+            self._layouts[rows] = NoiseLayout(self.model, rows, self.draws)
+        return self._layouts[rows]
+
+    def frozen_copy(self) -> "Network":
+        """Returns a target network."""
+        model, copy = self.model, dataclasses.replace(self, model=copy_model(self.model))
+        if self.inputs is not None and not self.recurrent:
+            graph = trace(lambda *leaves: copy.forward(leaves)[0], self.spaces.example(1))
+            # A layer that is reached through a closure or a global is not copied with the model.
+            handles = {id(weight.value.handle) for weight in model.weights}
+            if any(id(captured) in handles for captured in graph.captured_inputs):
+                raise ValueError(
+                    f"A copy of '{model.name}' would share weights with it. Keep each of its "
+                    "layers as an attribute of the model, and call it through that attribute."
+                )
+        if [weight.shape for weight in copy.model.weights] != [w.shape for w in model.weights]:
+            raise ValueError(
+                f"Cannot copy '{model.name}' as a target network. Keep each of its layers and "
+                "weights as an attribute of the model, or in a list or dict that is one."
+            )
+        copy.model.set_weights(model.get_weights())
+        copy.model.trainable = False
+        return copy
+
+
+def require_scores(model: Any, outputs: Any, shape: list[int], what: str, space: Any) -> None:
+    """Refuses a model whose example `outputs` are not one array of `shape`, or are squashed."""
+    given = keras.tree.map_structure(lambda part: (None, *part.shape[1:]), outputs)
+    if given != (None, *shape):
+        raise ValueError(
+            f"'{model.name}' must give {what} of shape {(None, *shape)} for {space}. "
+            f"Change its last layer. Received: shape {given}"
+        )
+    outputs = np.asarray(outputs, np.float64)
+    if shape[-1] > 1 and (outputs >= 0).all() and np.allclose(outputs.sum(-1), 1, atol=1e-3):
+        softmax = any(
+            isinstance(layer, keras.layers.Softmax)
+            or getattr(layer, "activation", None) is keras.activations.softmax
+            for layer in layers_by_path(model).values()
+        )
+        if softmax or ((outputs > 0).all() and (outputs[0] != outputs[1]).any()):
+            raise ValueError(
+                f"'{model.name}' ends in a softmax, but the agent needs raw {what} or logits. "
+                "Remove the softmax from its last layer."
+            )
+
+
+def _widen(outputs: Any) -> Any:
+    """Casts half-precision outputs to float32, in which targets and losses are computed."""
+    return keras.tree.map_structure(
+        lambda x: ops.cast(x, "float32") if "16" in keras.backend.standardize_dtype(x.dtype) else x,
+        outputs,
+    )

@@ -1,0 +1,116 @@
+"""Derives, from a recurrent network, models of one step and of any number of steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy.layers import is_graph_model, layers_by_path
+
+_FORM = (
+    "A recurrent network must be Sequential or Functional, start with `keras.Input((None, ...))`, "
+    "and have top-level, one-way, stateless RNN layers with `return_sequences=True`."
+)
+
+
+class Recurrent:
+    """Two views of `network` that share its layers.
+
+    Attributes:
+        sequences: Maps `(batch, time, ...)` to outputs for each step, from a zero state.
+        state_size: The width of all the RNN layers' states, side by side.
+    """
+
+    def __init__(self, network: keras.Model) -> None:
+        sizes = [np.ravel(layer.cell.state_size).tolist() for layer in _check_form(network)]
+        self.state_size = sum(map(sum, sizes))
+        if isinstance(network, keras.Sequential):
+            network = keras.Model(network.inputs[0], network.outputs[0], name=network.name)
+        self.sequences = _rewire(network, _inputs_like(network, None))
+
+        state = keras.Input((self.state_size,))
+        new_states: list[Any] = []
+
+        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            if not isinstance(layer, keras.layers.RNN):
+                return layer(*args, **kwargs)
+            start, old = sum(part.shape[-1] for part in new_states), []
+            for size in np.ravel(layer.cell.state_size).tolist():
+                old.append(state[:, start : start + size])
+                start += size
+            outputs, new = layer.cell(ops.squeeze(args[0], 1), old)
+            new_states.extend(ops.cast(part, state.dtype) for part in keras.tree.flatten(new))
+            return ops.expand_dims(outputs, 1)
+
+        # A clone may use only its original's inputs, so the original is given one for the state.
+        spare, inputs = keras.Input(state.shape[1:]), _inputs_like(network, 1)
+        wide = keras.Model([network.input, spare], [network.output, ops.negative(spare)])
+        outputs = _rewire(wide, [inputs, state], call).output[0]
+        new_state = ops.concatenate(new_states, -1)
+        self._step = keras.Model([*keras.tree.flatten(inputs), state], [outputs, new_state])
+        self._check_agreement()
+
+    def step(self, inputs: Any, state: Any) -> tuple[Any, Any]:
+        """Takes inputs with no time axis, and returns the outputs and the next state."""
+        timed = [ops.expand_dims(part, 1) for part in keras.tree.flatten(inputs)]
+        outputs, state = self._step([*timed, ops.cast(state, "float32")], training=False)
+        return keras.tree.map_structure(lambda part: ops.squeeze(part, 1), outputs), state
+
+    def _check_agreement(self) -> None:
+        """Refuses a network in which anything but its RNN layers carries the past."""
+        rng, length = np.random.default_rng(0), 3
+        inputs = [
+            rng.random((1, length, *tensor.shape[2:])).astype(tensor.dtype)
+            for tensor in self.sequences.inputs
+        ]
+        whole = self.sequences(keras.tree.pack_sequence_as(self.sequences.input, inputs))
+        state = np.zeros((1, self.state_size), self._step.inputs[-1].dtype)
+        tolerance = 0.05 if "16" in self._step.outputs[0].dtype else 1e-3
+        for time in range(length):
+            outputs, state = self.step([part[:, time] for part in inputs], state)
+            pairs = zip(keras.tree.flatten(outputs), keras.tree.flatten(whole), strict=True)
+            for one, every in pairs:
+                one, every = (np.asarray(part, np.float32) for part in (one, every))
+                if every.shape[1] != length or not np.allclose(
+                    one, every[:, time], tolerance, tolerance
+                ):
+                    raise ValueError(f"A layer other than an RNN mixes time steps. {_FORM}")
+
+
+def _check_form(network: keras.Model) -> list[keras.layers.RNN]:
+    if not is_graph_model(network):
+        raise ValueError(f"'{network.name}' is subclassed or has no input yet. {_FORM}")
+    found = {p: x for p, x in layers_by_path(network).items() if isinstance(x, keras.layers.RNN)}
+    if not found:
+        raise ValueError(
+            f"`sequence_length` is set, but '{network.name}' has no RNN layer. {_FORM}"
+        )
+    for path, layer in found.items():
+        faults = {
+            "is nested or bidirectional": "/" in path,
+            "goes backwards": layer.go_backwards,
+            "is stateful": layer.stateful,
+            "does not return sequences": not layer.return_sequences,
+            "returns its state": layer.return_state,
+            "is convolutional": "Conv" in type(layer).__name__,
+        }
+        for fault, holds in faults.items():
+            if holds:
+                raise ValueError(f"The layer '{path}' {fault}. {_FORM}")
+    return list(found.values())
+
+
+def _inputs_like(network: keras.Model, time: int | None) -> Any:
+    return keras.tree.map_structure(
+        lambda old: keras.Input((time, *old.shape[2:]), dtype=old.dtype, name=old.name),
+        network.input,
+    )
+
+
+def _rewire(
+    network: keras.Model, inputs: Any, call: Callable[..., Any] | None = None
+) -> keras.Model:
+    """Calls the network's own layers on new inputs, through `call` if it is given."""
+    return keras.models.clone_model(network, inputs, lambda layer: layer, call_function=call)

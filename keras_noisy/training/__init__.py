@@ -1,0 +1,7 @@
+"""Internal: the one training loop, its counters, and its bridge to Keras callbacks."""
+
+from keras_noisy.training._budget import Budget, EpochBudget
+from keras_noisy.training._callbacks import Callbacks
+from keras_noisy.training._loop import train
+from keras_noisy.training._progress import Logs, Progress, Streams, Tally
+from keras_noisy.training._trainer import Trainer

@@ -1,0 +1,155 @@
+"""The one training loop."""
+
+import dataclasses
+import itertools
+import time
+import warnings
+from collections.abc import Callable
+
+from keras_noisy._common.progress_bar import ProgressBar
+from keras_noisy.acting import Source
+from keras_noisy.runtime import NonFiniteUpdateError, uninterrupted, watching
+from keras_noisy.training._budget import Budget
+from keras_noisy.training._callbacks import Callbacks
+from keras_noisy.training._progress import Logs, Tally
+from keras_noisy.training._trainer import Trainer
+
+
+@watching()
+def train(
+    open_source: Callable[[], Source],
+    get_trainer: Callable[[], Trainer],
+    callbacks: Callbacks,
+    budget: Budget,
+    bar: ProgressBar,
+    more_logs: Callable[[Tally], Logs],
+) -> None:
+    """Alternates between collecting experience and the updates that it makes due.
+
+    Args:
+        open_source: Called at the first epoch, when any backup has been restored.
+        get_trainer: Called at each epoch, since a callback may have changed a setting.
+        callbacks: Run between the bursts, and at the ends of episodes and epochs.
+        budget: Says when an epoch and the `fit` end.
+        bar: Shows the progress.
+        more_logs: Returns further logs at the end of each epoch.
+    """
+    logs: Logs = {}
+    source, trainer = None, get_trainer()
+    progress = trainer.progress
+    try:
+        end = callbacks.begin(budget.position() + budget.length)
+        if budget.position() >= end:
+            warnings.warn("The backup is of a finished `fit`. Delete it to train on.", stacklevel=5)
+        while budget.position() < end and not progress.stopping:
+            callbacks("on_epoch_begin", progress.epochs, {})
+            trainer, source = get_trainer(), source or open_source()
+            budget.begin_epoch(end)
+            epoch = _Epoch(source, trainer, budget)
+            for batch in itertools.count():
+                callbacks("on_train_batch_begin", batch, {})
+                batch_logs = epoch.advance()
+                while epoch.episodes:
+                    callbacks("on_episode_end", *epoch.episodes.pop(0))
+                callbacks("on_train_batch_end", batch, batch_logs)
+                bar.advance(budget.length - (end - budget.position()))
+                if budget.steps_left() <= 0 or progress.stopping:
+                    break
+            logs = epoch.end(is_last=progress.stopping or budget.position() >= end)
+            logs |= more_logs(epoch.tally)
+            progress.epochs += 1
+            callbacks("on_epoch_end", progress.epochs - 1, logs)
+            bar.report(logs)
+    except BaseException as error:
+        if not (isinstance(error, FloatingPointError) and callbacks.stop_quietly):
+            callbacks.abort()
+            raise
+        warnings.warn(str(error), RuntimeWarning, stacklevel=5)
+        progress.stopping = True
+    finally:
+        progress.fit_end = progress.fit_began = progress.fit_bests = None
+        with uninterrupted():
+            trainer.feed.close()
+        if source is not None:
+            source.opened.close()
+        bar.close()
+    if progress.updates:
+        trainer.learner.finish()
+    callbacks.end(logs)
+
+
+@dataclasses.dataclass
+class _Epoch:
+    """One epoch. Ctrl-C may interrupt its collecting, and is held back from all else.
+
+    Attributes:
+        episodes: The number and the logs of each episode that callbacks have not yet seen.
+    """
+
+    source: Source
+    trainer: Trainer
+    budget: Budget
+
+    def __post_init__(self) -> None:
+        self.progress, self.keys = self.trainer.progress, self.trainer.learner.log_keys
+        self.tally = Tally(self.progress.measured)
+        self.episodes: list[tuple[int, Logs]] = []
+
+    def advance(self) -> Logs:
+        """Collects until a burst is due, learns, and returns the logs of that batch."""
+        wanted = min(self.trainer.feed.steps_until_due(), self.budget.steps_left())
+        started = time.perf_counter()
+        self._logs: Logs = {}
+        try:
+            if wanted:
+                self.source.collect(wanted, self.progress.env_steps)
+        finally:
+            self.tally.collect_seconds += time.perf_counter() - started
+            self._work(self._absorb)
+        self._work(self._learn)
+        return {"step": self.budget.log_step(), **self._logs}
+
+    def end(self, is_last: bool) -> Logs:
+        trainer, tally = self.trainer, self.tally
+        if is_last:
+            self._work(trainer.feed.end_episodes)
+        self._work(lambda: self._learn(flush=True))
+        logs: Logs = {"step": self.budget.log_step(), "episodes": self.progress.episodes}
+        logs |= tally.means(["episode_return", "episode_length", *self.keys])
+        logs["steps_per_second"] = tally.steps / tally.seconds
+        for strategy in trainer.strategies:
+            logs |= strategy.logs(self.progress.env_steps)
+        return logs | tally.means(["action_disagreement"])
+
+    def _absorb(self) -> None:
+        progress = self.progress
+        for experience in self.source.take():
+            if (results := self.trainer.observe(experience)) is not None:
+                self._logs |= self.tally.add_results(results, self.keys)
+            self.tally.add_experience(experience)
+            for total, length, step in experience.episodes:
+                logs = {"episode_return": total, "episode_length": length}
+                logs["step"] = self.budget.log_step(step)
+                self.episodes.append((progress.episodes, logs))
+                progress.episodes += 1
+            progress.env_steps += experience.steps
+            if experience.fault:
+                raise FloatingPointError(
+                    f"Training stopped at step {progress.env_steps + 1}: {experience.fault}. That "
+                    "step was not stored or learned from. Check the environment."
+                )
+
+    def _learn(self, flush: bool = False) -> None:
+        for results in self.trainer.learn(flush):
+            self._logs |= self.tally.add_results(results, self.keys)
+
+    def _work(self, work: Callable[[], None]) -> None:
+        try:
+            with uninterrupted():
+                work()
+        except NonFiniteUpdateError as error:
+            raise FloatingPointError(
+                f"Training stopped at {self.budget.where()}: {error}. That burst of updates was "
+                "undone. Try a lower learning rate, `global_clipnorm` on the optimizer, or "
+                "observations and rewards nearer to 1."
+            ) from None
