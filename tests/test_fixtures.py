@@ -1,93 +1,130 @@
 """Files of released formats must open, whole, for ever. Never rewrite those of a release.
 
-`python -m tests.test_fixtures FOLDER` writes a set for a new format version.
+`tests/fixture_recipes.py` makes them.
 """
 
 import json
 import shutil
 import sqlite3
-import sys
-from pathlib import Path
+import zipfile
 
+import h5py
 import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
-from keras_noisy.agents import _saving
+from keras_noisy.runtime._state_file import ByteRows, read_state
+from tests import fixture_recipes as recipes
+from tests.fixture_recipes import AGENTS, BACKUP, KERAS_WEIGHTS, PLAIN
 from tests.helpers import ROOT, assert_same
-from tests.layers import models
 
 V1 = ROOT / "tests/fixtures/v1"
-AGENTS = {
-    "rainbow.keras": "CartPole-v1",
-    "naf.weights.h5": "Pendulum-v1",
-    "ppo.keras": "CartPole-v1",
+EXPECTED = {
+    name: outputs
+    for path in V1.glob("outputs*.json")
+    for name, outputs in json.loads(path.read_text()).items()
 }
-SMALL = {"hidden_units": 4, "seed": 0}
 
 
-def make(name):
-    if name == "ppo.keras":
-        return kn.agents.PPO(rollout_steps=20, noisy=True, **SMALL)
-    if name == "rainbow.keras":
-        return kn.agents.Rainbow(learning_starts=20, normalize_observations=True, **SMALL)
-    return kn.agents.NAF(learning_starts=20, exploration=kn.exploration.ParameterNoise(), **SMALL)
+def state_in(path):
+    if path.suffix != ".keras":
+        return read_state(path, "agent", 1)["state"]
+    with zipfile.ZipFile(path) as archive, archive.open("assets/agent.h5") as stream:
+        return read_state(stream, "agent", 1)["state"]
 
 
-def outputs(agent):
-    observations = np.linspace(-1, 1, 12).reshape(-1, agent.network.input.shape[1])
-    return np.concatenate([x.ravel() for x in keras.tree.flatten(agent.predict(observations))])
+def state_of(agent):
+    """Returns `get_state()`, with shared frames as the matrix that a file holds."""
+
+    def plain(x):
+        return np.array([list(row) for row in x.rows], np.uint8) if isinstance(x, ByteRows) else x
+
+    return keras.tree.map_structure(plain, agent.get_state())
 
 
-def every_layer():
-    flat, image = keras.Input((4,)), keras.Input((3, 3, 4))
-    ends = [
-        models.apply(make(), image if k == "conv" else flat) for k, make in models.MAKERS.items()
-    ]
-    return keras.Model(
-        [flat, image], keras.layers.concatenate([keras.layers.Flatten()(x) for x in ends])
-    )
-
-
-def layer_outputs(model):
-    return np.ravel(model([np.ones((1, 4)), np.ones((1, 3, 3, 4))]))
-
-
-def write(folder):
-    expected = {}
-    for name, env in AGENTS.items():
-        agent, logs = make(name), [folder / "sigma.csv", f"sqlite:///{folder}/sigma.db"]
-        loggers = [kn.callbacks.SigmaLogger(log) for log in logs if name == "rainbow.keras"]
-        agent.fit(env, 60, steps_per_epoch=30, callbacks=loggers, verbose=0)
-        (agent.save if name.endswith(".keras") else agent.save_weights)(folder / name)
-        expected[name] = outputs(agent).tolist()
-    model = every_layer()
-    model.save(folder / "layers.keras")
-    expected["layers.keras"] = layer_outputs(model).tolist()
-    (folder / "outputs.json").write_text(json.dumps(expected) + "\n")
-
-
-def expected(name):
-    return json.loads((V1 / "outputs.json").read_text())[name]
+def opened(name):
+    if name.endswith(".keras"):
+        return keras.saving.load_model(V1 / name)
+    agent = AGENTS[name].make()
+    agent.load_weights(V1 / name)
+    return agent
 
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agent_opens_whole_and_trains_on(name):
-    agent = keras.saving.load_model(V1 / name) if name.endswith(".keras") else make(name)
-    if not agent.built:
-        agent.load_weights(V1 / name)
-    assert_allclose(outputs(agent), expected(name), atol=1e-4)
-    assert_same(agent.get_state(), _saving.read(V1 / name)["state"])
+    recipe, agent = AGENTS[name], opened(name)
+    assert_allclose(recipe.outputs(agent), EXPECTED[name], atol=1e-4)
+    assert_same(state_of(agent), state_in(V1 / name))
     agent.jit_compile, updates = False, agent.updates
-    agent.fit(AGENTS[name], 20, verbose=0)
-    assert agent.env_steps == 80 and agent.updates > updates > 0
+    recipe.fit(agent, 20)
+    assert agent.updates > updates > 0
+    assert isinstance(agent, kn.agents.Imitation) or agent.env_steps == recipe.steps + 20
+    assert not np.allclose(recipe.outputs(agent), EXPECTED[name], rtol=0, atol=1e-6)
+
+
+def test_shared_layers_are_still_shared():
+    agent = opened("ppo_shared.keras")
+    assert agent.network.get_layer("trunk") is agent.value_network.get_layer("trunk")
+    assert len(agent.trainable_weights) == 6
+
+
+def test_stacked_frames_are_stored_once_and_come_back_as_images():
+    arrays = keras.tree.flatten(state_in(V1 / "dqn_frames.keras")["replay"])
+    assert [x.shape for x in arrays if getattr(x, "dtype", None) == np.uint8] == [(7, 1024)]
+    env = recipes.Screen()
+    shown = [env.reset()[0].tobytes(), *(env.step(0)[0].tobytes() for _ in range(4))]
+    batch = opened("dqn_frames.keras").replay.sample(64)
+    assert {image.tobytes() for image in batch.observation} == set(shown)
+
+
+@pytest.mark.parametrize("name", ["dqn_subclass.keras", "dqn_subclass.weights.h5"])
+def test_a_subclass_keeps_its_argument_its_layer_and_its_state(name):
+    agent = opened(name)
+    assert (type(agent), agent.shaping, agent.fits) == (recipes.ShapedDQN, 0.5, 1)
+    kernel = agent.reward_model.kernel.numpy()
+    assert kernel.all()  # It starts at zero.
+    agent.jit_compile = False
+    AGENTS[name].fit(agent, 20)
+    assert (agent.reward_model.kernel.numpy() != kernel).all()
+
+
+def test_weights_that_keras_wrote_open_and_train_on():
+    agent = PLAIN.make()
+    agent.compile(jit_compile=False)
+    agent.build_for(PLAIN.env)
+    keras.saving.load_weights(agent, V1 / KERAS_WEIGHTS)
+    assert_allclose(PLAIN.outputs(agent), EXPECTED[KERAS_WEIGHTS], atol=1e-4)
+    # This file is in Keras's layout, so it has arrays and no state.
+    with h5py.File(V1 / KERAS_WEIGHTS) as file:
+        names = []
+        file.visit(names.append)
+        saved = {file[n][()].tobytes() for n in names if isinstance(file[n], h5py.Dataset)}
+    assert {v.numpy().tobytes() for v in agent.weights + agent.optimizer.variables} == saved
+    iterations = int(agent.optimizer.iterations)
+    PLAIN.fit(agent, 40)
+    assert int(agent.optimizer.iterations) > iterations > 0
+
+
+def test_a_backup_is_resumed_and_its_fit_finishes(tmp_path):
+    folder, agent, begun = shutil.copytree(V1 / BACKUP, tmp_path / BACKUP), PLAIN.make(), []
+
+    def note(epoch, logs):
+        begun.append((epoch, agent.env_steps, PLAIN.outputs(agent), agent.get_state()))
+
+    agent.compile(jit_compile=False)
+    recipes.fit_with_backup(agent, folder, keras.callbacks.LambdaCallback(on_epoch_begin=note))
+    [(epoch, steps, outputs, state)] = begun
+    assert (epoch, steps) == (2, 40)
+    assert_allclose(outputs, EXPECTED[BACKUP], atol=1e-4)
+    assert_same(state, state_in(V1 / BACKUP / "latest.weights.h5"))
+    assert (agent.env_steps, agent.updates) == (60, 20) and not folder.exists()
 
 
 def test_a_model_with_every_layer_opens():
     model = keras.saving.load_model(V1 / "layers.keras")
-    assert_allclose(layer_outputs(model), expected("layers.keras"), atol=1e-4)
+    assert_allclose(recipes.layer_outputs(model), EXPECTED["layers.keras"], atol=1e-4)
 
 
 def test_sigma_logs_are_read_and_appended_to(tmp_path):
@@ -101,7 +138,3 @@ def test_sigma_logs_are_read_and_appended_to(tmp_path):
     assert list(kn.plots.sigma(logs[0]).axes[0].lines[0].get_xdata()) == [30, 60, 61]
     steps = sqlite3.connect(tmp_path / "sigma.db").execute("SELECT DISTINCT step FROM sigma")
     assert sorted(steps) == [(30,), (60,), (61,)]
-
-
-if __name__ == "__main__":
-    write(Path(sys.argv[1]))
