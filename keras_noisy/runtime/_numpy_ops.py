@@ -54,6 +54,11 @@ def _selu(x: np.ndarray) -> np.ndarray:
     return np.where(x > 0, 1.0507009873554805 * x, 1.7580993408473766 * np.expm1(np.minimum(x, 0)))
 
 
+def _floor_div(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    # TensorFlow rounds the quotient first, so that 1 // 0.1 is 10, where NumPy has 9.
+    return np.floor(x / y) if x.dtype.kind == "f" else x // y
+
+
 def _log_softmax(x: np.ndarray) -> np.ndarray:
     shifted = x - x.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
@@ -71,7 +76,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Exp": np.exp,
     "Expm1": np.expm1,
     "Floor": np.floor,
-    "FloorDiv": np.floor_divide,
+    "FloorDiv": _floor_div,
     "FloorMod": np.mod,
     "Greater": np.greater,
     "GreaterEqual": np.greater_equal,
@@ -167,6 +172,8 @@ def _reshape(node: Node) -> Translation:
 def _reduction(ufunc: np.ufunc, mean: bool = False) -> Rule:
     def rule(node: Node) -> Translation:
         x, keep, dtype = node.inputs[0], node.attribute("keep_dims"), node.dtype
+        if mean and dtype.kind != "f":
+            raise UntranslatableError("it takes a mean of integers")
         axes = tuple(axis % x.ndim for axis in np.atleast_1d(node.constant(1)).tolist())
         scale = 1 / math.prod(x.shape[axis] for axis in axes) if mean else 1
         if ufunc is np.add and dtype.kind == "f" and x.ndim == 2 and axes == (1,):
