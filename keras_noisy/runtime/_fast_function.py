@@ -43,7 +43,8 @@ class FastFunction:
         try:
             with np.errstate(all="ignore"):
                 translated = NumpyGraph(concrete, examples, snapshot)
-                _check_agreement(translated(*examples), on_arrays(concrete)(*examples))
+                results = translated(*examples), on_arrays(concrete)(*examples)
+                _check_agreement(*results, lambda: _rounding_chooses(function, examples, snapshot))
             self.call, self.description = translated.__call__, "NumPy"
         except UntranslatableError as reason:
             jit = fallback == "xla" and suits_xla(op_types(concrete.graph), in_loop=False)
@@ -51,12 +52,38 @@ class FastFunction:
             self.description = f"{'XLA' if jit else 'graph'}, since {reason}"
 
 
-def _check_agreement(translated: list[np.ndarray], compiled: list[np.ndarray]) -> None:
+def _check_agreement(
+    translated: list[np.ndarray], compiled: list[np.ndarray], is_tie: Callable[[], bool]
+) -> None:
     for ours, theirs in zip(translated, compiled, strict=True):
         agree = ours.shape == theirs.shape and ours.dtype == theirs.dtype
-        # Integers are actions: the last bits of two tied values may choose either.
         if agree and theirs.dtype.kind == "f":
-            scale = np.abs(theirs[np.abs(theirs) < 1e20]).max(initial=1.0)
-            agree = np.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * scale, equal_nan=True)
+            agree = _close(ours, theirs)
+        elif agree:
+            agree = np.array_equal(ours, theirs) or is_tie()
         if not agree:
             raise UntranslatableError("its NumPy translation gave other results")
+
+
+def _close(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    scale = np.abs(theirs[np.abs(theirs) < 1e20]).max(initial=1.0)
+    return np.allclose(ours, theirs, rtol=1e-3, atol=1e-4 * scale, equal_nan=True)
+
+
+def _rounding_chooses(
+    function: Callable[..., list[tf.Tensor]], examples: Sequence[np.ndarray], snapshot: Snapshot
+) -> bool:
+    """Whether the two paths give an ArgMax the same values up to rounding, yet another winner."""
+
+    def scores(*arguments: tf.Tensor) -> list[tf.Tensor]:
+        # The outputs need not hold them: values may be masked or split before the choice.
+        ops = function(*arguments)[0].graph.get_operations()
+        return [op.inputs[0] for op in ops if op.type == "ArgMax"]
+
+    concrete = trace(scores, examples)
+    if not concrete.outputs:
+        return False
+    ours, theirs = NumpyGraph(concrete, examples, snapshot), on_arrays(concrete)
+    pairs = list(zip(ours(*examples), theirs(*examples), strict=True))
+    flipped = any(np.any(a.argmax(-1) != b.argmax(-1)) for a, b in pairs)
+    return flipped and all(_close(a, b) for a, b in pairs)

@@ -2,12 +2,15 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 from keras import layers, ops
 from numpy.testing import assert_allclose
 
+import keras_noisy as kn
 from keras_noisy.runtime import _numpy_ops
 from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._snapshot import Snapshot
+from tests.helpers import Counter, linear
 
 ACTIVATIONS = "relu relu6 leaky_relu elu selu silu sigmoid tanh softplus softsign softmax"
 
@@ -77,6 +80,71 @@ def test_a_wrong_translation_is_caught(monkeypatch):
     function, _ = fast(model, "graph")
     assert function.description == "graph, since its NumPy translation gave other results"
     assert_agrees(function, model)
+
+
+def choice(function, x):
+    return FastFunction(function, [np.array(x, "float32")], Snapshot([]), "graph")
+
+
+def replace_rule(monkeypatch, op, function):
+    monkeypatch.setitem(_numpy_ops.RULES, op, lambda node: (function, [0]))
+
+
+def lowest(x):
+    return x.argmin(-1).astype("int32")
+
+
+def last_highest(x):
+    return (x.shape[-1] - 1 - x[..., ::-1].argmax(-1)).astype("int32")
+
+
+@pytest.mark.parametrize(
+    ("wrong", "values"),
+    [(lowest, [[1, 3, 2]]), (lowest, [[0, 0, 0], [1, 3, 2]]), (last_highest, [[0, 0, 0]])],
+)
+def test_a_wrong_argmax_is_caught_even_beside_exact_ties(wrong, values, monkeypatch):
+    def function(x):
+        return [kn.losses.best_action(x), x]
+
+    assert choice(function, values).description == "NumPy"
+    replace_rule(monkeypatch, "ArgMax", wrong)
+    assert choice(function, values).description.endswith("gave other results")
+
+
+@pytest.mark.parametrize("chooses", [False, True])
+def test_another_wrong_integer_op_is_caught(chooses, monkeypatch):
+    def function(x):
+        return [-(kn.losses.best_action(x) if chooses else tf.cast(x, tf.int32)), x]
+
+    replace_rule(monkeypatch, "Neg", np.abs)
+    assert choice(function, [[1, 3, 2]]).description.endswith("gave other results")
+
+
+@pytest.mark.parametrize(("error", "is_rounding"), [(1e-7, True), (0.1, False)])
+def test_only_rounding_may_break_a_tie_the_other_way(error, is_rounding, monkeypatch):
+    def function(x):  # No output holds the masked values, and the highest value is illegal.
+        return [kn.losses.best_action(tf.abs(x), tf.constant([[True, True, False]])), x]
+
+    replace_rule(monkeypatch, "Abs", lambda x: np.abs(x) + np.float32([0, error, 0]))
+    fast = choice(function, [[1, 1, 5]])
+    assert (fast.description == "NumPy") == is_rounding
+    assert fast.call(np.float32([[1, 1, 5]]))[0].tolist() == [1 if is_rounding else 0]
+
+
+@pytest.mark.parametrize(
+    ("values", "wrong", "path"),
+    [([0, 0, 0], False, "NumPy"), ([1, 3, 2], False, "NumPy"), ([1, 3, 2], True, "other results")],
+)
+def test_an_agent_acts_greedily_whether_or_not_argmax_is_right(values, wrong, path, monkeypatch):
+    if wrong:
+        replace_rule(monkeypatch, "ArgMax", lowest)
+    env, agent, lines = Counter(), kn.agents.DQN(linear(values)), []
+    env.action_space = spaces.Discrete(3)
+    agent.compile(jit_compile=False)
+    agent.build_for(env)
+    assert agent.act(env.reset()[0]) == np.argmax(values)
+    agent.summary(print_fn=lambda line, **_: lines.append(line))
+    assert any("Acts with" in line and line.endswith(path) for line in lines)
 
 
 def test_a_large_network_runs_in_tensorflow():
