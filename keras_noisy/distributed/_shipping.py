@@ -18,6 +18,7 @@ from keras_noisy.agents._learner import Learner
 from keras_noisy.agents._memory import Memory
 from keras_noisy.agents._policy import Policy
 from keras_noisy.exploration import LayerNoise
+from keras_noisy.layers._copy import attributes
 from keras_noisy.replay import Uniform
 from keras_noisy.runtime._compiling import on_arrays, trace
 from keras_noisy.runtime._packing import Packing
@@ -27,7 +28,6 @@ from keras_noisy.runtime._snapshot import Snapshot
 _LEFT_BEHIND = (Actor, Examples, Learner, Memory, Uniform, keras.callbacks.Callback)
 #: Attributes that hold traces, which a worker makes again, and what they are before that.
 _TRACES: dict[type, dict[str, Any]] = {
-    keras.Model: dict.fromkeys(("train_function", "test_function", "predict_function")),
     Policy: {"_functions": {}},
     Snapshot: {"_reader": None, "_values": None},
 }
@@ -65,8 +65,8 @@ def _reduce(value: Any) -> Any:
     if isinstance(value, tf.types.experimental.PolymorphicFunction):
         return _traced, (value.python_function,)
     if isinstance(value, _BY_ATTRIBUTES):
-        # TensorFlow's checkpoint bookkeeping starts with "_self_", and is made again on demand.
-        state = {name: x for name, x in vars(value).items() if not name.startswith("_self_")}
+        # Unlike `copy_model`, this runs no constructor: seeds, paths and graphs stay as they are.
+        state = attributes(value)
         for kind, traces in _TRACES.items():
             state |= traces if isinstance(value, kind) else {}
         return object.__new__, (type(value),), state, None, None, _set_attributes

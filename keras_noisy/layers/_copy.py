@@ -11,6 +11,7 @@ from keras.layers import Layer
 from keras_noisy.layers._inspect import layers_by_path, own_weights, sublayers
 
 _TRAINING_ATTRIBUTES = ("compiled", "history", "loss", "optimizer")
+_MODEL_TRACES = dict.fromkeys(("train_function", "test_function", "predict_function"))
 
 
 def copy_model(model: Layer, replacements: dict[int, Layer] | None = None) -> Layer:
@@ -71,6 +72,15 @@ def is_graph_model(layer: Layer) -> bool:
     if isinstance(layer, keras.Sequential):
         return hasattr(layer, "inputs")
     return isinstance(layer, keras.Model) and isinstance(layer, keras.Function)
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """Returns what a copy or a pickle of `value` is made from, less what Keras makes on demand."""
+    # On PyTorch, a sub-layer is an attribute that `vars` does not list.
+    found = vars(value) | dict(getattr(value, "named_children", tuple)())
+    # TensorFlow's checkpoint bookkeeping starts with "_self_".
+    state = {name: x for name, x in found.items() if not name.startswith("_self_")}
+    return state | _MODEL_TRACES if isinstance(value, keras.Model) else state
 
 
 class _Copier:
@@ -147,12 +157,8 @@ class _Copier:
                 constraint=weight.constraint,
             )
             self._copies[id(weight)].assign(weight)
-        # On PyTorch, a sub-layer is an attribute that `vars` does not list.
-        attributes = vars(layer) | dict(getattr(layer, "named_children", tuple)())
-        for name, value in attributes.items():
-            compiled = base is keras.Model and (
-                name in _TRAINING_ATTRIBUTES or name.endswith("_function") or "compile" in name
-            )
+        for name, value in attributes(layer).items():
+            compiled = base is keras.Model and (name in _TRAINING_ATTRIBUTES or "compile" in name)
             if not (name in bookkeeping or compiled or "torch" in name):
                 setattr(copy, name, self._copy_value(value))
         return copy
