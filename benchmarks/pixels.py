@@ -62,7 +62,6 @@ def replay_bytes(steps: int = 4000) -> None:
     agent = kn.agents.DQN(hidden_units=8, replay=replay, exploration=random, learning_starts=steps)
     agent.fit(kn.envs.atari("ALE/Pong-v5"), steps, verbose=0)
     assert np.ptp(replay.sample(8).observation) > 0
-    replay._last_sample = None
     held = tracemalloc.get_traced_memory()[0]
     vars(replay._storage).clear()
     print(f"{(held - tracemalloc.get_traced_memory()[0]) / steps:,.0f} bytes a step")

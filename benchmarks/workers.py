@@ -20,6 +20,7 @@ import keras
 import numpy as np
 
 import keras_noisy as kn
+from keras_noisy.training import Trainer
 
 AGENTS = {
     "dqn": lambda: kn.agents.DQN(learning_starts=256, seed=0),
@@ -49,14 +50,14 @@ class Slow(gym.Wrapper):
 class Meter(keras.callbacks.Callback):
     """Notes at each epoch's end: steps, seconds, batches, CPU seconds, and those in updates."""
 
-    def __init__(self, agent: kn.agents.Agent) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.marks, self.batches, self.learning = [], 0, 0.0
-        self.started, self.learn = time.perf_counter(), agent._learn
+        self.started, self.learn = time.perf_counter(), Trainer.learn
 
-    def timed_learn(self, boundary):
+    def timed_learn(self, trainer, flush):
         before = time.process_time()
-        yield from self.learn(boundary)
+        yield from self.learn(trainer, flush)
         self.learning += time.process_time() - before
 
     def on_train_batch_end(self, batch, logs=None):
@@ -70,10 +71,9 @@ class Meter(keras.callbacks.Callback):
 def measure(name: str, env, steps: int, workers: int) -> tuple[float, np.ndarray]:
     """Returns the seconds of the first epoch, and what `Meter` counted after it."""
     agent = AGENTS[name]()
-    meter = Meter(agent)
+    meter = Meter()
     ray = kn.distributed.Ray(workers) if workers else None
-    # On the class, since the agent's own attributes travel to the workers.
-    with mock.patch.object(type(agent), "_learn", meter.timed_learn):
+    with mock.patch.object(Trainer, "learn", lambda *both: meter.timed_learn(*both)):
         agent.fit(env, steps, steps_per_epoch=EPOCH, callbacks=[meter], workers=ray, verbose=0)
     return meter.marks[0][1], np.subtract(meter.marks[-1], meter.marks[0])
 

@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 LIMITS = {
     "steps": 100,
+    "learning_starts": 80,
     "epochs": 1,
     "episodes": 1,
     "validation_episodes": 1,
@@ -31,7 +32,7 @@ def blocks(page):
 
 
 def shorten(patch, limits):
-    """Caps how long `fit` and `evaluate` run."""
+    """Caps how long `fit` and `evaluate` run. A `fit` must still reach its first updates."""
 
     def capped(method):
         def call(*args, **kwargs):
@@ -43,9 +44,19 @@ def shorten(patch, limits):
 
         return call
 
-    for cls in (kn.agents.Agent, kn.agents.Imitation):
-        for name in {"fit", "evaluate"} & vars(cls).keys():
-            patch.setattr(cls, name, capped(vars(cls)[name]))
+    def learning(fit):
+        def call(agent, *args, **kwargs):
+            before, history = agent.updates, fit(agent, *args, **kwargs)
+            assert agent.updates > before
+            return history
+
+        return call
+
+    for cls in (kn.agents.Agent, kn.agents.SupervisedAgent):
+        patch.setattr(cls, "evaluate", capped(cls.evaluate))
+        patch.setattr(cls, "fit", learning(capped(cls.fit)))
+    replaying = kn.agents.OffPolicyAgent
+    patch.setattr(replaying, "__init__", capped(replaying.__init__))
 
 
 @pytest.fixture(autouse=True)
@@ -65,11 +76,8 @@ def run_page(page, with_ray):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_a_pages_code_runs(page, monkeypatch):
-    is_readme = page.name == "README.md"
-    shorten(monkeypatch, LIMITS | {"steps": 1100} if is_readme else LIMITS)
-    namespace = run_page(page, with_ray=False)
-    assert namespace["kn"] is kn
-    assert not is_readme or namespace["agent"].updates > 0
+    shorten(monkeypatch, LIMITS)
+    assert run_page(page, with_ray=False)["kn"] is kn
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from keras_noisy.layers._conv import NoisyConv2D
 from keras_noisy.layers._convert import add_noise, strip_noise
 from keras_noisy.layers._copy import (
+    attributes,
     copy_model,
     is_graph_model,
     refresh_statistics,

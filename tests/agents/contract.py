@@ -4,6 +4,8 @@ import keras
 
 import keras_noisy as kn
 from examples.custom_agent import MunchausenDQN
+from examples.ddpg import DDPG
+from examples.pqn import PQN
 from tests.helpers import network
 
 OFF_POLICY = {"learning_starts": 30, "batch_size": 8, "target_update_interval": 7, "seed": 1}
@@ -21,22 +23,23 @@ CASES = {
     "actor-critic": lambda: kn.agents.ActorCritic(noisy=True, baseline="linear", **ON_POLICY),
     "ppo": lambda: kn.agents.PPO(batch_size=16, update_epochs=2, noisy=True, **ON_POLICY),
     "munchausen": lambda: MunchausenDQN(temperature=0.1, **SMALL),
+    "ddpg": lambda: DDPG(target_noise=0.2, policy_delay=2, noisy=True, **SMALL),
+    "pqn": lambda: PQN(batch_size=16, update_epochs=2, **ON_POLICY),
 }
 ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
     "naf": "Pendulum-v1",
     "ppo": "Pendulum-v1",
+    "ddpg": "Pendulum-v1",
     "rainbow": "Taxi-v4",
 }
-#: These run under XLA and are exported in every format. The others skip both, to save time.
+#: These are exported in every format. To save time, the others are a SavedModel alone.
 THOROUGH = ("dqn", "ppo")
 FIRST_STEPS, SECOND_STEPS = 101, 77
 
 
 def make(name):
     keras.utils.set_random_seed(0)
-    agent = CASES[name]()
-    agent.compile(jit_compile=name in THOROUGH)
-    return agent
+    return CASES[name]()
 
 
 def train(agent, name, steps, **arguments):

@@ -85,7 +85,7 @@ def export_and_act(agent, name, folder):
             rng.integers(6, size=(1000, 3))
         ].max(1)
     if agent._policy.recurrent:
-        inputs["state"] = np.zeros((1000, agent._policy.state_size), np.float32)
+        inputs["state"] = np.zeros((1000, agent._policy.network.state_size), np.float32)
     np.savez(folder / "inputs", **inputs)
     agent.export(folder / "policy")
     if name in THOROUGH:
@@ -132,7 +132,10 @@ def test_every_agent_class_has_a_case():
     exported = (getattr(kn.agents, name) for name in kn.agents.__all__)
     classes = {cls.__name__ for cls in exported if issubclass(cls, kn.agents.Agent)}
     # Imitation's `fit` takes problems, so its own tests hold it to the contract.
-    assert classes - {type(make()).__name__ for make in CASES.values()} <= {"Agent", "Imitation"}
+    assert classes - {cls.__name__ for make in CASES.values() for cls in type(make()).mro()} == {
+        "SupervisedAgent",
+        "Imitation",
+    }
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -149,6 +152,12 @@ class TestContract:
         )
         with zipfile.ZipFile(folder / "agent.keras") as archive:
             assert json.loads(archive.read("config.json"))["config"]["format_version"] == 1
+
+    def test_it_learns_with_xla_and_acts_with_numpy(self, runs, name):
+        lines = []
+        runs[name].agent.summary(print_fn=lines.append)
+        assert " Acts with: NumPy" in lines
+        assert any(line.startswith(" Learns with: XLA") for line in lines)
 
     def test_nothing_is_traced_or_compiled_after_the_first_fit(self, runs, name):
         assert runs[name].warm and not runs[name].late

@@ -244,6 +244,50 @@ def test_a_loop_of_ones_own_updates_priorities():
     assert_allclose(agent.replay.get_state()["masses"], [1, 9], rtol=1e-5)
 
 
+def test_a_changed_batch_keeps_its_priorities_unless_its_rows_were_overwritten():
+    agent = built(
+        linear([0, 0]),
+        replay=kn.replay.Prioritized(2, alpha=1),
+        optimizer=keras.optimizers.SGD(0.0),
+    )
+    agent.replay.add(batch(2)._replace(reward=[1, 9], discount=[0, 0]))
+    first, second = agent.replay.sample(8), agent.replay.sample(8)
+    assert len(first) == 8 and isinstance(first, kn.Transition)
+    agent.train_on_batch(first._replace(reward=2 * first.reward)._replace(weight=None))
+    assert_allclose(agent.replay.get_state()["masses"], [2, 18], rtol=1e-5)
+    agent.replay.add(batch(1))
+    agent.train_on_batch(second)
+    assert_allclose(agent.replay.get_state()["masses"], [18, 9], rtol=1e-5)
+
+
+@pytest.mark.parametrize("own_loss", [False, True])
+@pytest.mark.parametrize("eagerly", [False, True])
+def test_an_augmented_observation_trains_and_an_augmented_next_one_does_not(own_loss, eagerly):
+    class Augmenting(DQN):
+        def compute_td_loss(self, batch, online, target):
+            now, following = batch.observation + 100, batch.next_observation - 500
+            if not own_loss:
+                batch = batch._replace(observation=now, next_observation=following)
+                return super().compute_td_loss(batch, online, target)
+            best = kn.losses.select(target(following), kn.losses.best_action(online(following)))
+            error = best - kn.losses.select(online(now), batch.action)
+            return error**2, error
+
+    norm = keras.layers.BatchNormalization(momentum=0.5)
+    agent = Augmenting(keras.Sequential([keras.Input((1,)), norm, keras.layers.Dense(2)]))
+    agent.compile(jit_compile=False, run_eagerly=eagerly)
+    agent.build_for(Counter())
+    agent.train_on_batch(batch())
+    assert_allclose(norm.moving_mean, [(batch().observation.mean() + 100) / 2], rtol=1e-5)
+
+
+def test_the_defaults_learn_cartpole():
+    agent, stop = DQN(seed=0), kn.callbacks.StopOnReturn(475)
+    agent.fit("CartPole-v1", 50_000, validation_env="CartPole-v1", callbacks=[stop], verbose=0)
+    assert stop.stopped_epoch is not None
+    assert agent.evaluate("CartPole-v1", seed=1000, verbose=0)["episode_return"] > 400
+
+
 def test_summary_says_how_it_runs(capsys):
     agent = Rainbow()
     agent.build_for("CartPole-v1")

@@ -2,10 +2,9 @@ import gymnasium as gym
 import keras
 import numpy as np
 import pytest
-from keras_noisy.agents._imitation._batches import Batches
-from keras_noisy.agents._imitation._penalties import PENALTIES
 
 import keras_noisy as kn
+from keras_noisy.imitation._penalties import PENALTIES
 from tests import helpers
 from tests.agents.corridor import Corridor, PickLargest, corridors, data_of, student, to_goal
 
@@ -45,10 +44,12 @@ def test_each_teacher_labels_its_own_states_once_an_epoch():
     assert first["counts"].tolist() == [2, 2, 2]
 
     # Shares are equal whatever the sizes, and draws follow the counts.
-    examples = agent._data["problem"]
+    feed = agent._feed
+    examples = feed.data["problem"]
     examples.add([next(iter(examples.counts))] * 14)
-    batches = Batches(agent, agent._data.values())
-    drawn = batches.draw(np.random.default_rng(0), 1000)["0.0/observation_0"]
+    feed.burst_length = 1000
+    burst = feed.draw(list(feed.data.values()), np.random.default_rng(0), 1000)
+    drawn = burst.inputs["0.0/observation_0"]
     assert ((drawn[..., 1] > 0).sum(1) == 4).all()
     assert (drawn[:, :4, 0] == places[0]).mean() == pytest.approx(16 / 20, abs=0.03)
 

@@ -28,7 +28,9 @@ assert not {"plado", "ray"} & set(sys.modules)
 
 
 def make(seed=0):
-    return student(noisy(), rate=0.01, l2=1e-3, learning_rate_steps=[(2, 0.05)], seed=seed)
+    agent = student(noisy(), rate=0.01, l2=1e-3, learning_rate_steps=[(2, 0.05)], seed=seed)
+    agent.jit_compile = "auto"
+    return agent
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +56,7 @@ def test_resuming_in_a_new_process_gives_the_same_bits(run):
 
 
 def test_a_second_fit_traces_nothing(run):
-    assert not run.traces
+    assert not run.traces and run.agent._describe()["Learns with"].startswith("XLA")
 
 
 def test_a_seed_fixes_the_run_even_through_a_backup(run, tmp_path):

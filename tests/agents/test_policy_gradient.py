@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from keras_noisy.agents._collector import Experience
-from keras_noisy.agents._rollout_buffer import RolloutBuffer
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
+from keras_noisy.acting import Experience
+from keras_noisy.feeds._rollout import RolloutBuffer
 
 
 class Bandit(gym.Env):
@@ -139,8 +139,9 @@ def test_the_linear_baseline_fits_returns_that_were_cut_short():
     states = np.repeat(np.linspace(-1, 1, 10), 5)
     cuts, never = np.arange(50) % 5 == 4, np.zeros(50)
     rollout = kn.Rollout(states[:, None], never, states + 3, never, cuts, states[:, None])
-    _, shared = ready(agent)._batch_inputs(rollout)
-    value, following = agent._baseline.values({k: tf.constant(x) for k, x in shared.items()})
+    feed = ready(agent)._feed
+    shared = {name: tf.constant(x) for name, x in feed.from_batch(rollout, True).shared.items()}
+    value, following = agent._linear.values(feed._steps_of(shared))
     assert_allclose(value[5:50] - value[:45], 10 * np.diff(states[::5]).mean(), rtol=1e-3)
     assert_allclose(states + 3 + 0.9 * following[:50], value[:50], atol=0.01)
 
@@ -151,11 +152,11 @@ def test_rollouts_run_along_each_environment_without_reset_steps():
         columns |= {"terminated": np.array(terminated, bool), "truncated": columns["reward"] < 0}
         return Experience(columns, int(np.sum(valid)), [], 0.0, stream=stream)
 
-    buffer = RolloutBuffer(timed=True)
+    buffer = RolloutBuffer()
     buffer.add(piece([[1, 10], [2, 20]], [[0, 0], [1, 0]], [[1, 1], [1, 1]]))
     buffer.add(piece([[100]], [[0]], [[1]], stream=5))
     buffer.add(piece([[0, 30], [3, 40]], [[0, 0], [0, 0]], [[0, 1], [1, 1]]))
-    assert (buffer.steps, buffer.slack) == (8, 1)
+    assert (buffer.steps, buffer.overshoot) == (8, 1)
     rows = buffer.take()
     assert rows["reward"].tolist() == [1, 2, 3, 10, 20, 30, 40, 100]
     assert rows["truncated"].nonzero()[0].tolist() == [2, 6, 7]

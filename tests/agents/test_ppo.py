@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
+from keras_noisy.feeds._rollout_feed import split
 
 
 def mlp(outputs, layer=keras.layers.Dense):
@@ -50,12 +51,11 @@ def test_a_whole_update_matches_a_naive_one():
 
 
 @pytest.mark.parametrize(
-    ("size", "slack", "sizes"),
+    ("size", "overshoot", "sizes"),
     [(65, 0, [33, 32]), (70, 7, [35, 35]), (3, 7, [3]), (40, 0, [20, 20])],
 )
-def test_each_pass_uses_each_step_once(size, slack, sizes):
-    agent = kn.agents.PPO(rollout_steps=65, batch_size=64, update_epochs=2)
-    inputs, most = agent._minibatches(size, 65, slack, np.random.default_rng(0))
+def test_each_pass_uses_each_step_once(size, overshoot, sizes):
+    inputs, most = split(size, 65, overshoot, 64, 2, np.random.default_rng(0))
     real = inputs["weight"] > 0
     assert most == 4 and real.sum(1).tolist() == sizes * 2
     assert_allclose(inputs["weight"].sum(1), 1, rtol=1e-6)
@@ -94,8 +94,8 @@ def test_odd_fits_compile_once_and_the_ratio_starts_at_one():
     for steps in (333, 7, 61):
         logs = agent.fit(env, steps, verbose=0).history
         assert logs["kl"][-1] < 1e-7 and logs["clip_fraction"][-1] == 0
-    assert len(agent._learner._compiled) == 1 and agent._learner.mode(1) == "xla"
-    assert agent._policy.normalizer.count.numpy() == agent.env_steps
+    assert len(agent._trainer.learner._compiled) == 1 and agent._trainer.learner.mode(1) == "xla"
+    assert agent._networks.normalizer.count.numpy() == agent.env_steps
 
 
 def test_the_last_few_steps_of_a_fit_make_a_small_update():

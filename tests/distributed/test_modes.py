@@ -11,8 +11,11 @@ import numpy as np
 import pytest
 
 import keras_noisy as kn
+from examples.ddpg import DDPG
+from examples.pqn import PQN
 from keras_noisy.distributed._pool import Reply
-from keras_noisy.distributed._shipping import Sync, pack
+from keras_noisy.distributed._shipping import pack
+from keras_noisy.distributed._worker import Sync
 
 pytest.importorskip("ray")  # For its pickler. Nothing here starts it.
 
@@ -84,7 +87,7 @@ def test_actor_critic_learns_from_pushed_gradients():
     assert logs["step"] == [500, 1000, 1500, 1507]
     assert agent.updates == len(workers.calls) - 1
     assert logs["episode_return"][2] > 4.5  # So the workers had the weights and the statistics.
-    assert agent._policy.normalizer.count.numpy() == 1507
+    assert agent._networks.normalizer.count.numpy() == 1507
     assert {stream for _, stream, *_ in workers.calls} == {0, 1, 2, 3}
 
 
@@ -96,8 +99,16 @@ def test_ppo_workers_share_each_rollout():
     assert [steps for _, _, steps, _ in workers.calls[:3]] == [34, 34, 32]
     assert (agent.env_steps, agent.updates) == (1000, 10 * 2 * 10)
     assert logs.history["episode_return"][-1] > 4.5
-    [noise] = workers.workers[0]._agent.exploration
+    [noise] = workers.workers[0]._replica.strategies[1:]
     assert noise.resample == 34  # Its share of a rollout.
+
+
+def test_a_users_on_policy_algorithm_learns_on_workers():
+    explore = kn.exploration.EpsilonGreedy([(0, 1.0), (500, 0.0)])
+    agent = PQN(rollout_steps=100, batch_size=25, exploration=explore, **SMALL)
+    agent.compile(keras.optimizers.Adam(0.01), jit_compile=False)
+    logs = agent.fit(Match, 1000, workers=InProcess(2), steps_per_epoch=500, verbose=0).history
+    assert logs["episode_return"][0] < 4.5 < logs["episode_return"][1]
 
 
 def test_feeding_keeps_the_update_ratio_and_follows_the_strategies():
@@ -114,7 +125,7 @@ def test_feeding_keeps_the_update_ratio_and_follows_the_strategies():
     logs = agent.fit(Match, 2401, workers=workers, steps_per_epoch=800, callbacks=calm, verbose=0)
     assert (agent.env_steps, agent.updates, len(agent.replay)) == (2401, 575, 2401)
     assert logs.history["episode_return"][0] < 3 < 4 < logs.history["episode_return"][2]
-    own = [worker._agent for worker in workers.workers.values()]
+    own = [worker._replica.collector.__self__ for worker in workers.workers.values()]
     assert all(copy.replay is None for copy in own)
     assert all(copy.exploration[0].stddev > 1.2 * noise.initial_stddev for copy in own)
     first, second = (w._collector._actor.context._perturbation for w in workers.workers.values())
@@ -146,7 +157,7 @@ def test_subclasses_and_lambdas_need_no_config():
             super().__init__(network, seed=0)
             self.factor = factor
 
-        def _predictions(self, outputs):
+        def to_predictions(self, outputs):
             return self.factor * outputs
 
     body = keras.Sequential([keras.layers.Dense(4, lambda x: x**3), keras.layers.Dropout(0.5)])
@@ -158,7 +169,7 @@ def test_subclasses_and_lambdas_need_no_config():
 
     agent.network.set_weights([weight + 0.5 for weight in agent.network.get_weights()])
     assert not np.allclose(copy.predict(observations), agent.predict(observations))
-    Sync(copy).write(Sync(agent).read(1))
+    Sync(copy.weights, []).write(Sync(agent.weights, []).read(1))
     np.testing.assert_array_equal(copy.predict(observations), agent.predict(observations))
 
 
@@ -169,6 +180,7 @@ def test_subclasses_and_lambdas_need_no_config():
         (kn.agents.Rainbow, "CartPole-v1"),
         (kn.agents.PosteriorDQN, "CartPole-v1"),
         (kn.agents.NAF, "Pendulum-v1"),
+        (DDPG, "Pendulum-v1"),
     ],
 )
 def test_every_replay_agent_is_fed(make, env):
@@ -187,7 +199,7 @@ def test_the_deviation_reaches_the_workers():
     )
     agent.fit("Pendulum-v1", 60, workers=workers, callbacks=note, verbose=0)
     assert len(set(seen)) == 3
-    assert workers.workers[0]._agent.log_stddev.numpy().item() == seen[1]
+    assert workers.workers[0]._replica.collector.__self__.log_stddev.numpy().item() == seen[1]
 
 
 def test_what_cannot_be_pickled_is_named():

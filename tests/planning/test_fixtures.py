@@ -10,7 +10,7 @@ import pytest
 
 import keras_noisy as kn
 from examples.pddl.generators import domain_path, load
-from keras_noisy.agents._imitation import _dataset
+from keras_noisy.imitation import _dataset
 from tests.helpers import ROOT, assert_same
 
 AGENT, DATASET = (ROOT / "tests/fixtures/v1" / name for name in ("asnet.keras", "gripper_data.h5"))
@@ -25,11 +25,11 @@ def test_the_agent_loads_without_plado_and_still_plans(monkeypatch):
     assert (agent.updates, int(agent.optimizer.iterations)) == (300, 300)
     results = agent.evaluate(problem, episodes=1, verbose=0)
     assert (results["success_rate"], results["episode_length"]) == (1, 17)
-    assert_same(agent.get_state()["replay"], _dataset.to_state(_dataset.read(DATASET)))
+    assert_same(agent.get_state()["replay"], _dataset.to_state(_dataset.read_dataset(DATASET)))
 
 
 def test_the_data_set_holds_what_the_teacher_says_today():
-    examples, problem = _dataset.read(DATASET)["gripper-2"], load("gripper", 2)
+    examples, problem = _dataset.read_dataset(DATASET)["gripper-2"], load("gripper", 2)
     spaces, columns = examples.spaces, examples.get_state()["columns"]
     assert spaces.observation_space == problem.env.observation_space and len(examples) > 10
     truth = spaces.fields[[leaf.name for leaf in spaces.leaves].index("truth")]
