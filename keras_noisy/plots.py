@@ -30,18 +30,12 @@ def sigma(source: Any) -> Any:
     curves, x_label = _sigma_curves(source)
     figure, axes = _figure(x_label, "mean |sigma|")
     layers = list(dict.fromkeys(layer for _, layer in curves))
-    labels = []
     for (network, layer), curve in curves.items():
         style = "--" if network == "target" else "-"
-        labels.append(f"{layer} ({network})")
-        axes.plot(
-            *_broken_at_restarts(*curve),
-            style,
-            color=f"C{layers.index(layer)}",
-            marker="." if len(curve[0]) < 3 else "",
-        )
+        color, marker = f"C{layers.index(layer)}", "." if len(curve[0]) < 3 else ""
+        axes.plot(*_broken_at_restarts(*curve), style, color=color, marker=marker)
     axes.set_ylim(bottom=0)
-    _legend(axes, axes.lines, labels)
+    _legend(axes, [f"{layer} ({network})" for network, layer in curves])
     return figure
 
 
@@ -69,15 +63,14 @@ def returns(*sources: Any, labels: Sequence[str] | None = None, key: str = "epis
         steps = np.unique(np.concatenate([x for x, _ in curves]))
         # A run counts only over the steps that it has.
         table = np.array([np.interp(steps, *curve, np.nan, np.nan) for curve in curves])
-        axes.plot(
-            steps, np.nanmean(table, 0), color=f"C{index}", marker="." if len(steps) < 3 else ""
-        )
+        color, marker = f"C{index}", "." if len(steps) < 3 else ""
+        axes.plot(steps, np.nanmean(table, 0), color=color, marker=marker)
         if len(curves) > 1:
             band = np.nanmin(table, 0), np.nanmax(table, 0)
-            axes.fill_between(steps, *band, color=f"C{index}", alpha=0.2, linewidth=0)
+            axes.fill_between(steps, *band, color=color, alpha=0.2, linewidth=0)
         count = f"{len(curves)} run{'s' * (len(curves) > 1)}"
         names.append(f"{labels[index]} ({count})" if labels else count)
-    _legend(axes, axes.lines, names)
+    _legend(axes, names)
     return figure
 
 
@@ -90,16 +83,13 @@ def _figure(x_label: str, y_label: str) -> tuple[Any, Any]:
     return figure, axes
 
 
-def _legend(axes: Any, lines: Any, labels: list[str]) -> None:
+def _legend(axes: Any, labels: list[str]) -> None:
+    lines = axes.lines
     for line, label in zip(lines, labels, strict=True):
         line.set_label(label)
     legend = axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)  # A layer's name is no formula.
-
-
-def _is_file(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
 
 
 def _history(source: Any) -> dict[str, Any]:
@@ -110,12 +100,11 @@ def _history(source: Any) -> dict[str, Any]:
 
 
 def _sigma_curves(source: Any) -> tuple[dict[tuple[str, str], _Curve], str]:
-    if _is_file(source):
+    if isinstance(source, str | os.PathLike):
         log = read_log(Path(source), lambda name: name == "mean_abs" or name.startswith("sigma/"))
         if "mean_abs" in log.names:
-            keys = list(
-                zip(log.text("network"), map(without_guard, log.text("layer")), strict=True)
-            )
+            networks, layers = log.text("network"), map(without_guard, log.text("layer"))
+            keys = list(zip(networks, layers, strict=True))
             kernels = np.array(log.text("variable")) == "kernel"
             steps, values = log.steps(), log.numbers("mean_abs")
             rows = {key: kernels & [key == other for other in keys] for key in dict.fromkeys(keys)}
@@ -136,7 +125,7 @@ def _sigma_curves(source: Any) -> tuple[dict[tuple[str, str], _Curve], str]:
 
 
 def _return_curve(source: Any, key: str) -> _Curve:
-    if _is_file(source):
+    if isinstance(source, str | os.PathLike):
         log = read_log(Path(source), key.__eq__)
         steps, values = log.steps(), log.numbers(key)
     else:

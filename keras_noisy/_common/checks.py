@@ -51,6 +51,10 @@ def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
     return value
 
 
+def choice_or_integer(name: str, value: Any, options: Sequence[str]) -> str | int:
+    return choice(name, value, options) if isinstance(value, str) else integer(name, value)
+
+
 def flag(name: str, value: Any) -> bool:
     return bool(choice(name, value, (True, False)))
 

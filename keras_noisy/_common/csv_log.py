@@ -13,6 +13,7 @@ import numpy as np
 # A spreadsheet runs a cell that starts with one of these. An apostrophe before it keeps it text.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none")
+_Rows = list[tuple[int, list[str]]]
 
 
 def with_guard(text: str) -> str:
@@ -26,7 +27,7 @@ def without_guard(cell: str) -> str:
 class Log:
     """The rows below a header, each with its line number."""
 
-    def __init__(self, path: Path, names: list[str], rows: list[tuple[int, list[str]]]) -> None:
+    def __init__(self, path: Path, names: list[str], rows: _Rows) -> None:
         self._path, self.names, self._rows = path, names, rows
 
     def text(self, name: str) -> list[str]:
@@ -38,13 +39,11 @@ class Log:
         """Returns the column `step`. Steps are whole, so a mark in one separates thousands."""
         cells = [re.sub(r"[.,]0{1,2}$", "", cell) for cell in self.text("step")]
         grouped = r"\d{1,3}([.,' \xa0\u202f]\d{3})+"
-        steps = self._parse(
-            "step", [re.sub(r"\D", "", c) if re.fullmatch(grouped, c) else c for c in cells]
-        )
+        cells = [re.sub(r"\D", "", cell) if re.fullmatch(grouped, cell) else cell for cell in cells]
+        steps = self._parse("step", cells)
         if np.isnan(steps).any():
-            raise ValueError(
-                f"'{self._path}', line {self._rows[np.isnan(steps).argmax()][0]}: `step` is empty."
-            )
+            line, _ = self._rows[np.isnan(steps).argmax()]
+            raise ValueError(f"'{self._path}', line {line}: `step` is empty.")
         return steps
 
     def numbers(self, name: str) -> np.ndarray:
@@ -81,9 +80,8 @@ def read_log(path: Path, is_wanted: Callable[[str], bool]) -> Log:
     """Finds the header, which is the first line with several cells and a wanted column's name."""
     text = _decode(path)
     for delimiter in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
-        )
+        stream = io.StringIO(text, newline=None)
+        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
         try:
             rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except csv.Error:
@@ -100,9 +98,7 @@ def read_log(path: Path, is_wanted: Callable[[str], bool]) -> Log:
     )
 
 
-def _fitted(
-    path: Path, rows: list[tuple[int, list[str]]], names: list[str]
-) -> list[tuple[int, list[str]]]:
+def _fitted(path: Path, rows: _Rows, names: list[str]) -> _Rows:
     if not rows:
         raise ValueError(f"'{path}' has a header, and no rows below it.")
     width = max(index + 1 for index, name in enumerate(names) if name)

@@ -16,9 +16,12 @@ def register(cls: _Class) -> _Class:
 class Part:
     """Something that is saved with an agent: its arguments as a config, the rest as a state."""
 
+    #: The constructor's arguments that are kept as attributes of the same names.
+    _config_names: tuple[str, ...] = ()
+
     def get_config(self) -> dict[str, Any]:
         """Returns the constructor's arguments."""
-        return {}
+        return {name: getattr(self, name) for name in self._config_names}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

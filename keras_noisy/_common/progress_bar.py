@@ -36,9 +36,8 @@ class ProgressBar:
             self._bar.update(self._done, self._values, finalize=False)
 
     def report(self, logs: dict[str, float]) -> None:
-        self._values = [
-            (key, logs[key]) for key in _SHOWN if not math.isnan(logs.get(key, math.nan))
-        ]
+        shown = [(key, logs[key]) for key in _SHOWN if key in logs]
+        self._values = [(key, value) for key, value in shown if not math.isnan(value)]
         if self.verbose == 1 and sys.stdout.isatty():
             # A line that wraps cannot be redrawn, so what does not fit is left out.
             room = shutil.get_terminal_size().columns - _BAR_WIDTH - 2 * len(str(self._total))

@@ -425,7 +425,7 @@ class Agent(keras.Model):
         burst = self._feed.from_batch(batch, whole=False)
         with uninterrupted():
             results = trainer.update(burst)
-        return {key: float(results[key].mean()) for key in trainer.log_keys if len(results[key])}
+        return {k: float(results[k].mean()) for k in trainer.learner.log_keys if len(results[k])}
 
     def compute_gradients(self, batch: Any) -> list[tf.Tensor]:
         """Returns the loss's gradient for each of `trainable_variables`, and applies nothing.
@@ -707,12 +707,9 @@ class Agent(keras.Model):
         noisy, chosen = self._settings.get("noisy"), self._settings["exploration"]
         if noisy is None and chosen is not None:
             noisy = any(strategy.needs.noisy_layers for strategy in chosen)
-        seeds, widths = (
-            seed_stream(self._streams.seed_for("networks")),
-            self._settings.get("hidden_units"),
-        )
+        seeds = seed_stream(self._streams.seed_for("networks"))
         rescale, recurrent = not self.normalize_observations, self.sequence_length is not None
-        return Builder(spaces, seeds, rescale, recurrent, widths, noisy)
+        return Builder(spaces, seeds, rescale, recurrent, self._settings.get("hidden_units"), noisy)
 
     def _attach_strategies(self) -> list[Strategy]:
         traits, sampler = self._policy.traits, self.make_sampler()
@@ -802,14 +799,10 @@ class Agent(keras.Model):
         networks, policy, feed, rng = self._networks, self._policy, self._feed, self._streams.learn
         mode = "auto" if self.jit_compile == "auto" and not self.run_eagerly else self._fallback()
         update = Update(networks, self._optimizers, feed, self.variables)
-        learner, hooks = (
-            Learner(update, policy.snapshot, rng, mode),
-            (networks.observe, self.after_updates),
-        )
+        learner = Learner(update, policy.snapshot, rng, mode)
         feed.set_burst_length(self.steps_per_execution, learner.drawn_bytes)
-        self._trainer = Trainer(
-            feed, learner, policy, self._strategies, self._progress, rng, *hooks
-        )
+        parts = feed, learner, policy, self._strategies, self._progress, rng
+        self._trainer = Trainer(*parts, networks.observe, self.after_updates)
         self._traced_with = self._traced_settings()
         return self._trainer
 

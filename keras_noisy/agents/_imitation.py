@@ -112,7 +112,7 @@ class Imitation(SupervisedAgent):
 
     def _loss(self, groups: list[Any], step: Step) -> dict[str, Tensor]:
         run = functools.partial(step.call, "network", training=True, noise=step.noise("network"))
-        inputs, sizes = [x.inputs for x in groups], {len(x.costs) for x in groups}
+        inputs, sizes = [x.inputs for x in groups], {x.costs.shape[0] for x in groups}
         together = len(groups) > len(sizes) == 1 and getattr(self.network, "takes_lists", False)
         outputs = run(inputs) if together else map(run, inputs)
         values = [

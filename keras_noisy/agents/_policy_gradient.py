@@ -146,9 +146,8 @@ class PolicyGradient(OnPolicyAgent):
         outputs = step.online("network", batch.observation, training=False, noise=batch.noise)
         value = batch.value if self._linear else _value(step, batch.observation)
         value, mask = tf.cast(value, outputs.dtype), batch.action_mask
-        own = self._policy_loss(
-            self._distribution.log_probability(outputs, batch.action, mask), batch
-        )
+        taken = self._distribution.log_probability(outputs, batch.action, mask)
+        own = self._policy_loss(taken, batch)
         terms = {"policy_loss": own["policy_loss"], "value_loss": tf.square(value - batch.target)}
         terms |= {"entropy": self._distribution.entropy(outputs, mask)} | own
 

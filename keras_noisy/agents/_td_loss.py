@@ -28,7 +28,7 @@ class _Pass:
     outputs: Any = None
 
     def noise(self) -> Any:
-        return self.step.noise("network", len(self.batch.reward))
+        return self.step.noise("network", self.batch.reward.shape[0])
 
     def __call__(self, observation: Any, training: bool | None = None, *, noise: Any = None) -> Any:
         now = observation is self.batch.observation

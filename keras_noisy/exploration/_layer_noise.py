@@ -25,6 +25,7 @@ class LayerNoise(Strategy):
 
     needs = Needs(noisy_layers=True)
     _sets_noise = True
+    _config_names = ("resample",)
 
     def __init__(self, resample: str | int = "step") -> None:
         self.resample = resample
@@ -36,11 +37,7 @@ class LayerNoise(Strategy):
 
     @resample.setter
     def resample(self, value: str | int) -> None:
-        self._resample: str | int = (
-            checks.choice("resample", value, ("step", "episode"))
-            if isinstance(value, str)
-            else checks.integer("resample", value)
-        )
+        self._resample = checks.choice_or_integer("resample", value, ("step", "episode"))
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         if context._noise is None:
@@ -70,6 +67,3 @@ class LayerNoise(Strategy):
         if isinstance(self._resample, str):
             return self.get_config()
         return self.get_config() | {"resample": -(-self._resample // sharing)}
-
-    def get_config(self) -> dict[str, Any]:
-        return {"resample": self._resample}

@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.exploration._epsilon_greedy import EpsilonGreedy
+from keras_noisy.exploration._random_choice import EpsilonGreedy
 from keras_noisy.exploration._strategy import Context, Needs, Probe, Strategy, Traits
 
 _FINAL_EPSILON = 0.01
@@ -39,6 +39,13 @@ class ParameterNoise(Strategy):
     """
 
     _sets_perturbation = True
+    _config_names = (
+        "initial_stddev",
+        "target_distance",
+        "adaptation_rate",
+        "random_steps",
+        "sub_exploration",
+    )
 
     def __init__(
         self,
@@ -87,10 +94,8 @@ class ParameterNoise(Strategy):
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         shape = (context.num_envs, context._perturbation_size)
-        held = (
-            np.zeros(shape, np.float32) if context._perturbation is None else context._perturbation
-        )
-        context._perturbation = held.copy()
+        held = context._perturbation
+        context._perturbation = np.zeros(shape, np.float32) if held is None else held.copy()
         context._perturbation[list(envs)] = self._draw(context.rng, len(envs), shape[1])
 
     def _draw(self, rng: np.random.Generator, rows: int, size: int) -> np.ndarray:
@@ -121,15 +126,6 @@ class ParameterNoise(Strategy):
             "parameter_noise_target": self._target,
         }
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            "initial_stddev": self._initial_stddev,
-            "target_distance": self.target_distance,
-            "adaptation_rate": self.adaptation_rate,
-            "random_steps": self._random_steps,
-            "sub_exploration": self._sub_exploration,
-        }
-
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ParameterNoise":
         return cls(**keras.saving.deserialize_keras_object(config))
@@ -138,9 +134,8 @@ class ParameterNoise(Strategy):
         return {"stddev": self.stddev, "distance": self._distance, "target": self._target}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.stddev, self._distance, self._target = (
-            state[key] for key in ("stddev", "distance", "target")
-        )
+        self.stddev = state["stddev"]
+        self._distance, self._target = state["distance"], state["target"]
 
 
 def _log_softmax(values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

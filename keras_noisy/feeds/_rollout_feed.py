@@ -97,10 +97,8 @@ class RolloutFeed(Feed):
 
     def prepare(self, shared: Tensors, step: Step) -> Tensors:
         with tf.name_scope("rollout"):
-            prepared, size = (
-                self.prepare_rollout(self._steps_of(shared), step),
-                len(shared["valid"]),
-            )
+            prepared = self.prepare_rollout(self._steps_of(shared), step)
+        size = shared["valid"].shape[0]
         for name, value in prepared.items():
             if tuple(value.shape[:1]) != (size,) or name in (*shared, "index", "weight"):
                 raise ValueError(

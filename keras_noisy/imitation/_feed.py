@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -83,9 +82,8 @@ class LabelFeed(Feed):
         for examples in data:
             groups.setdefault(examples.layout, []).append(examples)
         size = share * sum(examples.row.itemsize for examples in data) + self._drawn_bytes
-        length = min(
-            self.burst_length, max(1, _BURST_BYTES // size) if self._is_auto else sys.maxsize
-        )
+        fitting = max(1, _BURST_BYTES // size) if self._is_auto else self.burst_length
+        length = min(self.burst_length, fitting)
         inputs: Arrays = {}
         shared: Arrays = {}
         for index, group in enumerate(groups.values()):
@@ -117,9 +115,8 @@ class LabelFeed(Feed):
         for (_, number), own in sorted(groups.items()):
             network, costs = policies[number].network, own["costs"]
             leaves = [own[name] for name in network.spaces.fields[: len(network.spaces.leaves)]]
-            inputs = network.encode(
-                [tf.broadcast_to(x, (len(costs), *x.shape[1:])) for x in leaves]
-            )
+            leaves = [tf.broadcast_to(x, (costs.shape[0], *x.shape[1:])) for x in leaves]
+            inputs = network.encode(leaves)
             batch.append(Labelled(inputs, costs, own.get(MASK), own["dead_end_cost"]))
         return Minibatch(batch)
 

@@ -134,12 +134,9 @@ class Learner:
         return self._compiled[key]
 
     def _single(self, function: Any, burst: Burst, rng: np.random.Generator) -> tuple[Any, Any]:
-        plans, prepare, burst = (
-            self._plan(burst),
-            self._update.prepare,
-            self._with_draws(burst, rng),
-        )
-        return _positional(lambda shared, row: function(plans, prepare(plans, shared) | row), burst)
+        plans, burst = self._plan(burst), self._with_draws(burst, rng)
+        prepare = partial(self._update.prepare, plans)
+        return _positional(lambda shared, row: function(plans, prepare(shared) | row), burst)
 
     def _with_draws(self, burst: Burst, rng: np.random.Generator) -> Burst:
         inputs, shared, count = dict(burst.inputs), dict(burst.shared), _count(burst)

@@ -75,6 +75,7 @@ class Optimizers:
             )
         self.objectives: dict[str, Objective] = {x.name: x for x in objectives}
         self.trained = {x.name: _trained_by(x, networks, trainable) for x in objectives}
+        self._scales = {x.name: x.learning_rate_scale for x in objectives}
         lone = len(objectives) == 1 and objectives[0].learning_rate_scale == 1
         for name, variables in self.trained.items():
             if name not in self._own:
@@ -100,9 +101,7 @@ class Optimizers:
 
     def _copy(self, name: str) -> keras.Optimizer:
         inner = inner_optimizer(self.shown)
-        rate = {
-            "learning_rate": lambda: inner.learning_rate * self.objectives[name].learning_rate_scale
-        }
+        rate = {"learning_rate": lambda: inner.learning_rate * self._scales[name]}
         copy = type(inner).from_config(inner.get_config() | rate)
         if inner is self.shown:
             return copy

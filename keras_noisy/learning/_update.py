@@ -1,8 +1,8 @@
 """One update of every objective and target, as a function of tensors."""
 
 import contextlib
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,9 +59,7 @@ class Update:
         keys = [key for plan in plans.values() for key in plan.zeros]
         if repeated := {key for key in keys if keys.count(key) > 1}:
             raise ValueError(f"Two objectives return {sorted(repeated)}. Give each its own name.")
-        ranking = [
-            x.every for name, x in self._objectives.items() if "priority" in plans[name].zeros
-        ]
+        ranking = [x.every for x in self._objectives.values() if "priority" in plans[x.name].zeros]
         if self.feed.prioritized and ranking != [1]:
             raise ValueError('A prioritized replay needs a "priority" from a loss with `every=1`.')
 
@@ -110,9 +108,7 @@ class Update:
                     continue
                 # A branch, since zero gradients would still move Adam.
                 skipped = tf.nest.map_structure(tf.constant, plans[name].zeros if plans else {})
-                results |= tf.cond(
-                    tensors[f"@due/{name}"], functools.partial(descend, name), skipped.copy
-                )
+                results |= tf.cond(tensors[f"@due/{name}"], partial(descend, name), skipped.copy)
         self.optimizers.count_update()
         with tf.name_scope("move_target"):
             for name in self._networks.targets:

@@ -2,8 +2,8 @@
 
 from keras import ops
 
+from keras_noisy.losses._policy import categorical_log_probability, log_policy
 from keras_noisy.losses._shapes import Tensor, with_rank
-from keras_noisy.losses._td import mask_illegal, select
 
 
 def any_good_action_loss(
@@ -25,14 +25,13 @@ def any_good_action_loss(
     """
     logits, costs, cap = _capped(logits, costs, mask, dead_end_cost)
     good = ops.logical_and(costs < cap, costs - ops.min(costs, -1, keepdims=True) < tolerance)
-    total = ops.sum(ops.where(good, -_log_policy(logits, mask), 0), -1)
+    total = ops.sum(ops.where(good, -log_policy(logits, mask), 0), -1)
     return total / ops.maximum(ops.sum(ops.cast(good, total.dtype), -1), 1)
 
 
 def single_action_loss(logits: Tensor, action: Tensor, mask: Tensor | None = None) -> Tensor:
     """Returns the cross-entropy `(B,)` of `logits (B, A)` with the teacher's `action (B,)`."""
-    [logits] = with_rank(2, logits=logits)
-    return -select(_log_policy(logits, mask), action)
+    return -categorical_log_probability(logits, action, mask)
 
 
 def max_advantage_loss(
@@ -44,11 +43,7 @@ def max_advantage_loss(
     """
     logits, costs, _ = _capped(logits, costs, mask, dead_end_cost)
     regret = costs - ops.min(costs, -1, keepdims=True)
-    return ops.sum(ops.exp(_log_policy(logits, mask)) * regret, -1)
-
-
-def _log_policy(logits: Tensor, mask: Tensor | None) -> Tensor:
-    return ops.log_softmax(mask_illegal(logits, mask), axis=-1)
+    return ops.sum(ops.exp(log_policy(logits, mask)) * regret, -1)
 
 
 def _capped(logits: Tensor, costs: Tensor, mask: Tensor | None, cap: Tensor) -> list[Tensor]:

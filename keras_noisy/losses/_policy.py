@@ -13,18 +13,21 @@ _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 _FAR = 10.0
 
 
+def log_policy(logits: Tensor, mask: Tensor | None) -> Tensor:
+    [logits] = with_rank(2, logits=logits)
+    return ops.log_softmax(mask_illegal(logits, mask))
+
+
 def categorical_log_probability(
     logits: Tensor, action: Tensor, mask: Tensor | None = None
 ) -> Tensor:
     """Returns `log softmax(logits)[action]`, `(B,)`. The softmax covers the legal actions."""
-    [logits] = with_rank(2, logits=logits)
-    return select(ops.log_softmax(mask_illegal(logits, mask)), action)
+    return select(log_policy(logits, mask), action)
 
 
 def categorical_entropy(logits: Tensor, mask: Tensor | None = None) -> Tensor:
     """Returns the entropy `(B,)` of the softmax over the legal entries of `logits (B, A)`."""
-    [logits] = with_rank(2, logits=logits)
-    logs = ops.log_softmax(mask_illegal(logits, mask))
+    logs = log_policy(logits, mask)
     return -ops.sum(ops.exp(logs) * logs, axis=-1)
 
 

@@ -24,10 +24,8 @@ def alike(**tensors: Tensor) -> list[Tensor]:
     shapes = {name: tuple(x.shape) for name, x in zip(tensors, converted, strict=True)}
     first = tuple(converted[0].shape)
     for shape in shapes.values():
-        sizes = zip(shape, first, strict=False)
-        if len(shape) != len(first) or any(
-            None not in pair and len(set(pair)) > 1 for pair in sizes
-        ):
+        known = [pair for pair in zip(shape, first, strict=False) if None not in pair]
+        if len(shape) != len(first) or any(size != wanted for size, wanted in known):
             raise ValueError(f"These must have one shape. Received: {shapes}")
     dtype = ops.dtype(converted[0])
     return [ops.cast(tensor, dtype if "float" in dtype else "float32") for tensor in converted]

@@ -6,65 +6,12 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from gymnasium.spaces import Box
 from keras import ops
 
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.layers import is_graph_model
 
-# An entry that has barely varied so far must not swamp the network when it does.
-_MOST_DEVIATIONS = 10.0
-
 Tensor = Any
-
-
-class Normalizer(keras.layers.Layer):
-    """Standardises each entry of an observation's `Box` parts by all that training has seen."""
-
-    def __init__(self, spaces: Spaces) -> None:
-        super().__init__(name="normalizer", dtype="float32", trainable=False)
-        self._columns, size = {}, 0
-        for index, leaf in enumerate(spaces.leaves):
-            if isinstance(leaf.space, Box) and leaf is not spaces.mask_leaf:
-                self._columns[index] = size, size + math.prod(leaf.space.shape)
-                size = self._columns[index][1]
-        if not size:
-            raise ValueError(
-                "`normalize_observations` needs an observation with a Box in it. "
-                f"Received: {spaces.observation_space}"
-            )
-        # In float32, the mean would stop moving late in a long run.
-        self.mean = self.add_weight((size,), "zeros", "float64", name="mean")
-        self.variance = self.add_weight((size,), "ones", "float64", name="variance")
-        self.count = self.add_weight(name="count", shape=(), initializer="zeros", dtype="int64")
-        self.trainable, self.built = False, True
-
-    def standardize(self, index: int, values: Any, shape: tuple[int, ...], frozen: bool) -> Any:
-        """Standardises leaf `index`. `frozen` takes today's statistics as constants."""
-        if index not in self._columns:
-            return values
-        mean, variance = (
-            ops.reshape(ops.cast(variable.value, "float32")[slice(*self._columns[index])], shape)
-            for variable in (self.mean, self.variance)
-        )
-        scale = ops.rsqrt(variance + 1e-8)
-        if frozen:
-            mean, scale = mean.numpy(), scale.numpy()
-        standard = ops.multiply(ops.subtract(ops.cast(values, "float32"), mean), scale)
-        return ops.clip(standard, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-
-    def update(self, leaves: Sequence[np.ndarray]) -> None:
-        """Takes in a batch of each leaf."""
-        count = len(leaves[0])
-        if not count:
-            return
-        batch = np.concatenate(
-            [leaves[i].reshape(count, -1) for i in self._columns], 1, dtype=float
-        )
-        mean, variance, seen = self.get_weights()
-        share, shift = count / (int(seen) + count), batch.mean(0) - mean
-        variance = (1 - share) * (variance + share * shift**2) + share * batch.var(0)
-        self.set_weights([mean + share * shift, variance, np.asarray(seen + count)])
 
 
 class _Route(NamedTuple):

@@ -10,7 +10,8 @@ from keras import ops
 
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import NoiseLayout, Sample, copy_model, layers_by_path, noisy_layers, supply
-from keras_noisy.networks._encoder import Encoder, Normalizer
+from keras_noisy.networks._encoder import Encoder
+from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._recurrent import Recurrent
 from keras_noisy.runtime import as_tensors, trace
 

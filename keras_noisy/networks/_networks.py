@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from keras_noisy._common import checks
 from keras_noisy.envs import Spaces
-from keras_noisy.networks._encoder import Normalizer
 from keras_noisy.networks._network import Network
+from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.runtime import Arrays
 
 

@@ -36,20 +36,11 @@ class Transition(NamedTuple):
 
 def from_columns(columns: Mapping[str, Any], spaces: Spaces) -> Transition:
     """Nests flat columns. The actions stay as a network counts them."""
-    observation, next_observation = (
-        spaces.nest([columns[name] for name in names])
-        for names in (spaces.fields, spaces.next_fields)
-    )
-    return Transition(
-        observation,
-        columns["action"],
-        columns["reward"],
-        columns["discount"],
-        next_observation,
-        columns.get(MASK),
-        columns.get(f"next_{MASK}"),
-        columns.get("weight"),
-    )
+    observation = spaces.nest([columns[name] for name in spaces.fields])
+    next_observation = spaces.nest([columns[name] for name in spaces.next_fields])
+    action, reward, discount = columns["action"], columns["reward"], columns["discount"]
+    optional = map(columns.get, (MASK, f"next_{MASK}", "weight"))
+    return Transition(observation, action, reward, discount, next_observation, *optional)
 
 
 def to_columns(batch: Transition, spaces: Spaces) -> Columns:

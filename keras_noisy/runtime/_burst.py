@@ -81,9 +81,8 @@ class BurstRunner:
             start += size
         if not flat[0]:
             bad = results["loss"][~np.isfinite(results["loss"])]
-            raise NonFiniteUpdateError(
-                f"the loss is {bad[0]}" if len(bad) else "a weight overflowed"
-            )
+            reason = f"the loss is {bad[0]}" if len(bad) else "a weight overflowed"
+            raise NonFiniteUpdateError(reason)
         return results, flat[end:]
 
     def _build(self, inputs: Arrays, shared: Arrays) -> None:

@@ -49,9 +49,8 @@ class NumpyGraph:
 
         graph = concrete.graph
         self._slots = {tensor.name: slot for slot, tensor in enumerate(graph.inputs[: self._arity])}
-        for value, tensor in zip(
-            concrete.captured_inputs, graph.inputs[self._arity :], strict=True
-        ):
+        captured = graph.inputs[self._arity :]
+        for value, tensor in zip(concrete.captured_inputs, captured, strict=True):
             self._slots[tensor.name] = self._capture(value)
         needed = _needed_ops(graph)
         for op in graph.get_operations():
@@ -83,10 +82,7 @@ class NumpyGraph:
 
     def _translate(self, op: tf.Operation) -> None:
         for output, tensor in enumerate(op.outputs):
-            if (
-                tensor.dtype not in (tf.float32, tf.float64, tf.bool)
-                and not tensor.dtype.is_integer
-            ):
+            if not (tensor.dtype.is_integer or tensor.dtype in (tf.float32, tf.float64, tf.bool)):
                 raise UntranslatableError(f"it computes in {tensor.dtype.name}")
             if op.type == "Const":
                 value = tf.make_ndarray(op.get_attr("value"))

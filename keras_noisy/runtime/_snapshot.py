@@ -1,5 +1,6 @@
 """A host copy of the weights that an agent acts with."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +24,8 @@ class Snapshot:
         small = sum(math.prod(v.shape) for v in floats) <= _MOST_WEIGHTS
         self.variables = floats if small else []
         self.dtype = np.result_type("float32", *(v.dtype for v in self.variables))
-        self._ends = np.cumsum([math.prod(v.shape) for v in self.variables], dtype=int).tolist()
+        edges = itertools.accumulate((math.prod(v.shape) for v in self.variables), initial=0)
+        self._spans = [slice(start, end) for start, end in itertools.pairwise(edges)]
         self._reader: Any = None
         self._values: list[np.ndarray] | None = None
 
@@ -34,10 +36,8 @@ class Snapshot:
     def set(self, flat: np.ndarray) -> None:
         """Takes the value of `flat()`."""
         self._values = [
-            flat[start:end].reshape(variable.shape).astype(variable.dtype, copy=False)
-            for variable, start, end in zip(
-                self.variables, [0, *self._ends], self._ends, strict=False
-            )
+            flat[span].reshape(variable.shape).astype(variable.dtype, copy=False)
+            for variable, span in zip(self.variables, self._spans, strict=True)
         ]
 
     def expire(self) -> None:

@@ -1,4 +1,4 @@
-"""Softmax exploration."""
+"""Random choices among discrete actions."""
 
 from typing import Any
 
@@ -8,6 +8,40 @@ from gymnasium.spaces import Discrete
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
 from keras_noisy.exploration._strategy import Context, Needs, Strategy
+
+
+@register
+class EpsilonGreedy(Strategy):
+    """Takes a random legal action with probability `epsilon`.
+
+    Args:
+        epsilon: A number, or `(step, value)` points joined by straight lines.
+
+    Examples:
+        >>> kn.exploration.EpsilonGreedy([(0, 1.0), (1000, 0.0)]).logs(step=250)
+        {'epsilon': 0.75}
+    """
+
+    needs = Needs(Discrete)
+    epsilon = Scheduled(0, 1)
+    _epsilon: Schedule
+    _config_names = ("epsilon",)
+
+    def __init__(self, epsilon: ScheduleLike) -> None:
+        self.epsilon = epsilon
+
+    def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
+        epsilon, random = self._epsilon(context.step), context.rng.random
+        for env in range(context.num_envs):  # For a few environments, faster than arrays.
+            if random() < epsilon:
+                legal = () if context.mask is None else context.mask[env].nonzero()[0]
+                choices: Any = legal if len(legal) else range(context.action_size)
+                actions = actions.copy()
+                actions[env] = choices[int(random() * len(choices))]
+        return actions
+
+    def logs(self, step: int) -> dict[str, float]:
+        return {"epsilon": self._epsilon(step)}
 
 
 @register
@@ -23,6 +57,7 @@ class Boltzmann(Strategy):
     needs = Needs(Discrete, ("values",))
     temperature = Scheduled()
     _temperature: Schedule
+    _config_names = ("temperature",)
 
     def __init__(self, temperature: ScheduleLike) -> None:
         self.temperature = temperature
@@ -37,6 +72,3 @@ class Boltzmann(Strategy):
 
     def logs(self, step: int) -> dict[str, float]:
         return {"temperature": self._temperature(step)}
-
-    def get_config(self) -> dict[str, Any]:
-        return {"temperature": self.temperature}
