@@ -2,6 +2,7 @@
 
     python benchmarks/speed.py
     python benchmarks/speed.py dqn-64-16/64 --rounds 5
+    python benchmarks/speed.py --peers --beside ../an-earlier-checkout
 
 Each library has its own process, and the same network, batch, schedule and number of updates.
 After a warm-up they take turns, and the median is reported. Each peer is tried with one thread
@@ -19,13 +20,15 @@ from pathlib import Path
 
 from speed_runs import ROWS
 
-NAMES = {"ours": "keras_noisy", "sb3": "Stable-Baselines3", "sbx": "SBX"}
+NAMES = {"ours": "keras_noisy", "sb3": "Stable-Baselines3", "sbx": "SBX", "beside": "Beside"}
 
 
 class Runner:
-    def __init__(self, library: str, threads: int) -> None:
+    def __init__(self, library: str, threads: int, checkout: str = "") -> None:
         self.library, self.threads = library, threads
         env = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+        if library == "beside":
+            env["PYTHONPATH"], library = checkout, "ours"
         if threads == 1:
             env["OMP_NUM_THREADS"] = env["TF_NUM_INTRAOP_THREADS"] = "1"
         if threads == 1 and library == "sbx":
@@ -47,7 +50,7 @@ class Runner:
 
 
 def compare(row: str, rounds: int, runners: list[Runner]) -> None:
-    runners = [runner for runner in runners if runner.library in ("ours", *ROWS[row].peers)]
+    runners = [r for r in runners if r.library in ("ours", "beside", *ROWS[row].peers)]
     warm_up = {runner: runner.ask(row) for runner in runners}
     trial = {runner: runner.ask()[0] for runner in runners}
     best = {runner.library: runner for runner in sorted(runners, key=trial.get)}
@@ -76,11 +79,13 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"of {list(ROWS)}")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", nargs="*", default=["sb3", "sbx"])
+    parser.add_argument("--beside", help="another checkout of keras_noisy, to time as a peer")
+    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count()}))
     options = parser.parse_args()
     print("| Row | Library | Threads | Steps/s | Our lead | Start-up s | Compile and warm-up s |")
     print("|---|---|---|---|---|---|---|")
-    cores = sorted({1, os.cpu_count()})
-    runners = [Runner(name, threads) for name in ("ours", *options.peers) for threads in cores]
+    names = ["ours", *options.peers, *["beside"] * bool(options.beside)]
+    runners = [Runner(name, n, options.beside) for name in names for n in options.threads]
     for row in options.rows:
         compare(row, options.rounds, runners)
     for runner in runners:
