@@ -174,6 +174,7 @@ class _Copier:
             return {key: self._copy_value(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._copy_value(item) for item in value]
-        if type(value) is tuple:
-            return tuple(self._copy_value(item) for item in value)
+        # TensorFlow wraps a tuple of layers in a proxy, which `type` does not see through.
+        if value.__class__ is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
+            return getattr(value, "_make", tuple)(self._copy_value(item) for item in value)
         return self._copies.get(id(value), value)

@@ -1,5 +1,8 @@
+from collections import namedtuple
+
 import keras
 import numpy as np
+import pytest
 from keras.ops import convert_to_numpy
 from numpy.testing import assert_array_equal
 
@@ -39,3 +42,13 @@ def test_the_copy_of_a_fitted_model_stands_alone():
     assert convert_to_numpy(copy.losses[0]) != convert_to_numpy(model.losses[0])
     copy.trainable = False
     assert not copy.trainable_weights and len(model.trainable_weights) == 7
+
+
+@pytest.mark.parametrize("hold", [tuple, namedtuple("Pair", "first second")._make])
+def test_layers_in_a_tuple_are_copied(hold):
+    model = Network(hold)
+    expected = convert_to_numpy(model(X))
+    copy = copy_model(model)
+    assert copy.body.__class__ is model.body.__class__
+    assert not set(map(id, copy.weights)) & set(map(id, model.weights))
+    assert_array_equal(convert_to_numpy(copy(X)), expected)
