@@ -3,11 +3,13 @@
 import ast
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from tasks import DelayedCue, LinearQuadratic
+from natural_tasks import NATURAL_TASKS, reference_returns
+from tasks import VARIANTS, DelayedCue, LinearQuadratic, Units, in_units
 
 
 class Run(NamedTuple):
@@ -19,25 +21,37 @@ class Run(NamedTuple):
 
 
 class Task(NamedTuple):
-    steps: int
+    #: `None` leaves the steps to `BUDGETS`.
+    steps: int | None
     goal: float
     episodes: int = 100
     #: Whether a run ends once its greedy policy reaches the goal, since the rest would be long.
     stops: bool = False
+    #: The half of the suite that it is in, if any. No default is chosen on a held-out task.
+    half: str = ""
 
+
+TUNING, HELD_OUT = "tuning", "held-out"
 
 TASKS = {
-    "CartPole-v1": Task(50_000, 475),
-    "Acrobot-v1": Task(100_000, -100),
-    "LunarLander-v3": Task(300_000, 200),
-    "Taxi-v4": Task(100_000, 7),
-    "FrozenLake-v1": Task(50_000, 0.7),
-    "MountainCar-v0": Task(120_000, -110),
-    "Pendulum-v1": Task(30_000, -200),
-    "InvertedPendulum-v5": Task(100_000, 950),
-    "DelayedCue": Task(20_000, 0.95),
+    "CartPole-v1": Task(50_000, 475, half=TUNING),
+    "Acrobot-v1": Task(100_000, -100, half=TUNING),
+    "Pendulum-v1": Task(30_000, -200, half=TUNING),
     # Its figure is the optimal cost over the agent's, so 1 / 1.05 is within 5%.
-    "LinearQuadratic": Task(30_000, 0.9524),
+    "LinearQuadratic": Task(30_000, 0.9524, half=TUNING),
+    "LunarLander-v3": Task(300_000, 200, half=HELD_OUT),
+    "Taxi-v4": Task(100_000, 7, half=HELD_OUT),
+    "FrozenLake-v1": Task(50_000, 0.7, half=HELD_OUT),
+    "MountainCar-v0": Task(120_000, -110, half=HELD_OUT),
+    "InvertedPendulum-v5": Task(100_000, 950, half=HELD_OUT),
+    # Their figure is (agent - random) / (rule - random), of returns on the same episodes.
+    "Stock": Task(None, 0.95, half=TUNING),
+    "StockBox": Task(None, 0.95, half=TUNING),
+    "Queue": Task(None, 0.95, half=TUNING),
+    "Thermostat": Task(None, 0.95, half=TUNING),
+    "Battery": Task(None, 0.95, half=HELD_OUT),
+    "Scheduling": Task(None, 0.95, half=HELD_OUT),
+    "DelayedCue": Task(20_000, 0.95),
     "DeepSea-10": Task(25_000, 0.98, 1),
     "DeepSea-14": Task(35_000, 0.98, 1),
     "DeepSea-20": Task(100_000, 0.98, 1),
@@ -63,16 +77,69 @@ AGENTS: dict[str, Callable[..., Any] | None] = {
     "sb3-dqn": None,
 }
 
+#: The default agents, and the action spaces that each takes.
+DEFAULT_AGENTS: dict[str, type[gym.Space]] = {
+    "dqn": gym.spaces.Discrete,
+    "rainbow": gym.spaces.Discrete,
+    "naf": gym.spaces.Box,
+    "ppo": gym.Space,
+    "actor-critic": gym.Space,
+}
+#: An agent that learns from each step once needs more of them than one with a replay.
+BUDGETS, REPLAY_BUDGET = {"ppo": 200_000, "actor-critic": 400_000}, 40_000
+
 EVALUATION_SEED = 10_000
 
 
-def make_env(run: Run) -> gym.Env:
-    if run.task.startswith("DeepSea-"):
+def split_name(name: str) -> tuple[str, Units]:
+    """Takes `TASK` or `TASK@VARIANT`, and returns the plain task's name and the units."""
+    task, _, variant = name.partition("@")
+    if task not in TASKS or (variant and variant not in VARIANTS):
+        raise ValueError(
+            f"A task is one of {list(TASKS)}, and may end in @ and one of {list(VARIANTS)}. "
+            f"Received: {name!r}"
+        )
+    return task, VARIANTS.get(variant, Units())
+
+
+def find_task(name: str) -> Task:
+    return TASKS[split_name(name)[0]]
+
+
+def default_steps(agent: str, task: str) -> int:
+    """Returns the task's own steps, or the agent's budget. An on-policy agent gets the larger."""
+    steps = find_task(task).steps
+    return max(BUDGETS[agent], steps or 0) if agent in BUDGETS else steps or REPLAY_BUDGET
+
+
+def fitting_agents(task: str) -> list[str]:
+    with make_env(task) as env:
+        return [name for name, kind in DEFAULT_AGENTS.items() if isinstance(env.action_space, kind)]
+
+
+def make_env(name: str, seed: int = 0) -> gym.Env:
+    task, units = split_name(name)
+    if task.startswith("DeepSea-"):
         import keras_noisy as kn
 
-        return kn.envs.DeepSea(int(run.task.removeprefix("DeepSea-")), mapping_seed=run.seed)
-    own = {"DelayedCue": DelayedCue, "LinearQuadratic": LinearQuadratic}
-    return own[run.task]() if run.task in own else gym.make(run.task)
+        return in_units(
+            kn.envs.DeepSea(int(task.removeprefix("DeepSea-")), mapping_seed=seed), units
+        )
+    own = {"DelayedCue": DelayedCue, "LinearQuadratic": LinearQuadratic, **NATURAL_TASKS}
+    return in_units(own[task]() if task in own else gym.make(task), units)
+
+
+def figures(name: str, mean_return: float) -> dict[str, Any]:
+    """Gives the task's figure as "return", and the returns behind a ratio, in the plain units."""
+    task, units = split_name(name)
+    agent, episodes = mean_return / units.reward_factor, TASKS[task].episodes
+    if task == "LinearQuadratic":
+        return {"return": LinearQuadratic().riccati_return(episodes, EVALUATION_SEED) / agent}
+    if task not in NATURAL_TASKS:
+        return {"return": agent}
+    random, rule = reference_returns(NATURAL_TASKS[task](), episodes, EVALUATION_SEED)
+    raw = {"agent": agent, "rule": rule, "random": random}
+    return {"return": (agent - random) / (rule - random), "raw": raw}
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
@@ -84,21 +151,21 @@ def timed(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
 def train_peer(run: Run) -> dict[str, Any]:
     import stable_baselines3 as sb3
 
-    model = sb3.DQN("MlpPolicy", make_env(run), seed=run.seed, device="cpu")
+    model = sb3.DQN("MlpPolicy", make_env(run.task, run.seed), seed=run.seed, device="cpu")
     _, seconds = timed(lambda: model.learn(run.steps))
-    env = gym.wrappers.RecordEpisodeStatistics(make_env(run))
-    for episode in range(TASKS[run.task].episodes):
+    env = gym.wrappers.RecordEpisodeStatistics(make_env(run.task, run.seed))
+    for episode in range(find_task(run.task).episodes):
         observation, _ = env.reset(seed=EVALUATION_SEED + episode)
         ended = False
         while not ended:
             action = model.predict(observation, deterministic=True)[0].item()
             observation, _, terminated, truncated, _ = env.step(action)
             ended = terminated or truncated
-    return {"return": float(np.mean(env.return_queue)), **seconds}
+    return figures(run.task, float(np.mean(env.return_queue))) | seconds
 
 
 def train(run: Run) -> dict[str, Any]:
-    """Returns the final policy's mean return, the training time and the learning curves."""
+    """Returns the final policy's `figures`, the training time and the learning curves."""
     make_agent = AGENTS[run.agent]
     if make_agent is None:
         return train_peer(run)
@@ -106,14 +173,11 @@ def train(run: Run) -> dict[str, Any]:
 
     pairs = (pair.split("=") for pair in run.settings.split())
     agent = make_agent(kn, seed=run.seed, **{key: ast.literal_eval(text) for key, text in pairs})
+    task, new_env = find_task(run.task), partial(make_env, run.task, run.seed)
     options: dict[str, Any] = {"verbose": 0}
-    if TASKS[run.task].stops:
-        stop = kn.callbacks.StopOnReturn(TASKS[run.task].goal)
-        options |= {"validation_env": make_env(run), "validation_episodes": 1, "callbacks": [stop]}
-    history, seconds = timed(lambda: agent.fit(lambda: make_env(run), run.steps, **options))
-    episodes = TASKS[run.task].episodes
-    result = agent.evaluate(make_env(run), episodes, seed=EVALUATION_SEED, verbose=0)
-    score = result["episode_return"]
-    if run.task == "LinearQuadratic":
-        score = LinearQuadratic().riccati_return(episodes, EVALUATION_SEED) / score
-    return {"return": score, **seconds, "history": history.history}
+    if task.stops:
+        stop = kn.callbacks.StopOnReturn(task.goal * split_name(run.task)[1].reward_factor)
+        options |= {"validation_env": new_env(), "validation_episodes": 1, "callbacks": [stop]}
+    history, seconds = timed(lambda: agent.fit(new_env, run.steps, **options))
+    result = agent.evaluate(new_env(), task.episodes, seed=EVALUATION_SEED, verbose=0)
+    return figures(run.task, result["episode_return"]) | seconds | {"history": history.history}

@@ -1,4 +1,6 @@
-"""Small tasks whose best return is known, for learning.py."""
+"""Small tasks whose best return is known, and any task in other units, for learning.py."""
+
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -53,3 +55,41 @@ class LinearQuadratic(gym.Env):
             self.reset(seed=seed + episode)
             total += sum(self.step(-gain @ self.x)[1] for _ in range(self.LENGTH))
         return total / episodes
+
+
+class Units(NamedTuple):
+    """What rewards are multiplied by, and whether each Box entry `x` becomes `100 x + 500`."""
+
+    reward_factor: float = 1.0
+    shifted: bool = False
+
+
+VARIANTS = {"large": Units(1000.0), "small": Units(0.001), "shifted": Units(shifted=True)}
+
+
+def in_units(env: gym.Env, units: Units) -> gym.Env:
+    if units.reward_factor != 1:
+        env = gym.wrappers.TransformReward(env, lambda reward: float(reward) * units.reward_factor)
+    if units.shifted:
+        space = _shift_space(env.observation_space)
+        env = gym.wrappers.TransformObservation(env, lambda x: _shift(space, x), space)
+    return env
+
+
+def _shift_space(space: gym.Space) -> gym.Space:
+    if isinstance(space, gym.spaces.Dict):
+        return gym.spaces.Dict({key: _shift_space(part) for key, part in space.items()})
+    if not isinstance(space, gym.spaces.Box):
+        return space
+    # An integer Box holds its dtype's limits where it is unbounded, and those would overflow.
+    low = np.where(space.bounded_below, _shift(space, space.low), space.low)
+    high = np.where(space.bounded_above, _shift(space, space.high), space.high)
+    shifted = gym.spaces.Box(low, high, dtype=space.dtype)
+    shifted.bounded_below, shifted.bounded_above = space.bounded_below, space.bounded_above
+    return shifted
+
+
+def _shift(space: gym.Space, observation: Any) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _shift(part, observation[key]) for key, part in space.items()}
+    return observation * 100 + 500 if isinstance(space, gym.spaces.Box) else observation
