@@ -81,6 +81,7 @@ AGENTS: dict[str, Callable[..., Any] | None] = {
 DEFAULT_AGENTS: dict[str, type[gym.Space]] = {
     "dqn": gym.spaces.Discrete,
     "rainbow": gym.spaces.Discrete,
+    "posterior-dqn": gym.spaces.Discrete,
     "naf": gym.spaces.Box,
     "ppo": gym.Space,
     "actor-critic": gym.Space,

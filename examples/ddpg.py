@@ -35,7 +35,7 @@ class DDPG(kn.agents.OffPolicyAgent):
 
         (observation, x), action = builder.observe(), keras.Input((size,))
         x = builder.hidden_layers(ops.concatenate([x, action], -1), noisy=False)
-        critic = keras.Model([observation, action], builder.dense(1)(x)[:, 0])
+        critic = keras.Model([observation, action], builder.to_returns(builder.dense(1)(x))[:, 0])
         self.add_network("critic", critic, target=target, inputs=[(size,)])
 
     def decide(self, outputs, mask):

@@ -28,12 +28,16 @@ class PQN(kn.agents.OnPolicyAgent):
         def q_network():
             observation, x = builder.observe()
             x = builder.hidden_layers(x)
-            return keras.Model(observation, builder.dense(spaces.actions.size)(x))
+            q = builder.to_returns(builder.dense(spaces.actions.size)(x))
+            return keras.Model(observation, q)
 
         self.add_network("network", self.network or q_network())
 
     def decide(self, outputs, mask):
         return {"action": kn.losses.best_action(outputs, mask), "values": outputs}
+
+    def scale_outputs(self, outputs, scale):
+        return outputs * scale
 
     def default_exploration(self):
         epsilon = kn.exploration.EpsilonGreedy([(0, 1.0), (200_000, 0.05)])

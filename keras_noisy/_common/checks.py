@@ -59,6 +59,10 @@ def flag(name: str, value: Any) -> bool:
     return bool(choice(name, value, (True, False)))
 
 
+def flag_or_auto(name: str, value: Any) -> bool | str:
+    return "auto" if choice(name, value, ("auto", True, False)) == "auto" else bool(value)
+
+
 def widths(name: str, value: Any) -> tuple[int, ...]:
     """Returns layer widths, given as one integer or a sequence of them."""
     values = value if isinstance(value, list | tuple) else [value]

@@ -48,6 +48,7 @@ class Policy:
         decide: The algorithm's.
         snapshot: Holds the weights that those two read.
         fallback: Returns how it runs where NumPy cannot run it, as `FastFunction` takes that.
+        unscale: Returns the network's outputs in the environment's units.
 
     Attributes:
         names: What the results of its functions are called. "action" comes first.
@@ -57,6 +58,7 @@ class Policy:
     decide: Decide
     snapshot: Snapshot
     fallback: Callable[[], str]
+    unscale: Callable[[Any], Any]
 
     def __post_init__(self) -> None:
         network, decide = self.network, self.decide
@@ -83,7 +85,7 @@ class Policy:
         view, pieces = self.spaces.checked(observations, axes=1 + self.recurrent), []
         for start in range(0, max(1, len(view[0])), batch_size):
             inputs = self.network.encode(as_tensors([x[start : start + batch_size] for x in view]))
-            pieces.append(convert(self.network.run(inputs, False, {})[0]))
+            pieces.append(convert(self.unscale(self.network.run(inputs, False, {})[0])))
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *pieces)
 
     def try_on(self, view: View, perturbation: Any) -> dict[str, np.ndarray]:
@@ -123,7 +125,7 @@ class Policy:
             perturbed = self._perturbed(given["perturbation"]) if variant.perturbed else []
             with keras.StatelessScope(perturbed), self.noise_layout.supplying(given.get("noise")):
                 outputs, state = self.network.forward(arguments[:count], given.get("state"))
-            results = self.decide(outputs, given.get("mask"))
+            results = self.decide(self.unscale(outputs), given.get("mask"))
             return [results[name] for name in self.names] + [state] * self.recurrent
 
         return body, [*self.spaces.example(rows), *extras.values()]

@@ -45,7 +45,7 @@ class ActorCritic(PolicyGradient):
         noisy: Whether the default policy network is noisy. `None` is only if `exploration` has
             `LayerNoise`.
         mask_key: As in `Agent`.
-        normalize_observations: As in `Agent`.
+        normalize_observations, normalize_rewards: As in `Agent`.
         seed: As in `Agent`.
 
     Attributes:
@@ -60,8 +60,6 @@ class ActorCritic(PolicyGradient):
     """
 
     pushes_gradients = True
-    # With one update a rollout, a baseline that counts in ones lags far behind the returns.
-    _value_unit = 10.0
 
     def __init__(
         self,
@@ -79,7 +77,8 @@ class ActorCritic(PolicyGradient):
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         mask_key: str | None = "auto",
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:

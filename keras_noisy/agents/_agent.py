@@ -24,8 +24,15 @@ from keras_noisy.envs import Spaces, Stepper, open_stepper
 from keras_noisy.exploration import Strategy, as_strategies
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import layers_by_path, refresh_statistics
-from keras_noisy.learning import Learner, Objective, Optimizers, Update, inner_optimizer
-from keras_noisy.networks import Builder, Networks, Target
+from keras_noisy.learning import (
+    Learner,
+    Objective,
+    Optimizers,
+    Update,
+    inner_optimizer,
+    rate_in_effect,
+)
+from keras_noisy.networks import Builder, Networks, Normalizer, Target
 from keras_noisy.runtime import Snapshot, trace_side_by_side, uninterrupted
 from keras_noisy.training import Budget, Callbacks, Progress, Streams, Trainer, train
 
@@ -33,6 +40,7 @@ PathLike = str | os.PathLike[str]
 Tensor = Any
 
 _STEPS_PER_EPOCH = 2000
+_UNITS = "scales_rewards"
 _PLAIN = bool | int | float | str | None
 
 
@@ -48,6 +56,9 @@ class Agent(keras.Model):
         mask_key: The entry of `info` or of the observation that holds the legal actions.
             `"auto"` uses `"action_mask"` if there is one, and `None` uses no mask.
         normalize_observations: Whether to standardise `Box` observations by running statistics.
+            With `"auto"` a default network does so itself, and yours gets them raw.
+        normalize_rewards: Whether to learn from rewards divided by a running scale of the returns.
+            `"auto"` does with a default network. What you pass and read keeps its units.
         seed: Fixes default networks, environments, noise and sampling. `None` follows
             `keras.utils.set_random_seed`.
     """
@@ -57,6 +68,8 @@ class Agent(keras.Model):
     run_eagerly: bool = False
     #: Set for an agent whose network is recurrent.
     sequence_length: int | None = None
+    #: The scale of the returns does not fall below it.
+    least_return_scale = 0.0
 
     _keeps_noise = False
     _networks: Networks
@@ -70,7 +83,8 @@ class Agent(keras.Model):
         *,
         exploration: Strategy | Sequence[Strategy] | None = None,
         mask_key: str | None = "auto",
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -90,7 +104,7 @@ class Agent(keras.Model):
         seed = checks.optional_integer("seed", seed, 0)
         self._settings: dict[str, Any] = {}
         self._resolved: dict[str, Any] = {}
-        self._saved_defaults: dict[str, Any] = {}
+        self._saved_build: dict[str, Any] = {}
         self._models: list[keras.layers.Layer] = []
         self._strategies: list[Strategy] = []
         self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
@@ -105,7 +119,10 @@ class Agent(keras.Model):
             network=network,
             exploration=as_strategies(exploration),
             mask_key=mask_key,
-            normalize_observations=checks.flag("normalize_observations", normalize_observations),
+            normalize_observations=checks.flag_or_auto(
+                "normalize_observations", normalize_observations
+            ),
+            normalize_rewards=checks.flag_or_auto("normalize_rewards", normalize_rewards),
             seed=seed,
         )
 
@@ -153,6 +170,10 @@ class Agent(keras.Model):
         """Returns what `predict` shows of the acting network's outputs."""
         return outputs
 
+    def scale_outputs(self, outputs: Any, scale: Tensor) -> Any:
+        """Returns the acting network's outputs, with any that estimate returns times `scale`."""
+        return outputs
+
     def after_updates(self, results: dict[str, np.ndarray]) -> None:
         """Called outside the graph after each burst, with a row of each result for each update."""
 
@@ -169,8 +190,8 @@ class Agent(keras.Model):
         The default is saved with the agent, so a file keeps it whatever later code would make.
         """
         value = self._settings[name]
-        if value is None and name in self._saved_defaults:
-            value = keras.saving.deserialize_keras_object(self._saved_defaults[name])
+        if value is None and name in (saved := self._saved_build.get("defaults", {})):
+            value = keras.saving.deserialize_keras_object(saved[name])
         elif value is None:
             value = make_default()
         if self._settings[name] is None or not isinstance(value, keras.Model):
@@ -211,6 +232,11 @@ class Agent(keras.Model):
         """Returns a network of a built agent, or its target."""
         self._require_built(partly=True)
         return self._networks.get(name, target).model
+
+    def get_return_scale(self) -> Any:
+        """Returns what a loss's rewards are divided by: a tensor within a trace, else a float."""
+        scale = self._networks.statistics.return_scale() if self.built else 1.0
+        return float(scale) if tf.executing_eagerly() else scale
 
     # What users call.
 
@@ -333,6 +359,8 @@ class Agent(keras.Model):
                 return {f"val_{key}": results[key] for key in ("episode_return", "episode_length")}
 
             def open_source() -> Source:
+                self._networks.statistics.start(stepper.view)
+                self._policy.snapshot.expire()
                 if workers is None:
                     return self._collector(stepper, self._streams.explore)
                 seed, end = self._streams.seed_for("envs", self.env_steps), self._progress.fit_end
@@ -550,6 +578,8 @@ class Agent(keras.Model):
                 with self._all_or_nothing():
                     # An optimizer cannot be unbuilt, so it waits until the file is known to fit.
                     compiled, self.compiled = self.compiled, False
+                    if self.built and _UNITS not in contents["build"]:
+                        self._unbuild_for_older(contents)
                     self.build_from_config(_saving.build_config(contents, differing))
                     self._check_state(contents["state"])
                     self.compiled = compiled
@@ -568,6 +598,15 @@ class Agent(keras.Model):
         if differing:
             message = f"'{filepath}' was saved with {differing}. This agent keeps its own settings."
             warnings.warn(message, stacklevel=3)
+
+    def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
+        """Makes way for the default networks of 0.1.0, which had no layers for the units."""
+        self._networks.spaces.require_same(Spaces.from_config(contents["build"]["spaces"]))
+        if not _saving.fit_together(self.variables, contents["state"]["variables"]):
+            self.built, self._resolved, self._models = False, {}, []
+            self._trainer = self._user_actor = None
+            if self.optimizer is not None:
+                self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
 
     def _write(self, path: Path, include_replay: bool) -> None:
         state = {k: v for k, v in self._borrow_state().items() if include_replay or k != "replay"}
@@ -656,13 +695,13 @@ class Agent(keras.Model):
         if not self.built:
             return {}
         defaults = {k: keras.saving.serialize_keras_object(v) for k, v in self._resolved.items()}
-        return {"spaces": self._networks.spaces.get_config(), "defaults": defaults}
+        return {"spaces": self._networks.spaces.get_config(), "defaults": defaults} | self._units
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         if config:
-            self._saved_defaults = config["defaults"]
+            self._saved_build = config
             self._policy_for(Spaces.from_config(config["spaces"]))
-            self._saved_defaults = {}
+            self._saved_build = {}
 
     def save_assets(self, dir_path: str) -> None:
         if self.built:
@@ -686,30 +725,60 @@ class Agent(keras.Model):
             self._networks.spaces.require_same(spaces)
             return self._policy
         with self._all_or_nothing():
-            networks = self._networks = Networks(spaces, self.normalize_observations)
+            # A file says whether it scales rewards. One from 0.1.0 does not, and is built as then.
+            is_old = bool(self._saved_build) and _UNITS not in self._saved_build
+            rewards = self.normalize_rewards
+            if rewards == "auto" and self._saved_build and not self._saved_build.get(_UNITS):
+                rewards = "auto" if self._given_models() and not is_old else False
+            outside = self.normalize_observations is True
+            normalizer = Normalizer(spaces, 1e-8 if is_old else 0.0) if outside else None
+            networks = self._networks = Networks(spaces, normalizer)
             self._models = networks.models
-            self.build_networks(spaces, self._builder(spaces))
+            self.build_networks(spaces, self._builder(spaces, rewards))
             given = set(map(id, getattr(self._settings["network"], "weights", ())))
             if "network" not in networks.online or not given <= set(map(id, self.weights)):
                 raise ValueError(
                     "`build_networks` must add the network that acts, and use a given one: call "
                     '`self.add_network("network", self.network or default)`.'
                 )
+            of_returns = getattr(self, "gamma", 1.0), self.least_return_scale
+            networks.track_units(
+                self._given_models(), self.normalize_observations, rewards, *of_returns
+            )
+            self._units = {} if is_old else {_UNITS: bool(networks.statistics.returns)}
             snapshot = Snapshot(_unique([networks.acting_weights(), super().weights]))
-            self._policy = Policy(networks.online["network"], self.decide, snapshot, self._fallback)
+            self._policy = Policy(
+                networks.online["network"], self.decide, snapshot, self._fallback, self._unscale
+            )
             self._strategies = self._attach_strategies()
             self._feed = self._make_feed(spaces, self._streams.learn)
             self.built = True
             self._build_optimizers()
         return self._policy
 
-    def _builder(self, spaces: Spaces) -> Builder:
+    def _given_models(self) -> list[keras.Model]:
+        return [value for value in self._settings.values() if isinstance(value, keras.Model)]
+
+    def _unscale(self, outputs: Any) -> Any:
+        if not self._networks.scales_outside:
+            return outputs
+        return self.scale_outputs(outputs, self._networks.statistics.return_scale())
+
+    def _take_in(self, steps: dict[str, np.ndarray]) -> None:
+        """Updates the statistics at once, with steps that the loop did not collect."""
+        self._networks.statistics.add(steps, "given")
+        self._networks.statistics.flush()
+        self._policy.snapshot.expire()
+
+    def _builder(self, spaces: Spaces, rewards: bool | str) -> Builder:
         noisy, chosen = self._settings.get("noisy"), self._settings["exploration"]
         if noisy is None and chosen is not None:
             noisy = any(strategy.needs.noisy_layers for strategy in chosen)
         seeds = seed_stream(self._streams.seed_for("networks"))
-        rescale, recurrent = not self.normalize_observations, self.sequence_length is not None
-        return Builder(spaces, seeds, rescale, recurrent, self._settings.get("hidden_units"), noisy)
+        recurrent, widths = self.sequence_length is not None, self._settings.get("hidden_units")
+        return Builder(
+            spaces, seeds, self.normalize_observations, rewards, recurrent, widths, noisy
+        )
 
     def _attach_strategies(self) -> list[Strategy]:
         traits, sampler = self._policy.traits, self.make_sampler()
@@ -759,14 +828,20 @@ class Agent(keras.Model):
         given: Any,
         verbose: Any,
     ) -> keras.callbacks.History:
-        expire = self._policy.snapshot.expire
+        def expire() -> None:
+            self._policy.snapshot.expire()
+
+        def logs(tally: Any) -> dict[str, float]:
+            scale = {"return_scale": self.get_return_scale()} if self._units.get(_UNITS) else {}
+            return more_logs(tally) | {"learning_rate": rate_in_effect(self.optimizer)} | scale
+
         callbacks = Callbacks(given, self._progress, self.save_weights, expire)
         bar, self.history = ProgressBar(verbose, budget.length, budget.unit), callbacks.history
         params = {"epochs": budget.epochs, "steps": None, "reward_thresholds": thresholds}
         for callback in callbacks.all:
             callback.set_model(self)
             callback.set_params(params | {"verbose": bar.verbose})
-        train(open_source, self._ready_trainer, callbacks, budget, bar, more_logs)
+        train(open_source, self._ready_trainer, callbacks, budget, bar, logs)
         return callbacks.history
 
     def _build_optimizers(self) -> None:
@@ -802,7 +877,7 @@ class Agent(keras.Model):
         learner = Learner(update, policy.snapshot, rng, mode)
         feed.set_burst_length(self.steps_per_execution, learner.drawn_bytes)
         parts = feed, learner, policy, self._strategies, self._progress, rng
-        self._trainer = Trainer(*parts, networks.observe, self.after_updates)
+        self._trainer = Trainer(*parts, networks.statistics, self.after_updates)
         self._traced_with = self._traced_settings()
         return self._trainer
 

@@ -17,11 +17,13 @@ class ValueDistribution(Part):
     """Gives meaning to the last axis of a network's outputs `(B, A, size)`."""
 
     _size: int
+    #: Whether the outputs are returns. Otherwise they and the loss have no units.
+    _in_returns = False
 
     def _mean(self, outputs: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _loss(self, outputs: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+    def _loss(self, outputs: Tensor, batch: Any, following: Tensor, scale: Tensor) -> Tensor:
         """Takes `(B, size)` outputs for the action taken, and the target's for the next one."""
         raise NotImplementedError
 
@@ -57,8 +59,10 @@ class CategoricalValues(ValueDistribution):
     def _mean(self, outputs: Tensor) -> Tensor:
         return ops.sum(ops.multiply(ops.softmax(outputs), self._atoms(outputs)), axis=-1)
 
-    def _loss(self, outputs: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
-        target = losses.project(self._atoms(outputs), ops.softmax(following), reward, discount)
+    def _loss(self, outputs: Tensor, batch: Any, following: Tensor, scale: Tensor) -> Tensor:
+        target = losses.project(
+            self._atoms(outputs), ops.softmax(following), batch.reward, batch.discount
+        )
         return losses.categorical_loss(outputs, target)
 
     def _share_outside(self, outputs: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
@@ -82,6 +86,8 @@ class QuantileValues(ValueDistribution):
         num_quantiles: The number of quantiles.
     """
 
+    _in_returns = True
+
     def __init__(self, num_quantiles: int) -> None:
         self._size = checks.integer("num_quantiles", num_quantiles)
 
@@ -90,8 +96,9 @@ class QuantileValues(ValueDistribution):
     def _mean(self, outputs: Tensor) -> Tensor:
         return ops.mean(outputs, axis=-1)
 
-    def _loss(self, outputs: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
-        return losses.quantile_loss(outputs, reward[:, None] + discount[:, None] * following)
+    def _loss(self, outputs: Tensor, batch: Any, following: Tensor, scale: Tensor) -> Tensor:
+        target = batch.reward[:, None] + batch.discount[:, None] * following
+        return losses.quantile_loss(outputs, target, kappa=scale)
 
     def get_config(self) -> dict[str, Any]:
         return {"num_quantiles": self._size}

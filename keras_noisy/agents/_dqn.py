@@ -38,7 +38,7 @@ class DQN(OffPolicyAgent):
         gamma: The discount of one step.
         n_step: How many rewards a target sums before it bootstraps.
         double: Whether the online network chooses `a*` (van Hasselt et al., 2016).
-        huber_delta: Where the loss turns from squared to linear. `None` is squared throughout.
+        huber_delta: The error at which the loss turns from squared to linear. `None` is never.
         distribution: A `CategoricalValues` or `QuantileValues`, to learn the whole distribution.
         batch_size: The transitions, or sequences, of an update.
         learning_starts: The steps that are collected before updates begin.
@@ -55,7 +55,7 @@ class DQN(OffPolicyAgent):
         mask_key: As in `Agent`.
         sequence_length: For a recurrent network, the steps of a replayed sequence that it learns.
         burn_in: The steps before those, which only warm its state up.
-        normalize_observations: As in `Agent`.
+        normalize_observations, normalize_rewards: As in `Agent`.
         seed: As in `Agent`.
 
     Examples:
@@ -87,7 +87,8 @@ class DQN(OffPolicyAgent):
         mask_key: str | None = "auto",
         sequence_length: int | None = None,
         burn_in: int = 0,
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -107,7 +108,9 @@ class DQN(OffPolicyAgent):
             burn_in=checks.integer("burn_in", burn_in, 0),
             **checks.shaping(network, dueling=dueling),
         )
-        self._warned_of_range = False
+        self._warned_of_range, self._in_returns = False, getattr(distribution, "_in_returns", True)
+        if distribution is not None:  # Its priority is its loss.
+            self.td_powers = (2, 2) if self._in_returns else (0, 0)
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         actions = spaces.actions
@@ -127,6 +130,9 @@ class DQN(OffPolicyAgent):
     def to_predictions(self, outputs: Tensor) -> Tensor:
         return outputs if self.distribution is None else self.distribution._mean(outputs)
 
+    def scale_outputs(self, outputs: Tensor, scale: Tensor) -> Tensor:
+        return outputs * ops.cast(scale, outputs.dtype) if self._in_returns else outputs
+
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
@@ -136,7 +142,7 @@ class DQN(OffPolicyAgent):
         best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
         following = losses.select(following, best)
         if self.distribution is not None:
-            loss = self.distribution._loss(taken, batch.reward, batch.discount, following)
+            loss = self.distribution._loss(taken, batch, following, self.get_return_scale())
             return loss, loss
         error = losses.td_target(batch.reward, batch.discount, following) - taken
         return losses.huber(error, self.huber_delta), ops.abs(error)
@@ -182,4 +188,5 @@ class DQN(OffPolicyAgent):
             x = builder.dense(actions * (atoms or 1), noisy=noisy)(x)
             if atoms:
                 x = keras.layers.Reshape((-1,) * recurrent + (actions, atoms), name="atoms")(x)
+        x = builder.to_returns(x) if self._in_returns else x
         return keras.Model(inputs, x, name="q_network")

@@ -20,7 +20,11 @@ from keras_noisy.replay import Transition, Uniform
 
 Tensor = Any
 
-_VALUE_GAIN = 20.0
+# The Cholesky factor goes with the root of the scale, which rounds. The loss takes the two apart.
+_SCALED = "_scaled_cholesky"
+
+# Q is only roughly quadratic, so it must not be spent on the states of long-gone policies.
+_MOST_STEPS = 10_000
 
 
 @register
@@ -32,7 +36,8 @@ class NAF(OffPolicyAgent):
 
     Args:
         network: Maps observations alone to the dict of a `kn.layers.NAFHead`.
-        huber_delta: `None` is the paper's squared error.
+        huber_delta: `"auto"` is one scale of the returns, and `None` the paper's squared error.
+        replay: `None` is the last 10,000 transitions.
         exploration: `None` is Gaussian noise, with `LayerNoise` if the network has noisy layers.
         noisy: Whether the default network is noisy. `None` is only if `exploration` has
             `LayerNoise`.
@@ -50,7 +55,7 @@ class NAF(OffPolicyAgent):
         *,
         gamma: float = 0.99,
         n_step: int = 1,  # Further steps would count the noise as the policy.
-        huber_delta: float | None = 1.0,  # Else a few runaway states drown out the rest.
+        huber_delta: float | str | None = "auto",  # Else a few runaway states drown out the rest.
         batch_size: int = 64,
         learning_starts: int = 1000,
         updates_per_step: float = 1.0,  # Continuous control is short of steps, not of time.
@@ -60,24 +65,46 @@ class NAF(OffPolicyAgent):
         exploration: Strategy | Sequence[Strategy] | None = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**checks.passed_on(locals(), "huber_delta"))
-        self.add_settings(huber_delta=checks.optional_positive("huber_delta", huber_delta))
+        if huber_delta != "auto":
+            huber_delta = checks.optional_positive("huber_delta", huber_delta)
+        self.add_settings(huber_delta=huber_delta)
+        self._delta = huber_delta
+
+    @property
+    def huber_delta(self) -> Any:
+        """The error at which the loss turns from squared to linear, in the rewards' units."""
+        return self.get_return_scale() if self._delta == "auto" else self._delta
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
         outputs = online(batch.observation)
-        q = outputs["value"] + quadratic_advantage(outputs["mu"], outputs["cholesky"], batch.action)
+        cholesky, scale = outputs.get(_SCALED, (outputs["cholesky"], 1.0))
+        q = outputs["value"] + scale * quadratic_advantage(outputs["mu"], cholesky, batch.action)
         following = target(batch.next_observation)["value"]
         error = losses.td_target(batch.reward, batch.discount, following) - q
         return losses.huber(error, self.huber_delta), ops.abs(error)
 
     def decide(self, outputs: dict[str, Tensor], mask: None) -> dict[str, Tensor]:
         return {"action": outputs["mu"], "cholesky": outputs["cholesky"]}
+
+    def scale_outputs(self, outputs: dict[str, Tensor], scale: Tensor) -> dict[str, Any]:
+        value, cholesky, scale = (
+            outputs["value"],
+            outputs["cholesky"],
+            ops.cast(scale, outputs["mu"].dtype),
+        )
+        scaled = {"value": value * scale, "cholesky": cholesky * ops.sqrt(scale)}
+        return outputs | scaled | {_SCALED: (cholesky, scale)}
+
+    def to_predictions(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: part for name, part in outputs.items() if name != _SCALED}
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         if not spaces.actions.continuous:
@@ -105,13 +132,21 @@ class NAF(OffPolicyAgent):
         outputs = NAFHead(actions.size, noisy=noisy, seed=builder.seed(), name="head")(x)
         low, high = (np.nan_to_num(bound).tolist() for bound in (actions.low, actions.high))
         mu = Bound(low, high, name="bound")(outputs["mu"])
-        # If V lags above its targets, the advantage makes up the gap by driving `mu` away.
-        gain = keras.layers.Rescaling(_VALUE_GAIN, dtype=mu.dtype, name="value_gain")
-        value = gain(outputs["value"])
-        return keras.Model(inputs, outputs | {"mu": mu, "value": value}, name="naf_network")
+        value, cholesky = (
+            builder.to_returns(outputs["value"]),
+            builder.to_returns(outputs["cholesky"], 0.5),
+        )
+        return keras.Model(
+            inputs, {"value": value, "mu": mu, "cholesky": cholesky}, name="naf_network"
+        )
+
+    def default_replay(self, capacity: int) -> Uniform:
+        return Uniform(min(capacity, _MOST_STEPS))
 
     def default_exploration(self) -> list[Strategy]:
-        return [LayerNoise(), GaussianNoise(0.3)]  # Enough spread to see the curvature of Q.
+        # Before it learns, the whole range is tried. Then there is enough to see Q's curvature.
+        spread = [(self.learning_starts, 1.0), (self.learning_starts + 1, 0.3)]
+        return [LayerNoise(), GaussianNoise(spread)]
 
     def default_optimizer(self) -> keras.Optimizer:
         # The small final rate is what places `mu` precisely.

@@ -1,6 +1,5 @@
 """The base of algorithms that learn from a replay."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from keras_noisy._common import checks
 from keras_noisy.agents._agent import Agent
-from keras_noisy.agents._td_loss import td_objective
+from keras_noisy.agents._td_loss import TDLoss
 from keras_noisy.distributed import Feeding, Job, Replica
 from keras_noisy.envs import Spaces
 from keras_noisy.feeds import ReplayFeed
@@ -28,9 +27,12 @@ class OffPolicyAgent(Agent):
 
     Attributes:
         replay: The replay buffer. A default one exists once the agent is built.
+        td_powers: The powers of the rewards' units that `compute_td_loss` returns its loss and its
+            priority in.
     """
 
     burn_in = 0
+    td_powers = 2, 1
 
     def __init__(
         self,
@@ -76,8 +78,8 @@ class OffPolicyAgent(Agent):
     def objectives(self) -> list[Objective]:
         """Returns one objective, made of `compute_td_loss`. Override either."""
         spaces = self._networks.spaces if self.sequence_length else None
-        loss = functools.partial(td_objective, self.compute_td_loss, self.compute_td_logs, spaces)
-        return [Objective("td", loss)]
+        hooks = self.compute_td_loss, self.compute_td_logs, self.scale_outputs
+        return [Objective("td", TDLoss(*hooks, self.td_powers, spaces), raw_rewards=True)]
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
@@ -87,7 +89,8 @@ class OffPolicyAgent(Agent):
         Override it for a variant of the algorithm. It is traced, so use `keras.ops` or `tf`.
 
         Args:
-            batch: Tensors of raw observations. Discrete actions count from 0.
+            batch: Tensors in the environment's units, as the outputs are. Actions are as the
+                network counts them.
             online: Maps observations to the network's outputs. Each call has its own noise, unless
                 it is given `noise=online.noise()`. Dropout and the like train on
                 `batch.observation`, not on `batch.next_observation`, and on anything else if the
@@ -109,14 +112,16 @@ class OffPolicyAgent(Agent):
         self._require_built()
         for name, own in self._networks.schedules.items():
             rate = own.tau if tau is None else checks.number("tau", tau, 0, 1)
-            self._networks.move_target(name, rate)
+            self._networks.move_target(name, rate, shared_too=True)
 
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> ReplayFeed:
         capacity = min(_DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES // Storage(1, spaces).row_bytes)
         replay = self.resolve_setting("replay", lambda: self.default_replay(capacity))
         names = "gamma n_step batch_size learning_starts updates_per_step sequence_length burn_in"
         settings = {name: getattr(self, name) for name in names.split()}
-        return ReplayFeed(replay, spaces, rng, self.network.variable_dtype, **settings)
+        return ReplayFeed(
+            replay, spaces, rng, self.network.variable_dtype, self._take_in, **settings
+        )
 
     def _remote_source(self, job: Job, replica: Replica) -> Feeding:
         return Feeding(job, replica, int(self._feed.burst_length / self.updates_per_step))

@@ -95,8 +95,13 @@ class OnPolicyAgent(Agent):
     def _gradients_of(self, rollout: list[Experience]) -> Gradients:
         """Runs in a worker, which comes without a feed."""
         self._feed = self._feed or self._make_feed(self._policy.spaces, self._streams.learn)
+        statistics, pieces = self._networks.statistics, [x.data for x in rollout]
+        steps = {
+            name: np.concatenate([x[name] for x in pieces]) for name in statistics.wanted(pieces[0])
+        }
+        if statistics.is_unready():  # The first gradients must not be in the environment's units.
+            self._take_in(steps)
         for experience in rollout:
             self._feed.add(experience)
         learner = (self._trainer or self._ready_trainer()).learner
-        gradients = learner.compute_gradients(self._feed.take(whole=True))
-        return gradients._replace(observed=self._networks.wanted(gradients.observed))
+        return learner.compute_gradients(self._feed.take(whole=True))._replace(observed=steps)

@@ -28,9 +28,6 @@ class PolicyGradient(OnPolicyAgent):
     Every pass is in inference mode, with the noise that acted, so that it is the policy that did.
     """
 
-    #: What the default value network multiplies its last layer by.
-    _value_unit = 1.0
-
     def __init__(
         self,
         network: keras.Model | None,
@@ -91,11 +88,9 @@ class PolicyGradient(OnPolicyAgent):
 
         def value_network() -> keras.Model:
             inputs, x = builder.observe()
-            # Returns run into the hundreds, far past the range of tanh units.
+            # Returns span tens of their scale, past the range of tanh units.
             x = builder.hidden_layers(x, "relu", normalize=False, noisy=False, gain=math.sqrt(2))
-            x = builder.dense(1, gain=1 / self._value_unit)(x)
-            if self._value_unit != 1:
-                x = keras.layers.Rescaling(self._value_unit, name="unit")(x)
+            x = builder.to_returns(builder.dense(1, gain=1.0)(x))
             return keras.Model(inputs, x, name="value_network")
 
         network = self.resolve_setting("network", policy_network)

@@ -36,6 +36,9 @@ class PosteriorDQN(DQN):
         >>> _ = agent.fit(kn.envs.DeepSea(5), steps=100, verbose=0)
     """
 
+    # The prior says how large an unseen reward may be, so small seen ones must not shrink it.
+    least_return_scale = 1.0
+
     def __init__(
         self,
         network: keras.Model | None = None,
@@ -79,10 +82,11 @@ class PosteriorDQN(DQN):
         return outputs
 
     def _q_network(self, actions: int, builder: Builder) -> keras.Model:
-        inputs, seen = builder.observe()
+        # The prior is alike for inputs 0.3 apart, which is then one deviation.
+        inputs, seen = builder.observe(spread=0.3)
         x = builder.hidden_layers(seen, widths=self.hidden_units or (64, 64), noisy=False)
         head = PosteriorHead(actions, seed=builder.seed(), name="head")
-        return keras.Model(inputs, head(x, seen), name="posterior_network")
+        return keras.Model(inputs, builder.to_returns(head(x, seen)), name="posterior_network")
 
     def default_exploration(self) -> list[Strategy]:
         return [LayerNoise("episode")]

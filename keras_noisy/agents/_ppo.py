@@ -61,7 +61,8 @@ class PPO(PolicyGradient):
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         mask_key: str | None = "auto",
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:

@@ -22,6 +22,7 @@ ASSET = "agent.h5"
 _KIND = "agent"
 _SHAPING = ("hidden_units", "noisy", "dueling")
 _CHOSEN_IF_NONE = (*_SHAPING, "exploration", "seed")
+_CHOSEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -102,6 +103,7 @@ def differences(saved: dict[str, Any], settings: dict[str, Any]) -> dict[str, An
     """Returns the saved settings that differ from those that an agent was given."""
     own = plain_settings(settings)
     left_open = {name for name in _CHOSEN_IF_NONE if own.get(name) is None}
+    left_open |= {name for name in _CHOSEN_IF_AUTO if own.get(name) == "auto"}
     return {k: saved[k] for k, v in own.items() if k not in left_open and saved.get(k, v) != v}
 
 

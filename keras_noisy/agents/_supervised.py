@@ -43,7 +43,7 @@ class SupervisedAgent(Agent):
         hidden_units: int | Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(network, **kwargs)
+        super().__init__(network, normalize_rewards=False, **kwargs)
         self.add_settings(
             batch_size=checks.integer("batch_size", batch_size),
             rollouts_per_epoch=checks.integer("rollouts_per_epoch", rollouts_per_epoch),
@@ -151,12 +151,13 @@ class SupervisedAgent(Agent):
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         # Rollouts always sample the policy, and the network must stand alone to go on to PPO.
-        del config["exploration"], config["normalize_observations"]
+        del config["exploration"], config["normalize_observations"], config["normalize_rewards"]
         return config
 
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> LabelFeed:
         self._policies = imitation.Policies(self._policy)
-        return LabelFeed(self._policies, rng, self.batch_size, self.batches_per_epoch)
+        watch = self._take_in if self._networks.statistics.inputs else None
+        return LabelFeed(self._policies, rng, self.batch_size, self.batches_per_epoch, watch)
 
     def _policy_for(self, spaces: Spaces) -> Policy:
         imitation.require_discrete(spaces)
@@ -188,7 +189,6 @@ class SupervisedAgent(Agent):
             **sizes,
             "collect_seconds": tally.collect_seconds,
             "train_seconds": tally.seconds - tally.collect_seconds,
-            "learning_rate": float(inner_optimizer(self.optimizer).learning_rate),
         }
 
     def _log_step(self) -> int:

@@ -1,6 +1,7 @@
 """Makes an objective's loss of a `compute_td_loss`, for transitions and for sequences."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import keras
@@ -24,6 +25,7 @@ class _Pass:
     batch: Transition
     sequences: Any
     is_online: bool
+    unscale: Callable[[Any], Any]
     #: Those of the last call that was told to train, or else of the first.
     outputs: Any = None
 
@@ -46,32 +48,58 @@ class _Pass:
             outputs = self.step.target("network", inputs, noise=noise)
         if bootstrap is not None:
             outputs = _flat(outputs[:, :-1] if now else tf.gather(outputs, bootstrap, batch_dims=1))
+        outputs = self.unscale(outputs)
         if training or self.outputs is None:
             self.outputs = outputs
         return outputs
 
 
-def td_objective(compute_loss: Any, compute_logs: Any, spaces: Any, batch: Any, step: Step) -> Any:
-    """With `spaces`, the batch is a recurrent agent's columns, and the loss sees them flat."""
-    columns, sequences = batch, None
-    if spaces is not None:
-        batch, sequences = _flatten(columns, spaces)
-    online, target = (_Pass(step, batch, sequences, is_online) for is_online in (True, False))
-    returned = compute_loss(batch, online, target)
-    shapes = [tuple(part.shape) for part in keras.tree.flatten(returned)]
-    if shapes != [tuple(batch.reward.shape)] * 2:
-        raise ValueError(
-            "`compute_td_loss` must return (loss, priority), each of shape "
-            f"{tuple(batch.reward.shape)}. Received: shapes {shapes}"
-        )
-    loss, priority = weighted_mean(returned[0], batch.weight), returned[1]
-    if spaces is not None:
-        counts = ops.cast(columns["weight"] > 0, loss.dtype)
-        priority = ops.reshape(ops.abs(priority), counts.shape) * counts
-        # Mostly the largest error, as in R2D2: a mean would wash out the one step that matters.
-        priority = 0.9 * ops.max(priority, 1) + 0.1 * ops.sum(priority, 1) / ops.sum(counts, 1)
-        loss /= ops.mean(counts)
-    return {"loss": loss, "priority": priority} | compute_logs(batch, online.outputs)
+@dataclasses.dataclass
+class TDLoss:
+    """Calls `compute_loss` in the environment's units, and scales what it returns.
+
+    Attributes:
+        compute_loss, compute_logs, scale_outputs, powers: An `OffPolicyAgent`'s.
+        spaces: Given for a recurrent agent, whose sequences the loss sees as one flat batch.
+    """
+
+    compute_loss: Callable[..., Any]
+    compute_logs: Callable[..., Tensors]
+    scale_outputs: Callable[[Any, Tensor], Any]
+    powers: tuple[int, int]
+    spaces: Spaces | None
+
+    def __call__(self, given: Any, step: Step) -> Tensors:
+        batch, sequences = (given, None) if self.spaces is None else _flatten(given, self.spaces)
+        scale = step.return_scale
+
+        def unscale(outputs: Any) -> Any:
+            return self.scale_outputs(outputs, scale) if tf.is_tensor(scale) else outputs
+
+        online, target = (_Pass(step, batch, sequences, which, unscale) for which in (True, False))
+        returned = self.compute_loss(batch, online, target)
+        shapes = [tuple(part.shape) for part in keras.tree.flatten(returned)]
+        if shapes != [tuple(batch.reward.shape)] * 2:
+            raise ValueError(
+                "`compute_td_loss` must return (loss, priority), each of shape "
+                f"{tuple(batch.reward.shape)}. Received: shapes {shapes}"
+            )
+        loss, priority = weighted_mean(returned[0], batch.weight), returned[1]
+        if tf.is_tensor(scale):
+            loss, priority = map(functools.partial(_divided, scale), (loss, priority), self.powers)
+        if sequences is not None:
+            counts = ops.cast(given["weight"] > 0, loss.dtype)
+            priority = ops.reshape(ops.abs(priority), counts.shape) * counts
+            # Mostly the largest error, as in R2D2: a mean would wash out the one step that matters.
+            priority = 0.9 * ops.max(priority, 1) + 0.1 * ops.sum(priority, 1) / ops.sum(counts, 1)
+            loss /= ops.mean(counts)
+        return {"loss": loss, "priority": priority} | self.compute_logs(batch, online.outputs)
+
+
+def _divided(scale: Tensor, value: Tensor, power: int) -> Tensor:
+    for _ in range(power):  # `pow` need not be exact for a power of two.
+        value /= tf.cast(scale, value.dtype)
+    return value
 
 
 def _flatten(columns: Tensors, spaces: Spaces) -> tuple[Transition, tuple[Any, Tensor]]:

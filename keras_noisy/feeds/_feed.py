@@ -61,8 +61,8 @@ class Feed:
         raise NotImplementedError
 
     def prepare(self, shared: Tensors, step: Step) -> Tensors:
-        """Traced once for a burst: returns what its updates get of the shared inputs."""
-        return shared
+        """Traced once for a burst: returns what its updates get beside the shared inputs."""
+        return {}
 
     def minibatch(self, tensors: Tensors) -> Minibatch:
         """Traced for each update."""

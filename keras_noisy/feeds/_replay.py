@@ -27,13 +27,15 @@ _BURST_UPDATES, _PRIORITIZED_BURST_UPDATES, _BURST_STEPS, _BURST_BYTES = 64, 32,
 class ReplayFeed(Feed):
     """Stores n-step transitions, or sequences if `sequence_length` is given.
 
-    `dtype` is that in which a loss gets the rewards. The other arguments are those of `DQN`.
+    `dtype` is that in which a loss gets the rewards, and `watch` gets the steps that a user's own
+    loop adds. The other arguments are those of `DQN`.
     """
 
     replay: Uniform
     spaces: Spaces
     rng: np.random.Generator
     dtype: str
+    watch: Callable[[Arrays], None]
     gamma: float
     n_step: int
     batch_size: int
@@ -52,9 +54,18 @@ class ReplayFeed(Feed):
 
     def _start_empty(self) -> None:
         self.replay._open(self.spaces, self.rng, LINKS if self.sequence_length else ())
-        self._storage = self.replay._opened()
+        self.replay._on_add = self._added
         self._writers: dict[int, NStepWriter] = {}
         self._warm_up_left, self._owed = self.learning_starts, 0
+
+    @property
+    def _storage(self) -> Any:
+        return self.replay._opened()
+
+    def _added(self, rows: Arrays) -> None:
+        ended = rows["discount"] == 0
+        steps = rows | {"terminated": ended, "truncated": ended & False, "valid": ended | True}
+        self.watch({name: column[:, None] for name, column in steps.items()})
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         if chosen == "auto":
@@ -154,6 +165,7 @@ class ReplayFeed(Feed):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.end_episodes()
+        self.replay._on_add = self._added
         self._warm_up_left, (owed, parts), self._unprobed = state["due"]
         self._owed, self._lost_replay = owed * self._parts // parts, "replay" not in state
         if self._lost_replay:

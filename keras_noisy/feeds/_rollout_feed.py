@@ -105,7 +105,7 @@ class RolloutFeed(Feed):
                     f"`prepare` must return new names, each with a row for each of the {size} "
                     f"steps. Received: {name!r} of shape {tuple(value.shape)}"
                 )
-        return shared | {name: tf.stop_gradient(value) for name, value in prepared.items()}
+        return {name: tf.stop_gradient(value) for name, value in prepared.items()}
 
     def minibatch(self, tensors: Tensors) -> Minibatch:
         tensors = dict(tensors)

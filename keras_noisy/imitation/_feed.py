@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class LabelFeed(Feed):
     """Wants one round of rollouts at the start of an epoch, and then makes its updates.
 
     Attributes:
+        watch: Gets a sample of the data at each epoch's start, for a network's statistics.
         data: All the labels so far.
     """
 
@@ -42,6 +43,7 @@ class LabelFeed(Feed):
     rng: np.random.Generator
     batch_size: int
     per_epoch: int
+    watch: Callable[[Arrays], None] | None
     data: Dataset = dataclasses.field(default_factory=dict)
 
     def begin_fit(self, played: list[str], given: Dataset | None) -> None:
@@ -72,7 +74,10 @@ class LabelFeed(Feed):
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
         if self._left and not flush:
-            burst = self.draw(self._with_data(), self.rng, self._left)
+            data = self._with_data()
+            if self.watch is not None and self._left == self.per_epoch:
+                self.watch(_sample(data))
+            burst = self.draw(data, self.rng, self._left)
             yield burst
             self._left -= min(self._left, burst.length)
 
@@ -147,3 +152,14 @@ class LabelFeed(Feed):
             message = f"The problem {name!r} has no data, so training leaves it out. {reason}"
             warnings.warn(message, stacklevel=2)
         return [(self._given or self.data)[name] for name in self._names if name not in empty]
+
+
+def _sample(data: list[Examples], size: int = 1024) -> Arrays:
+    """Returns examples of problems of one size as `(time, env, ...)` columns."""
+    rng, columns = np.random.default_rng(0), []
+    for examples in data:
+        rows = examples.draw(rng, (size, 1))
+        fixed = {k: np.broadcast_to(x, (size, 1, *x.shape)) for k, x in examples.fixed.items()}
+        columns.append({name: rows[name] for name in rows.dtype.names or ()} | fixed)
+    joined = {name: np.concatenate([own[name] for own in columns], 1) for name in columns[0]}
+    return joined | {"valid": np.ones((size, len(data)), bool)}

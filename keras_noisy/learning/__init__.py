@@ -2,6 +2,11 @@
 
 from keras_noisy.learning._learner import Burst, Gradients, Learner
 from keras_noisy.learning._objective import Minibatch, Objective
-from keras_noisy.learning._optimizers import DecayingAdam, Optimizers, inner_optimizer
+from keras_noisy.learning._optimizers import (
+    DecayingAdam,
+    Optimizers,
+    inner_optimizer,
+    rate_in_effect,
+)
 from keras_noisy.learning._step import Step
 from keras_noisy.learning._update import Update

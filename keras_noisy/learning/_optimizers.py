@@ -31,9 +31,12 @@ class DecayingAdam(keras.optimizers.Adam):
         self.decay_updates, self.floor = decay_updates, floor
 
     def update_step(self, gradient: Any, variable: keras.Variable, learning_rate: Any) -> None:
+        super().update_step(gradient, variable, ops.cast(learning_rate, "float32") * self.share())
+
+    def share(self) -> Any:
+        """Returns how much of `learning_rate` is in effect."""
         left = ops.relu(1 - ops.cast(self.iterations, "float32") / self.decay_updates)
-        share = self.floor + (1 - self.floor) * left
-        super().update_step(gradient, variable, ops.cast(learning_rate, "float32") * share)
+        return self.floor + (1 - self.floor) * left
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"decay_updates": self.decay_updates, "floor": self.floor}
@@ -41,6 +44,13 @@ class DecayingAdam(keras.optimizers.Adam):
 
 def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
     return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def rate_in_effect(optimizer: keras.Optimizer) -> float:
+    inner = inner_optimizer(optimizer)
+    return float(inner.learning_rate) * float(
+        inner.share() if isinstance(inner, DecayingAdam) else 1
+    )
 
 
 class Optimizers:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.layers import Sample
-from keras_noisy.networks import Networks
+from keras_noisy.networks import Networks, in_scaled_units
 from keras_noisy.runtime import Arrays, Tensors
 
 Tensor = Any
@@ -54,6 +54,11 @@ class Step:
         self._open_outputs: list[list[Tensor]] = []
         self._tape = tf.GradientTape(watch_accessed_variables=False)
 
+    @property
+    def return_scale(self) -> Tensor:
+        """What the batch's rewards were divided by, or 1. Divide a user's numbers by it too."""
+        return self._networks.statistics.return_scale()
+
     def online(
         self,
         name: str,
@@ -82,7 +87,7 @@ class Step:
         """As `online`, for the network's target. The outputs have no gradient."""
         network = self._networks.get(name, target=True)
         encoded, noise = self._encode(name, observation, inputs, noise)
-        with tf.name_scope("target"):
+        with tf.name_scope("target"), in_scaled_units(self._networks.statistics.returns):
             return keras.tree.map_structure(tf.stop_gradient, network.run(encoded, False, noise)[0])
 
     def call(
@@ -93,7 +98,8 @@ class Step:
         if is_open:
             training = self._drawn is None or self._plan.training[len(self._open_outputs)]
         noise = self.noise(name) if noise is None else noise
-        outputs, penalties = self._networks.get(name).run(inputs, bool(training), noise)
+        with in_scaled_units(self._networks.statistics.returns):
+            outputs, penalties = self._networks.get(name).run(inputs, bool(training), noise)
         self._passes.setdefault(name, []).append((bool(training), penalties))
         if is_open:
             self._open_outputs.append([x for x in tf.nest.flatten(outputs) if x.dtype.is_floating])

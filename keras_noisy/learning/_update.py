@@ -50,7 +50,7 @@ class Update:
     def dry_run(self, plans: Plans, shared: Tensors, row: Tensors) -> None:
         """Fills `plans` with what the losses draw and return, and with the passes that train."""
         plans |= {name: Plan(name) for name in (PREPARE, *self._objectives)}
-        tensors = self.feed.prepare(shared, Step(self._networks, plans[PREPARE], None)) | row
+        tensors = self._prepare(shared, Step(self._networks, plans[PREPARE], None)) | row
         for name in self._objectives:
             step = self._step(plans[name], None)
             with step._tape:
@@ -65,7 +65,7 @@ class Update:
 
     def prepare(self, plans: Plans, shared: Tensors) -> Tensors:
         """Returns what a burst's updates get of its shared inputs."""
-        return self.feed.prepare(_feeds(shared), Step(self._networks, plans[PREPARE], shared))
+        return self._prepare(_feeds(shared), Step(self._networks, plans[PREPARE], shared))
 
     def run(self, plans: Plans, tensors: Tensors) -> Tensors:
         """Makes the update, and returns its results."""
@@ -115,13 +115,27 @@ class Update:
                 self._networks.move_target(name, tensors[f"@target/{name}"])
         return self._with_total(results) if plans else {"loss": tf.zeros(())}
 
+    def _prepare(self, shared: Tensors, step: Step) -> Tensors:
+        return shared | self.feed.prepare(self._scaled(shared), step)
+
+    def _scaled(self, tensors: Tensors) -> Tensors:
+        """Rewards are stored raw, and scaled where a batch is drawn."""
+        statistics = self._networks.statistics
+        if "reward" not in tensors or not statistics.returns:
+            return tensors
+        return tensors | {
+            "reward": tensors["reward"] / tf.cast(statistics.return_scale(), "float32")
+        }
+
     def _step(self, plan: Plan, drawn: Tensors | None) -> Step:
         own, networks = set(map(id, self._trained[plan.name])), self._networks
         trains = [k for k, x in networks.online.items() if own & set(map(id, x.model.weights))]
         return Step(networks, plan, drawn, trains)
 
     def _evaluate(self, name: str, step: Step, tensors: Tensors) -> Tensors:
-        results = evaluate(self._objectives[name], self.feed.minibatch(_feeds(tensors)), step)
+        objective, tensors = self._objectives[name], _feeds(tensors)
+        tensors = tensors if objective.raw_rewards else self._scaled(tensors)
+        results = evaluate(objective, self.feed.minibatch(tensors), step)
         return {k: x for k, x in results.items() if k != "priority" or self.feed.prioritized}
 
     def _gradients(self, plan: Plan, tensors: Tensors) -> tuple[list[tf.Tensor], Tensors]:

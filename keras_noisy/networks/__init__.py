@@ -4,3 +4,6 @@ from keras_noisy.networks._builder import Builder
 from keras_noisy.networks._encoder import encoded_shape, one_hot
 from keras_noisy.networks._network import Network, require_scores
 from keras_noisy.networks._networks import Networks, Target
+from keras_noisy.networks._normalizer import Normalizer
+from keras_noisy.networks._statistics import Statistics
+from keras_noisy.networks._units import in_scaled_units

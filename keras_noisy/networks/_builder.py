@@ -12,12 +12,12 @@ from keras import initializers, layers
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.layers import NoisyDense
 from keras_noisy.networks._encoder import encoded_shape
+from keras_noisy.networks._statistics import has_units
+from keras_noisy.networks._units import ReturnScale, Standardize
 
 # Filters, size and stride: Mnih et al. (2015) for screens, and one layer for small grids.
 _LARGE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_CONVOLUTIONS = ((16, 3, 1),)
-# A wider bound stands for "unbounded" more often than it tells the scale.
-_WIDEST_BOUND = 1000
 
 
 @dataclasses.dataclass
@@ -33,7 +33,8 @@ class Builder:
 
     _spaces: Spaces
     _seeds: Iterator[int | None]
-    _rescale: bool
+    _normalize_observations: bool | str
+    _normalize_rewards: bool | str
     _recurrent: bool
     widths: Any
     noisy: bool | None
@@ -47,10 +48,11 @@ class Builder:
         """Returns a new seed for a layer or an initializer, derived from the agent's."""
         return next(self._seeds)
 
-    def observe(self) -> tuple[Any, keras.KerasTensor]:
+    def observe(self, spread: float = 1.0) -> tuple[Any, keras.KerasTensor]:
         """Returns new inputs for the observation, and one vector of features of them.
 
-        Discrete parts are one-hot, and images go through convolutions.
+        Discrete parts are one-hot, and images go through convolutions. Under
+        `normalize_observations="auto"`, quantities are standardised to a deviation of `spread`.
         """
         spaces, time = self._spaces, (None,) if self._recurrent else ()
         leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
@@ -59,7 +61,11 @@ class Builder:
             x = keras.Input((*time, *(encoded_shape(leaf) or (1,))), name=f"input_{leaf.name}")
             inputs.append(x)
             suffix = "" if len(leaves) == 1 else f"_{leaf.name}"
-            for layer in _feature_layers(leaf, self._seeds, self._rescale, suffix):
+            if self._normalize_observations == "auto" and has_units(leaf.space):
+                shape, name = x.shape[1 + len(time) :], f"standardize{suffix}"
+                x = Standardize(spaces.leaves.index(leaf), shape, spread, name=name)(x)
+            rescale = self._normalize_observations is not True
+            for layer in _feature_layers(leaf, self._seeds, rescale, suffix):
                 if self._recurrent and len(x.shape) > 3:
                     layer = layers.TimeDistributed(layer, name=f"each_{layer.name}")
                 x = layer(x)
@@ -120,6 +126,16 @@ class Builder:
             return NoisyDense(units, activation, seed=seed, name=name, **start)
         return layers.Dense(units, activation, name=name, **start)
 
+    def to_returns(self, x: keras.KerasTensor, power: float = 1.0) -> keras.KerasTensor:
+        """Ends an output that estimates a return, so that it is in the environment's units.
+
+        The layer starts values at the mean return. A loss sees its outputs divided by the scale,
+        as it sees the rewards. Another `power` is for an output in that power of their units.
+        """
+        if self._normalize_rewards is False:
+            return x
+        return ReturnScale(power, name="to_returns" if power == 1 else f"to_returns_{power}")(x)
+
     def memory(self) -> layers.Layer:
         """Returns a GRU as wide as the last hidden layer."""
         return layers.GRU(
@@ -145,15 +161,6 @@ def _feature_layers(leaf: Leaf, seeds: Any, rescale: bool, suffix: str) -> list[
             stack.append(layers.Conv2D(*shape, activation="relu", kernel_initializer=start, **own))
     if len(encoded_shape(leaf)) > 1:
         stack.append(layers.Flatten(name=f"flatten{suffix}"))
-    if rescale and not side and isinstance(space, Box):
-        low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
-        bounded = (np.maximum(-low, high) <= _WIDEST_BOUND) & (high > low)
-        # Generous bounds would shrink the usual values, and flags are best left sparse.
-        bounded &= (high - low < 1) | (high - low > 64)
-        if bounded.any():
-            low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-            scale, offset = 2 / (high - low), (high + low) / (low - high)
-            stack.append(layers.Rescaling(scale.tolist(), offset.tolist(), name=f"rescale{suffix}"))
     return stack
 
 

@@ -1,4 +1,4 @@
-"""An agent's networks by name, with their targets and the observations' statistics."""
+"""An agent's networks by name, with their targets and their running statistics."""
 
 import dataclasses
 from typing import Any
@@ -10,7 +10,8 @@ from keras_noisy._common import checks
 from keras_noisy.envs import Spaces
 from keras_noisy.networks._network import Network
 from keras_noisy.networks._normalizer import Normalizer
-from keras_noisy.runtime import Arrays
+from keras_noisy.networks._statistics import Statistics, layers_of, scales_its_inputs
+from keras_noisy.networks._units import ReturnScale, Standardize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +38,14 @@ class Networks:
         online, targets: The networks, and the targets of those that have one, by name.
         schedules: How each target moves.
         models: Every model and layer, in the order of the file.
+        statistics: Those of the observations and the returns, after `track_units`.
+        scales_outside: Whether returns are scaled, and no network carries that scale.
     """
 
-    def __init__(self, spaces: Spaces, normalize: bool) -> None:
-        self.spaces, self.normalizer = spaces, Normalizer(spaces) if normalize else None
+    statistics: Statistics
+
+    def __init__(self, spaces: Spaces, normalizer: Normalizer | None) -> None:
+        self.spaces, self.normalizer = spaces, normalizer
         self.online: dict[str, Network] = {}
         self.targets: dict[str, Network] = {}
         self.schedules: dict[str, Target] = {}
@@ -63,6 +68,35 @@ class Networks:
             self.models.append(self.targets[name].model)
         return network
 
+    def track_units(
+        self, given: list[keras.Model], observations: Any, rewards: Any, *of_returns: float
+    ) -> None:
+        """Finds the layers that scale, once all networks are added. The user's `given` stay fixed.
+
+        `observations` and `rewards` are the two `normalize_` arguments, and `of_returns` the
+        `gamma` and the `least_scale` of `Statistics`.
+        """
+        theirs = [
+            *given,
+            *(self.targets[k].model for k in self.targets if self.online[k].model in given),
+        ]
+        inputs, returns = (
+            layers_of(kind, self.models, theirs) for kind in (Standardize, ReturnScale)
+        )
+        self.scales_outside = not returns and (rewards is True or (rewards == "auto" and not given))
+        if self.scales_outside:
+            returns = [ReturnScale(name="return_scale")]
+            self.models += returns
+        watched = set()
+        if observations == "auto" and not all(map(scales_its_inputs, given)):
+            watched.add("normalize_observations")
+        if rewards == "auto" and not layers_of(ReturnScale, self.models):
+            watched.add("normalize_rewards")
+        gamma, least = of_returns
+        self.statistics = Statistics(
+            self.spaces, self.normalizer, inputs, returns, gamma, least, watched
+        )
+
     def get(self, name: str, target: bool = False) -> Network:
         known = self.targets if target else self.online
         if name not in known:
@@ -75,24 +109,18 @@ class Networks:
         layers = [model for model in self.models if not isinstance(model, keras.Model)]
         return [w for model in (self.online["network"].model, *layers) for w in model.weights]
 
-    def move_target(self, name: str, rate: Any) -> None:
-        """Moves every weight, statistics too, by the share `rate`. At 0 and 1 that is exact."""
+    def move_target(self, name: str, rate: Any, shared_too: bool = False) -> None:
+        """Moves every weight by the share `rate`. At 0 and 1 that is exact.
+
+        What `statistics` writes to both networks alike moves only with `shared_too`.
+        """
+        shared = [] if shared_too else self.statistics.inputs + self.statistics.returns
         pairs = zip(self.targets[name].model.weights, self.online[name].model.weights, strict=True)
         for slow, fast in pairs:
+            if any(slow is layer.statistics for layer in shared):
+                continue
             if "float" in slow.dtype:
                 share = tf.cast(rate, slow.dtype)
                 slow.assign((1 - share) * slow.value + share * fast.value)
             else:
                 slow.assign(tf.where(rate > 0, fast.value, slow.value))
-
-    def wanted(self, steps: Arrays | None) -> Arrays | None:
-        """Returns what `observe` needs of some steps."""
-        if steps is None or self.normalizer is None:
-            return None
-        return {name: steps[name] for name in (*self.spaces.fields, "valid")}
-
-    def observe(self, steps: Arrays) -> bool:
-        """Takes collected steps into the statistics, and says whether that changed a weight."""
-        if self.normalizer is not None:
-            self.normalizer.update([steps[name][steps["valid"]] for name in self.spaces.fields])
-        return self.normalizer is not None

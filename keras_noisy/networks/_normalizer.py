@@ -1,4 +1,4 @@
-"""Running statistics of the observations."""
+"""Standardises observations outside a network, for `normalize_observations=True`."""
 
 import math
 from collections.abc import Sequence
@@ -10,17 +10,18 @@ from gymnasium.spaces import Box
 from keras import ops
 
 from keras_noisy.envs import Spaces
-
-# An entry that has barely varied so far must not swamp the network when it does.
-_MOST_DEVIATIONS = 10.0
+from keras_noisy.networks._units import MOST_DEVIATIONS
 
 
 class Normalizer(keras.layers.Layer):
-    """Standardises each entry of an observation's `Box` parts by all that training has seen."""
+    """Standardises each entry of an observation's `Box` parts by all that training has seen.
 
-    def __init__(self, spaces: Spaces) -> None:
+    `epsilon` is added to the variance. Only an agent that 0.1.0 saved has one, since it has units.
+    """
+
+    def __init__(self, spaces: Spaces, epsilon: float) -> None:
         super().__init__(name="normalizer", dtype="float32", trainable=False)
-        self._columns, size = {}, 0
+        self._columns, self._epsilon, size = {}, epsilon, 0
         for index, leaf in enumerate(spaces.leaves):
             if isinstance(leaf.space, Box) and leaf is not spaces.mask_leaf:
                 self._columns[index] = size, size + math.prod(leaf.space.shape)
@@ -40,15 +41,20 @@ class Normalizer(keras.layers.Layer):
         """Standardises leaf `index`. `frozen` takes today's statistics as constants."""
         if index not in self._columns:
             return values
-        mean, variance = (
-            ops.reshape(ops.cast(variable.value, "float32")[slice(*self._columns[index])], shape)
-            for variable in (self.mean, self.variance)
-        )
-        scale = ops.rsqrt(variance + 1e-8)
+        mean, variance = (x.value[slice(*self._columns[index])] for x in (self.mean, self.variance))
+        variance += self._epsilon
+        scale = ops.cast(variance > 0, "float64") / ops.sqrt(ops.where(variance > 0, variance, 1))
+        mean, scale = (ops.reshape(ops.cast(x, "float32"), shape) for x in (mean, scale))
         if frozen:
             mean, scale = mean.numpy(), scale.numpy()
         standard = ops.multiply(ops.subtract(ops.cast(values, "float32"), mean), scale)
-        return ops.clip(standard, -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return ops.clip(standard, -MOST_DEVIATIONS, MOST_DEVIATIONS)
+
+    def start(self, leaves: Sequence[np.ndarray]) -> None:
+        """If it has seen nothing, centres it on a batch that does not count."""
+        if not self.count.numpy():
+            self.update(leaves)
+            self.count.assign(0)
 
     def update(self, leaves: Sequence[np.ndarray]) -> None:
         """Takes in a batch of each leaf."""
@@ -59,6 +65,7 @@ class Normalizer(keras.layers.Layer):
             [leaves[i].reshape(count, -1) for i in self._columns], 1, dtype=float
         )
         mean, variance, seen = self.get_weights()
+        mean = mean if seen else batch.mean(0)
         share, shift = count / (int(seen) + count), batch.mean(0) - mean
         variance = (1 - share) * (variance + share * shift**2) + share * batch.var(0)
         self.set_weights([mean + share * shift, variance, np.asarray(seen + count)])

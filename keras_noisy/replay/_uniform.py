@@ -38,6 +38,7 @@ class Uniform(Part):
     """
 
     _rng: np.random.Generator
+    _on_add: Any = None
 
     def __init__(self, capacity: int) -> None:
         self._capacity = checks.integer("capacity", capacity)
@@ -59,7 +60,10 @@ class Uniform(Part):
         storage = self._opened()
         if "previous" in storage.columns:
             raise ValueError("A recurrent agent's replay is filled by `fit` alone.")
-        self._add(to_columns(batch, self._spaces))
+        rows = to_columns(batch, self._spaces)
+        self._add(rows)
+        if self._on_add is not None:
+            self._on_add(rows)
 
     def sample(self, batch_size: int) -> Transition:
         """Draws a batch for `agent.train_on_batch`, with replacement.

@@ -12,6 +12,7 @@ from keras_noisy.training._progress import Progress
 
 _LOGGERS = (stock.CSVLogger, stock.TensorBoard)
 _MONITORS = (stock.EarlyStopping, stock.ModelCheckpoint, stock.ReduceLROnPlateau)
+_SCHEDULERS = (stock.LearningRateScheduler, stock.ReduceLROnPlateau)
 _HIGHER_IS_BETTER = ("return", "success_rate")
 _ALIASES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
 
@@ -93,7 +94,14 @@ class Callbacks:
                 if _defines(callback, name) or _defines(callback, _ALIASES.get(name, name))
             ]
         for listener in self._listeners[name]:
-            listener(*arguments)
+            if name == "on_epoch_end" and isinstance(
+                getattr(listener, "__self__", None), _SCHEDULERS
+            ):
+                # They would log the optimizer's starting rate in place of the rate in effect.
+                listener(arguments[0], own := dict(arguments[1]))
+                arguments[1].update(own | {"learning_rate": arguments[1]["learning_rate"]})
+            else:
+                listener(*arguments)
         if self._listeners[name]:
             self._changed()
 

@@ -69,7 +69,7 @@ def train(
     finally:
         progress.fit_end = progress.fit_began = progress.fit_bests = None
         with uninterrupted():
-            trainer.feed.close()
+            trainer.close()
         if source is not None:
             source.opened.close()
         bar.close()
@@ -112,7 +112,7 @@ class _Epoch:
     def end(self, is_last: bool) -> Logs:
         trainer, tally = self.trainer, self.tally
         if is_last:
-            self._work(trainer.feed.end_episodes)
+            self._work(trainer.end_episodes)
         self._work(lambda: self._learn(flush=True))
         logs: Logs = {"step": self.budget.log_step(), "episodes": self.progress.episodes}
         logs |= tally.means(["episode_return", "episode_length", *self.keys])

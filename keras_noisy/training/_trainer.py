@@ -5,10 +5,13 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from keras_noisy.acting import Experience, Policy
 from keras_noisy.exploration import Probe, Strategy
 from keras_noisy.feeds import Feed
 from keras_noisy.learning import Burst, Gradients, Learner
+from keras_noisy.networks import Statistics
 from keras_noisy.runtime import Arrays
 from keras_noisy.training._progress import Progress
 
@@ -19,7 +22,6 @@ class Trainer:
 
     Attributes:
         strategies: May try the policy after updates, with draws from `rng`.
-        take_in: Gives steps to the statistics, and says whether that changed a weight.
         after_updates: The algorithm's.
     """
 
@@ -29,18 +31,33 @@ class Trainer:
     strategies: Sequence[Strategy]
     progress: Progress
     rng: Any
-    take_in: Callable[[Arrays], bool]
+    statistics: Statistics
     after_updates: Callable[[Arrays], None]
 
     def observe(self, experience: Experience) -> Arrays | None:
         """Takes experience. A worker's gradients are applied at once, and give their results."""
-        if isinstance(experience.data, Gradients):
-            self.apply_gradients(experience.data.values)
-            self._observed(experience.data.observed)
-            return experience.data.results
-        if experience.data is not None:
+        data, results = experience.data, None
+        if isinstance(data, Gradients):
+            self.apply_gradients(data.values)
+            data, results = data.observed, data.results
+            self._observed(data)
+        elif data is not None:
             self._observed(self.feed.add(experience))
-        return None
+        if isinstance(data, dict) and self.statistics.add(data, experience.stream):
+            self.policy.snapshot.expire()
+        return results
+
+    def end_episodes(self) -> None:
+        """Counts the open episodes as truncated, before the last updates of a `fit`."""
+        self.feed.end_episodes()
+        self.statistics.flush()
+        self.policy.snapshot.expire()
+
+    def close(self) -> None:
+        """Ends a `fit`, also one that failed."""
+        self.feed.close()
+        self.statistics.flush()
+        self.statistics.forget()
 
     def learn(self, flush: bool) -> Iterator[Arrays]:
         """Runs the bursts that are due, and yields the results of each."""
@@ -65,15 +82,24 @@ class Trainer:
         self.policy.snapshot.set(weights)
 
     def _observed(self, steps: Arrays | None) -> None:
-        if steps is not None and self.take_in(steps):
+        if steps is not None and self.statistics.normalize(steps):
             self.policy.snapshot.expire()
 
     def _probe(self, draw: Callable[[], Any]) -> Probe:
         policy = self.policy
 
+        def run(view: Any, perturbation: Any) -> Arrays:
+            outputs = policy.try_on(view, perturbation)
+            if "values" in outputs:  # A softmax of them must not depend on the rewards' units.
+                outputs["values"] = outputs["values"] / np.asarray(
+                    self.statistics.return_scale(), outputs["values"].dtype
+                )
+            return outputs
+
         def states() -> tuple[Any, Callable[[Any], Arrays]]:
             view = draw()
-            mask = None if policy.spaces.mask_key is None else view[-1]
-            return mask, functools.partial(policy.try_on, view)
+            return None if policy.spaces.mask_key is None else view[-1], functools.partial(
+                run, view
+            )
 
         return Probe(self.progress.env_steps, self.rng, policy.perturbation_size, states)

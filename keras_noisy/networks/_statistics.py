@@ -1,0 +1,201 @@
+"""Keeps an agent's running statistics up to date with the steps that it collects."""
+
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from gymnasium.spaces import Box
+
+from keras_noisy.envs import Spaces, View
+from keras_noisy.layers import layers_by_path
+from keras_noisy.networks._normalizer import Normalizer
+from keras_noisy.networks._units import Returns, ReturnScale, Standardize
+from keras_noisy.runtime import Arrays
+
+# Writing the weights costs several steps. So steps wait until they would add this share to all
+# that was seen, or are too many.
+_GROWTH, _MOST_STEPS, _MOST_BYTES = 1 / 8, 4096, 32_000_000
+# How long units that nothing scales are watched, and what counts as near 1.
+_WATCHED_STEPS, _NEAR_INPUTS, _NEAR_RETURNS = 10_000, (0.01, 100.0), (0.1, 3000.0)
+_SCALING_LAYERS = "BatchNormalization", "Embedding", "Normalization", "Rescaling", "Standardize"
+_ENDS = "reward", "terminated", "truncated"
+
+
+@dataclasses.dataclass(eq=False)
+class Statistics:
+    """Updates the layers that scale, and warns of units that need one and have none.
+
+    Attributes:
+        normalizer: Standardises observations outside the networks.
+        inputs, returns: The layers to keep up to date. Of each kind, the first is read.
+        least_scale: A floor for the scale of the returns.
+        watched: The arguments that were left at "auto", and scale nothing.
+    """
+
+    spaces: Spaces
+    normalizer: Normalizer | None
+    inputs: list[Standardize]
+    returns: list[ReturnScale]
+    gamma: float
+    least_scale: float
+    watched: set[str]
+
+    def __post_init__(self) -> None:
+        for layer in self.inputs:
+            box = self.spaces.leaves[layer.part].space
+            bounds = (np.reshape(x, layer.shape).astype(np.float64) for x in (box.low, box.high))
+            object.__setattr__(layer, "bounds", tuple(bounds))  # Keras would track a tuple.
+        self._watched_steps = 0
+        self.forget()
+
+    def return_scale(self) -> Any:
+        """Returns the scale of the returns as a tensor, or 1 if they are not scaled."""
+        return self.returns[0].statistics[0] if self.returns else 1.0
+
+    def is_unready(self) -> bool:
+        """Whether returns are to be scaled, and there has been no reward but 0."""
+        return bool(self.returns) and not Returns(*self.returns[0].read()).peak
+
+    def wanted(self, steps: Arrays) -> Arrays:
+        """Returns the columns that it reads."""
+        parts = {layer.part for layer in self.inputs}
+        if self.normalizer is not None or "normalize_observations" in self.watched:
+            parts = set(range(len(self.spaces.leaves)))
+        names = (*(self.spaces.fields[part] for part in sorted(parts)), *_ENDS, "valid")
+        return {name: steps[name] for name in names if name in steps}
+
+    def start(self, view: View) -> None:
+        """Centres statistics that have seen nothing, so that not even a first action has units."""
+        if self.normalizer is not None:
+            self.normalizer.start(view)
+        self._update_inputs(view, counts=False)
+
+    def normalize(self, steps: Arrays) -> bool:
+        """Takes steps into the `normalizer` at once, and says whether there is one."""
+        if self.normalizer is not None:
+            names = self.spaces.fields[: len(self.spaces.leaves)]
+            self.normalizer.update([steps[name][steps["valid"]] for name in names])
+        return self.normalizer is not None
+
+    def add(self, steps: Arrays, stream: Any = 0) -> bool:
+        """Takes `(time, env, ...)` columns, and says whether that changed a weight."""
+        if not (self.inputs or self.returns or self.watched):
+            return False
+        steps = self.wanted(steps)
+        if not self._waiting:
+            self._look()
+        self._waiting.append((stream, steps))
+        self._steps_left -= steps["valid"].size
+        self._bytes_left -= sum(column.nbytes for column in steps.values())
+        # A reward larger than any return so far must not reach an update unscaled.
+        is_new = bool(self.returns) and np.abs(steps["reward"]).max(initial=0) > self._peak
+        return self.flush() if is_new or min(self._steps_left, self._bytes_left) <= 0 else False
+
+    def flush(self) -> bool:
+        """Takes in the steps that wait, and says whether that changed a weight."""
+        waiting, self._waiting = self._waiting, []
+        if not any(steps["valid"].any() for _, steps in waiting):
+            return False
+        view = {
+            part: np.concatenate([steps[name][steps["valid"]] for _, steps in waiting])
+            for part, name in enumerate(self.spaces.fields)
+            if name in waiting[0][1]
+        }
+        self._update_inputs(view)
+        if "reward" in waiting[0][1] and (self.returns or self.watched):
+            parts = [part for pair in waiting for part in self._running_sums(*pair)]
+            sums, rewards, ends = map(np.concatenate, zip(*parts, strict=True))
+            if self.returns:
+                merged = Returns(*self.returns[0].read()).merged(
+                    sums, rewards, ends, self.least_scale
+                )
+                _assign(self.returns, np.array(merged, float))
+            self._watch(view, sums)
+        return bool(self.inputs or self.returns)
+
+    def forget(self) -> None:
+        """Drops the steps that wait, and the open episodes."""
+        self._waiting: list[tuple[Any, Arrays]] = []
+        self._open_sums: dict[Any, float] = {}
+
+    def _look(self) -> None:
+        known = Returns(*self.returns[0].read()) if self.returns else Returns()
+        count = (
+            known.count if self.returns else self.inputs[0].read()[4].max() if self.inputs else -1
+        )
+        self._steps_left = _MOST_STEPS if count < 0 else min(_MOST_STEPS, _GROWTH * count)
+        self._bytes_left, self._peak = _MOST_BYTES, known.peak * (1 + 1e-6)
+
+    def _update_inputs(self, view: Any, counts: bool = True) -> None:
+        for part in {layer.part for layer in self.inputs}:
+            layers = [layer for layer in self.inputs if layer.part == part]
+            _assign(layers, layers[0].merged(view[part], counts))
+
+    def _running_sums(self, stream: Any, steps: Arrays) -> list[tuple[np.ndarray, ...]]:
+        """Returns, for each environment, what `Returns.merged` takes."""
+        parts = []
+        for env, valid in enumerate(steps["valid"].T):
+            rewards, terminated, truncated = (steps[name][valid, env] for name in _ENDS)
+            rewards, total = rewards.astype(np.float32), self._open_sums.get((stream, env), 0.0)
+            sums, kept = [], (self.gamma * ~(terminated | truncated)).tolist()
+            for reward, factor in zip(rewards.tolist(), kept, strict=True):
+                sums.append(total + reward)
+                total = factor * sums[-1]
+            self._open_sums[stream, env] = total
+            parts.append((np.array(sums), rewards.astype(np.float64), 1 - self.gamma * ~terminated))
+        return parts
+
+    def _watch(self, view: dict[int, np.ndarray], sums: np.ndarray) -> None:
+        far = {}
+        if "normalize_observations" in self.watched:
+            leaves = enumerate(self.spaces.leaves)
+            boxes = [
+                view[part].astype(np.float64) for part, leaf in leaves if has_units(leaf.space)
+            ]
+            size = max((np.sqrt(np.square(x).mean(0)).max() for x in boxes), default=0)
+            if size and not _NEAR_INPUTS[0] <= size <= _NEAR_INPUTS[1]:
+                far["normalize_observations"] = f"its largest input is about {size:.3g}"
+        if "normalize_rewards" in self.watched:
+            size = np.abs(sums).max()
+            if size and not _NEAR_RETURNS[0] <= max(size, self.least_scale) <= _NEAR_RETURNS[1]:
+                far["normalize_rewards"] = f"its discounted returns reach {size:.3g}"
+        if far:
+            arguments = " and ".join(f"`{name}=True`" for name in far)
+            warnings.warn(
+                f"Your network may learn badly in these units: {' and '.join(far.values())}. Pass "
+                f"{arguments} to the agent, or False if that is as you meant it.",
+                stacklevel=2,
+            )
+        self._watched_steps += len(sums)
+        self.watched = self.watched - set(far) if self._watched_steps < _WATCHED_STEPS else set()
+
+
+def has_units(space: Any) -> bool:
+    """Whether a part of an observation is a quantity: a `Box`, but not of flags or of pixels."""
+    if not isinstance(space, Box):
+        return False
+    flags = space.low.min(initial=0) >= 0 and space.high.max(initial=0) <= 1
+    pixels = space.dtype == np.uint8 and len(space.shape) > 1
+    return space.dtype.kind == "f" or not (flags or pixels)
+
+
+def layers_of(kind: Any, models: Sequence[Any], given: Sequence[Any] = ()) -> list[Any]:
+    """Returns the layers of a kind in `models`, less those in the user's own `given` models."""
+    own, theirs = (
+        {id(x): x for x in itertools.chain(*(layers_by_path(m).values() for m in group))}
+        for group in (models, given)
+    )
+    return [layer for key, layer in own.items() if isinstance(layer, kind) and key not in theirs]
+
+
+def scales_its_inputs(model: keras.Model) -> bool:
+    return any(type(layer).__name__ in _SCALING_LAYERS for layer in layers_by_path(model).values())
+
+
+def _assign(layers: Sequence[Any], values: np.ndarray) -> None:
+    for layer in layers:
+        layer.statistics.value.assign(values.astype(layer.statistics.dtype))

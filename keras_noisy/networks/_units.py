@@ -1,0 +1,197 @@
+"""The layers through which a default network takes and gives the environment's own units.
+
+Each keeps its running statistics in one weight, so that they travel with the network. No absolute
+number touches an unscaled value here: a power of two in the units then changes no bit inside.
+"""
+
+import contextlib
+import contextvars
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy._common.parts import register
+
+Tensor = Any
+
+#: An entry that has barely varied so far must not swamp the network when it does.
+MOST_DEVIATIONS = 10.0
+# A value counts in the statistics as at most this far out, so that one glitch does not flatten an
+# entry for good.
+_OUTLIER_DEVIATIONS = 100.0
+# Returns vary by about ten scales. A network then resolves small differences between actions, and
+# still reaches the extremes within some hundreds of updates.
+_SHARE_OF_SPREAD = 0.1
+# A rare large return must lie within this many spreads (Lee et al., 2025).
+_MOST_SPREADS = 5.0
+# The steps over which it is decided whether rewards are all alike.
+_FIRST_STEPS = 1000
+
+_SCALED: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar(
+    "keras_noisy_scaled", default=frozenset()
+)
+
+
+@contextlib.contextmanager
+def in_scaled_units(layers: Iterable["ReturnScale"]) -> Iterator[None]:
+    """Within the block, these layers give multiples of their scale, as a loss needs."""
+    token = _SCALED.set(frozenset(map(id, layers)))
+    try:
+        yield
+    finally:
+        _SCALED.reset(token)
+
+
+class _Running(keras.layers.Layer):
+    """Holds statistics, and never computes in half precision. A negative count freezes them."""
+
+    def __init__(self, start: np.ndarray, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": keras.config.dtype_policy().variable_dtype} | kwargs)
+        self.statistics = self.add_weight(start.shape, "zeros", trainable=False, name="statistics")
+        self.statistics.assign(start)
+        self.built = True
+
+    def read(self) -> np.ndarray:
+        return np.array(self.statistics.numpy(), np.float64)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):
+            return super().load_own_variables(store)
+        warnings.warn(
+            "These weights were saved without statistics, so the network keeps its old units.",
+            stacklevel=2,
+        )
+        self.statistics.assign(self._without_statistics())
+
+    def _without_statistics(self) -> np.ndarray:
+        raise NotImplementedError
+
+
+@register
+class Standardize(_Running):
+    """Gives each entry of one `Box` a mean of 0 and a deviation of `spread`. It starts as identity.
+
+    Args:
+        part: The index of that `Box` among the observation's leaves.
+        shape: Its shape.
+        spread: The deviation of the outputs.
+    """
+
+    #: The `Box`'s low and high, where the agent has told it.
+    bounds: Any = None
+
+    def __init__(self, part: int, shape: Any, spread: float = 1.0, **kwargs: Any) -> None:
+        # The rows are the centre, the gain, the limit of the outputs, the deviation and the count.
+        start = np.multiply.outer([0, 1, np.finfo("float32").max, 0, 0], np.ones(shape))
+        super().__init__(start, **kwargs)
+        self.part, self.shape, self.spread = part, tuple(shape), spread
+
+    def call(self, inputs: Tensor) -> Tensor:
+        centre, gain, limit = (self.statistics[row] for row in range(3))
+        return ops.minimum(ops.maximum((inputs - centre) * gain, -limit), limit)
+
+    def merged(self, values: np.ndarray, counts: bool = True) -> np.ndarray:
+        """Returns its statistics with a batch taken in. One that `counts` not is only a start."""
+        centre, _, _, deviation, count = before = self.read()
+        seen, size = count.max(), len(values)
+        if seen < 0 or (seen and not counts):
+            return before
+        values = values.reshape(size, *self.shape).astype(self.variable_dtype).astype(np.float64)
+        if seen >= _OUTLIER_DEVIATIONS:
+            reach = np.where(deviation > 0, _OUTLIER_DEVIATIONS * deviation, np.inf)
+            values = np.clip(values, centre - reach, centre + reach)
+        centre, deviation = _moments(centre, deviation, seen, values)
+        # Until an entry has varied, only its range tells how far it might.
+        low, high = self.bounds
+        width = np.where(deviation > 0, deviation, np.where(high > low, (high - low) / 2, np.inf))
+        limit, count = MOST_DEVIATIONS * self.spread, seen + size * counts
+        return np.stack(np.broadcast_arrays(centre, self.spread / width, limit, deviation, count))
+
+    def _without_statistics(self) -> np.ndarray:
+        """0.1.0 mapped ranges under 1 or over 64 to [-1, 1], unless a bound was past 1,000."""
+        rows, (low, high) = self.read(), self.bounds or (0, 0)
+        width = np.where(np.maximum(-low, high) <= 1000, high - low, 0)
+        mapped = (width > 0) & ((width < 1) | (width > 64))
+        low, width = np.where(mapped, low, -1), np.where(mapped, width, 2)
+        rows[0], rows[1], rows[2], rows[4] = low + width / 2, 2 / width, np.finfo("f").max, -1
+        return rows
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "part": self.part,
+            "shape": self.shape,
+            "spread": self.spread,
+        }
+
+
+class Returns(NamedTuple):
+    """The statistics of the discounted sum of the rewards so far in an episode.
+
+    Attributes:
+        scale: What a loss's rewards are divided by.
+        offset: Where values start: the mean reward times the mean horizon.
+        mean_end: The mean of one minus the discount, which is one over that horizon.
+        varied: Whether the first rewards differed.
+    """
+
+    scale: float = 1.0
+    offset: float = 0.0
+    count: float = 0.0
+    mean: float = 0.0
+    deviation: float = 0.0
+    peak: float = 0.0
+    mean_reward: float = 0.0
+    mean_end: float = 0.0
+    varied: float = 0.0
+
+    def merged(self, sums: Any, rewards: Any, ends: Any, least_scale: float) -> "Returns":
+        """Takes in some steps: the sum at each, its reward, and one minus its discount."""
+        if self.count < 0:
+            return self
+        share, peak = len(sums) / (self.count + len(sums)), max(self.peak, np.abs(sums).max())
+        mean, deviation = _moments(self.mean, self.deviation, self.count, sums)
+        reward = self.mean_reward + share * (rewards.mean() - self.mean_reward)
+        end = self.mean_end + share * (ends.mean() - self.mean_end)
+        # Where all rewards are alike, only an episode's end tells states apart. Values then start
+        # at 0, so that with a cost for each step the unseen looks better than the seen.
+        usual = self.mean_reward if self.count else rewards[0]
+        varied = self.varied or (self.count < _FIRST_STEPS and (rewards != usual).any())
+        scale = max(least_scale, _SHARE_OF_SPREAD * max(deviation, peak / _MOST_SPREADS)) or 1.0
+        offset, count = reward / end if varied and end else 0.0, self.count + len(sums)
+        return Returns(scale, offset, count, mean, deviation, peak, reward, end, varied)
+
+
+@register
+class ReturnScale(_Running):
+    """Turns numbers near 1 into returns, or into a `power` of them. It starts as identity."""
+
+    def __init__(self, power: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(np.array(Returns()), **kwargs)
+        self.power = power
+
+    def call(self, inputs: Tensor) -> Tensor:
+        scale, offset, is_scaled = self.statistics[0], self.statistics[1], id(self) in _SCALED.get()
+        if self.power != 1:
+            return inputs if is_scaled else inputs * scale**self.power
+        return inputs + offset / scale if is_scaled else inputs * scale + offset
+
+    def _without_statistics(self) -> np.ndarray:
+        return np.array(Returns(count=-1))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"power": self.power}
+
+
+def _moments(mean: Any, deviation: Any, count: float, values: np.ndarray) -> tuple[Any, Any]:
+    """Returns the mean and the deviation of `count` earlier values and a batch together."""
+    share, own = len(values) / (count + len(values)), values.mean(0)
+    mean = mean if count else own
+    variance = (1 - share) * (deviation**2 + share * (own - mean) ** 2) + share * values.var(0)
+    return mean + share * (own - mean), np.sqrt(variance)

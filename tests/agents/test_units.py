@@ -1,0 +1,236 @@
+"""Learning does not depend on the units of the observations or of the rewards."""
+
+import warnings
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose, assert_array_equal
+
+import keras_noisy as kn
+from examples.ddpg import DDPG
+from examples.pqn import PQN
+from keras_noisy.agents import DQN, NAF, PPO, ActorCritic, CategoricalValues
+from tests.helpers import Counter, assert_same, linear, network, quick
+
+
+class Plant(gym.Env):
+    """A level that actions move, seen in any units. Its first rewards are 0, and one is huge."""
+
+    def __init__(self, box=False, gains=(1, 1, 1), pay=1.0, shift=0.0):
+        self.gains, self.pay, self.shift, self.actions = np.float32(gains), pay, shift, []
+        high = np.float32([np.inf, 9, 1]) * self.gains
+        seen = spaces.Box(shift - high, shift + high)
+        self.observation_space = spaces.Dict(seen=seen, gear=spaces.Discrete(3))
+        self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.time = self.np_random.normal(), 0
+        return self.observe(), {}
+
+    def observe(self):
+        late = len(self.actions) > 70  # The last entry is constant at first.
+        seen = np.float32([self.level, self.time, late]) * self.gains + np.float32(self.shift)
+        return {"seen": seen, "gear": self.time % 3}
+
+    def step(self, action):
+        self.actions.append(np.ravel(action)[0])
+        self.level += 0.3 * (self.actions[-1] - (np.ndim(action) == 0)) + self.np_random.normal(
+            0, 0.1
+        )
+        self.time, total = self.time + 1, len(self.actions)
+        reward = 0.0 if total < 40 else 1000.0 if total == 100 else 1 - abs(self.level)
+        return self.observe(), self.pay * reward, self.time > 7, False, {}
+
+
+def own_network(outputs):
+    keras.utils.set_random_seed(0)
+    return keras.Sequential(
+        [keras.Input((6,)), keras.layers.Dense(8, "relu"), keras.layers.Dense(outputs)]
+    )
+
+
+REPLAY = {"learning_starts": 16, "batch_size": 8, "seed": 0}
+SMALL, ROLLOUTS = REPLAY | {"hidden_units": 8}, {"rollout_steps": 32, "hidden_units": 8, "seed": 0}
+BOTH = {"normalize_observations": True, "normalize_rewards": True}
+GREEDY = {"exploration": [kn.exploration.LayerNoise()]}
+#: Each takes the factor on the rewards, for the numbers that a user gives in their units.
+AGENTS = {
+    "dqn": lambda pay: DQN(huber_delta=0.5 * pay, **GREEDY, **SMALL),
+    "rainbow": lambda pay: kn.agents.Rainbow(**GREEDY, **SMALL),
+    "categorical": lambda pay: DQN(
+        distribution=CategoricalValues(9, -9 * pay, 9 * pay), **GREEDY, **SMALL
+    ),
+    "recurrent": lambda pay: DQN(sequence_length=2, **GREEDY, **SMALL),
+    "parameter-noise": lambda pay: DQN(
+        exploration=kn.exploration.ParameterNoise(0.3, random_steps=0), **SMALL
+    ),
+    "own-network": lambda pay: DQN(
+        own_network(3), exploration=kn.exploration.Boltzmann(pay), **BOTH, **REPLAY
+    ),
+    "posterior": lambda pay: kn.agents.PosteriorDQN(**SMALL),
+    "naf": lambda pay: NAF(**SMALL),
+    "ppo": lambda pay: PPO(update_epochs=2, **ROLLOUTS),
+    "actor-critic": lambda pay: ActorCritic(**ROLLOUTS),
+    "linear-baseline": lambda pay: ActorCritic(baseline="linear", **ROLLOUTS),
+    "ddpg": lambda pay: DDPG(**SMALL),
+    "pqn": lambda pay: PQN(**GREEDY, **ROLLOUTS),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The targets pile up")
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_power_of_two_in_the_units_changes_no_action(name):
+    runs = []
+    for gains, pay in (
+        ((1, 1, 1), 1),
+        ((2.0**21, 2.0**-17, 8), 2.0**-23 if len(name) % 2 else 2.0**19),
+    ):
+        pay = 1 if name == "posterior" else pay  # Its prior states the size of the rewards.
+        agent, env = AGENTS[name](pay), Plant(name in ("naf", "ppo", "ddpg"), gains, pay)
+        agent.compile(steps_per_execution=4, jit_compile=name == "naf")
+        agent.fit(env, 150, verbose=0)
+        runs.append([env.actions, [weight.numpy() for weight in agent.trainable_weights]])
+    assert len(set(runs[0][0][-50:])) > 1 and agent.updates
+    assert_same(*runs)
+
+
+def test_the_statistics_by_hand():
+    agent, env = quick(gamma=0.5, hidden_units=4, learning_starts=99), Counter(3, reward=float)
+    logs = agent.fit(env, 6, verbose=0).history
+    sums = [1, 2.5, 4.25, 4, 7, 9.5]
+    assert logs["return_scale"] == [agent.get_return_scale()] == [pytest.approx(np.std(sums) / 10)]
+    to_returns, standardize = map(agent.network.get_layer, ("to_returns", "standardize"))
+    assert_allclose(
+        to_returns(np.float32([0, 10])), 21 / 4 + np.float32([0, np.std(sums)]), rtol=1e-6
+    )
+    assert_allclose(standardize(np.float32([[1], [2], [1e6]]))[:, 0], [0, 1.5**0.5, 10], atol=1e-6)
+    assert_same(agent.target_network.get_weights(), agent.network.get_weights())
+
+
+def test_equal_rewards_start_values_at_zero_and_a_rare_one_widens_the_scale():
+    agent = quick(gamma=0.0, hidden_units=4, learning_starts=9999)
+    agent.fit(Counter(reward=lambda step: -1.0), 1100, verbose=0)
+    assert agent.get_return_scale() == pytest.approx(1 / 50)
+    agent.fit(Counter(reward=lambda step: 1000.0 if step == 5 else -1.0), 10, verbose=0)
+    assert agent.get_return_scale() == pytest.approx(1000 / 50)
+    assert agent.network.get_layer("to_returns")(np.zeros(1)) == 0
+
+
+def test_one_glitch_does_not_flatten_an_entry():
+    class Glitch(Counter):
+        def observe(self):
+            return np.float32([1e15 if self.total == 3000 else self.count])
+
+    agent = quick(hidden_units=4, learning_starts=9999)
+    agent.fit(Glitch(10), 5000, verbose=0)
+    low, high = agent.network.get_layer("standardize")(np.float32([[0], [9]]))[:, 0]
+    assert 1.5 < high - low < 3.2
+
+
+class Bandit(Plant):
+    """Pays 5,000 for the sign of an entry that lies 1,000 deviations from 0, and else 3,000."""
+
+    def step(self, action):
+        return self.observe(), 3000.0 + 2000 * (action == (self.level > 0)), True, False, {}
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_what_a_user_reads_is_in_the_environments_units(own, tmp_path):
+    settings = {"network": own_network(3), **BOTH} if own else {"hidden_units": 16, "noisy": False}
+    agent = quick(optimizer=keras.optimizers.Adam(0.01), burst=32, batch_size=32, **settings)
+    agent.fit(Bandit(shift=1000.0), 2500, verbose=0)
+    seen = np.float32([[998.5, 1000, 1000], [1001.5, 1000, 1000]])
+    batch = {"seen": seen, "gear": np.zeros(2, int)}
+    q = agent.predict(batch)
+    assert_allclose(q, [[5000, 3000, 3000], [3000, 5000, 3000]], atol=500)
+    assert set(agent.replay.sample(99).reward) == {3000, 5000}
+    assert_array_equal(agent.policy_model()(batch), [0, 1])
+    agent.save(tmp_path / "agent.keras")
+    assert_array_equal(keras.saving.load_model(tmp_path / "agent.keras").predict(batch), q)
+    if own:
+        return
+    agent.network.save(tmp_path / "network.keras")
+    alone = keras.saving.load_model(tmp_path / "network.keras")
+    encoded = {"seen": seen, "gear": np.float32([[1, 0, 0]] * 2)}
+    assert_allclose(alone([encoded[key] for key in Bandit().observation_space]), q, rtol=1e-5)
+    # As a user's network it stays the function that it was, and gives no warning.
+    other = quick(DQN, alone, learning_starts=999)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        other.fit(Bandit(shift=1000.0), 50, verbose=0)
+    assert_allclose(other.predict(batch), q, rtol=1e-5)
+
+
+def test_nafs_network_gives_q_in_the_environments_units():
+    agent = quick(NAF, hidden_units=4, learning_starts=999, huber_delta=None, tau=1.0)
+    agent.fit(Plant(True, pay=1000), 60, verbose=0)
+    batch = agent.replay.sample(8)
+    now, following = agent.predict(batch.observation), agent.predict(batch.next_observation)
+    q = now["value"] - 0.5 * (now["cholesky"][:, 0] * (batch.action - now["mu"]))[:, 0] ** 2
+    errors = (batch.reward + batch.discount * following["value"] - q) / agent.get_return_scale()
+    assert agent.train_on_batch(batch)["loss"] == pytest.approx(np.mean(errors**2) / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "named"),
+    [
+        ({}, {}, []),
+        ({"shift": 500.0}, {}, ["normalize_observations"]),
+        ({"gains": (1e-4,) * 3, "pay": 1e4}, {}, ["normalize_observations", "normalize_rewards"]),
+        ({"pay": 1e-6}, {}, ["normalize_rewards"]),
+        ({"shift": 500.0, "pay": 1e4}, dict.fromkeys(BOTH, False), []),
+    ],
+)
+def test_a_users_network_gets_raw_units_and_one_warning(env, settings, named):
+    agent = quick(DQN, own_network(3), learning_starts=999, **settings)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            agent.fit(Plant(**env), 60, verbose=0)
+    messages = [str(x.message) for x in caught if "normalize_" in str(x.message)]
+    assert len(messages) == bool(named) and [x for x in BOTH if x in "".join(messages)] == named
+    assert len(agent.weights) == 8 and agent.get_return_scale() == 1
+
+
+def test_statistics_are_frozen_outside_training_and_follow_set_weights_and_a_loop_of_ones_own():
+    agent, twin = (quick(hidden_units=4, learning_starts=9999) for _ in range(2))
+    agent.fit(Plant(), 800, verbose=0)
+    before = agent.get_weights()
+    agent.evaluate(Plant(shift=7.0), 2, explore=True, verbose=0)
+    assert_same(agent.get_weights(), before)
+    twin.build_for(Plant())
+    twin.network.set_weights(agent.network.get_weights())
+    twin.replay.add(agent.replay.sample(4))
+    assert twin.get_return_scale() == pytest.approx(agent.get_return_scale(), rel=0.02)
+    assert twin.target_network.get_layer("standardize_seen").get_weights()[0][4, 0] == 804
+
+
+def test_imitation_standardises_its_default_network():
+    agent = kn.agents.Imitation(
+        hidden_units=8, batches_per_epoch=100, rollouts_per_epoch=50, seed=0
+    )
+    agent.compile(keras.optimizers.Adam(0.02), jit_compile=False)
+    env = Bandit(shift=1000.0)
+    agent.fit(kn.Problem(env, lambda x, _: int(x["seen"][0] > 1000)), epochs=1, verbose=0)
+    assert agent.evaluate(env, 50, verbose=0)["episode_return"] > 4800
+
+
+def test_the_logs_show_the_rate_in_effect_whatever_a_callback_logs():
+    agent = DQN(linear([0, 0]), learning_starts=0, updates_per_step=1)
+    agent.compile(jit_compile=False)
+    agent.optimizer.decay_updates, keep = (
+        20,
+        keras.callbacks.LearningRateScheduler(lambda _, rate: rate),
+    )
+    logs = agent.fit(Counter(), 30, steps_per_epoch=10, callbacks=[keep], verbose=0).history
+    assert_allclose(logs["learning_rate"], [1.1e-3, 2e-4, 2e-4], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_a_bad_argument_is_named(name):
+    with pytest.raises(ValueError, match=name):
+        DQN(network(), **{name: "yes"})
