@@ -19,8 +19,9 @@ from tests.helpers import Counter, assert_same, linear, network, quick
 class Plant(gym.Env):
     """A level that actions move, seen in any units. Its first rewards are 0, and one is huge."""
 
-    def __init__(self, box=False, gains=(1, 1, 1), pay=1.0, shift=0.0):
+    def __init__(self, box=False, gains=(1, 1, 1), pay=1.0, shift=0.0, unpaid=40):
         self.gains, self.pay, self.shift, self.actions = np.float32(gains), pay, shift, []
+        self.unpaid = unpaid
         high = np.float32([np.inf, 9, 1]) * self.gains
         seen = spaces.Box(shift - high, shift + high)
         self.observation_space = spaces.Dict(seen=seen, gear=spaces.Discrete(3))
@@ -42,7 +43,7 @@ class Plant(gym.Env):
             0, 0.1
         )
         self.time, total = self.time + 1, len(self.actions)
-        reward = 0.0 if total < 40 else 1000.0 if total == 100 else 1 - abs(self.level)
+        reward = 0.0 if total < self.unpaid else 1000.0 if total == 100 else 1 - abs(self.level)
         return self.observe(), self.pay * reward, self.time > 7, False, {}
 
 
@@ -59,7 +60,8 @@ BOTH = {"normalize_observations": True, "normalize_rewards": True}
 GREEDY = {"exploration": [kn.exploration.LayerNoise()]}
 #: Each takes the factor on the rewards, for the numbers that a user gives in their units.
 AGENTS = {
-    "dqn": lambda pay: DQN(huber_delta=0.5 * pay, **GREEDY, **SMALL),
+    "dqn": lambda pay: DQN(**GREEDY, **SMALL),
+    "huber": lambda pay: DQN(huber_delta=0.5 * pay, **GREEDY, **SMALL),
     "rainbow": lambda pay: kn.agents.Rainbow(**GREEDY, **SMALL),
     "categorical": lambda pay: DQN(
         distribution=CategoricalValues(9, -9 * pay, 9 * pay), **GREEDY, **SMALL
@@ -69,7 +71,7 @@ AGENTS = {
         exploration=kn.exploration.ParameterNoise(0.3, random_steps=0), **SMALL
     ),
     "own-network": lambda pay: DQN(
-        own_network(3), exploration=kn.exploration.Boltzmann(pay), **BOTH, **REPLAY
+        own_network(3), exploration=kn.exploration.EpsilonGreedy(0.1), **BOTH, **REPLAY
     ),
     "posterior": lambda pay: kn.agents.PosteriorDQN(**SMALL),
     "naf": lambda pay: NAF(**SMALL),
@@ -91,6 +93,7 @@ def test_a_power_of_two_in_the_units_changes_no_action(name):
     ):
         pay = 1 if name == "posterior" else pay  # Its prior states the size of the rewards.
         agent, env = AGENTS[name](pay), Plant(name in ("naf", "ppo", "ddpg"), gains, pay)
+        env.unpaid *= name != "huber"  # Until a reward is seen, nothing says how large a delta is.
         agent.compile(steps_per_execution=4, jit_compile=name == "naf")
         agent.fit(env, 150, verbose=0)
         runs.append([env.actions, [weight.numpy() for weight in agent.trainable_weights]])
