@@ -80,6 +80,8 @@ def attributes(value: Any) -> dict[str, Any]:
     found = vars(value) | dict(getattr(value, "named_children", tuple)())
     # TensorFlow's checkpoint bookkeeping starts with "_self_".
     state = {name: x for name, x in found.items() if not name.startswith("_self_")}
+    if "_losses" in state:  # Those of the last call, which may be tensors of a trace.
+        state["_losses"] = []
     return state | _MODEL_TRACES if isinstance(value, keras.Model) else state
 
 
