@@ -6,6 +6,7 @@ nav:
   - index.md
   - layers.md
   - agents.md
+  - your-own-environment.md
   - policy-gradient.md
   - exploration.md
   - reading-sigma.md

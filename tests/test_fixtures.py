@@ -64,6 +64,23 @@ def test_an_agent_opens_whole_and_trains_on(name):
     assert not np.allclose(recipe.outputs(agent), EXPECTED[name], rtol=0, atol=1e-6)
 
 
+def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
+    name = "dqn_default.weights.h5"
+    recipe, agent = AGENTS[name], AGENTS[name].make()
+    agent.compile()
+    agent.build_for(recipe.env)
+    keras_file = tmp_path / "network.weights.h5"
+    opened(name).network.save_weights(keras_file)
+    with pytest.warns(UserWarning, match="saved without statistics"):
+        agent.network.load_weights(keras_file)  # That network rescaled a narrow range.
+    assert_allclose(recipe.outputs(agent), EXPECTED[name], atol=1e-4)
+    agent.load_weights(V1 / name)
+    assert_same(state_of(agent), state_in(V1 / name))
+    agent.save(tmp_path / "again.keras")
+    again = keras.saving.load_model(tmp_path / "again.keras")
+    assert_allclose(recipe.outputs(again), EXPECTED[name], atol=1e-4)
+
+
 def test_shared_layers_are_still_shared():
     agent = opened("ppo_shared.keras")
     assert agent.network.get_layer("trunk") is agent.value_network.get_layer("trunk")
@@ -94,14 +111,16 @@ def test_weights_that_keras_wrote_open_and_train_on():
     agent = PLAIN.make()
     agent.compile(jit_compile=False)
     agent.build_for(PLAIN.env)
-    keras.saving.load_weights(agent, V1 / KERAS_WEIGHTS)
+    with pytest.warns(UserWarning, match="saved without statistics"):
+        keras.saving.load_weights(agent, V1 / KERAS_WEIGHTS)
     assert_allclose(PLAIN.outputs(agent), EXPECTED[KERAS_WEIGHTS], atol=1e-4)
     # This file is in Keras's layout, so it has arrays and no state.
     with h5py.File(V1 / KERAS_WEIGHTS) as file:
         names = []
         file.visit(names.append)
         saved = {file[n][()].tobytes() for n in names if isinstance(file[n], h5py.Dataset)}
-    assert {v.numpy().tobytes() for v in agent.weights + agent.optimizer.variables} == saved
+    own = [v for v in agent.weights + agent.optimizer.variables if v.name != "statistics"]
+    assert {v.numpy().tobytes() for v in own} == saved
     iterations = int(agent.optimizer.iterations)
     PLAIN.fit(agent, 40)
     assert int(agent.optimizer.iterations) > iterations > 0
