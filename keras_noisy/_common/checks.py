@@ -1,9 +1,11 @@
 """Argument checks that name what was expected and echo what was received."""
 
+import difflib
 import importlib
+import inspect
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -57,6 +59,28 @@ def choice_or_integer(name: str, value: Any, options: Sequence[str]) -> str | in
 
 def flag(name: str, value: Any) -> bool:
     return bool(choice(name, value, (True, False)))
+
+
+def truth(name: str, value: Any) -> bool:
+    """Returns the truth of anything but a string, since `"False"` would count as true."""
+    return flag(name, value) if isinstance(value, str) else bool(value)
+
+
+def keywords(agent_class: Any, given: Iterable[str]) -> None:
+    """Refuses a keyword that no constructor of the class takes, and says what may be meant."""
+    known = {"name", "input_shape", "input_dim"}
+    for base in agent_class.__mro__:
+        known.update(inspect.signature(base.__init__).parameters)
+    known -= {"self", "args", "kwargs"}
+    for name in sorted(set(given) - known):
+        near = difflib.get_close_matches(name, sorted(known), 1)
+        hint = f"Did you mean `{near[0]}`?" if near else f"See `help({agent_class.__name__})`."
+        if name in ("learning_rate", "lr"):
+            hint = "Pass it to `compile`: `agent.compile(keras.optimizers.Adam(learning_rate))`."
+        for method in ("fit", "compile"):
+            if name in inspect.signature(getattr(agent_class, method)).parameters:
+                hint = f"Pass it to `{method}`."
+        raise ValueError(f"{agent_class.__name__} takes no argument `{name}`. {hint}")
 
 
 def widths(name: str, value: Any) -> tuple[int, ...]:

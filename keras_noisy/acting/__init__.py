@@ -3,6 +3,6 @@
 from keras_noisy.acting._actor import Actor
 from keras_noisy.acting._collector import Collector, Episode, Experience, Source
 from keras_noisy.acting._distributions import Categorical, Gaussian, PolicySampling
-from keras_noisy.acting._evaluation import play
+from keras_noisy.acting._evaluation import play, warn_of_cuts
 from keras_noisy.acting._export import export, policy_model
 from keras_noisy.acting._policy import Policy

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_noisy._common.seeds import derive_seed
 from keras_noisy.acting._actor import Actor
-from keras_noisy.envs import Stepper
+from keras_noisy.envs import Fault, NotFiniteError, Stepper
 from keras_noisy.replay import Columns
 
 # Limits on what is held as Python objects before it is handed over.
@@ -35,7 +36,7 @@ class Experience(NamedTuple):
         steps: The number of transitions.
         episodes: The episodes that ended.
         disagreement: The share of the actions that differ from the clean policy's.
-        fault: What was not finite in the step after these, if anything.
+        fault: What was wrong with the step after these, if anything.
         stream: Tells groups of environments apart.
         measures: Further values for the epoch's logs.
     """
@@ -44,7 +45,7 @@ class Experience(NamedTuple):
     steps: int
     episodes: list[Episode]
     disagreement: float
-    fault: str | None = None
+    fault: Fault | None = None
     stream: int = 0
     measures: tuple[tuple[str, float], ...] = ()
 
@@ -55,6 +56,11 @@ class Source:
     def __init__(self) -> None:
         self.received: list[Experience] = []
         self.opened = contextlib.ExitStack()
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether its environments were used for something else, so that `collect` resets them."""
+        return False
 
     def collect(self, steps: int, first_step: int) -> None:
         """Gathers up to about `steps` steps. Ctrl-C may interrupt it."""
@@ -74,31 +80,50 @@ class Collector(Source):
         self._stepper, self._actor, self._keep_noise = stepper, actor, keep_noise
         self._rows: list[tuple[Any, ...]] = []
         self._ends: list[tuple[int, int, float | None]] = []
+        self._fault: Fault | None = None
         self._returns, self._lengths = np.zeros((2, stepper.num_envs))
         self._uncompared, self._disagreement = _FEWEST_BETWEEN_COMPARISONS, 0.0
         step_bytes = 2 * sum(math.prod(s) * dtype.itemsize for s, dtype in stepper.spaces.specs)
         self._most = max(1, min(_MOST_STEPS, _MOST_BYTES // step_bytes))
 
+    @property
+    def disturbed(self) -> bool:
+        return self._stepper.disturbed
+
     def collect(self, steps: int, first_step: int) -> None:
         stepper, actor, rows, context = self._stepper, self._actor, self._rows, self._actor.context
-        step, end = first_step, first_step + min(steps, self._most)
-        while step < end:
-            view = stepper.view
-            actions = actor.act(view, stepper.started, step)
-            rows.append((view, actions, actor.seen_state, context._noise, *stepper.step(actions)))
-            step += stepper.transitions
-            for env in stepper.ended:
-                self._ends.append((len(rows) - 1, env, stepper.score(env)))
+        step, end, actions = first_step, first_step + min(steps, self._most), np.zeros(0)
+        try:
+            if stepper.disturbed:
+                # With no seed, training would go on from that of the evaluation, time after time.
+                stepper.reset(derive_seed(stepper.seed, step))
+                stepper.use(stepper.spaces)
+                self._returns[:] = self._lengths[:] = 0
+            while step < end:
+                view = stepper.view
+                actions = actor.act(view, stepper.started, step)
+                result = stepper.step(actions)
+                rows.append((view, actions, actor.seen_state, context._noise, *result))
+                step += stepper.transitions
+                if stepper.ended:
+                    self._ends += [(len(rows) - 1, i, stepper.score(i)) for i in stepper.ended]
+                    stepper.restart()
+        except Fault as fault:
+            self._fault = _first_bad_action(actions[None])[1] or fault  # A cause before its effect.
+        except Exception as error:
+            error.add_note(f"This happened at step {step + 1} of training, on {stepper.name}.")
+            raise
 
     def take(self) -> list[Experience]:
-        rows, ends, self._rows, self._ends = self._rows, self._ends, [], []
+        rows, ends, fault = self._rows, self._ends, self._fault
+        self._rows, self._ends, self._fault = [], [], None
         if not rows:
-            return []
+            return [Experience(None, 0, [], self._disagreement, fault)] if fault else []
         columns, states = self._stack(rows)
-        length, fault = _first_fault(columns)
-        if fault:
+        length, bad_action = _first_bad_action(columns["action"])
+        if bad_action:
             columns = {name: column[:length] for name, column in columns.items()}
-            ends = [end for end in ends if end[0] < length]
+            ends, fault = [end for end in ends if end[0] < length], bad_action
         valid = columns["valid"].ravel().nonzero()[0]
         episodes = self._tally(columns, ends)
         disagreement = self._compare(columns, states, valid)
@@ -114,12 +139,7 @@ class Collector(Source):
         columns: Columns = {"action": join(actions).astype(spaces.actions.dtype, copy=False)}
         for names, group in ((spaces.fields, views), (spaces.next_fields, next_views)):
             columns.update(zip(names, map(join, zip(*group, strict=True)), strict=True))
-        try:
-            columns["reward"] = np.array(rewards, np.float64).reshape(shape)
-        except ValueError:  # Some rewards are arrays of one number.
-            columns["reward"] = np.array(
-                [[np.asarray(r).item() for r in row] for row in rewards], float
-            )
+        columns["reward"] = np.array(rewards, np.float64)
         for name, values in zip(("terminated", "truncated", "valid"), flags, strict=True):
             columns[name] = np.array(values, bool).reshape(shape)
         if self._keep_noise and noise[0] is not None:
@@ -160,14 +180,10 @@ class Collector(Source):
         return self._disagreement
 
 
-def _first_fault(columns: Columns) -> tuple[int, str | None]:
-    """Returns the first time at which a value is no finite float32, and what that value is."""
-    first, fault = len(columns["reward"]), None
-    for name in sorted(columns, key=lambda name: name == "action"):  # A cause before its effect.
-        column = columns[name][:first]
-        if column.dtype.kind == "f" and not np.abs(column).max(initial=0) < 3e38:
-            bad = ~(np.abs(column) < 3e38)
-            first = int(bad.nonzero()[0][0])
-            what = "the reward is" if name == "reward" else "an observation holds"
-            fault = f"{'an action holds' if name == 'action' else what} {column[bad][0]}"
-    return first, fault
+def _first_bad_action(actions: np.ndarray) -> tuple[int, Fault | None]:
+    """Returns the first time at which an action is no finite float32, or else the length."""
+    if actions.dtype.kind != "f" or np.abs(actions).max(initial=0) < 3e38:
+        return len(actions), None
+    bad = ~(np.abs(actions) < 3e38)
+    message = f"an action holds {actions[bad][0]}. Check the network and the exploration."
+    return int(bad.nonzero()[0][0]), NotFiniteError(message)

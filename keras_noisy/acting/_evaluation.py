@@ -1,5 +1,6 @@
 """Plays episodes without learning."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy.acting._actor import Actor
-from keras_noisy.envs import Stepper
+from keras_noisy.envs import Fault, Stepper
 
 
 def play(
@@ -27,22 +28,29 @@ def play(
     bar = ProgressBar(verbose, episodes, "episode")
     returns: list[float] = []
     lengths: list[int] = []
-    actor = None
+    actor, cuts = None, 0
     while len(returns) < episodes:
-        stepper.reset(seed + len(returns))
-        actor = actor or make_actor()
-        stepper.use(actor.policy.spaces)
         playing = list(range(min(stepper.num_envs, episodes - len(returns))))
-        totals, counts = [0.0] * len(playing), [0] * len(playing)
-        while playing:
-            rewards = stepper.step(actor.act(stepper.view, stepper.started, step))[1]
-            for env in playing.copy():
-                totals[env] += rewards[env]
-                counts[env] += 1
-                if env in stepper.ended or counts[env] >= limit:
-                    score = stepper.score(env)
-                    totals[env] = np.asarray(totals[env] if score is None else score).item()
-                    playing.remove(env)
+        totals, counts, time = [0.0] * len(playing), [0] * len(playing), 0
+        try:
+            stepper.reset(seed + len(returns))
+            actor = actor or make_actor()
+            stepper.use(actor.policy.spaces)
+            while playing:
+                if stepper.ended:  # The others play on, and a `VectorEnv` steps all or none.
+                    stepper.restart()
+                time += 1
+                rewards = stepper.step(actor.act(stepper.view, stepper.started, step))[1]
+                for env in playing.copy():
+                    totals[env] += float(rewards[env])
+                    if env in stepper.ended or time >= limit:
+                        score, counts[env] = stepper.score(env), time
+                        totals[env] = totals[env] if score is None else score
+                        cuts += env not in stepper.ended
+                        playing.remove(env)
+        except Fault as fault:
+            where = f"Evaluation stopped at step {time} of episode {len(returns) + 1}"
+            raise fault.within(where) from None
         returns, lengths = returns + totals, lengths + counts
         bar.advance(len(returns))
     results = {
@@ -52,4 +60,15 @@ def play(
     }
     bar.report(results)
     bar.close()
+    warn_of_cuts(cuts, episodes, limit)
     return results | {"returns": returns}
+
+
+def warn_of_cuts(cuts: int, episodes: int, limit: int) -> None:
+    if cuts:
+        warnings.warn(
+            f"{cuts} of {episodes} episodes had not ended after {limit:,} steps, and were cut, so "
+            "their returns are partial. Raise `max_episode_steps` of `evaluate`, or give the "
+            "environment a `TimeLimit`.",
+            stacklevel=5,
+        )

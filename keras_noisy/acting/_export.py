@@ -29,7 +29,9 @@ def policy_model(policy: Policy) -> keras.Model:
 
     inputs, mask, state = [spaces.nest(leaves)], None, None
     if spaces.mask_leaf is not None:
-        mask = leaves[spaces.leaves.index(spaces.mask_leaf)]
+        mask = spaces.newest_mask(leaves[spaces.leaves.index(spaces.mask_leaf)])
+        if len(mask.shape) > 2:  # A row for each entry of a MultiDiscrete.
+            mask = ops.reshape(mask, (-1, spaces.actions.size))
     elif spaces.mask_in_info:
         inputs.append(mask := keras.Input((spaces.actions.size,), dtype="int8", name="action_mask"))
     if recurrent:

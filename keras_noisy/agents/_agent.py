@@ -46,7 +46,8 @@ class Agent(keras.Model):
         network: A Keras model, which is trained in place. `None` makes one for the spaces.
         exploration: A strategy or a list of them; `[]` is none. `None` picks for the network.
         mask_key: The entry of `info` or of the observation that holds the legal actions.
-            `"auto"` uses `"action_mask"` if there is one, and `None` uses no mask.
+            `"auto"` uses `"action_mask"`, or else the environment's `action_masks()`, if there is
+            one. `None` uses no mask.
         normalize_observations: Whether to standardise `Box` observations by running statistics.
         seed: Fixes default networks, environments, noise and sampling. `None` follows
             `keras.utils.set_random_seed`.
@@ -59,6 +60,7 @@ class Agent(keras.Model):
     sequence_length: int | None = None
 
     _keeps_noise = False
+    _allows_dead_ends = False
     _networks: Networks
     _policy: Policy
     _feed: Feed
@@ -79,6 +81,7 @@ class Agent(keras.Model):
                 f"Agents need the TensorFlow backend, not {keras.backend.backend()}: set "
                 "KERAS_BACKEND=tensorflow. The layers of `kn.layers` work on every backend."
             )
+        checks.keywords(type(self), kwargs)
         super().__init__(**kwargs)
         if not isinstance(network, keras.Model | None):
             raise TypeError(
@@ -310,13 +313,12 @@ class Agent(keras.Model):
         Raises:
             FloatingPointError: If a reward, an observation or the loss is not finite. The
                 weights and the replay stay clean.
+            ValueError: If the environment returns anything else that does not fit its spaces.
         """
         steps = checks.integer("steps", steps)
         per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
         validation_episodes = checks.integer("validation_episodes", validation_episodes)
         require_ray(workers)
-        if validation_env is env and not (isinstance(env, str) or callable(env)):
-            raise ValueError("`validation_env` must be another instance: it is reset mid-episode.")
         with contextlib.ExitStack() as opened:
             stepper = opened.enter_context(contextlib.closing(open_stepper(env, num_envs)))
             self._start(stepper)
@@ -373,7 +375,9 @@ class Agent(keras.Model):
         limit = checks.integer("max_episode_steps", max_episode_steps)
         seed = checks.optional_integer("seed", seed, 0)
         with contextlib.closing(open_stepper(env)) as stepper:
-            return self._play(stepper, seed, explore, episodes, limit, verbose)
+            return self._play(
+                stepper, seed, checks.truth("explore", explore), episodes, limit, verbose
+            )
 
     def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None) -> Any:
         """Returns an action that the environment accepts, for one observation.
@@ -384,6 +388,7 @@ class Agent(keras.Model):
             action_mask: 1 for each legal action, as in `info["action_mask"]`.
         """
         self._require_built()
+        explore = checks.truth("explore", explore)
         policy, started = self._policy_seeing(observation, action_mask, axes=0), []
         view = policy.spaces.checked_one(observation, action_mask)
         if self._user_actor is None or self._user_actor.policy is not policy:
@@ -519,7 +524,7 @@ class Agent(keras.Model):
             overwrite: Whether an existing file may be replaced.
             include_replay: Without its replay the file is small, and the agent warms up again.
         """
-        self._saves_replay = include_replay
+        self._saves_replay = checks.truth("include_replay", include_replay)
         try:
             with _saving.writing(filepath, ".keras", overwrite) as partial:
                 keras.saving.save_model(self, str(partial))
@@ -532,7 +537,7 @@ class Agent(keras.Model):
     ) -> None:
         """As `save`, but to a `.weights.h5` file, for the `load_weights` of a like agent."""
         with _saving.writing(filepath, ".weights.h5", overwrite) as partial:
-            self._write(partial, include_replay)
+            self._write(partial, checks.truth("include_replay", include_replay))
 
     @_saving.takes_path
     def load_weights(self, filepath: PathLike) -> None:
@@ -727,7 +732,12 @@ class Agent(keras.Model):
 
     def _start(self, stepper: Stepper) -> None:
         stepper.reset(self._streams.seed_for("envs", self.env_steps))
-        stepper.use(self._policy_for(stepper.detect_spaces(self.mask_key)).spaces)
+        stepper.use(self._policy_on(stepper).spaces)
+
+    def _policy_on(self, stepper: Stepper) -> Policy:
+        stepper.allows_dead_ends = self._allows_dead_ends
+        known = self._policy.spaces if self.built else None
+        return self._policy_for(stepper.detect_spaces(self.mask_key, known))
 
     def _actor(self, policy: Policy, num_envs: int, rng: Any, explore: bool = True) -> Actor:
         return Actor(policy, num_envs, self._strategies if explore else [], rng)
@@ -744,7 +754,7 @@ class Agent(keras.Model):
         seed = self._streams.seed_for("evaluation", self.env_steps) if seed is None else seed
 
         def make_actor() -> Actor:
-            policy = self._policy_for(stepper.detect_spaces(self.mask_key))
+            policy = self._policy_on(stepper)
             policy.snapshot.expire()
             return self._actor(policy, stepper.num_envs, np.random.default_rng([seed, 1]), explore)
 

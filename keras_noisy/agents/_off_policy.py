@@ -14,7 +14,7 @@ from keras_noisy.distributed import Feeding, Job, Replica
 from keras_noisy.envs import Spaces
 from keras_noisy.feeds import ReplayFeed
 from keras_noisy.learning import Objective
-from keras_noisy.replay import Storage, Transition, Uniform
+from keras_noisy.replay import Storage, Transition, Unbuilt, Uniform
 
 Tensor = Any
 
@@ -66,6 +66,8 @@ class OffPolicyAgent(Agent):
             replay=replay,
             **checks.shaping(network, hidden_units=hidden_units, noisy=noisy),
         )
+        if replay is None:
+            self._show({"replay": Unbuilt()})
 
     @property
     def target_network(self) -> keras.Model | None:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import keras
 import numpy as np
 
+from keras_noisy._common import checks
 from keras_noisy.layers import share_again, shared_paths
 from keras_noisy.runtime import atomic_path, newer_format_error, read_state, write_state
 
@@ -61,7 +62,7 @@ def takes_path(method: _Method) -> _Method:
 def writing(path: Any, suffix: str, overwrite: bool) -> Iterator[Path]:
     if not os.fspath(path).endswith(suffix):
         raise ValueError(f"The file's name must end in `{suffix}`. Received: {path}")
-    if not overwrite and os.path.exists(path):
+    if not checks.truth("overwrite", overwrite) and os.path.exists(path):
         raise FileExistsError(f"'{path}' exists, and `overwrite` is false.")
     with atomic_path(path) as partial:
         yield partial

@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_noisy import imitation
 from keras_noisy._common import checks
-from keras_noisy.acting import Actor, Policy
+from keras_noisy.acting import Actor, Policy, warn_of_cuts
 from keras_noisy.agents._agent import Agent, PathLike
 from keras_noisy.distributed import Ray, require_ray
 from keras_noisy.envs import Spaces
@@ -30,6 +30,7 @@ class SupervisedAgent(Agent):
     arguments are those of `Imitation`.
     """
 
+    _allows_dead_ends = True
     _feed: LabelFeed
 
     def __init__(
@@ -137,6 +138,8 @@ class SupervisedAgent(Agent):
         with imitation.monitored(env) as (_, monitor):
             monitor.limit = limit
             results = play(monitor, episodes, max_episode_steps=limit)
+        if limit == max_episode_steps:  # A problem's own limit is part of the task.
+            warn_of_cuts(monitor.cuts, episodes, limit)
         return results | {"success_rate": monitor.successes / len(results["returns"])}
 
     def save_dataset(self, path: PathLike) -> None:
@@ -170,7 +173,8 @@ class SupervisedAgent(Agent):
             return self._actor(self._policy_for(spaces), 1, rng)
 
         seed, episodes = self._streams.seed_for("envs"), self.rollouts_per_epoch
-        return Player(name, problem, make_actor, self.mask_key, seed, episodes)
+        known = self._policy.spaces if self.built else None
+        return Player(name, problem, make_actor, self.mask_key, seed, episodes, known)
 
     def _begin_epoch(self) -> None:
         if steps := self.learning_rate_steps:

@@ -2,9 +2,10 @@
 
 from keras_noisy.envs._actions import Actions
 from keras_noisy.envs._atari import atari
+from keras_noisy.envs._checks import Fault, NotFiniteError, read_flags, read_rewards
 from keras_noisy.envs._deep_sea import DeepSea
 from keras_noisy.envs._opening import open_stepper
 from keras_noisy.envs._spaces import MASK, Leaf, Spaces, View
-from keras_noisy.envs._stepper import ListStepper, Stepper
+from keras_noisy.envs._stepper import ListStepper, Stepper, reported_return
 
 __all__ = ["DeepSea", "atari"]

@@ -13,6 +13,7 @@ class Actions:
 
     Attributes:
         size: The number of choices, summed over a `MultiDiscrete`, or a `Box`'s dimension.
+        starts: Where in a mask the choices of each discrete entry begin.
         low, high: The bounds of a network's continuous action.
     """
 
@@ -33,6 +34,7 @@ class Actions:
             self.choices = np.ravel(self.space.n if self.discrete else self.space.nvec).tolist()
             self.offset = np.ravel(space.start).astype(space.dtype)
             self.size = sum(self.choices)
+            self.starts = np.cumsum([0, *self.choices[:-1]])
         else:
             raise ValueError(
                 "Actions must be Discrete, MultiDiscrete or a Box of floats: wrap the "

@@ -6,7 +6,8 @@ from typing import Any
 import gymnasium as gym
 
 from keras_noisy._common import checks
-from keras_noisy.envs._stepper import OLD_API, ListStepper, Stepper, VectorStepper
+from keras_noisy.envs._stepper import OLD_API, ListStepper, Stepper
+from keras_noisy.envs._vector_stepper import VectorStepper
 
 
 def open_stepper(env: Any, num_envs: int | None = None) -> Stepper:

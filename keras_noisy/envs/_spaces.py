@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from keras_noisy.envs._actions import Actions
+from keras_noisy.envs._checks import LeafCheck, read_masks, require_legal
 from keras_noisy.envs._space_config import space_from_config, space_to_config
 
 #: What a policy sees: a batch of each leaf of the observation, then of the mask if there is one.
@@ -70,6 +71,8 @@ class Spaces:
             self.specs.append(((self.actions.size,), np.dtype(bool)))
         self.next_fields = [f"next_{field}" for field in self.fields]
         self._is_plain = mask_key is None and self.leaves[0].path == ()
+        self._checks = [LeafCheck(leaf.name, leaf.space) for leaf in self.leaves]
+        self._has_warned = False
 
     @classmethod
     def detect(cls, observation_space: Any, action_space: Any, info: Any, mask_key: Any) -> Self:
@@ -82,86 +85,90 @@ class Spaces:
                 f"There is no action mask under mask_key={mask_key!r}. After a reset, `info` and "
                 f"the observation have the keys {keys}."
             )
-        return cls(observation_space, action_space, mask_key)
+        found = cls(observation_space, action_space, mask_key)
+        if found.mask_in_info and mask_key not in info:
+            raise ValueError(
+                "A mask in the observation must be one array, such as "
+                f"MultiBinary({found.actions.size}). Join its parts, or give it in `info`. "
+                f"Received: {observation_space[mask_key]}"
+            )
+        return found
 
     @property
     def mask_in_info(self) -> bool:
         return self.mask_key is not None and self.mask_leaf is None
 
-    def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None = None) -> View:
-        """Makes a view of single observations, and of the masks that `info` gave with them."""
+    def stack(self, observations: Sequence[Any], masks: Any = None) -> View:
+        """Makes a checked view of single observations, and of the masks that came with them."""
         if self._is_plain:
-            return [np.array(observations, self.specs[0][1])]
-        return self._view([[leaf.pick(o) for o in observations] for leaf in self.leaves], masks)
+            return [self._checks[0].read(observations)]
+        return self._view(observations, masks, is_list=True)
 
     def flatten(self, batch: Any, masks: Any = None) -> View:
-        """Makes a view of a batch, nested as the space is. With no `masks`, all is legal."""
-        return self._view([leaf.pick(batch) for leaf in self.leaves], masks)
+        """Makes a checked view of a nested batch. With no `masks`, all is legal."""
+        return self._view(batch, masks, is_list=False)
 
-    def _view(self, parts: list[Any], masks: Any) -> View:
-        if self.mask_leaf is not None and masks is None:
-            masks = parts[self.leaves.index(self.mask_leaf)]
-        if self.mask_key is not None:
-            parts.append(np.ones((len(parts[0]), self.actions.size)) if masks is None else masks)
-        # A copy, since an environment may reuse its buffer.
-        return [np.array(part, dtype) for part, (_, dtype) in zip(parts, self.specs, strict=True)]
+    def _view(
+        self, given: Any, masks: Any, is_list: bool, axes: int = 1, single: bool = True
+    ) -> View:
+        view = []
+        for leaf, check in zip(self.leaves, self._checks, strict=True):
+            try:
+                part = [leaf.pick(each) for each in given] if is_list else leaf.pick(given)
+            except (KeyError, IndexError, TypeError):
+                raise ValueError(
+                    f"an observation must have the part {list(leaf.path)}, as its space says. "
+                    f"Received: {given!r:.200}."
+                ) from None
+            view.append(check.read(part, axes, single))
+            if leaf is self.mask_leaf and masks is None:
+                masks = self.newest_mask(view[-1])
+        if self.mask_key is None or axes > 1:
+            return view
+        if masks is None:
+            return [*view, np.ones((len(view[0]), self.actions.size), bool)]
+        return [*view, read_masks(masks, self.actions)]
+
+    def newest_mask(self, values: Any) -> Any:
+        """Takes a batch of `mask_leaf`, as an array or a tensor. Frames may be stacked over it."""
+        assert self.mask_leaf is not None
+        shape = self.mask_leaf.space.shape
+        for _ in shape[1:] if shape[-1:] == (self.actions.size,) else ():
+            values = values[..., -1, :]
+        return values
 
     def checked(
         self, batch: Any, masks: Any = None, *, single: bool = False, axes: int = 1
     ) -> View:
-        """As `flatten`, for a user's arrays with `axes` leading axes, or a `single` one."""
-        what = "one observation" if single else "a batch of observations"
+        """As `flatten`, for a user's arrays with `axes` leading axes, or a `single` one.
+
+        A mask is taken even where the spaces have none. Sequences get no mask.
+        """
         try:
             if single:
-                view = self.stack([batch], None if masks is None else [masks])
-            else:
-                view = self.flatten(batch, masks)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            hint = "`env.reset()` returns (observation, info). " if type(batch) is tuple else ""
-            raise ValueError(
-                f"Expected {what} of {self.observation_space}. {hint}Received: {batch!r:.200}"
-            ) from error
-        self.check(view, what, single, axes)
+                masks = None if masks is None else [masks]
+            view = self._view([batch] if single else batch, masks, single, axes, single)
+            if masks is not None and self.mask_key is None:
+                view.append(read_masks(masks, self.actions))
+            if single and len(view) > len(self.leaves):
+                require_legal(view[-1], self.actions)
+        except (ValueError, FloatingPointError) as error:
+            is_pair = type(batch) is tuple and len(batch) == 2 and isinstance(batch[1], dict)
+            hint = " `env.reset()` returns (observation, info)." if is_pair else ""
+            raise type(error)(f"{str(error)[0].upper()}{str(error)[1:]}{hint}") from None
         return view
 
     def checked_one(self, observation: Any, mask: Any) -> View:
-        """Makes a view of one observation. A mask is taken even where the spaces have none."""
+        """Makes a view of the observation for `act`."""
         view = self.checked(observation, mask, single=True)
-        if mask is not None and self.mask_key is None:
-            view.append(np.array([mask], bool))
-            self.check_mask(view[-1])
-        if not all(np.isfinite(array).all() for array in view):
-            raise FloatingPointError(f"The observation is not finite: {observation!r:.200}")
-        if mask is None and self.mask_in_info:
-            message = f"Pass `action_mask=info[{self.mask_key!r}]`, or the action may be illegal."
-            warnings.warn(message, stacklevel=3)
-        if len(view) > len(self.leaves) and not view[-1].any():
-            raise ValueError("The action mask allows no action.")
-        return view
-
-    def check(self, view: View, what: str, single: bool = True, axes: int = 1) -> None:
-        for array, leaf in zip(view, self.leaves, strict=False):
-            if array.ndim < axes or array.shape[axes:] != leaf.space.shape:
-                leading = () if single else ("batch", "time")[:axes]
-                raise ValueError(
-                    f"Expected {what} with '{leaf.name}' of shape {(*leading, *leaf.space.shape)}, "
-                    f"as its space says. Received: shape {array.shape[single:]}"
-                )
-            if leaf.choices:
-                values = (array - leaf.space.start).reshape(-1, len(leaf.choices))
-                if ((values < 0) | (values >= leaf.choices)).any():
-                    raise ValueError(f"'{leaf.name}' must lie in {leaf.space}. Received: {array}")
-        if self.mask_key is not None and axes == 1:
-            self.check_mask(view[-1])
-
-    def check_mask(self, masks: np.ndarray) -> None:
-        if self.actions.continuous:
-            raise ValueError(f"An action mask needs discrete actions, not {self.actions.space}.")
-        if masks.shape[1:] != (self.actions.size,):
-            raise ValueError(
-                f"An action mask must have shape ({self.actions.size},), with 1 for each legal "
-                f"action. Received: shape {masks.shape[1:]}"
+        if mask is None and self.mask_in_info and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"This agent was built with a mask. Pass `action_mask=info[{self.mask_key!r}]` or "
+                "`action_mask=env.action_masks()`, or the action may be illegal.",
+                stacklevel=3,
             )
+        return view
 
     def example(self, rows: int) -> View:
         """Returns a made-up batch of each leaf, within its space."""
@@ -173,7 +180,7 @@ class Spaces:
             else:
                 low, high = getattr(space, "low", 0), getattr(space, "high", 1)
                 values = np.clip(2 * rng.random(shape), low, high)
-            view.append(values.astype(space.dtype))
+            view.append((np.ones(shape) if leaf is self.mask_leaf else values).astype(space.dtype))
         return view
 
     def nest(self, parts: Sequence[Any]) -> Any:
@@ -193,7 +200,8 @@ class Spaces:
             np.can_cast(theirs, ours) or ours.kind == "f"
             for (_, ours), (_, theirs) in zip(self.specs, other.specs, strict=True)
         ):
-            raise ValueError(f"This agent is built for {self}. Make a new agent for {other}.")
+            hint = "" if self.mask_key == other.mask_key else " `mask_key=None` ignores a mask."
+            raise ValueError(f"This agent is built for {self}. Make a new agent for {other}.{hint}")
 
     def _signature(self) -> Any:
         leaves = [

@@ -1,13 +1,22 @@
 """Steps single and vector environments through one interface."""
 
-from collections.abc import Sequence
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
-from keras_noisy.envs._spaces import Spaces, View
+from keras_noisy.envs._checks import (
+    BadValueError,
+    Fault,
+    NotFiniteError,
+    read_flags,
+    read_rewards,
+    require_legal,
+)
+from keras_noisy.envs._spaces import MASK, Spaces, View
 
 #: The true next view, rewards, terminations, truncations, and which rows are transitions at all.
 Step = tuple[View, Any, Any, Any, Sequence[bool] | np.ndarray]
@@ -21,17 +30,24 @@ OLD_API = (
     "or wrap it with `shimmy`."
 )
 
+# The stepper that last reset each environment, by its `id`, since not all are hashable.
+_USERS: "weakref.WeakValueDictionary[int, Stepper]" = weakref.WeakValueDictionary()
+
 
 class Stepper:
-    """Steps environments together, and starts a new episode wherever one ends.
+    """Steps environments together, and raises a `Fault` for anything bad that they return.
 
-    Call `reset`, then `use` with the spaces to read observations by, then `step`.
+    Call `reset`, then `use` with the spaces to read observations by, then `step`. After a step
+    that ended an episode, call `restart` before the next.
 
     Attributes:
         view: What the next actions answer.
         started: The environments whose row of `view` is the first of an episode.
         ended: The environments whose episode ended at the last step.
         transitions: How many transitions the last step made.
+        seed: That of the last `reset`.
+        disturbed: Whether another stepper has reset one of these environments since then.
+        allows_dead_ends: Whether a mask may allow nothing while its episode goes on.
     """
 
     num_envs: int
@@ -42,10 +58,21 @@ class Stepper:
     started: Sequence[int]
     ended: Sequence[int]
     transitions: int
+    seed: int
 
     def __init__(self, envs: list[Any], owned: bool) -> None:
         self.envs, self._owned = envs, owned
+        self.disturbed = self.allows_dead_ends = False
         self._first: tuple[Any, Any]
+        self._mask_methods: list[Callable[[], Any]] = []
+        self._cores = [env.unwrapped for env in envs]
+        if isinstance(self._cores[0], gym.vector.SyncVectorEnv):
+            self._cores = [env.unwrapped for env in self._cores[0].envs]
+
+    @property
+    def name(self) -> str:
+        """The environment's id, or else its class."""
+        return getattr(self._cores[0].spec, "id", None) or type(self._cores[0]).__name__
 
     @property
     def reward_threshold(self) -> float | None:
@@ -54,42 +81,92 @@ class Stepper:
             env = env.unwrapped.envs[0]
         return getattr(env.spec, "reward_threshold", None)
 
-    def detect_spaces(self, mask_key: str | None) -> Spaces:
-        """Returns the spaces that the last reset showed."""
-        info = self._first[1] if isinstance(self._first[1], dict) else self._first[1][0]
-        return Spaces.detect(self.observation_space, self.action_space, info, mask_key)
+    def reset(self, seed: int) -> None:
+        """Starts an episode everywhere. Environment `i` gets `seed + i`."""
+        for core in self._cores:
+            _USERS.get(id(core), self).disturbed = True
+            _USERS[id(core)] = self
+        self.seed, self.disturbed = seed, False
+        self._first = self._reset(seed)
+
+    def detect_spaces(self, mask_key: str | None, known: Spaces | None = None) -> Spaces:
+        """Returns the spaces that the last reset showed. `known` are those of a built agent."""
+        given = self.observation_space, self.action_space
+        found = Spaces.detect(*given, self._first_info(), mask_key)
+        if mask_key != "auto" or found.mask_key or found.actions.continuous:
+            return found
+        if not self._find_mask_methods():
+            return found
+        if known is None or known.mask_key is not None:
+            return Spaces(*given, MASK)
+        warnings.warn(
+            f"This agent was built without a mask, so it ignores `action_masks()` of {self.name}. "
+            "A new agent would use it.",
+            stacklevel=2,
+        )
+        return found
 
     def use(self, spaces: Spaces) -> None:
         """Reads the last reset's observations, and later ones, by `spaces`."""
         self.spaces = spaces
-        try:
-            self.view = self._read(*self._first)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"`reset` returned what does not fit {spaces}: {self._first[0]!r:.200}"
-            ) from error
-        spaces.check(self.view, "an observation from `reset`")
-        self.started = range(self.num_envs)
+        is_missing = spaces.mask_in_info and spaces.mask_key not in self._first_info()
+        self._mask_methods = self._find_mask_methods() if is_missing else []
+        self.view = self._read_reset(*self._first)
+        self.started, self.ended = range(self.num_envs), ()
 
     def close(self) -> None:
         owned, self._owned = self._owned, False
         for env in self.envs if owned else ():
             env.close()
 
-    def reset(self, seed: int) -> None:
-        """Starts an episode everywhere. Environment `i` gets `seed + i`."""
-        raise NotImplementedError
-
     def step(self, actions: np.ndarray) -> Step:
         """Takes a network's actions."""
+        raise NotImplementedError
+
+    def restart(self) -> None:
+        """Starts a new episode in the environments that `ended`, unless they do so themselves."""
         raise NotImplementedError
 
     def score(self, index: int) -> float | None:
         """Returns the return that an environment reported itself at the last step, if any."""
         raise NotImplementedError
 
-    def _read(self, observations: Any, infos: Any) -> View:
+    def _reset(self, seed: int) -> tuple[Any, Any]:
         raise NotImplementedError
+
+    def _read_reset(self, observations: Any, infos: Any) -> View:
+        raise NotImplementedError
+
+    def _first_info(self) -> dict[str, Any]:
+        return self._first[1] if isinstance(self._first[1], dict) else self._first[1][0]
+
+    def _find_mask_methods(self) -> list[Callable[[], Any]]:
+        """Returns `action_masks` of each of `envs`, or nothing."""
+        methods = [mask_method(env) for env in self.envs]
+        return methods if all(methods) else []
+
+    def _playable(self, view: View, ended: Sequence[int] = ()) -> View:
+        if self.spaces.mask_key is not None and not self.allows_dead_ends:
+            require_legal(view[-1], self.spaces.actions, ended)
+        return view
+
+    def _fault(self, error: Exception, method: str) -> Fault:
+        kind = NotFiniteError if isinstance(error, FloatingPointError) else BadValueError
+        masks = " or `action_masks`" if self._mask_methods else ""
+        return kind(f"{error} That came from `{method}`{masks} of {self.name}.")
+
+    def _no_mask(self) -> ValueError:
+        return ValueError(
+            f"`info[{self.spaces.mask_key!r}]` is missing at a step, though `reset` gave it. Give "
+            "the mask at every step, or pass `mask_key=None` to the agent."
+        )
+
+    def _set_rows(self, view: View, rows: View) -> View:
+        """Returns a copy of `view` with `rows` for the environments that ended."""
+        merged = [array.copy() for array in view]
+        for array, values in zip(merged, rows, strict=True):
+            array[self.ended] = values
+        return merged
 
 
 class ListStepper(Stepper):
@@ -101,126 +178,112 @@ class ListStepper(Stepper):
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._all_valid = (True,) * len(envs)
 
-    def reset(self, seed: int) -> None:
-        try:
-            results = [env.reset(seed=seed + index) for index, env in enumerate(self.envs)]
-        except TypeError as error:
-            if "seed" not in str(error):
-                raise
-            raise TypeError(f"The environment's `reset` takes no seed. {OLD_API}") from error
-        if not all(type(r) is tuple and len(r) == 2 and isinstance(r[1], dict) for r in results):
-            raise ValueError(f"The environment's `reset` returned no `info`. {OLD_API}")
-        self._first = tuple(zip(*results, strict=True))  # type: ignore[assignment]
-
     def step(self, actions: np.ndarray) -> Step:
         envs = self.envs
         pairs = zip(envs, self.spaces.actions.to_list(actions), strict=True)
         results = [env.step(action) for env, action in pairs]
-        if len(results[0]) != 5:
-            raise ValueError(
-                f"The environment's `step` returned {len(results[0])} values. {OLD_API}"
-            )
-        observations, rewards, terminated, truncated, self._infos = zip(*results, strict=True)
+        try:
+            observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            raise self._fault(_not_a_step(results), "step") from None
+        try:
+            rewards = read_rewards(rewards)
+            terminated = read_flags("terminated", terminated)
+            truncated = read_flags("truncated", truncated)
+        except (ValueError, FloatingPointError) as error:
+            raise self._fault(error, "step") from None
         ended: list[int] = []
-        self.started = self.ended = ended
+        self.started, self.ended, self._infos = ended, ended, infos
         if any(terminated) or any(truncated):
             ended += [index for index in range(len(envs)) if terminated[index] or truncated[index]]
-        self.view = next_view = self._read(observations, self._infos, ended)
-        if ended:
-            self.view = [array.copy() for array in next_view]
-            fresh = self._read(*zip(*(envs[index].reset() for index in ended), strict=True))
-            for array, rows in zip(self.view, fresh, strict=True):
-                array[ended] = rows
-        return next_view, rewards, terminated, truncated, self._all_valid
+        called = None
+        if self._mask_methods:  # A terminal state needs no mask, and its method may fail there.
+            asked = zip(self._mask_methods, terminated, strict=True)
+            called = [None if is_over else method() for method, is_over in asked]
+        self.view = self._read("step", observations, infos, called, ended)
+        return self.view, rewards, terminated, truncated, self._all_valid
+
+    def restart(self) -> None:
+        observations, infos = self._unzipped([self.envs[index].reset() for index in self.ended])
+        called = [self._mask_methods[index]() for index in self.ended if self._mask_methods]
+        self.view = self._set_rows(self.view, self._read("reset", observations, infos, called))
 
     def score(self, index: int) -> float | None:
-        return self._infos[index].get(SCORE)
+        return reported_return(self._infos[index])
 
-    def _read(self, observations: Any, infos: Any, ended: Sequence[int] = ()) -> View:
-        spaces = self.spaces
-        if not spaces.mask_in_info:
-            return spaces.stack(observations)
-        masks = [info.get(spaces.mask_key) for info in infos]
-        for index, mask in enumerate(masks):
-            if mask is None and index not in ended:
-                raise _no_mask(spaces)
-            if type(mask) is tuple:  # Gymnasium's form for a MultiDiscrete.
-                mask = np.hstack(mask)
-            masks[index] = np.ones(spaces.actions.size) if mask is None else mask
-        return spaces.stack(observations, masks)
+    def _reset(self, seed: int) -> tuple[Any, Any]:
+        try:
+            results = [env.reset(seed=seed + index) for index, env in enumerate(self.envs)]
+        except TypeError as error:
+            if type(self._cores[0]).reset is gym.Env.reset:  # A wrapper has tripped over `None`.
+                raise self._no_reset(None) from error
+            if "seed" not in str(error):
+                raise
+            raise TypeError(f"`reset` of {self.name} takes no seed. {OLD_API}") from error
+        return self._unzipped(results)
 
+    def _unzipped(self, resets: list[Any]) -> Any:
+        for result in resets:
+            if not (type(result) is tuple and len(result) == 2 and isinstance(result[1], dict)):
+                raise self._no_reset(result)
+        return tuple(zip(*resets, strict=True))
 
-class VectorStepper(Stepper):
-    """Steps a `VectorEnv` in any of its three autoreset modes."""
-
-    def __init__(self, env: gym.vector.VectorEnv) -> None:
-        super().__init__([env], owned=False)
-        self.num_envs = env.num_envs
-        self.observation_space = env.single_observation_space
-        self.action_space = env.single_action_space
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-
-    def reset(self, seed: int) -> None:
-        self._first = self.envs[0].reset(seed=seed)
-        if not isinstance(self._first[1], dict):
-            raise ValueError("A VectorEnv's `info` must be a dict: take `DictInfoToList` off.")
-        self._resetting = np.zeros(self.num_envs, bool)
-
-    def step(self, actions: np.ndarray) -> Step:
-        [env], spaces = self.envs, self.spaces
-        observations, rewards, terminated, truncated, info = env.step(
-            spaces.actions.to_env(actions)
+    def _no_reset(self, result: Any) -> Fault:
+        if result is not None:
+            return BadValueError(f"`reset` of {self.name} returned no `info`. {OLD_API}")
+        is_missing = type(self._cores[0]).reset is gym.Env.reset
+        return BadValueError(
+            f"{self.name} has {'no `reset`' if is_missing else 'a `reset` that returned None'}. "
+            "Define `reset(self, *, seed=None, options=None)`, and return (observation, info)."
         )
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
-        ended, valid, self._info = terminated | truncated, ~self._resetting, info
-        self.view = next_view = self._read(observations, info, ended)
-        self.ended, self.transitions = ended.nonzero()[0].tolist(), int(np.count_nonzero(valid))
-        if self._mode is AutoresetMode.NEXT_STEP:
-            # The step after an episode's end only resets, and is no transition.
-            self.started, self._resetting = self._resetting.nonzero()[0].tolist(), ended
-        else:
-            self.started = self.ended
-            if self.started and self._mode is AutoresetMode.SAME_STEP:
-                next_view = self._merge(next_view, self._final_rows(info))
-            elif self.started:
-                observations, info = env.reset(options={"reset_mask": ended})
-                fresh = self._read(observations, info, ~ended)
-                self.view = self._merge(next_view, [array[ended] for array in fresh])
-        return next_view, np.array(rewards), terminated, truncated, valid
 
-    def score(self, index: int) -> float | None:
-        for info in (self._info.get("final_info", {}), self._info):
-            if SCORE in info and info[f"_{SCORE}"][index]:
-                return info[SCORE][index]
+    def _read_reset(self, observations: Any, infos: Any) -> View:
+        return self._read("reset", observations, infos, [method() for method in self._mask_methods])
+
+    def _read(
+        self, method: str, observations: Any, infos: Any, called: Any, ended: Sequence[int] = ()
+    ) -> View:
+        """`called` has what `action_masks` returned, if that is in use."""
+        spaces, masks = self.spaces, None
+        try:
+            if spaces.mask_key is None:
+                return spaces.stack(observations)
+            if spaces.mask_leaf is None:
+                masks = called or [info.get(spaces.mask_key) for info in infos]
+                for index, mask in enumerate(masks):
+                    if mask is None and index in ended:
+                        masks[index] = np.ones(spaces.actions.size, bool)
+                    elif mask is None and not called:
+                        raise self._no_mask()
+            return self._playable(spaces.stack(observations, masks), ended)
+        except (ValueError, FloatingPointError) as error:
+            raise self._fault(error, method) from None
+
+
+def mask_method(env: Any) -> Any:
+    """Returns the outermost `action_masks`, unless a wrapper has changed the actions it masks."""
+    space = env.action_space
+    while getattr(env, "action_space", None) == space:
+        if callable(method := getattr(env, "action_masks", None)):
+            return method
+        env = env.env if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else None
+    return None
+
+
+def reported_return(info: Any) -> float | None:
+    """Returns an episode's return from before any wrapper changed the rewards, if `info` has it."""
+    if not isinstance(info, Mapping):
         return None
-
-    def _final_rows(self, info: dict[str, Any]) -> View:
-        masks = info.get("final_info", {}).get(self.spaces.mask_key)
-        masks = None if masks is None else [masks[index] for index in self.started]
-        return self.spaces.stack([info["final_obs"][index] for index in self.started], masks)
-
-    def _merge(self, view: View, started_rows: View) -> View:
-        merged = [array.copy() for array in view]
-        for array, rows in zip(merged, started_rows, strict=True):
-            array[self.started] = rows
-        return merged
-
-    def _read(self, observations: Any, info: Any, ended: Any = False) -> View:
-        spaces = self.spaces
-        if not spaces.mask_in_info:
-            return spaces.flatten(observations)
-        present = info.get(f"_{spaces.mask_key}", spaces.mask_key in info)
-        if not np.all(present | ended):
-            raise _no_mask(spaces)
-        masks = info.get(spaces.mask_key)
-        if masks is not None and masks.dtype == object:  # The environments gave lists.
-            masks = [np.ones(spaces.actions.size) if mask is None else mask for mask in masks]
-        return spaces.flatten(observations, masks)
+    statistics = info.get("episode")  # Of `RecordEpisodeStatistics`.
+    value = info.get(SCORE, statistics.get("r") if isinstance(statistics, Mapping) else None)
+    return None if value is None else float(np.asarray(value).item())
 
 
-def _no_mask(spaces: Spaces) -> ValueError:
+def _not_a_step(results: list[Any]) -> ValueError:
+    result = next(x for x in results if not isinstance(x, tuple | list) or len(x) != 5)
+    if isinstance(result, tuple | list) and len(result) == 4:
+        return ValueError(f"`step` returned 4 values. {OLD_API}")
     return ValueError(
-        f"`info[{spaces.mask_key!r}]` is missing at a step, though `reset` gave it. Give the "
-        "mask at every step, or pass `mask_key=None` to the agent."
+        "`step` must return (observation, reward, terminated, truncated, info). "
+        f"Received: {result!r:.200}."
     )

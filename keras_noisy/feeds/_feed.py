@@ -48,6 +48,10 @@ class Feed:
     def end_episodes(self) -> None:
         """Counts the open episodes as truncated, before the last updates of a `fit`."""
 
+    def cut_episodes(self) -> None:
+        """Counts the open episodes as truncated, within a `fit` that goes on with new ones."""
+        self.end_episodes()
+
     def close(self) -> None:
         """Ends a `fit`, also one that failed."""
         self.end_episodes()

@@ -94,7 +94,6 @@ def _per_step(name: str, values: Any, dtype: Any, size: int) -> np.ndarray:
 
 
 def _check_legal(rows: Columns, spaces: Spaces) -> None:
-    spaces.check_mask(rows[MASK])
     taken = rows["action"].reshape(len(rows[MASK]), -1)
     taken = taken + np.cumsum([0, *spaces.actions.choices[:-1]])
     illegal = ~np.take_along_axis(rows[MASK], taken, 1).all(1)
@@ -150,6 +149,14 @@ class RolloutBuffer:
         self._pieces[experience.stream].append(experience.data)
         self._ages.setdefault(experience.stream, np.zeros(experience.data["valid"].shape[1]))
         self.steps += experience.steps
+
+    def cut(self) -> None:
+        """Counts the open episodes as truncated."""
+        for stream, ages in self._ages.items():
+            if stream in self._pieces:
+                self._pieces[stream][-1]["truncated"][-1] = True
+            else:
+                ages[:] = 0
 
     def take(self) -> Columns:
         """Returns flat rows, one environment's after another's. The last of each is truncated."""

@@ -75,6 +75,9 @@ class RolloutFeed(Feed):
     def end_episodes(self) -> None:
         self._ending = True
 
+    def cut_episodes(self) -> None:
+        self._buffer.cut()
+
     def close(self) -> None:
         self._buffer, self._ending, self._unprobed = RolloutBuffer(), False, {}
 

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from keras_noisy._common import checks
-from keras_noisy.envs import ListStepper, open_stepper
+from keras_noisy.envs import ListStepper, open_stepper, read_flags, read_rewards, reported_return
 
 
 class Problem:
@@ -98,13 +98,14 @@ class Monitor(gym.Wrapper):
 
     Attributes:
         successes: How many episodes have succeeded.
+        cuts: How many it has cut.
     """
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.limit: int | None = None
         self.latest: tuple[Any, dict[str, Any]]
-        self.successes = 0
+        self.successes = self.cuts = 0
         self._threshold = getattr(env.spec, "reward_threshold", None)
 
     def reset(self, **options: Any) -> Any:
@@ -114,10 +115,14 @@ class Monitor(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         result: Any = self.env.step(action)
-        if len(result) != 5:  # The stepper explains.
+        try:
+            observation, reward, terminated, truncated, info = result
+            reward = float(read_rewards([reward])[0])
+            terminated, truncated = read_flags("a flag", [terminated, truncated])
+        except (TypeError, ValueError, FloatingPointError):  # The stepper explains.
             return result
-        observation, reward, terminated, truncated, info = result
         self._steps, self._return = self._steps + 1, self._return + reward
+        self.cuts += self._steps == self.limit and not (terminated or truncated)
         truncated = truncated or self._steps == self.limit
         if terminated or truncated:
             self.successes += bool(self._succeeded(reward, terminated, info))
@@ -129,7 +134,8 @@ class Monitor(gym.Wrapper):
             return info.get("is_success", terminated)
         # A threshold is meant for the mean return, so an episode that ends on a prize counts too.
         prize = terminated and reward > max(0, self._last_reward)
-        return prize or self._return >= self._threshold
+        reported = reported_return(info)
+        return prize or (self._return if reported is None else reported) >= self._threshold
 
 
 @contextlib.contextmanager
@@ -142,4 +148,6 @@ def monitored(env: Any) -> Iterator[tuple[ListStepper, Monitor]]:
         )
     with contextlib.closing(open_stepper(env)) as opened:
         monitor = Monitor(opened.envs[0])
-        yield ListStepper([monitor], owned=False), monitor
+        stepper = ListStepper([monitor], owned=False)
+        stepper.allows_dead_ends = True
+        yield stepper, monitor

@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from keras_noisy.acting import Actor, Episode, Experience, Source
-from keras_noisy.envs import Spaces
+from keras_noisy.envs import Fault, Spaces
 from keras_noisy.imitation._dataset import Examples
 from keras_noisy.imitation._labels import Labeller
 from keras_noisy.imitation._problem import Problem, monitored, noting
@@ -25,6 +24,7 @@ class Player:
         make_actor: Returns an exploring actor for some spaces, which draws from a generator.
         seed: Of the reset that shows the spaces.
         episodes: How many to play at a time.
+        known: The spaces of the agent, if it is built.
         blank: An empty data set of the problem's spaces.
     """
 
@@ -34,6 +34,7 @@ class Player:
     mask_key: str | None
     seed: int
     episodes: int
+    known: Spaces | None = None
 
     def __post_init__(self) -> None:
         with noting(self.name), contextlib.ExitStack() as on_error:
@@ -41,7 +42,7 @@ class Player:
             registered = getattr(self._env.env.spec, "max_episode_steps", None)
             self._env.limit = self.problem.max_episode_steps or registered or _DEFAULT_LIMIT
             self._stepper.reset(self.seed)
-            self.blank = Examples(self._stepper.detect_spaces(self.mask_key))
+            self.blank = Examples(self._stepper.detect_spaces(self.mask_key, self.known))
             self.reward_threshold = self._stepper.reward_threshold
             self.close = on_error.pop_all().close
 
@@ -53,29 +54,36 @@ class Player:
         labeller = Labeller(self.name, self.problem, self.blank, rng)
         label = label and self.problem.teacher is not None
         episodes: list[Episode] = []
-        env.successes, disagreements, is_fresh = 0, 0, False
+        env.successes, disagreements, has_ended, length = 0, 0, False, 0
         with noting(self.name):
-            while len(episodes) < self.episodes:
-                if not is_fresh:  # Otherwise the stepper has started the next episode.
-                    stepper.reset(seed + len(episodes))
-                    stepper.use(spaces)
-                if label:
-                    labeller.begin_episode()
-                total, length, is_fresh = 0.0, 0, False
-                # Where nothing is legal, the episode has failed, whatever the environment says.
-                while not is_fresh and (not length or self._can_act()):
-                    if label and self._can_act():
-                        labeller.visit(stepper.view, *env.latest)
-                    action = actor.act(stepper.view, stepper.started, 0)
-                    disagreements += int(action[0] != actor.context.outputs["action"][0])
-                    total += np.asarray(stepper.step(action)[1][0]).item()
-                    length, is_fresh = length + 1, bool(stepper.ended)
-                if not math.isfinite(total):
-                    raise FloatingPointError(
-                        f"A return of the problem {self.name!r} is {total}. Nothing of these "
-                        "rollouts was stored. Check the environment."
-                    )
-                episodes.append(Episode(total, length, 0))
+            try:
+                while len(episodes) < self.episodes:
+                    total, length = 0.0, 0
+                    if has_ended:
+                        stepper.restart()
+                    else:
+                        stepper.reset(seed + len(episodes))
+                        stepper.use(spaces)
+                    if label:
+                        labeller.begin_episode()
+                    has_ended = False
+                    # Where nothing is legal, the episode has failed, whatever the environment says.
+                    while not has_ended and (not length or self._can_act()):
+                        if label and self._can_act():
+                            labeller.visit(stepper.view, *env.latest)
+                        action = actor.act(stepper.view, stepper.started, 0)
+                        disagreements += int(action[0] != actor.context.outputs["action"][0])
+                        length += 1
+                        total += float(stepper.step(action)[1][0])
+                        has_ended = bool(stepper.ended)
+                    score = stepper.score(0)
+                    episodes.append(Episode(total if score is None else score, length, 0))
+            except Fault as fault:
+                raise fault.within(
+                    f"A reward, mask or observation of the problem {self.name!r} is bad, at step "
+                    f"{length} of episode {len(episodes) + 1}",
+                    "Nothing of these rollouts was stored.",
+                ) from None
         steps, labels = sum(x.length for x in episodes), (self.name, spaces, labeller.rows)
         success = ((f"success_rate/{self.name}", env.successes / len(episodes)),)
         return Experience(labels, steps, episodes, disagreements / steps, measures=success)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_noisy.envs import MASK, Spaces
+from keras_noisy.envs import MASK, Spaces, read_rewards
 
 Columns = dict[str, np.ndarray]
 
@@ -52,9 +52,7 @@ def to_columns(batch: Transition, spaces: Spaces) -> Columns:
         (spaces.fields, batch.observation, batch.action_mask, MASK),
         (spaces.next_fields, batch.next_observation, batch.next_action_mask, f"next_{MASK}"),
     ):
-        columns.update(zip(names, spaces.checked(observation, mask), strict=True))
-        if mask is not None:
-            columns[mask_name] = np.asarray(mask, bool)
+        columns.update(zip([*names, mask_name], spaces.checked(observation, mask), strict=False))
     size = len(columns["action"])
     for name in ("reward", "discount") + ("weight",) * (batch.weight is not None):
         columns[name] = np.asarray(getattr(batch, name), np.float32)
@@ -68,4 +66,8 @@ def to_columns(batch: Transition, spaces: Spaces) -> Columns:
             raise ValueError(f"The batch has {size} actions and {len(column)} rows of `{name}`.")
         if not np.isfinite(column).all():
             raise FloatingPointError(f"The batch's `{name}` is not finite.")
+    try:
+        read_rewards([columns["reward"].min(), columns["reward"].max()])
+    except ValueError as error:
+        raise ValueError(f"Cannot take this batch: {error}") from None
     return columns

@@ -1,6 +1,6 @@
 """The uniform replay buffer, which the others build on."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from keras_noisy._common.parts import Part, register
 from keras_noisy.envs import Spaces
 from keras_noisy.replay._storage import Storage
 from keras_noisy.replay._transition import Columns, Transition, from_columns, to_columns
+
+_UNBUILT = "The replay does not know the spaces yet. Call `agent.build_for(env)` first."
 
 
 class _Sample(Transition):
@@ -20,6 +22,22 @@ class _Sample(Transition):
         changed = _Sample(*Transition(*self)._replace(**fields))
         changed._origin = self._origin
         return changed
+
+
+class Unbuilt:
+    """Stands for a default replay until its agent is built, to say so to whoever uses it."""
+
+    def add(self, batch: Transition) -> NoReturn:
+        raise ValueError(_UNBUILT)
+
+    def sample(self, batch_size: int) -> NoReturn:
+        raise ValueError(_UNBUILT)
+
+    def __len__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "<a default replay, which exists once the agent is built>"
 
 
 @register

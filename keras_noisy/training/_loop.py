@@ -97,6 +97,8 @@ class _Epoch:
 
     def advance(self) -> Logs:
         """Collects until a burst is due, learns, and returns the logs of that batch."""
+        if self.source.disturbed:
+            self._work(self.trainer.feed.cut_episodes)
         wanted = min(self.trainer.feed.steps_until_due(), self.budget.steps_left())
         started = time.perf_counter()
         self._logs: Logs = {}
@@ -134,9 +136,9 @@ class _Epoch:
                 progress.episodes += 1
             progress.env_steps += experience.steps
             if experience.fault:
-                raise FloatingPointError(
-                    f"Training stopped at step {progress.env_steps + 1}: {experience.fault}. That "
-                    "step was not stored or learned from. Check the environment."
+                raise experience.fault.within(
+                    f"Training stopped at step {progress.env_steps + 1}",
+                    "That step was not stored or learned from.",
                 )
 
     def _learn(self, flush: bool = False) -> None:

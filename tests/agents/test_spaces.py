@@ -108,9 +108,14 @@ def test_a_subclassed_network_gets_a_dict_and_the_mask_in_it_is_obeyed():
 
     space = spaces.Dict(x=spaces.Box(-1, 1, (2,)), action_mask=spaces.MultiBinary(3))
     agent = quick(DQN, Network(4))
-    trains(agent, Random(space))
+
+    def playable(observation):
+        mask = observation["action_mask"]
+        return observation | {"action_mask": mask if mask.any() else 1 - mask}
+
+    trains(agent, gym.wrappers.TransformObservation(Random(space), playable, None))
     rows = stored(agent)
-    assert (rows["action_mask"][np.arange(24), rows["action"]] == rows["action_mask"].any(1)).all()
+    assert rows["action_mask"][np.arange(24), rows["action"]].all()
     assert agent.act({"x": np.zeros(2), "action_mask": np.array([0, 0, 1])}) == 2
     assert not set(map(id, agent.network.weights)) & set(map(id, agent.target_network.weights))
 

@@ -1,0 +1,264 @@
+"""The checks of every value that comes from an environment, directly or through a user.
+
+They run at each step, so that no policy acts on a bad value and no environment gets the result.
+Each therefore starts with the cheapest test that a good value passes. Their messages are clauses,
+to which the caller adds where the value came from.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from keras_noisy.envs._actions import Actions
+
+_LIMIT, _FLOAT32_MAX = 1e18, 3e38
+# Above this size BLAS may start threads for a dot product.
+_MOST_FOR_DOT = 8192
+# Immutable, so that an environment cannot change one that it has returned.
+_NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32])
+_FLAGS = frozenset([bool, np.bool_])
+
+
+class Fault(Exception):
+    """An environment returned something bad. Whoever counts the steps calls `within`."""
+
+    def within(self, before: str, after: str = "") -> Exception:
+        """Returns the error for the user."""
+        kind = FloatingPointError if isinstance(self, FloatingPointError) else ValueError
+        return kind(f"{before}: {self} {after}".rstrip())
+
+
+class BadValueError(Fault, ValueError):
+    """A value does not fit its space."""
+
+
+class NotFiniteError(Fault, FloatingPointError):
+    """A value is no finite float32."""
+
+
+class LeafCheck:
+    """Copies batches of one part of an observation into its space's dtype, or refuses them."""
+
+    def __init__(self, name: str, space: Any) -> None:
+        self._name, self._space, self._shape, self._dtype = name, space, space.shape, space.dtype
+        self._is_float = space.dtype.kind == "f"
+        self._limit = min(_LIMIT, float(np.finfo(space.dtype).max)) if self._is_float else 0.0
+        self._range: tuple[Any, Any] | None = None
+        if isinstance(space, spaces.Discrete):
+            self._range = int(space.start), int(space.start) + int(space.n) - 1
+        elif isinstance(space, spaces.MultiDiscrete):
+            self._range = space.start, space.start + (space.nvec - 1)
+        elif isinstance(space, spaces.MultiBinary):
+            self._range = 0, 1
+        if self._range is not None:  # Where all entries share their bounds, few values are quicker.
+            lows, highs = (set(np.ravel(bound).tolist()) for bound in self._range)
+            self._shared = (*lows, *highs) if len(lows) == len(highs) == 1 else None
+
+    def read(self, batch: Any, axes: int = 1, single: bool = True) -> np.ndarray:
+        """Takes `axes` leading axes. With `single`, errors speak of one row's shape."""
+        try:
+            given = np.array(batch)  # A copy, since an environment may reuse its buffer.
+        except ValueError:
+            raise self._misshapen([_shape_of(row) for row in batch], axes, single) from None
+        if given.shape[axes:] != self._shape or given.ndim < axes:
+            raise self._misshapen(given.shape[single:], axes, single)
+        values = given if given.dtype is self._dtype else self._cast(given)
+        if self._is_float:
+            if values is given and not _is_below(values, self._limit):
+                self._refuse_large(values)
+        elif self._range is not None:
+            if self._shared and 0 < values.size <= 32:
+                listed = values.ravel().tolist()
+                if self._shared[0] <= min(listed) and max(listed) <= self._shared[1]:
+                    return values
+            outside = (values < self._range[0]) | (values > self._range[1])
+            if np.count_nonzero(outside):
+                raise self._outside(values[outside][0])
+        return values
+
+    def _cast(self, given: np.ndarray) -> np.ndarray:
+        given = _numeric(given, f"'{self._name}'")
+        if self._is_float:
+            floats = given if given.dtype.kind == "f" else given.astype(np.float64)
+            if not _is_below(floats, self._limit):
+                self._refuse_large(floats)
+            return given.astype(self._dtype)
+        if given.dtype.kind == "f":
+            with np.errstate(invalid="ignore"):
+                values = given.astype(self._dtype)
+        else:
+            values = given.astype(self._dtype)
+        if np.count_nonzero(changed := values != given):
+            raise self._outside(given[changed][0])
+        return values
+
+    def _refuse_large(self, values: np.ndarray) -> None:
+        raise self._outside(values.flat[np.abs(values).argmax()])
+
+    def _outside(self, value: Any) -> Exception:
+        found = f"an observation holds {value!s} in '{self._name}'"
+        if not math.isfinite(value) or (self._is_float and abs(float(value)) >= _LIMIT):
+            return _too_large(found, value)
+        if self._range is not None:
+            return ValueError(f"{found}, which must lie in {self._space}. Correct it or the space.")
+        return ValueError(
+            f"{found}, which its space's dtype {self._dtype} cannot hold. Correct it, or give the "
+            "space a dtype that can."
+        )
+
+    def _misshapen(self, shape: Any, axes: int, single: bool) -> ValueError:
+        leading = () if single else ("batch", "time")[:axes]
+        return ValueError(
+            f"expected {'one observation' if single else 'a batch of observations'} with "
+            f"'{self._name}' of shape {(*leading, *self._shape)}, as its space says. "
+            f"Received: shape {shape}."
+        )
+
+
+def read_masks(masks: Any, actions: Actions) -> np.ndarray:
+    """Returns a batch of masks as booleans `(B, A)`.
+
+    That of a `MultiDiscrete` is flat, or has a part for each entry, as Gymnasium's tuples do.
+    """
+    if actions.continuous:
+        raise ValueError(f"an action mask needs discrete actions, not {actions.space}.")
+    try:
+        given = np.array(masks)
+    except ValueError:
+        given = np.zeros(0)
+    if given.shape[1:] != (actions.size,) or given.dtype.kind == "O":
+        rows = masks if np.iterable(masks) else [masks]
+        given = np.array([_joined(row, actions) for row in rows]).reshape(-1, actions.size)
+    if given.dtype.kind == "b":
+        return given
+    given = _numeric(given, "an action mask")
+    legal = given.astype(bool)
+    if legal.tobytes() != given.tobytes() and np.count_nonzero(legal != given):
+        raise ValueError(
+            "an action mask must hold 1 for each legal action and 0 for the others. Received: "
+            f"{given[(legal != given).any(1)][0]}. For a mask that is added to logits, pass "
+            "`mask == 0`."
+        )
+    return legal
+
+
+def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()) -> None:
+    """Refuses a mask that leaves no choice, unless its row is among those that `ended`."""
+    if bytes(min(actions.choices)) not in masks.tobytes():  # No run of zeros is long enough.
+        return
+    playable = np.logical_or.reduceat(masks, actions.starts, 1)
+    if np.count_nonzero(playable) < playable.size:
+        stuck = [row for row in (~playable).nonzero()[0].tolist() if row not in ended]
+        if stuck:
+            raise ValueError(
+                "the action mask allows no action, though the episode goes on. End the episode "
+                f"there, or allow an action that does nothing. Received: {masks[stuck[0]] * 1}."
+            )
+
+
+def read_rewards(rewards: Sequence[Any]) -> Sequence[float]:
+    """Takes the reward of each environment, and returns numbers that cannot change."""
+    for reward in rewards:
+        if type(reward) not in _NUMBERS or not -_LIMIT < reward < _LIMIT:
+            return [_reward(each) for each in rewards]
+    return rewards
+
+
+def read_flags(name: str, flags: Sequence[Any]) -> Sequence[bool]:
+    """Takes `terminated` or `truncated` of each environment."""
+    for flag in flags:
+        if type(flag) not in _FLAGS:
+            return [_flag(name, each) for each in flags]
+    return flags
+
+
+def read_column(name: str, values: Any, size: int) -> np.ndarray:
+    """Takes a `VectorEnv`'s "reward", "terminated" or "truncated", and returns a copy."""
+    column = np.array(values)
+    if column.shape != (size,):
+        if column.size != size:
+            raise ValueError(
+                f"`{name}` must have shape ({size},), one value for each environment. "
+                f"Received: shape {column.shape}."
+            )
+        column = column.reshape(size)
+    if name != "reward":
+        return column if column.dtype.kind == "b" else np.array(read_flags(name, column.tolist()))
+    is_good = column.dtype.kind == "f" and _is_below(column, _LIMIT)
+    return column if is_good else np.array(read_rewards(column.tolist()), np.float64)
+
+
+def _reward(reward: Any) -> float:
+    value = _one_number("the reward", reward)
+    if not abs(value) < _LIMIT:
+        raise _too_large(f"the reward is {value:g}", value)
+    return value
+
+
+def _flag(name: str, flag: Any) -> bool:
+    value = 0.0 if flag is None else _one_number(f"`{name}`", flag)
+    if not math.isfinite(value):
+        raise _too_large(f"`{name}` is {value}", value)
+    return bool(value)
+
+
+def _one_number(what: str, value: Any) -> float:
+    if (shape := _shape_of(value)) == "ragged" or math.prod(shape) != 1:
+        raise ValueError(f"{what} must be one value. Received: shape {shape}, {value!r:.200}.")
+    return float(_numeric(np.asarray(value), what).item())
+
+
+def _is_below(values: np.ndarray, limit: float) -> bool:
+    """Whether all floats are smaller in magnitude than `limit`. NaN is not."""
+    if values.size <= _MOST_FOR_DOT and float(np.vdot(values, values)) < limit * limit / 2:
+        return True
+    return float(np.abs(values).max(initial=0)) < limit
+
+
+def _too_large(found: str, value: Any) -> Exception:
+    if not abs(float(value)) < _FLOAT32_MAX:
+        return FloatingPointError(f"{found}, which is not finite in float32.")
+    return ValueError(
+        f"{found}, and its magnitude must be under 1e18, or its square overflows float32 in "
+        "training. Scale it down or clip it."
+    )
+
+
+def _numeric(values: np.ndarray, what: str) -> np.ndarray:
+    if values.dtype.kind in "biuf":
+        return values
+    try:
+        if values.dtype.kind in "OV":  # Such as Decimal and bfloat16.
+            return values.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{what} must be numeric. Received: {values.tolist()!r:.200}.")
+
+
+def _shape_of(value: Any) -> Any:
+    try:
+        return np.shape(value)
+    except ValueError:
+        return "ragged"
+
+
+def _joined(mask: Any, actions: Actions) -> np.ndarray:
+    parts = list(_parts(mask))
+    if [part.shape for part in parts] not in ([(actions.size,)], [(n,) for n in actions.choices]):
+        raise ValueError(
+            f"an action mask must have shape ({actions.size},), with 1 for each legal action"
+            + ("" if actions.discrete else f", or be a tuple of masks of sizes {actions.choices}")
+            + f". Received: shape {_shape_of(mask)}, {mask!r:.200}."
+        )
+    return np.concatenate(parts)
+
+
+def _parts(mask: Any) -> Iterator[np.ndarray]:
+    if (shape := _shape_of(mask)) == "ragged" or len(shape) > 1:
+        for part in mask:
+            yield from _parts(part)
+    else:
+        yield np.asarray(mask)

@@ -1,0 +1,156 @@
+"""Steps a `VectorEnv`."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from keras_noisy.envs._checks import read_column
+from keras_noisy.envs._spaces import View
+from keras_noisy.envs._stepper import SCORE, Step, Stepper, mask_method, reported_return
+
+
+class VectorStepper(Stepper):
+    """Steps a `VectorEnv` in any of its three autoreset modes."""
+
+    def __init__(self, env: gym.vector.VectorEnv) -> None:
+        super().__init__([env], owned=False)
+        self.num_envs = env.num_envs
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        # Asked now, since a worker that has failed answers nothing.
+        core = env.unwrapped
+        self._worker_name = core.call("__str__")[0] if isinstance(core, AsyncVectorEnv) else None
+
+    @property
+    def name(self) -> str:
+        return self._worker_name or super().name
+
+    def step(self, actions: np.ndarray) -> Step:
+        [env], size = self.envs, self.num_envs
+        try:
+            observations, rewards, terminated, truncated, info = env.step(
+                self.spaces.actions.to_env(actions)
+            )
+        except (TypeError, ValueError, KeyError):
+            self._explain_batching()
+            raise
+        called = self._call_masks()
+        try:
+            rewards = read_column("reward", rewards, size)
+            terminated = read_column("terminated", terminated, size)
+            truncated = read_column("truncated", truncated, size)
+            ended, valid, self._info = terminated | truncated, ~self._resetting, info
+            self.started = self.ended = ended.nonzero()[0].tolist()
+            has_reset = self._mode is AutoresetMode.SAME_STEP
+            final = () if has_reset else self.ended
+            self.view = next_view = self._read(observations, info, called, final)
+            if has_reset and self.ended:
+                next_view = self._set_rows(next_view, self._final_rows(info))
+        except (ValueError, FloatingPointError) as error:
+            raise self._fault(error, "step") from None
+        self.transitions = int(np.count_nonzero(valid))
+        if self._mode is AutoresetMode.NEXT_STEP:
+            # The step after an episode's end only resets, and is no transition.
+            self.started, self._resetting = self._resetting.nonzero()[0].tolist(), ended
+        return next_view, rewards, terminated, truncated, valid
+
+    def restart(self) -> None:
+        if self._mode is AutoresetMode.DISABLED:
+            ended = np.zeros(self.num_envs, bool)
+            ended[self.ended] = True
+            observations, info = self.envs[0].reset(options={"reset_mask": ended})
+            fresh = self._read_reset(observations, info, (~ended).nonzero()[0].tolist())
+            self.view = self._set_rows(self.view, [array[ended] for array in fresh])
+
+    def score(self, index: int) -> float | None:
+        for info in (self._info.get("final_info", {}), self._info):
+            own = {
+                key: _row(info[key], index) for key in (SCORE, "episode") if _has(info, key, index)
+            }
+            if (score := reported_return(own)) is not None:
+                return score
+        return None
+
+    def _reset(self, seed: int) -> tuple[Any, Any]:
+        observations, info = self.envs[0].reset(seed=seed)
+        if not isinstance(info, dict):
+            raise ValueError("A VectorEnv's `info` must be a dict: take `DictInfoToList` off.")
+        self._resetting = np.zeros(self.num_envs, bool)
+        return observations, info
+
+    def _find_mask_methods(self) -> list[Callable[[], Any]]:
+        core = self.envs[0].unwrapped
+        if (own := super()._find_mask_methods()) or core.single_action_space != self.action_space:
+            return own
+        if isinstance(core, SyncVectorEnv):
+            found = [mask_method(env) for env in core.envs]
+        elif isinstance(core, AsyncVectorEnv):  # To ask for a missing name would end its workers.
+            found = list(core.call("has_wrapper_attr", "action_masks"))
+        else:
+            return []
+        return [functools.partial(core.call, "action_masks")] if all(found) else []
+
+    def _call_masks(self) -> Any:
+        return self._mask_methods[0]() if self._mask_methods else None
+
+    def _explain_batching(self) -> None:
+        """A `SyncVectorEnv` fails on an observation that it cannot batch, and does not say why."""
+        core = self.envs[0].unwrapped
+        if hasattr(core, "_env_obs") and core.single_observation_space == self.observation_space:
+            try:
+                self.spaces.stack(core._env_obs)
+            except (ValueError, FloatingPointError) as error:
+                raise self._fault(error, "step") from error
+
+    def _final_rows(self, info: dict[str, Any]) -> View:
+        masks = self._masks_in(info.get("final_info", {}), range(self.num_envs))
+        masks = None if masks is None else [masks[index] for index in self.ended]
+        return self.spaces.stack([info["final_obs"][index] for index in self.ended], masks)
+
+    def _read_reset(self, observations: Any, infos: Any, unused: Sequence[int] = ()) -> View:
+        called = self._call_masks()
+        try:
+            return self._read(observations, infos, called, unused)
+        except (ValueError, FloatingPointError) as error:
+            raise self._fault(error, "reset") from None
+
+    def _read(self, observations: Any, info: Any, called: Any, excused: Sequence[int]) -> View:
+        """The rows in `excused` need no mask, and theirs may allow nothing."""
+        masks = self._masks_in(info, excused) if called is None else called
+        view = self.spaces.flatten(observations, masks)
+        for array in view:
+            if len(array) != self.num_envs:
+                raise ValueError(
+                    f"observations and masks must have a row for each of the {self.num_envs} "
+                    f"environments. Received: shape {array.shape}."
+                )
+        return self._playable(view, excused)
+
+    def _masks_in(self, info: Any, excused: Sequence[int]) -> Any:
+        key = self.spaces.mask_key
+        if not self.spaces.mask_in_info:
+            return None
+        masks, present = info.get(key), info.get(f"_{key}", key in info)
+        if np.count_nonzero(present) < np.size(present):
+            absent = (~np.broadcast_to(present, self.num_envs)).nonzero()[0].tolist()
+            if any(index not in excused for index in absent):
+                raise self._no_mask()
+            if masks is not None and masks.dtype == object:  # The environments gave no arrays.
+                return [np.ones(self.spaces.actions.size) if x is None else x for x in masks]
+        return masks
+
+
+def _has(info: Mapping[str, Any], key: str, index: int) -> bool:
+    return key in info and f"_{key}" in info and bool(info[f"_{key}"][index])
+
+
+def _row(value: Any, index: int) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _row(part, index) for key, part in value.items()}
+    return value[index]

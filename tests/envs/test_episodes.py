@@ -1,0 +1,81 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import RecordEpisodeStatistics, TransformReward
+from keras.callbacks import LambdaCallback
+from numpy.testing import assert_array_equal
+
+import keras_noisy as kn
+from tests.envs.scripted import FORMS, collector, episodes_of, in_form
+from tests.helpers import Counter, stored
+
+
+def test_evaluate_resets_once_an_episode():
+    class Tasks(Counter):
+        task = -1
+
+        def reset(self, **options):
+            self.task += 1
+            return super().reset(**options)
+
+    env = Tasks(1, reward=lambda _: env.task)
+    assert collector().evaluate(env, 4, verbose=0)["returns"] == [0, 1, 2, 3] and env.task == 3
+
+
+@pytest.mark.parametrize("how", ["validation", "wrapper", "callback", *AutoresetMode])
+def test_evaluating_on_the_training_environment_truncates_its_episode(how):
+    is_vector = isinstance(how, AutoresetMode)
+    env = in_form(how if is_vector else "single", lambda: Counter(7))["env"]
+    agent, width = collector(n_step=3, gamma=1.0), 1 + is_vector
+    options = {"validation_env": gym.Wrapper(env) if how == "wrapper" else env}
+    if how == "callback":
+        look = LambdaCallback(on_epoch_end=lambda *_: agent.evaluate(env, 1, verbose=0))
+        options = {"callbacks": [look]}
+    seen = episodes_of(agent, 20 * width, env=env, steps_per_epoch=10 * width, **options)
+    assert seen == [(7, 7)] * 2 * width
+    rows = stored(agent)
+    before, after = rows["observation_0"][:, 0], rows["next_observation_0"][:, 0]
+    assert_array_equal(np.bincount(before.astype(int)), np.array([4, 4, 4, 2, 2, 2, 2]) * width)
+    assert_array_equal(after - before, rows["reward"])
+    assert_array_equal(rows["discount"] == 0, after == 7)
+
+
+def test_a_rollout_is_cut_where_its_environment_was_evaluated(monkeypatch):
+    agent, taken = kn.agents.PPO(hidden_units=2, rollout_steps=99, seed=0), []
+    env = Counter(7)
+    agent.build_for(env)
+    feed = agent._feed
+    monkeypatch.setattr(feed, "end_episodes", lambda: taken.append(feed._buffer.take()))
+    agent.fit(env, 6, steps_per_epoch=3, validation_env=env, verbose=0)
+    assert_array_equal(taken[0]["truncated"], [0, 0, 1, 0, 0, 1])
+    assert_array_equal(taken[0]["episode_step"], [0, 1, 2, 0, 1, 2])
+
+
+@pytest.mark.parametrize("form", [*FORMS, "outside"])
+def test_recorded_returns_are_reported(form):
+    def make():
+        return TransformReward(RecordEpisodeStatistics(Counter(5)), lambda reward: reward * 9)
+
+    agent, given = collector(), in_form("NextStep" if form == "outside" else form, make)
+    if form == "outside":
+        env = gym.wrappers.vector.RecordEpisodeStatistics(
+            gym.vector.SyncVectorEnv([lambda: Counter(5)])
+        )
+        given = {"env": gym.wrappers.vector.TransformReward(env, lambda reward: reward * 9)}
+    assert set(episodes_of(agent, 24, **given)) == {(5, 5)}
+    assert set(stored(agent)["reward"]) == {9}
+    assert agent.evaluate(given["env"], 3, verbose=0)["returns"] == [5] * 3
+
+
+def test_an_episode_entry_of_another_meaning_is_ignored():
+    env = Counter()
+    env.info = lambda: {"episode": 12}
+    assert collector().evaluate(env, 1, verbose=0)["returns"] == [3]
+
+
+def test_evaluate_sums_in_float64_and_warns_of_a_cut():
+    env = Counter(10**9, reward=lambda _: np.float16(1))
+    with pytest.warns(UserWarning, match="1 of 1 episodes had not ended after 2,100 steps"):
+        results = collector().evaluate(env, 1, max_episode_steps=2100, verbose=0)
+    assert results["returns"] == [2100]

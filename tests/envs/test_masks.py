@@ -1,0 +1,110 @@
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_array_equal
+
+import keras_noisy as kn
+from keras_noisy.envs import open_stepper
+from tests.agents.corridor import student
+from tests.distributed.test_modes import InProcess
+from tests.envs.scripted import FORMS, Scripted, collector, in_form
+from tests.helpers import Counter, stored
+
+
+class WithMethod(Counter):
+    """Only the action `count % 2` is legal."""
+
+    def action_masks(self):
+        return [self.count % 2 == 0, self.count % 2 == 1]
+
+
+def wrapped():
+    return gym.wrappers.TimeLimit(WithMethod(3), 9)
+
+
+@pytest.mark.parametrize("form", [*FORMS, "async", "workers"])
+def test_action_masks_is_used(form):
+    agent = collector()
+    if form == "async":
+        env = gym.vector.AsyncVectorEnv([wrapped] * 2)
+        agent.fit(gym.wrappers.vector.RecordEpisodeStatistics(env), 30, verbose=0)
+        env.close()
+    elif form == "workers":
+        agent.fit(wrapped, 30, workers=InProcess(1), verbose=0)
+    else:
+        agent.fit(steps=30, verbose=0, **in_form(form, wrapped))
+    rows = stored(agent)
+    assert_array_equal(rows["action"], rows["observation_0"][:, 0] % 2)
+    following = rows["next_action_mask"].argmax(1) != rows["action"]
+    assert following[rows["discount"] > 0].all()
+
+
+def test_an_agent_built_without_a_mask_trains_on(tmp_path):
+    agent = collector()
+    agent.build_for(Counter())
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    with pytest.warns(UserWarning, match=r"ignores `action_masks\(\)` of WithMethod"):
+        loaded.fit(wrapped, 5, verbose=0)
+    assert len(loaded.replay) == 5 and "action_mask" not in stored(loaded)
+
+
+def test_action_masks_is_left_alone_where_it_does_not_apply():
+    other_actions = gym.wrappers.TransformAction(wrapped(), lambda a: a % 2, spaces.Discrete(4))
+    for env, mask_key in ((other_actions, "auto"), (wrapped(), None)):
+        stepper = open_stepper(env)
+        stepper.reset(0)
+        assert stepper.detect_spaces(mask_key).mask_key is None
+
+
+@pytest.mark.parametrize("mask", [(np.int8([0, 1]), np.int8([0, 0, 1])), [0, 1, 0, 0, 1]])
+def test_every_route_takes_each_form_of_a_multi_discrete_mask(mask):
+    def make():
+        return Scripted(actions=spaces.MultiDiscrete([2, 3]), legal=mask)
+
+    agent = kn.agents.PPO(hidden_units=2, seed=0)
+    for form in FORMS:
+        stepper = open_stepper(**in_form(form, make))
+        stepper.reset(0)
+        stepper.use(stepper.detect_spaces("auto"))
+        for _ in range(4):
+            view = stepper.step(np.ones((stepper.num_envs, 2), int))[0]
+            assert_array_equal(view[-1][0], [0, 1, 0, 0, 1])
+    assert_array_equal(stepper.spaces.checked([[0, 0]], [mask])[-1], [[0, 1, 0, 0, 1]])
+    agent.build_for(make)
+    assert_array_equal(agent.act([0, 0], action_mask=mask), [1, 2])
+
+
+def test_the_newest_of_stacked_masks_counts():
+    space = spaces.Dict(x=Counter.observation_space, action_mask=spaces.MultiBinary(2))
+    env = gym.wrappers.TransformObservation(
+        Counter(), lambda x: {"x": x, "action_mask": np.eye(2, dtype=np.int8)[int(x[0]) % 2]}, space
+    )
+    env, agent = gym.wrappers.FrameStackObservation(env, 2), collector()
+    agent.fit(env, 9, verbose=0)
+    assert_array_equal(stored(agent)["action"], [0, 1, 0] * 3)
+    env.reset()
+    frames = [env.step(0)[0] for _ in range(2)]
+    batch = {key: np.stack([each[key] for each in frames]) for key in space}
+    assert [agent.act(each) for each in frames] == [1, 0]
+    assert_array_equal(agent.policy_model()(batch), [1, 0])
+
+
+def test_act_warns_once_of_a_missing_mask():
+    agent = collector()
+    agent.build_for(wrapped)
+    with pytest.warns(UserWarning, match="action_mask=") as caught:
+        agent.act([0])
+        agent.act([1])
+    assert len([x for x in caught if "action_mask=" in str(x.message)]) == 1
+
+
+def test_imitation_may_meet_dead_ends():
+    env = Scripted(legal=[1, 1, 0], at=None, mask=[0, 0, 0])
+    agent = student(batches_per_epoch=1)
+    history = agent.fit(kn.Problem(env, lambda *_: 0), epochs=1, verbose=0).history
+    assert history["episode_length"] == [1] and history["success_rate"] == [0]
+    with pytest.warns(UserWarning, match="1 of 1 episodes .* were cut"):
+        assert agent.evaluate(env, 1, max_episode_steps=3, verbose=0)["returns"] == [3]
