@@ -2,7 +2,7 @@
 
 from keras_noisy.envs._actions import Actions
 from keras_noisy.envs._atari import atari
-from keras_noisy.envs._checks import Fault, NotFiniteError, read_flags, read_rewards
+from keras_noisy.envs._checks import Fault, NotFiniteError, read_outcomes, read_reward
 from keras_noisy.envs._deep_sea import DeepSea
 from keras_noisy.envs._opening import open_stepper
 from keras_noisy.envs._spaces import MASK, Leaf, Spaces, View

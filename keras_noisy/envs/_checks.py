@@ -7,6 +7,7 @@ to which the caller adds where the value came from.
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import le
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from gymnasium import spaces
 from keras_noisy.envs._actions import Actions
 
 _LIMIT, _FLOAT32_MAX = 1e18, 3e38
-# Above this size BLAS may start threads for a dot product.
-_MOST_FOR_DOT = 8192
+# Python's lists are quicker than NumPy up to one size, and BLAS may start threads above the other.
+_MOST_FOR_LIST, _MOST_FOR_DOT = 24, 8192
 # Immutable, so that an environment cannot change one that it has returned.
 _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32])
 _FLAGS = frozenset([bool, np.bool_])
@@ -53,9 +54,13 @@ class LeafCheck:
             self._range = space.start, space.start + (space.nvec - 1)
         elif isinstance(space, spaces.MultiBinary):
             self._range = 0, 1
-        if self._range is not None:  # Where all entries share their bounds, few values are quicker.
-            lows, highs = (set(np.ravel(bound).tolist()) for bound in self._range)
-            self._shared = (*lows, *highs) if len(lows) == len(highs) == 1 else None
+        if self._range is not None:
+            self._lows, self._highs = (
+                np.broadcast_to(bound, space.shape).ravel().tolist() * _MOST_FOR_LIST
+                if math.prod(space.shape) <= _MOST_FOR_LIST
+                else []
+                for bound in self._range
+            )
 
     def read(self, batch: Any, axes: int = 1, single: bool = True) -> np.ndarray:
         """Takes `axes` leading axes. With `single`, errors speak of one row's shape."""
@@ -70,9 +75,9 @@ class LeafCheck:
             if values is given and not _is_below(values, self._limit):
                 self._refuse_large(values)
         elif self._range is not None:
-            if self._shared and 0 < values.size <= 32:
+            if values.size <= _MOST_FOR_LIST:
                 listed = values.ravel().tolist()
-                if self._shared[0] <= min(listed) and max(listed) <= self._shared[1]:
+                if all(map(le, self._lows, listed)) and all(map(le, listed, self._highs)):
                     return values
             outside = (values < self._range[0]) | (values > self._range[1])
             if np.count_nonzero(outside):
@@ -159,20 +164,18 @@ def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()
             )
 
 
-def read_rewards(rewards: Sequence[Any]) -> Sequence[float]:
-    """Takes the reward of each environment, and returns numbers that cannot change."""
+def read_outcomes(rewards: Any, terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
+    """Takes a tuple of each, and returns them as numbers and booleans that cannot change."""
     for reward in rewards:
         if type(reward) not in _NUMBERS or not -_LIMIT < reward < _LIMIT:
-            return [_reward(each) for each in rewards]
-    return rewards
-
-
-def read_flags(name: str, flags: Sequence[Any]) -> Sequence[bool]:
-    """Takes `terminated` or `truncated` of each environment."""
-    for flag in flags:
-        if type(flag) not in _FLAGS:
-            return [_flag(name, each) for each in flags]
-    return flags
+            rewards = [read_reward(each) for each in rewards]
+            break
+    for flag in terminated + truncated:
+        if flag is not False and type(flag) not in _FLAGS:
+            terminated = [_flag("terminated", each) for each in terminated]
+            truncated = [_flag("truncated", each) for each in truncated]
+            break
+    return rewards, terminated, truncated
 
 
 def read_column(name: str, values: Any, size: int) -> np.ndarray:
@@ -186,12 +189,13 @@ def read_column(name: str, values: Any, size: int) -> np.ndarray:
             )
         column = column.reshape(size)
     if name != "reward":
-        return column if column.dtype.kind == "b" else np.array(read_flags(name, column.tolist()))
-    is_good = column.dtype.kind == "f" and _is_below(column, _LIMIT)
-    return column if is_good else np.array(read_rewards(column.tolist()), np.float64)
+        return column if column.dtype.kind == "b" else np.array([_flag(name, x) for x in column])
+    column = _numeric(column, "the reward").astype(np.float64, copy=False)
+    is_good = _is_below(column, _LIMIT)
+    return column if is_good else np.array([read_reward(x) for x in column])
 
 
-def _reward(reward: Any) -> float:
+def read_reward(reward: Any) -> float:
     value = _one_number("the reward", reward)
     if not abs(value) < _LIMIT:
         raise _too_large(f"the reward is {value:g}", value)
@@ -206,6 +210,8 @@ def _flag(name: str, flag: Any) -> bool:
 
 
 def _one_number(what: str, value: Any) -> float:
+    if isinstance(value, int | float | np.integer | np.floating | np.bool_):
+        return float(value)
     if (shape := _shape_of(value)) == "ragged" or math.prod(shape) != 1:
         raise ValueError(f"{what} must be one value. Received: shape {shape}, {value!r:.200}.")
     return float(_numeric(np.asarray(value), what).item())
@@ -213,6 +219,8 @@ def _one_number(what: str, value: Any) -> float:
 
 def _is_below(values: np.ndarray, limit: float) -> bool:
     """Whether all floats are smaller in magnitude than `limit`. NaN is not."""
+    if values.size <= _MOST_FOR_LIST and math.hypot(*values.ravel().tolist()) < limit:
+        return True
     if values.size <= _MOST_FOR_DOT and float(np.vdot(values, values)) < limit * limit / 2:
         return True
     return float(np.abs(values).max(initial=0)) < limit

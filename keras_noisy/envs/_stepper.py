@@ -12,8 +12,7 @@ from keras_noisy.envs._checks import (
     BadValueError,
     Fault,
     NotFiniteError,
-    read_flags,
-    read_rewards,
+    read_outcomes,
     require_legal,
 )
 from keras_noisy.envs._spaces import MASK, Spaces, View
@@ -180,16 +179,17 @@ class ListStepper(Stepper):
 
     def step(self, actions: np.ndarray) -> Step:
         envs = self.envs
-        pairs = zip(envs, self.spaces.actions.to_list(actions), strict=True)
-        results = [env.step(action) for env, action in pairs]
+        chosen = self.spaces.actions.to_list(actions)
+        if len(envs) == 1:  # The usual case, where a comprehension's microsecond counts.
+            results = [envs[0].step(chosen[0])]
+        else:
+            results = [env.step(action) for env, action in zip(envs, chosen, strict=True)]
         try:
             observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         except (TypeError, ValueError):
             raise self._fault(_not_a_step(results), "step") from None
         try:
-            rewards = read_rewards(rewards)
-            terminated = read_flags("terminated", terminated)
-            truncated = read_flags("truncated", truncated)
+            rewards, terminated, truncated = read_outcomes(rewards, terminated, truncated)
         except (ValueError, FloatingPointError) as error:
             raise self._fault(error, "step") from None
         ended: list[int] = []

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from keras_noisy._common import checks
-from keras_noisy.envs import ListStepper, open_stepper, read_flags, read_rewards, reported_return
+from keras_noisy.envs import ListStepper, open_stepper, read_outcomes, reported_return
 
 
 class Problem:
@@ -117,11 +117,12 @@ class Monitor(gym.Wrapper):
         result: Any = self.env.step(action)
         try:
             observation, reward, terminated, truncated, info = result
-            reward = float(read_rewards([reward])[0])
-            terminated, truncated = read_flags("a flag", [terminated, truncated])
+            [reward], [terminated], [truncated] = read_outcomes(
+                (reward,), (terminated,), (truncated,)
+            )
         except (TypeError, ValueError, FloatingPointError):  # The stepper explains.
             return result
-        self._steps, self._return = self._steps + 1, self._return + reward
+        self._steps, self._return = self._steps + 1, self._return + float(reward)
         self.cuts += self._steps == self.limit and not (terminated or truncated)
         truncated = truncated or self._steps == self.limit
         if terminated or truncated:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_noisy.envs import MASK, Spaces, read_rewards
+from keras_noisy.envs import MASK, Spaces, read_reward
 
 Columns = dict[str, np.ndarray]
 
@@ -67,7 +67,7 @@ def to_columns(batch: Transition, spaces: Spaces) -> Columns:
         if not np.isfinite(column).all():
             raise FloatingPointError(f"The batch's `{name}` is not finite.")
     try:
-        read_rewards([columns["reward"].min(), columns["reward"].max()])
+        read_reward(columns["reward"][np.abs(columns["reward"]).argmax()])
     except ValueError as error:
         raise ValueError(f"Cannot take this batch: {error}") from None
     return columns
