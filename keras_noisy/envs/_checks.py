@@ -48,6 +48,8 @@ class LeafCheck:
         self._is_float = space.dtype.kind == "f"
         self._limit = min(_LIMIT, float(np.finfo(space.dtype).max)) if self._is_float else 0.0
         self._range: tuple[Any, Any] | None = None
+        self._lows: list[int]
+        self._highs: list[int]
         if isinstance(space, spaces.Discrete):
             self._range = int(space.start), int(space.start) + int(space.n) - 1
         elif isinstance(space, spaces.MultiDiscrete):

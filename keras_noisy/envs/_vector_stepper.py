@@ -16,6 +16,8 @@ from keras_noisy.envs._stepper import SCORE, Step, Stepper, mask_method, reporte
 class VectorStepper(Stepper):
     """Steps a `VectorEnv` in any of its three autoreset modes."""
 
+    _resetting: np.ndarray
+
     def __init__(self, env: gym.vector.VectorEnv) -> None:
         super().__init__([env], owned=False)
         self.num_envs = env.num_envs

@@ -315,7 +315,8 @@ def test_returns_outside_the_support_give_a_warning():
 
 
 def test_evaluate_ends_although_the_environment_does_not():
-    results = built(linear([0, 0])).evaluate(Counter(10**9), 2, max_episode_steps=7, verbose=0)
+    with pytest.warns(UserWarning, match="were cut"):
+        results = built(linear([0, 0])).evaluate(Counter(10**9), 2, max_episode_steps=7, verbose=0)
     assert results == {
         "episode_return": 7,
         "episode_return_std": 0,
