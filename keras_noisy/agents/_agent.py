@@ -54,7 +54,8 @@ class Agent(keras.Model):
         network: A Keras model, which is trained in place. `None` makes one for the spaces.
         exploration: A strategy or a list of them; `[]` is none. `None` picks for the network.
         mask_key: The entry of `info` or of the observation that holds the legal actions.
-            `"auto"` uses `"action_mask"` if there is one, and `None` uses no mask.
+            `"auto"` uses `"action_mask"`, or else the environment's `action_masks()`, if there is
+            one. `None` uses no mask.
         normalize_observations: Whether to standardise `Box` observations by running statistics.
             With `"auto"` a default network does so itself, and yours gets them raw.
         normalize_rewards: Whether to learn from rewards divided by a running scale of the returns.
@@ -72,6 +73,7 @@ class Agent(keras.Model):
     least_return_scale = 0.0
 
     _keeps_noise = False
+    _allows_dead_ends = False
     _networks: Networks
     _policy: Policy
     _feed: Feed
@@ -93,6 +95,7 @@ class Agent(keras.Model):
                 f"Agents need the TensorFlow backend, not {keras.backend.backend()}: set "
                 "KERAS_BACKEND=tensorflow. The layers of `kn.layers` work on every backend."
             )
+        checks.keywords(type(self), kwargs)
         super().__init__(**kwargs)
         if not isinstance(network, keras.Model | None):
             raise TypeError(
@@ -336,13 +339,12 @@ class Agent(keras.Model):
         Raises:
             FloatingPointError: If a reward, an observation or the loss is not finite. The
                 weights and the replay stay clean.
+            ValueError: If the environment returns anything else that does not fit its spaces.
         """
         steps = checks.integer("steps", steps)
         per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
         validation_episodes = checks.integer("validation_episodes", validation_episodes)
         require_ray(workers)
-        if validation_env is env and not (isinstance(env, str) or callable(env)):
-            raise ValueError("`validation_env` must be another instance: it is reset mid-episode.")
         with contextlib.ExitStack() as opened:
             stepper = opened.enter_context(contextlib.closing(open_stepper(env, num_envs)))
             self._start(stepper)
@@ -401,7 +403,9 @@ class Agent(keras.Model):
         limit = checks.integer("max_episode_steps", max_episode_steps)
         seed = checks.optional_integer("seed", seed, 0)
         with contextlib.closing(open_stepper(env)) as stepper:
-            return self._play(stepper, seed, explore, episodes, limit, verbose)
+            return self._play(
+                stepper, seed, checks.truth("explore", explore), episodes, limit, verbose
+            )
 
     def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None) -> Any:
         """Returns an action that the environment accepts, for one observation.
@@ -412,6 +416,7 @@ class Agent(keras.Model):
             action_mask: 1 for each legal action, as in `info["action_mask"]`.
         """
         self._require_built()
+        explore = checks.truth("explore", explore)
         policy, started = self._policy_seeing(observation, action_mask, axes=0), []
         view = policy.spaces.checked_one(observation, action_mask)
         if self._user_actor is None or self._user_actor.policy is not policy:
@@ -547,7 +552,7 @@ class Agent(keras.Model):
             overwrite: Whether an existing file may be replaced.
             include_replay: Without its replay the file is small, and the agent warms up again.
         """
-        self._saves_replay = include_replay
+        self._saves_replay = checks.truth("include_replay", include_replay)
         try:
             with _saving.writing(filepath, ".keras", overwrite) as partial:
                 keras.saving.save_model(self, str(partial))
@@ -560,7 +565,7 @@ class Agent(keras.Model):
     ) -> None:
         """As `save`, but to a `.weights.h5` file, for the `load_weights` of a like agent."""
         with _saving.writing(filepath, ".weights.h5", overwrite) as partial:
-            self._write(partial, include_replay)
+            self._write(partial, checks.truth("include_replay", include_replay))
 
     @_saving.takes_path
     def load_weights(self, filepath: PathLike) -> None:
@@ -796,7 +801,12 @@ class Agent(keras.Model):
 
     def _start(self, stepper: Stepper) -> None:
         stepper.reset(self._streams.seed_for("envs", self.env_steps))
-        stepper.use(self._policy_for(stepper.detect_spaces(self.mask_key)).spaces)
+        stepper.use(self._policy_on(stepper).spaces)
+
+    def _policy_on(self, stepper: Stepper) -> Policy:
+        stepper.allows_dead_ends = self._allows_dead_ends
+        known = self._policy.spaces if self.built else None
+        return self._policy_for(stepper.detect_spaces(self.mask_key, known))
 
     def _actor(self, policy: Policy, num_envs: int, rng: Any, explore: bool = True) -> Actor:
         return Actor(policy, num_envs, self._strategies if explore else [], rng)
@@ -813,7 +823,7 @@ class Agent(keras.Model):
         seed = self._streams.seed_for("evaluation", self.env_steps) if seed is None else seed
 
         def make_actor() -> Actor:
-            policy = self._policy_for(stepper.detect_spaces(self.mask_key))
+            policy = self._policy_on(stepper)
             policy.snapshot.expire()
             return self._actor(policy, stepper.num_envs, np.random.default_rng([seed, 1]), explore)
 
