@@ -1,5 +1,6 @@
 """Derives, from a recurrent network, models of one step and of any number of steps."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,24 +25,28 @@ class Recurrent:
     """
 
     def __init__(self, network: keras.Model) -> None:
-        sizes = [np.ravel(layer.cell.state_size).tolist() for layer in _check_form(network)]
-        self.state_size = sum(map(sum, sizes))
+        _check_form(network)
         if isinstance(network, keras.Sequential):
             network = keras.Model(network.inputs[0], network.outputs[0], name=network.name)
-        self.sequences = _rewire(network, _inputs_like(network, None))
+        self.state_size = 0
 
+        def count(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            """A layer that is called twice has two states."""
+            if isinstance(layer, keras.layers.RNN):
+                self.state_size += sum(keras.tree.flatten(layer.state_size))
+            return layer(*args, **kwargs)
+
+        self.sequences = _rewire(network, _inputs_like(network, None), count)
         state = keras.Input((self.state_size,))
         new_states: list[Any] = []
 
         def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
             if not isinstance(layer, keras.layers.RNN):
                 return layer(*args, **kwargs)
-            start, old = sum(part.shape[-1] for part in new_states), []
-            for size in np.ravel(layer.cell.state_size).tolist():
-                old.append(state[:, start : start + size])
-                start += size
-            outputs, new = layer.cell(ops.squeeze(args[0], 1), old)
-            new_states.extend(ops.cast(part, state.dtype) for part in keras.tree.flatten(new))
+            start, x = sum(part.shape[-1] for part in new_states), ops.squeeze(args[0], 1)
+            own = state[:, start : start + sum(keras.tree.flatten(layer.state_size))]
+            outputs, *new = _cell_model(layer, x, own)([x, own])
+            new_states.extend(ops.cast(part, state.dtype) for part in new)
             return ops.expand_dims(outputs, 1)
 
         # A clone may use only its original's inputs, so the original is given one for the state.
@@ -79,7 +84,19 @@ class Recurrent:
                     raise ValueError(f"A layer other than an RNN mixes time steps. {_FORM}")
 
 
-def _check_form(network: keras.Model) -> list[keras.layers.RNN]:
+def _cell_model(layer: keras.layers.RNN, *examples: Any) -> keras.Model:
+    """Maps one step's input and the layer's flat state to its output and each part of the next.
+
+    It is a model of its own because the cells of all LSTM layers have the same name.
+    """
+    x, state = (keras.Input(example.shape[1:], dtype=example.dtype) for example in examples)
+    ends = np.cumsum([0, *keras.tree.flatten(layer.state_size)]).tolist()
+    parts = [state[:, start:end] for start, end in itertools.pairwise(ends)]
+    results = layer.cell(x, keras.tree.pack_sequence_as(layer.get_initial_state(1), parts))
+    return keras.Model([x, state], keras.tree.flatten(results))
+
+
+def _check_form(network: keras.Model) -> None:
     if not is_graph_model(network):
         raise ValueError(f"'{network.name}' is subclassed or has no input yet. {_FORM}")
     found = {p: x for p, x in layers_by_path(network).items() if isinstance(x, keras.layers.RNN)}
@@ -99,7 +116,8 @@ def _check_form(network: keras.Model) -> list[keras.layers.RNN]:
         for fault, holds in faults.items():
             if holds:
                 raise ValueError(f"The layer '{path}' {fault}. {_FORM}")
-    return list(found.values())
+        if any(np.any(part) for part in keras.tree.flatten(layer.get_initial_state(1))):
+            raise ValueError(f"The layer '{path}' must start from a state of zeros.")
 
 
 def _inputs_like(network: keras.Model, time: int | None) -> Any:
@@ -109,8 +127,6 @@ def _inputs_like(network: keras.Model, time: int | None) -> Any:
     )
 
 
-def _rewire(
-    network: keras.Model, inputs: Any, call: Callable[..., Any] | None = None
-) -> keras.Model:
-    """Calls the network's own layers on new inputs, through `call` if it is given."""
+def _rewire(network: keras.Model, inputs: Any, call: Callable[..., Any]) -> keras.Model:
+    """Calls the network's own layers on new inputs, through `call`."""
     return keras.models.clone_model(network, inputs, lambda layer: layer, call_function=call)

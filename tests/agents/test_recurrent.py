@@ -2,6 +2,7 @@ import gymnasium as gym
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from keras import layers
 from numpy.testing import assert_allclose, assert_array_equal
@@ -82,6 +83,71 @@ def test_act_and_the_export_follow_the_sequence():
     assert 0 < expected.mean() < 1
 
 
+@keras.saving.register_keras_serializable("tests")
+class Leaky(layers.Layer):
+    """A cell with two states of different widths."""
+
+    state_size, output_size = (3, 1), 3
+
+    def build(self, shape):
+        self.kernel = self.add_weight((shape[-1], 3))
+
+    def call(self, inputs, states):
+        level, clock = states[0] / 2 + inputs @ self.kernel, states[1] + 0.1
+        return keras.ops.tanh(level * clock), [level, clock]
+
+
+class Warm(layers.GRUCell):
+    def get_initial_state(self, batch_size=None):
+        return [keras.ops.ones((batch_size, self.units))]
+
+
+def rnn(cell):
+    return layers.RNN(cell, return_sequences=True)
+
+
+def shared():
+    """Uses one cell twice in a layer, and one layer twice in the model."""
+    inputs, cell = keras.Input((None, 1)), layers.GRUCell(3)
+    twice = layers.SimpleRNN(3, return_sequences=True)
+    x = twice(twice(rnn([cell, cell])(layers.Dense(3)(inputs))))
+    return keras.Model(inputs, layers.Dense(2)(x))
+
+
+@pytest.mark.parametrize(
+    ("network", "width"),
+    [
+        (lambda: stack(*(layers.LSTM(n, return_sequences=True) for n in (3, 4))), 14),
+        (lambda: stack(rnn([layers.LSTMCell(2), layers.GRUCell(3), Leaky()]), rnn(Leaky())), 15),
+        (shared, 12),
+    ],
+    ids=["two_lstms", "stacked_and_custom", "shared"],
+)
+def test_any_stack_of_cells_trains_saves_and_exports(network, width, tmp_path):
+    agent = quick(DQN, network(), sequence_length=2)
+    before = agent.network.get_weights()
+    agent.fit(Recall(), 24, verbose=0)
+    assert not np.array_equal(before[0], agent.network.get_weights()[0])
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    observations = np.random.default_rng(0).normal(0, 3, (40, 1)).astype("float32")
+    values = agent.predict(observations[None])[0]
+    assert_array_equal(loaded.predict(observations[None])[0], values)
+
+    # With the mean gap between the two values taken out, both actions occur.
+    gap = values[:, 1] - values[:, 0]
+    [*_, bias] = [w for w in loaded.network.weights if w.shape == (2,) and "sigma" not in w.name]
+    bias.assign_add([gap.mean(), 0])
+    expected = loaded.predict(observations[None])[0].argmax(1)
+    assert 0 < expected.mean() < 1
+    assert_array_equal([loaded.act(observation) for observation in observations], expected)
+    loaded.export(tmp_path / "policy")
+    policy, state = tf.saved_model.load(tmp_path / "policy"), np.zeros((1, width), "float32")
+    for observation, action in zip(observations, expected, strict=True):
+        taken, state = policy.serve([observation[None], state])
+        assert taken[0] == action
+
+
 @pytest.mark.parametrize(
     ("middle", "message"),
     [
@@ -89,6 +155,7 @@ def test_act_and_the_export_follow_the_sequence():
         (lambda: [layers.Bidirectional(layers.GRU(2, return_sequences=True))], "bidirectional"),
         (lambda: [layers.GRU(2, return_sequences=True, go_backwards=True)], "goes backwards"),
         (lambda: [layers.Dense(2)], "has no RNN layer"),
+        (lambda: [rnn(Warm(2))], "state of zeros"),
         (
             lambda: [layers.Conv1D(2, 2, padding="same"), layers.GRU(2, return_sequences=True)],
             "mixes time steps",
