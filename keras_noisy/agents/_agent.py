@@ -25,7 +25,7 @@ from keras_noisy.exploration import Strategy, as_strategies
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import layers_by_path, refresh_statistics
 from keras_noisy.learning import Learner, Objective, Optimizers, Update, inner_optimizer
-from keras_noisy.networks import Builder, Networks, Target
+from keras_noisy.networks import Builder, Networks, Target, describe_images
 from keras_noisy.runtime import Snapshot, trace_side_by_side, uninterrupted
 from keras_noisy.training import Budget, Callbacks, Progress, Streams, Trainer, train
 
@@ -858,7 +858,9 @@ class Agent(keras.Model):
     def _describe(self) -> dict[str, str]:
         learner, length = self._ready_trainer().learner, self._feed.burst_length
         mode = learner.mode(length).replace("xla", "XLA")
+        is_default = "network" in self._resolved
         return {
+            **(describe_images(self._networks.spaces, self.network) if is_default else {}),
             "Exploration": ", ".join(map(repr, self._strategies)) or "none",
             "Acts with": self._actor(self._policy, 1, None).describe(),
             "Learns with": f"{mode}, up to {length} updates in a burst",

@@ -2,5 +2,6 @@
 
 from keras_noisy.networks._builder import Builder
 from keras_noisy.networks._encoder import encoded_shape, one_hot
+from keras_noisy.networks._images import describe_images, is_image
 from keras_noisy.networks._network import Network, require_scores
 from keras_noisy.networks._networks import Networks, Target

@@ -12,10 +12,8 @@ from keras import initializers, layers
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.layers import NoisyDense
 from keras_noisy.networks._encoder import encoded_shape
+from keras_noisy.networks._images import image_layers, is_image, is_screen
 
-# Filters, size and stride: Mnih et al. (2015) for screens, and one layer for small grids.
-_LARGE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_SMALL_CONVOLUTIONS = ((16, 3, 1),)
 # A wider bound stands for "unbounded" more often than it tells the scale.
 _WIDEST_BOUND = 1000
 
@@ -39,7 +37,7 @@ class Builder:
     noisy: bool | None
 
     def __post_init__(self) -> None:
-        self.has_screen = any(_image_side(leaf) >= 36 for leaf in self._spaces.leaves)
+        self.has_screen = any(map(is_screen, self._spaces.leaves))
         usual = (512,) if self.has_screen else (64,) if self._recurrent else (64, 64)
         self.widths = self.widths or usual
 
@@ -133,19 +131,11 @@ class Builder:
 
 
 def _feature_layers(leaf: Leaf, seeds: Any, rescale: bool, suffix: str) -> list[layers.Layer]:
-    space, side, stack = leaf.space, _image_side(leaf), []
-    if side:
-        if rescale and space.dtype == np.uint8 and space.high.max() > 1:
-            stack.append(layers.Rescaling(1 / int(space.high.max()), name=f"rescale{suffix}"))
-        if space.shape[0] < space.shape[-1] and space.shape[0] < space.shape[1]:
-            stack.append(layers.Permute((2, 3, 1), name=f"channels_last{suffix}"))
-        for index, shape in enumerate(_LARGE_CONVOLUTIONS if side >= 36 else _SMALL_CONVOLUTIONS):
-            own = {"data_format": "channels_last", "name": f"conv_{index + 1}{suffix}"}
-            start = initializers.HeUniform(next(seeds))
-            stack.append(layers.Conv2D(*shape, activation="relu", kernel_initializer=start, **own))
+    space, image = leaf.space, is_image(leaf)
+    stack = image_layers(leaf, seeds, rescale, suffix) if image else []
     if len(encoded_shape(leaf)) > 1:
         stack.append(layers.Flatten(name=f"flatten{suffix}"))
-    if rescale and not side and isinstance(space, Box):
+    if rescale and not image and isinstance(space, Box):
         low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
         bounded = (np.maximum(-low, high) <= _WIDEST_BOUND) & (high > low)
         # Generous bounds would shrink the usual values, and flags are best left sparse.
@@ -155,12 +145,3 @@ def _feature_layers(leaf: Leaf, seeds: Any, rescale: bool, suffix: str) -> list[
             scale, offset = 2 / (high - low), (high + low) / (low - high)
             stack.append(layers.Rescaling(scale.tolist(), offset.tolist(), name=f"rescale{suffix}"))
     return stack
-
-
-def _image_side(leaf: Leaf) -> int:
-    """Returns the shorter side of an image, or 0 for anything else."""
-    shape = leaf.space.shape
-    if not isinstance(leaf.space, Box) or len(shape) != 3:
-        return 0
-    side = min(shape[1:] if shape[0] < min(shape[1:]) else shape[:2])
-    return side if side >= 5 else 0

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, MultiBinary
+from numpy.testing import assert_allclose, assert_array_equal
+
+import keras_noisy as kn
+from keras_noisy.agents import DQN
+from keras_noisy.layers import layers_by_path
+from tests.helpers import Random, quick
+
+
+def pixels(*shape):
+    return Box(0, 255, shape, np.uint8)
+
+
+def built(space, **settings):
+    agent = DQN(hidden_units=4, seed=0, **settings)
+    agent.build_for(Random(space))
+    return agent
+
+
+def convolutions(agent):
+    return [x for x in layers_by_path(agent.network).values() if x.name.startswith("conv_")]
+
+
+@pytest.mark.parametrize(
+    ("space", "seen", "depth"),
+    [
+        (pixels(4, 40, 40, 3), (40, 40, 12), 3),
+        (pixels(4, 3, 40, 48), (40, 48, 12), 3),
+        (pixels(40, 48, 3, 4), (40, 48, 12), 3),
+        (pixels(40, 40), (40, 40, 1), 3),
+        (pixels(8, 8, 8, 3), (8, 8, 24), 1),
+        (Box(0, 1, (4, 12, 8, 8), bool), (8, 8, 48), 1),
+        (Box(0, 1, (2, 2, 9, 7, 1)), (9, 7, 4), 1),
+    ],
+)
+def test_frames_are_convolved_over_their_height_and_width(space, seen, depth):
+    found = convolutions(built(space))
+    assert (found[0].input.shape[1:], len(found)) == (seen, depth)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        kn.envs.DeepSea(40).observation_space,
+        Box(0, 1, (40, 40)),
+        Box(0, 255, (40, 40)),
+        MultiBinary((40, 40)),
+        pixels(8, 128),
+        pixels(4, 4, 4, 3),
+    ],
+)
+def test_tables_and_flags_stay_dense(space):
+    assert not convolutions(built(space))
+
+
+def test_stacked_frames_become_channels_with_each_pixel_in_its_place():
+    frames, network = pixels(2, 6, 7, 3).sample(), built(pixels(2, 6, 7, 3)).network
+    x = frames[None].astype("float32")
+    for name in ("rescale", "channels_last", "planes"):
+        x = network.get_layer(name)(x)
+    assert_allclose(x[0], np.concatenate(frames, -1) / 255, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "names"),
+    [
+        ((4, 36, 36), ["rescale", "channels_last", "conv_1", "conv_2", "conv_3", "flatten"]),
+        ((12, 8, 8), ["rescale", "conv_1", "flatten"]),
+    ],
+)
+def test_three_axes_get_no_further_layers(shape, names):
+    assert [x.name for x in built(pixels(*shape)).network.layers[1 : len(names) + 1]] == names
+
+
+def test_the_summary_says_how_a_default_network_reads_each_image():
+    space, lines = Dict(board=pixels(12, 8, 8), speed=Box(0, 1, (2,))), []
+    agent = built(space)
+    agent.summary(print_fn=lambda text, **_: lines.append(text))
+    expected = " Image 'board': (12, 8, 8) is read as 12 x 8 (axes 0 and 1) with 8 channels"
+    assert [line for line in lines if line.startswith(" Image")] == [expected]
+    own = DQN(agent.network)
+    own.build_for(Random(space))
+    assert "Image 'board'" not in own._describe()
+
+
+def test_a_recurrent_agent_learns_from_frames():
+    space = Dict(grey=pixels(16, 16), stacked=pixels(2, 3, 6, 6), seed=0)
+    agent = quick(hidden_units=8, sequence_length=2)
+    agent.build_for(Random(space))
+    before = [layer.get_weights()[0] for layer in convolutions(agent)]
+    agent.fit(Random(space), 24, verbose=0)
+    for old, layer in zip(before, convolutions(agent), strict=True):
+        assert not np.array_equal(old, layer.get_weights()[0])
+    steps = [space.sample() for _ in range(6)]
+    values = agent.predict({key: [[step[key] for step in steps]] for key in space})
+    assert len(before) == 2
+    assert_array_equal([agent.act(step) for step in steps], values[0].argmax(1))
