@@ -165,7 +165,7 @@ def _first_fault(columns: Columns) -> tuple[int, str | None]:
     first, fault = len(columns["reward"]), None
     for name in sorted(columns, key=lambda name: name == "action"):  # A cause before its effect.
         column = columns[name][:first]
-        if column.dtype.kind == "f" and not np.abs(column).max(initial=0) < 3e38:
+        if column.dtype.kind == "f" and not np.abs(column).max(initial=0) < np.float32(3e38):
             bad = ~(np.abs(column) < 3e38)
             first = int(bad.nonzero()[0][0])
             what = "the reward is" if name == "reward" else "an observation holds"

@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_noisy._common import checks
+from keras_noisy.acting._naming import named_model
 from keras_noisy.acting._policy import Policy
 from keras_noisy.envs import Actions
 from keras_noisy.layers import strip_noise
@@ -19,27 +20,22 @@ from keras_noisy.runtime import atomic_path
 def policy_model(policy: Policy) -> keras.Model:
     spaces, recurrent = policy.spaces, policy.recurrent
     network = dataclasses.replace(policy.network, model=strip_noise(policy.network.model))
-    leaves = [
-        keras.Input(leaf.space.shape, dtype=leaf.space.dtype.name, name=leaf.name)
-        for leaf in spaces.leaves
-    ]
-
-    def unused(name: str) -> str:
-        return unused(f"{name}_") if name in (leaf.name for leaf in spaces.leaves) else name
-
+    leaves = [keras.Input(leaf.space.shape, dtype=leaf.space.dtype.name) for leaf in spaces.leaves]
+    names = {id(x): leaf.name for x, leaf in zip(leaves, spaces.leaves, strict=True)}
     inputs, mask, state = [spaces.nest(leaves)], None, None
     if spaces.mask_leaf is not None:
         mask = leaves[spaces.leaves.index(spaces.mask_leaf)]
     elif spaces.mask_in_info:
-        inputs.append(mask := keras.Input((spaces.actions.size,), dtype="int8", name="action_mask"))
+        inputs.append(mask := keras.Input((spaces.actions.size,), dtype="int8"))
+        names = {id(mask): "action_mask"} | names
     if recurrent:
-        inputs.append(state := keras.Input((network.state_size,), name=unused("state")))
+        inputs.append(state := keras.Input((network.state_size,)))
+        names[id(state)] = "state"
     outputs, state = network.forward(leaves, state, frozen=True)
     mask = None if mask is None else ops.not_equal(ops.cast(mask, "int32"), 0)
     action = _to_env(policy.decide(outputs, mask)["action"], spaces.actions)
-    action = keras.layers.Identity(name=unused("action"), dtype=action.dtype)(action)
     outputs = [action, state] if recurrent else action
-    return keras.Model(inputs[0] if len(inputs) == 1 else inputs, outputs, name="policy")
+    return named_model(inputs[0] if len(inputs) == 1 else inputs, outputs, names)
 
 
 def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: Any) -> None:

@@ -47,7 +47,7 @@ class Actions:
         if self.continuous:
             actions = (actions * self.scale + self.offset).reshape(-1, *space.shape)
             return np.minimum(np.maximum(actions, space.low), space.high, dtype=space.dtype)
-        return (actions + self.offset).reshape(-1, *space.shape).astype(space.dtype, copy=False)
+        return (actions.astype(space.dtype, copy=False) + self.offset).reshape(-1, *space.shape)
 
     def to_list(self, actions: np.ndarray) -> Any:
         """Returns one action for each environment. A discrete one is a Python int."""

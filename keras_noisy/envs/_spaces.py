@@ -23,12 +23,14 @@ class Leaf(NamedTuple):
 
     path: Path
     space: Any
+    #: Tells its name from that of an earlier leaf, as with the keys "a b" and "a_b".
+    tail: str = ""
 
     @property
     def name(self) -> str:
         """A name that TensorFlow accepts, whatever the keys are."""
         named = self.path and isinstance(self.path[0], str)
-        text = "_".join(map(str, self.path if named else ("observation", *self.path)))
+        text = "_".join(map(str, self.path if named else ("observation", *self.path))) + self.tail
         return re.sub(r"[^A-Za-z0-9_.-]", "_", text.encode("ascii", "backslashreplace").decode())
 
     @property
@@ -61,7 +63,7 @@ class Spaces:
     def __init__(self, observation_space: Any, action_space: Any, mask_key: str | None) -> None:
         self.observation_space, self.mask_key = observation_space, mask_key
         self.actions = Actions(action_space)
-        self.leaves = list(_leaves(observation_space, ()))
+        self.leaves = list(_named_apart(_leaves(observation_space, ())))
         self.mask_leaf = next((leaf for leaf in self.leaves if leaf.path == (mask_key,)), None)
         self.fields = [f"observation_{index}" for index in range(len(self.leaves))]
         self.specs = [(leaf.space.shape, leaf.space.dtype) for leaf in self.leaves]
@@ -222,6 +224,15 @@ class Spaces:
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         observation, action = (space_from_config(config[key]) for key in ("observation", "action"))
         return cls(observation, action, config["mask_key"])
+
+
+def _named_apart(leaves: Iterator[Leaf]) -> Iterator[Leaf]:
+    taken = set()
+    for leaf in leaves:
+        while leaf.name in taken:
+            leaf = leaf._replace(tail=f"{leaf.tail}_")
+        taken.add(leaf.name)
+        yield leaf
 
 
 def _leaves(space: Any, path: Path) -> Iterator[Leaf]:

@@ -92,7 +92,7 @@ class Labeller:
 
     def _check(self, view: View) -> None:
         for field, leaf, array in zip(self._spaces.fields, self._spaces.leaves, view, strict=False):
-            if array.dtype.kind == "f" and not (np.abs(array) < 3e38).all():
+            if array.dtype.kind == "f" and not (np.abs(array) < np.float32(3e38)).all():
                 raise FloatingPointError(
                     f"An observation of the problem {self._name!r} holds {array[0]}. Nothing of "
                     "these rollouts was stored. Check the environment."

@@ -93,7 +93,9 @@ def _resized(known: Spaces, observation: Any, mask: Any, axes: int) -> Spaces:
 
 def _fitted(space: Any, value: Any, axes: int) -> Any:
     if isinstance(space, spaces.Dict):
-        return spaces.Dict({key: _fitted(space.get(key), value[key], axes) for key in value})
+        # In the known order, in which a network with one input has the parts joined.
+        keys = [key for key in {**space.spaces, **value} if key in value]
+        return spaces.Dict([(key, _fitted(space.get(key), value[key], axes)) for key in keys])
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple([_fitted(*pair, axes) for pair in zip(space, value, strict=True)])
     example = np.asarray(value, getattr(space, "dtype", None))[(0,) * axes]

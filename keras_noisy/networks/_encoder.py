@@ -48,7 +48,8 @@ class Encoder:
             if further:
                 self._set_aside(further)
             inputs = keras.tree.flatten_with_path(self._structure)
-            self._routes = [self._route(self._match(path, x, len(inputs)), x) for path, x in inputs]
+            names = [x.name for _, x in inputs]
+            self._routes = [self._route(self._match(path, x, names), x) for path, x in inputs]
         elif isinstance(network, keras.Sequential):
             self._structure = 0
             self._routes = [self._route(self._seen, None, network.variable_dtype)]
@@ -87,20 +88,23 @@ class Encoder:
         self._spread = len(own) > 1
         self._structure = own if self._spread else own[0]
 
-    def _match(self, path: tuple[Any, ...], tensor: keras.KerasTensor, count: int) -> list[int]:
+    def _match(self, path: tuple[Any, ...], tensor: Any, names: list[str]) -> list[int]:
         leaves = self._spaces.leaves
-        for index, leaf in enumerate(leaves):
-            by_key = leaf.path == path and any(isinstance(key, str) for key in path)
-            if by_key or tensor.name in (leaf.name, f"input_{leaf.name}"):
-                return [index]
-        if count == 1:
+        paths, plain = [leaf.path for leaf in leaves], [leaf.name for leaf in leaves]
+        if path in paths and any(isinstance(key, str) for key in path):
+            return [paths.index(path)]
+        # With the keys "x" and "input_x", only the other inputs tell what "input_x" stands for.
+        prefixed = [f"input_{name}" for name in plain]
+        for known in [plain] if set(names) <= set(plain) else [prefixed, plain]:
+            if tensor.name in known:
+                return [known.index(tensor.name)]
+        if len(names) == 1:
             return self._seen
-        for index, leaf in enumerate(leaves):
-            if leaf.path == path:
-                return [index]
+        if path in paths:
+            return [paths.index(path)]
         raise ValueError(
             f"The input '{tensor.name}' of '{self._name}' matches no part of the observation. "
-            f"Name each `keras.Input` after one of {[leaf.name for leaf in leaves]}."
+            f"Name each `keras.Input` after one of {plain}."
         )
 
     def _route(self, indices: list[int], tensor: Any, dtype: str | None = None) -> _Route:

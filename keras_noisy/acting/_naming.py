@@ -1,0 +1,40 @@
+"""Gives an exported policy's inputs the names of the observation's parts, whatever those are."""
+
+import keyword
+import re
+import warnings
+from typing import Any
+
+import keras
+
+
+def named_model(inputs: Any, outputs: Any, names: dict[int, str]) -> keras.Model:
+    """Returns the model from `inputs` to an action, or to a list that starts with one.
+
+    Args:
+        inputs: Nested tensors, with no names of their own.
+        outputs: What was computed from them.
+        names: The wanted name of each input, by its `id`. Of two that clash, the first is kept.
+    """
+    taken = {"self"}
+
+    def unused(name: str) -> str:
+        """A SavedModel makes each name a Python parameter, and a lower-case op."""
+        if not re.match(r"[A-Za-z0-9.]", name):
+            name = f"input{name}"
+        while keyword.iskeyword(name) or (plain := re.sub(r"\W", "_", name).lower()) in taken:
+            name += "_"
+        taken.add(plain)
+        return name
+
+    names = {key: unused(name) for key, name in names.items()}
+    named = keras.tree.map_structure(
+        lambda x: keras.Input(x.shape[1:], dtype=x.dtype, name=names[id(x)]), inputs
+    )
+    # In a model of their own, ops such as "stack" cannot clash with a key of the observation.
+    body = keras.Model(keras.tree.flatten(inputs), outputs, name=unused("greedy"))
+    action, *rest = keras.tree.flatten(body(keras.tree.flatten(named)))
+    action = keras.layers.Identity(name=unused("action"), dtype=action.dtype)(action)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        return keras.Model(named, [action, *rest] if rest else action, name="policy")
