@@ -182,7 +182,7 @@ class Collector(Source):
 
 def _first_bad_action(actions: np.ndarray) -> tuple[int, Fault | None]:
     """Returns the first time at which an action is no finite float32, or else the length."""
-    if actions.dtype.kind != "f" or np.abs(actions).max(initial=0) < 3e38:
+    if actions.dtype.kind != "f" or np.abs(actions).max(initial=0) < np.float32(3e38):
         return len(actions), None
     bad = ~(np.abs(actions) < 3e38)
     message = f"an action holds {actions[bad][0]}. Check the network and the exploration."
