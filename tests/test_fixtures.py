@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import zipfile
 
+import gymnasium as gym
 import h5py
 import keras
 import numpy as np
@@ -139,6 +140,19 @@ def test_a_backup_is_resumed_and_its_fit_finishes(tmp_path):
     assert_allclose(outputs, EXPECTED[BACKUP], atol=1e-4)
     assert_same(state, state_in(V1 / BACKUP / "latest.weights.h5"))
     assert (agent.env_steps, agent.updates) == (60, 20) and not folder.exists()
+
+
+def test_a_backup_is_resumed_on_an_environment_whose_mask_it_did_not_use(tmp_path):
+    class Masked(gym.Wrapper):
+        def action_masks(self):
+            return np.ones(self.action_space.n)
+
+    agent, folder = PLAIN.make(), shutil.copytree(V1 / BACKUP, tmp_path / BACKUP)
+    agent.compile(jit_compile=False)
+    backup = keras.callbacks.BackupAndRestore(folder)
+    with pytest.warns(UserWarning, match="ignores `action_masks"):
+        agent.fit(Masked(PLAIN.env()), 60, steps_per_epoch=20, callbacks=[backup], verbose=0)
+    assert (agent.env_steps, agent.updates, len(agent.replay)) == (60, 20, 60)
 
 
 def test_a_model_with_every_layer_opens():

@@ -31,9 +31,13 @@ def named_model(inputs: Any, outputs: Any, names: dict[int, str]) -> keras.Model
     named = keras.tree.map_structure(
         lambda x: keras.Input(x.shape[1:], dtype=x.dtype, name=names[id(x)]), inputs
     )
-    # In a model of their own, ops such as "stack" cannot clash with a key of the observation.
     body = keras.Model(keras.tree.flatten(inputs), outputs, name=unused("greedy"))
-    action, *rest = keras.tree.flatten(body(keras.tree.flatten(named)))
+    if any(operation.name in taken for operation in body.operations):
+        # In a model of their own, ops such as "stack" cannot clash with a key of the observation.
+        results = body(keras.tree.flatten(named))
+    else:
+        results = keras.models.clone_model(body, keras.tree.flatten(named), lambda x: x).outputs
+    action, *rest = keras.tree.flatten(results)
     action = keras.layers.Identity(name=unused("action"), dtype=action.dtype)(action)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")

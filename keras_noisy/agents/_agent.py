@@ -361,6 +361,8 @@ class Agent(keras.Model):
                 return {f"val_{key}": results[key] for key in ("episode_return", "episode_length")}
 
             def open_source() -> Source:
+                if stepper.spaces is not self._policy.spaces:  # An older backup has rebuilt it.
+                    stepper.use(self._policy_on(stepper).spaces)
                 self._networks.statistics.start(stepper.view)
                 self._policy.snapshot.expire()
                 if workers is None:
@@ -605,9 +607,13 @@ class Agent(keras.Model):
             warnings.warn(message, stacklevel=3)
 
     def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
-        """Makes way for the default networks of 0.1.0, which had no layers for the units."""
-        self._networks.spaces.require_same(Spaces.from_config(contents["build"]["spaces"]))
-        if not _saving.fit_together(self.variables, contents["state"]["variables"]):
+        """Makes way for an agent of 0.1.0, which knew neither units nor `action_masks()`."""
+        own, saved = self._networks.spaces, Spaces.from_config(contents["build"]["spaces"])
+        is_auto = self.mask_key == contents["settings"].get("mask_key") == "auto"
+        loses_mask = is_auto and own.mask_in_info and saved.mask_key is None
+        mask_key = None if loses_mask else own.mask_key
+        Spaces(own.observation_space, own.actions.space, mask_key).require_same(saved)
+        if loses_mask or not _saving.fit_together(self.variables, contents["state"]["variables"]):
             self.built, self._resolved, self._models = False, {}, []
             self._trainer = self._user_actor = None
             if self.optimizer is not None:

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
-import numpy as np
-from gymnasium.spaces import Box
 from keras import initializers, layers
 
 from keras_noisy.envs import Leaf, Spaces
@@ -58,7 +56,7 @@ class Builder:
             x = keras.Input((*time, *(encoded_shape(leaf) or (1,))), name=f"input_{leaf.name}")
             inputs.append(x)
             suffix = "" if len(leaves) == 1 else f"_{leaf.name}"
-            if self._normalize_observations == "auto" and has_units(leaf.space):
+            if self._normalize_observations == "auto" and has_units(leaf):
                 shape, name = x.shape[1 + len(time) :], f"standardize{suffix}"
                 x = Standardize(spaces.leaves.index(leaf), shape, spread, name=name)(x)
             rescale = self._normalize_observations is not True
@@ -146,8 +144,7 @@ class Builder:
 
 
 def _feature_layers(leaf: Leaf, seeds: Any, rescale: bool, suffix: str) -> list[layers.Layer]:
-    space, image = leaf.space, is_image(leaf)
-    stack = image_layers(leaf, seeds, rescale, suffix) if image else []
+    stack = image_layers(leaf, seeds, rescale, suffix) if is_image(leaf) else []
     if len(encoded_shape(leaf)) > 1:
         stack.append(layers.Flatten(name=f"flatten{suffix}"))
     return stack

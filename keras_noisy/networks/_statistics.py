@@ -10,8 +10,9 @@ import keras
 import numpy as np
 from gymnasium.spaces import Box
 
-from keras_noisy.envs import Spaces, View
+from keras_noisy.envs import Leaf, Spaces, View
 from keras_noisy.layers import layers_by_path
+from keras_noisy.networks._images import is_image
 from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._units import Returns, ReturnScale, Standardize
 from keras_noisy.runtime import Arrays
@@ -50,7 +51,8 @@ class Statistics:
             bounds = (np.reshape(x, layer.shape).astype(np.float64) for x in (box.low, box.high))
             object.__setattr__(layer, "bounds", tuple(bounds))  # Keras would track a tuple.
         self._watched_steps = 0
-        self.forget()
+        self._waiting: list[tuple[Any, Arrays]] = []
+        self._open_sums: dict[Any, float] = {}
 
     def return_scale(self) -> Any:
         """Returns the scale of the returns as a tensor, or 1 if they are not scaled."""
@@ -117,15 +119,15 @@ class Statistics:
             self._watch(view, sums)
         return bool(self.inputs or self.returns)
 
-    def forget(self) -> None:
-        """Drops the steps that wait, and the open episodes."""
-        self._waiting: list[tuple[Any, Arrays]] = []
-        self._open_sums: dict[Any, float] = {}
+    def end_episodes(self) -> None:
+        """Takes in the steps that wait. Later ones belong to new episodes."""
+        self.flush()
+        self._open_sums = {}
 
     def _look(self) -> None:
         known = Returns(*self.returns[0].read()) if self.returns else Returns()
         count = (
-            known.count if self.returns else self.inputs[0].read()[4].max() if self.inputs else -1
+            known.steps if self.returns else self.inputs[0].read()[4].max() if self.inputs else -1
         )
         self._steps_left = _MOST_STEPS if count < 0 else min(_MOST_STEPS, _GROWTH * count)
         self._bytes_left, self._peak = _MOST_BYTES, known.peak * (1 + 1e-6)
@@ -137,7 +139,7 @@ class Statistics:
 
     def _running_sums(self, stream: Any, steps: Arrays) -> list[tuple[np.ndarray, ...]]:
         """Returns, for each environment, what `Returns.merged` takes."""
-        parts = []
+        parts: list[tuple[np.ndarray, ...]] = []
         for env, valid in enumerate(steps["valid"].T):
             rewards, terminated, truncated = (steps[name][valid, env] for name in _ENDS)
             rewards, total = rewards.astype(np.float32), self._open_sums.get((stream, env), 0.0)
@@ -153,9 +155,7 @@ class Statistics:
         far = {}
         if "normalize_observations" in self.watched:
             leaves = enumerate(self.spaces.leaves)
-            boxes = [
-                view[part].astype(np.float64) for part, leaf in leaves if has_units(leaf.space)
-            ]
+            boxes = [view[part].astype(np.float64) for part, leaf in leaves if has_units(leaf)]
             size = max((np.sqrt(np.square(x).mean(0)).max() for x in boxes), default=0)
             if size and not _NEAR_INPUTS[0] <= size <= _NEAR_INPUTS[1]:
                 far["normalize_observations"] = f"its largest input is about {size:.3g}"
@@ -174,12 +174,13 @@ class Statistics:
         self.watched = self.watched - set(far) if self._watched_steps < _WATCHED_STEPS else set()
 
 
-def has_units(space: Any) -> bool:
+def has_units(leaf: Leaf) -> bool:
     """Whether a part of an observation is a quantity: a `Box`, but not of flags or of pixels."""
+    space = leaf.space
     if not isinstance(space, Box):
         return False
     flags = space.low.min(initial=0) >= 0 and space.high.max(initial=0) <= 1
-    pixels = space.dtype == np.uint8 and len(space.shape) > 1
+    pixels = space.dtype == np.uint8 and is_image(leaf)
     return space.dtype.kind == "f" or not (flags or pixels)
 
 

@@ -89,7 +89,7 @@ class Standardize(_Running):
 
     def __init__(self, part: int, shape: Any, spread: float = 1.0, **kwargs: Any) -> None:
         # The rows are the centre, the gain, the limit of the outputs, the deviation and the count.
-        start = np.multiply.outer([0, 1, np.finfo("float32").max, 0, 0], np.ones(shape))
+        start = np.multiply.outer([0, 1, float(np.finfo("float32").max), 0, 0], np.ones(shape))
         super().__init__(start, **kwargs)
         self.part, self.shape, self.spread = part, tuple(shape), spread
 
@@ -143,7 +143,7 @@ class Returns(NamedTuple):
 
     scale: float = 1.0
     offset: float = 0.0
-    count: float = 0.0
+    steps: float = 0.0
     mean: float = 0.0
     deviation: float = 0.0
     peak: float = 0.0
@@ -153,18 +153,18 @@ class Returns(NamedTuple):
 
     def merged(self, sums: Any, rewards: Any, ends: Any, least_scale: float) -> "Returns":
         """Takes in some steps: the sum at each, its reward, and one minus its discount."""
-        if self.count < 0:
+        if self.steps < 0:
             return self
-        share, peak = len(sums) / (self.count + len(sums)), max(self.peak, np.abs(sums).max())
-        mean, deviation = _moments(self.mean, self.deviation, self.count, sums)
+        share, peak = len(sums) / (self.steps + len(sums)), max(self.peak, np.abs(sums).max())
+        mean, deviation = _moments(self.mean, self.deviation, self.steps, sums)
         reward = self.mean_reward + share * (rewards.mean() - self.mean_reward)
         end = self.mean_end + share * (ends.mean() - self.mean_end)
         # Where all rewards are alike, only an episode's end tells states apart. Values then start
         # at 0, so that with a cost for each step the unseen looks better than the seen.
-        usual = self.mean_reward if self.count else rewards[0]
-        varied = self.varied or (self.count < _FIRST_STEPS and (rewards != usual).any())
+        usual = self.mean_reward if self.steps else rewards[0]
+        varied = self.varied or (self.steps < _FIRST_STEPS and (rewards != usual).any())
         scale = max(least_scale, _SHARE_OF_SPREAD * max(deviation, peak / _MOST_SPREADS)) or 1.0
-        offset, count = reward / end if varied and end else 0.0, self.count + len(sums)
+        offset, count = reward / end if varied and end else 0.0, self.steps + len(sums)
         return Returns(scale, offset, count, mean, deviation, peak, reward, end, varied)
 
 
@@ -183,7 +183,7 @@ class ReturnScale(_Running):
         return inputs + offset / scale if is_scaled else inputs * scale + offset
 
     def _without_statistics(self) -> np.ndarray:
-        return np.array(Returns(count=-1))
+        return np.array(Returns(steps=-1))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"power": self.power}

@@ -98,7 +98,7 @@ class _Epoch:
     def advance(self) -> Logs:
         """Collects until a burst is due, learns, and returns the logs of that batch."""
         if self.source.disturbed:
-            self._work(self.trainer.feed.cut_episodes)
+            self._work(self.trainer.cut_episodes)
         wanted = min(self.trainer.feed.steps_until_due(), self.budget.steps_left())
         started = time.perf_counter()
         self._logs: Logs = {}

@@ -39,7 +39,7 @@ class Trainer:
         data, results = experience.data, None
         if isinstance(data, Gradients):
             self.apply_gradients(data.values)
-            data, results = data.observed, data.results
+            results, data = data.results, data.observed
             self._observed(data)
         elif data is not None:
             self._observed(self.feed.add(experience))
@@ -50,14 +50,19 @@ class Trainer:
     def end_episodes(self) -> None:
         """Counts the open episodes as truncated, before the last updates of a `fit`."""
         self.feed.end_episodes()
-        self.statistics.flush()
+        self.statistics.end_episodes()
+        self.policy.snapshot.expire()
+
+    def cut_episodes(self) -> None:
+        """Counts the open episodes as truncated, within a `fit` that goes on with new ones."""
+        self.feed.cut_episodes()
+        self.statistics.end_episodes()
         self.policy.snapshot.expire()
 
     def close(self) -> None:
         """Ends a `fit`, also one that failed."""
         self.feed.close()
-        self.statistics.flush()
-        self.statistics.forget()
+        self.statistics.end_episodes()
 
     def learn(self, flush: bool) -> Iterator[Arrays]:
         """Runs the bursts that are due, and yields the results of each."""
