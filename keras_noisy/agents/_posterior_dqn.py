@@ -30,31 +30,35 @@ class PosteriorDQN(DQN):
     Args:
         network: Ends in a `PosteriorHead`. `None` makes one for the spaces.
         index_samples: How many indices each transition of an update is fitted for.
+        least_return_scale: The prior is `prior_scale` times the scale of the returns, which does
+            not fall below this. So it says how large an unseen reward may be. With 0 the rewards'
+            units do not matter, which suits small rewards that come often.
 
     Examples:
         >>> agent = kn.agents.PosteriorDQN(seed=0)
         >>> _ = agent.fit(kn.envs.DeepSea(5), steps=100, verbose=0)
     """
 
-    # The prior says how large an unseen reward may be, so small seen ones must not shrink it.
-    least_return_scale = 1.0
-
     def __init__(
         self,
         network: keras.Model | None = None,
         *,
         index_samples: int = 16,  # Twice the default dimension of the index.
+        least_return_scale: float = 1.0,
         n_step: int = 1,  # Further steps would follow another sample's actions.
         double: bool = False,  # It saves a pass, and some optimism does no harm here.
         learning_starts: int = 200,  # It explores well only once it learns.
         target_update_interval: int | None = 16,  # News of a novel state must travel fast.
         **kwargs: Any,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), "index_samples"))
+        super().__init__(**checks.passed_on(locals(), "index_samples", "least_return_scale"))
         for name in ("distribution", "noisy", "dueling", "sequence_length"):
             if kwargs.get(name) is not None:
                 raise ValueError(f"PosteriorDQN takes no `{name}`. Received: {kwargs[name]!r}")
-        self.add_settings(index_samples=checks.integer("index_samples", index_samples))
+        self.add_settings(
+            index_samples=checks.integer("index_samples", index_samples),
+            least_return_scale=checks.number("least_return_scale", least_return_scale),
+        )
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]

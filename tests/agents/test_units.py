@@ -74,6 +74,7 @@ AGENTS = {
         own_network(3), exploration=kn.exploration.EpsilonGreedy(0.1), **BOTH, **REPLAY
     ),
     "posterior": lambda pay: kn.agents.PosteriorDQN(**SMALL),
+    "posterior-no-floor": lambda pay: kn.agents.PosteriorDQN(least_return_scale=0, **SMALL),
     "naf": lambda pay: NAF(**SMALL),
     "ppo": lambda pay: PPO(update_epochs=2, **ROLLOUTS),
     "actor-critic": lambda pay: ActorCritic(**ROLLOUTS),
