@@ -44,8 +44,7 @@ class PQN(kn.agents.OnPolicyAgent):
         return [kn.exploration.LayerNoise(), epsilon]
 
     def default_optimizer(self):
-        rate = keras.optimizers.schedules.PolynomialDecay(1e-3, 16_000, 1e-5)
-        return keras.optimizers.Adam(rate, global_clipnorm=10)
+        return kn.agents.DecayingAdam(1e-3, decay_updates=16_000, floor=0.01, global_clipnorm=10)
 
     def prepare(self, rollout, step):
         q = step.online("network", rollout.next_observation)

@@ -75,6 +75,11 @@ def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
     with pytest.warns(UserWarning, match="saved without statistics"):
         agent.network.load_weights(keras_file)  # That network rescaled a narrow range.
     assert_allclose(recipe.outputs(agent), EXPECTED[name], atol=1e-4)
+    twin = recipe.make()
+    twin.build_for(recipe.env)
+    with pytest.warns(UserWarning, match="saved without statistics"):
+        twin.set_weights(opened(name).get_weights())
+    assert_allclose(recipe.outputs(twin), EXPECTED[name], atol=1e-4)
     agent.load_weights(V1 / name)
     assert_same(state_of(agent), state_in(V1 / name))
     agent.save(tmp_path / "again.keras")
@@ -151,7 +156,7 @@ def test_a_backup_is_resumed_on_an_environment_whose_mask_it_did_not_use(tmp_pat
     agent.compile(jit_compile=False)
     backup = keras.callbacks.BackupAndRestore(folder)
     with pytest.warns(UserWarning, match="ignores `action_masks"):
-        agent.fit(Masked(PLAIN.env()), 60, steps_per_epoch=20, callbacks=[backup], verbose=0)
+        agent.fit(Masked(gym.make(PLAIN.env)), 60, steps_per_epoch=20, callbacks=[backup], verbose=0)
     assert (agent.env_steps, agent.updates, len(agent.replay)) == (60, 20, 60)
 
 

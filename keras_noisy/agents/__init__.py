@@ -12,7 +12,7 @@ from keras_noisy.agents._posterior_dqn import PosteriorDQN
 from keras_noisy.agents._ppo import PPO
 from keras_noisy.agents._rainbow import Rainbow
 from keras_noisy.agents._supervised import SupervisedAgent
-from keras_noisy.learning import Objective, Step
+from keras_noisy.learning import DecayingAdam, Objective, Step
 from keras_noisy.networks import Builder, Target
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Agent",
     "Builder",
     "CategoricalValues",
+    "DecayingAdam",
     "Imitation",
     "Objective",
     "OffPolicyAgent",

@@ -32,7 +32,14 @@ from keras_noisy.learning import (
     inner_optimizer,
     rate_in_effect,
 )
-from keras_noisy.networks import Builder, Networks, Normalizer, Target, describe_images
+from keras_noisy.networks import (
+    Builder,
+    Networks,
+    Normalizer,
+    Target,
+    describe_images,
+    with_statistics,
+)
 from keras_noisy.runtime import Snapshot, trace_side_by_side, uninterrupted
 from keras_noisy.training import Budget, Callbacks, Progress, Streams, Trainer, train
 
@@ -459,6 +466,7 @@ class Agent(keras.Model):
         trainer = self._ready_trainer()
         burst = self._feed.from_batch(batch, whole=False)
         with uninterrupted():
+            self._take_in(self._feed.new_steps(burst))
             results = trainer.update(burst)
         return {k: float(results[k].mean()) for k in trainer.learner.log_keys if len(results[k])}
 
@@ -468,7 +476,10 @@ class Agent(keras.Model):
         A variable that several objectives train has a further entry at the end for each later one.
         """
         learner = self._ready_trainer().learner
-        return learner.compute_gradients(self._feed.from_batch(batch, whole=True)).values
+        burst = self._feed.from_batch(batch, whole=True)
+        if self._networks.statistics.is_unready():  # Else they would be in the environment's units.
+            self._take_in(self._feed.new_steps(burst))
+        return learner.compute_gradients(burst).values
 
     def apply_gradients(self, gradients: Sequence[Any]) -> None:
         """Makes one update from what `compute_gradients` returned."""
@@ -505,7 +516,7 @@ class Agent(keras.Model):
     def set_weights(self, weights: list[np.ndarray]) -> None:
         """Takes what `get_weights` returned."""
         self._require_built()
-        super().set_weights(weights)
+        super().set_weights(with_statistics(weights, self.weights, self._models))
         self._weights_replaced()
 
     def get_state(self) -> dict[str, Any]:
@@ -607,17 +618,24 @@ class Agent(keras.Model):
             warnings.warn(message, stacklevel=3)
 
     def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
-        """Makes way for an agent of 0.1.0, which knew neither units nor `action_masks()`."""
+        """Makes way for an agent of 0.1.0, with its defaults and without `action_masks()`."""
         own, saved = self._networks.spaces, Spaces.from_config(contents["build"]["spaces"])
         is_auto = self.mask_key == contents["settings"].get("mask_key") == "auto"
         loses_mask = is_auto and own.mask_in_info and saved.mask_key is None
         mask_key = None if loses_mask else own.mask_key
         Spaces(own.observation_space, own.actions.space, mask_key).require_same(saved)
-        if loses_mask or not _saving.fit_together(self.variables, contents["state"]["variables"]):
+        if loses_mask or not self._fits(contents["state"]):
             self.built, self._resolved, self._models = False, {}, []
             self._trainer = self._user_actor = None
             if self.optimizer is not None:
                 self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
+
+    def _fits(self, state: dict[str, Any]) -> bool:
+        try:
+            self._check_state(state)
+        except ValueError:
+            return False
+        return True
 
     def _write(self, path: Path, include_replay: bool) -> None:
         state = {k: v for k, v in self._borrow_state().items() if include_replay or k != "replay"}
@@ -752,10 +770,9 @@ class Agent(keras.Model):
                     "`build_networks` must add the network that acts, and use a given one: call "
                     '`self.add_network("network", self.network or default)`.'
                 )
-            of_returns = getattr(self, "gamma", 1.0), self.least_return_scale
-            networks.track_units(
-                self._given_models(), self.normalize_observations, rewards, *of_returns
-            )
+            acts_on_returns = type(self).scale_outputs is not Agent.scale_outputs
+            arguments = self._given_models(), self.normalize_observations, rewards, acts_on_returns
+            networks.track_units(*arguments, getattr(self, "gamma", 1.0), self.least_return_scale)
             self._units = {} if is_old else {_UNITS: bool(networks.statistics.returns)}
             snapshot = Snapshot(_unique([networks.acting_weights(), super().weights]))
             self._policy = Policy(
@@ -775,11 +792,11 @@ class Agent(keras.Model):
             return outputs
         return self.scale_outputs(outputs, self._networks.statistics.return_scale())
 
-    def _take_in(self, steps: dict[str, np.ndarray]) -> None:
+    def _take_in(self, steps: dict[str, np.ndarray] | None) -> None:
         """Updates the statistics at once, with steps that the loop did not collect."""
-        self._networks.statistics.add(steps, "given")
-        self._networks.statistics.flush()
-        self._policy.snapshot.expire()
+        statistics = self._networks.statistics
+        if steps is not None and (statistics.add(steps, "given") | statistics.flush()):
+            self._policy.snapshot.expire()
 
     def _builder(self, spaces: Spaces, rewards: bool | str) -> Builder:
         noisy, chosen = self._settings.get("noisy"), self._settings["exploration"]

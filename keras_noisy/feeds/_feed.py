@@ -60,6 +60,10 @@ class Feed:
         """Checks a user's batch, and returns its updates; with `whole`, one update on all of it."""
         raise NotImplementedError
 
+    def new_steps(self, burst: Burst) -> Arrays | None:
+        """Returns the `(time, env, ...)` columns of a user's batch, if no statistics saw them."""
+        return None
+
     def example(self) -> Burst:
         """Returns one update of made-up values. It draws from none of the agent's streams."""
         raise NotImplementedError

@@ -63,9 +63,7 @@ class ReplayFeed(Feed):
         return self.replay._opened()
 
     def _added(self, rows: Arrays) -> None:
-        ended = rows["discount"] == 0
-        steps = rows | {"terminated": ended, "truncated": ended & False, "valid": ended | True}
-        self.watch({name: column[:, None] for name, column in steps.items()})
+        self.watch(_as_steps(rows))
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         if chosen == "auto":
@@ -135,6 +133,11 @@ class ReplayFeed(Feed):
         columns, slots = replays.to_columns(batch, self.spaces), self.replay._slots_of(batch)
         return Burst({name: column[None] for name, column in columns.items()}, {}, slots=slots)
 
+    def new_steps(self, burst: Burst) -> Arrays | None:
+        if len(self.replay):  # The statistics follow what goes into it.
+            return None
+        return _as_steps({name: column[0] for name, column in burst.inputs.items()})
+
     def example(self) -> Burst:
         slots = np.zeros((1, self.batch_size), int)
         weight = np.ones(slots.shape, np.float32) if self.prioritized else None
@@ -184,3 +187,10 @@ class ReplayFeed(Feed):
         columns = SequenceReader(storage, self.spaces, *shape).read(slots, rng)
         columns["weight"] *= 1 if weight is None else weight[..., None]
         return columns
+
+
+def _as_steps(rows: Arrays) -> Arrays:
+    """Returns transitions as the steps of one environment."""
+    ended = rows["discount"] == 0
+    steps = rows | {"terminated": ended, "truncated": ended & False, "valid": ended | True}
+    return {name: column[:, None] for name, column in steps.items()}

@@ -87,6 +87,9 @@ class RolloutFeed(Feed):
     def from_batch(self, batch: Any, whole: bool) -> Burst:
         return self._burst(to_rows(batch, self.spaces, self.noise, self.needs_noise), 0, whole)
 
+    def new_steps(self, burst: Burst) -> Arrays:
+        return {name: column[:, None] for name, column in burst.shared.items()}
+
     def example(self) -> Burst:
         spaces = self.spaces
         observation = spaces.nest(spaces.example(1))

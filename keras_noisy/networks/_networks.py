@@ -39,7 +39,7 @@ class Networks:
         schedules: How each target moves.
         models: Every model and layer, in the order of the file.
         statistics: Those of the observations and the returns, after `track_units`.
-        scales_outside: Whether returns are scaled, and no network carries that scale.
+        scales_outside: Whether returns are scaled, and the acting network does not carry the scale.
     """
 
     statistics: Statistics
@@ -69,33 +69,56 @@ class Networks:
         return network
 
     def track_units(
-        self, given: list[keras.Model], observations: Any, rewards: Any, *of_returns: float
+        self,
+        given: list[keras.Model],
+        observations: bool | str,
+        rewards: bool | str,
+        acts_on_returns: bool,
+        gamma: float,
+        least_scale: float,
     ) -> None:
-        """Finds the layers that scale, once all networks are added. The user's `given` stay fixed.
+        """Finds the layers that scale, once all networks are added.
 
-        `observations` and `rewards` are the two `normalize_` arguments, and `of_returns` the
-        `gamma` and the `least_scale` of `Statistics`.
+        Args:
+            given: The user's own models.
+            observations, rewards: The two `normalize_` arguments.
+            acts_on_returns: Whether the acting network estimates returns.
+            gamma, least_scale: As in `Statistics`.
         """
-        theirs = [
-            *given,
-            *(self.targets[k].model for k in self.targets if self.online[k].model in given),
-        ]
-        inputs, returns = (
-            layers_of(kind, self.models, theirs) for kind in (Standardize, ReturnScale)
-        )
-        self.scales_outside = not returns and (rewards is True or (rewards == "auto" and not given))
+        inputs = self._followed(Standardize, given) if observations == "auto" else []
+        returns = self._followed(ReturnScale, given) if rewards else []
+        if returns:
+            acting = layers_of(ReturnScale, [self.online["network"].model])
+            self.scales_outside = acts_on_returns and not set(map(id, acting)) & set(
+                map(id, returns)
+            )
+        else:
+            self.scales_outside = rewards is True or (rewards == "auto" and not given)
         if self.scales_outside:
-            returns = [ReturnScale(name="return_scale")]
-            self.models += returns
+            returns.insert(0, ReturnScale(name="return_scale"))
+            self.models.append(returns[0])
         watched = set()
         if observations == "auto" and not all(map(scales_its_inputs, given)):
             watched.add("normalize_observations")
         if rewards == "auto" and not layers_of(ReturnScale, self.models):
             watched.add("normalize_rewards")
-        gamma, least = of_returns
         self.statistics = Statistics(
-            self.spaces, self.normalizer, inputs, returns, gamma, least, watched
+            self.spaces, self.normalizer, inputs, returns, gamma, least_scale, watched
         )
+
+    def _followed(self, kind: type, given: list[keras.Model]) -> list[Any]:
+        """Returns the layers of a kind whose statistics follow training, with those of targets.
+
+        A user's model has some if it was another agent's default network. They stay fixed once they
+        are frozen, or no longer stand at its inputs and outputs.
+        """
+        found: dict[int, Any] = {}
+        for name, network in self.online.items():
+            model, twin = network.model, self.targets.get(name, network).model
+            for pair in zip(layers_of(kind, [model]), layers_of(kind, [twin]), strict=True):
+                if model not in given or (pair[0].trainable and pair[0].serves(model, self.spaces)):
+                    found |= {id(layer): layer for layer in pair}
+        return list(found.values())
 
     def get(self, name: str, target: bool = False) -> Network:
         known = self.targets if target else self.online

@@ -1,7 +1,6 @@
 """Keeps an agent's running statistics up to date with the steps that it collects."""
 
 import dataclasses
-import itertools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -50,7 +49,7 @@ class Statistics:
             box = self.spaces.leaves[layer.part].space
             bounds = (np.reshape(x, layer.shape).astype(np.float64) for x in (box.low, box.high))
             object.__setattr__(layer, "bounds", tuple(bounds))  # Keras would track a tuple.
-        self._watched_steps = 0
+        self._watched_steps, self._warned_of_digits = 0, False
         self._waiting: list[tuple[Any, Arrays]] = []
         self._open_sums: dict[Any, float] = {}
 
@@ -136,6 +135,14 @@ class Statistics:
         for part in {layer.part for layer in self.inputs}:
             layers = [layer for layer in self.inputs if layer.part == part]
             _assign(layers, layers[0].merged(view[part], counts))
+            if not self._warned_of_digits and layers[0].rounds_away(view[part]):
+                self._warned_of_digits = True
+                warnings.warn(
+                    f"An entry of '{self.spaces.leaves[part].name}' varies so little for its size "
+                    "that float32 rounds most of the variation away. Subtract its offset in the "
+                    "environment.",
+                    stacklevel=2,
+                )
 
     def _running_sums(self, stream: Any, steps: Arrays) -> list[tuple[np.ndarray, ...]]:
         """Returns, for each environment, what `Returns.merged` takes."""
@@ -184,13 +191,19 @@ def has_units(leaf: Leaf) -> bool:
     return space.dtype.kind == "f" or not (flags or pixels)
 
 
-def layers_of(kind: Any, models: Sequence[Any], given: Sequence[Any] = ()) -> list[Any]:
-    """Returns the layers of a kind in `models`, less those in the user's own `given` models."""
-    own, theirs = (
-        {id(x): x for x in itertools.chain(*(layers_by_path(m).values() for m in group))}
-        for group in (models, given)
-    )
-    return [layer for key, layer in own.items() if isinstance(layer, kind) and key not in theirs]
+def layers_of(kind: Any, models: Sequence[Any]) -> list[Any]:
+    """Returns the layers of a kind in `models`, each once."""
+    layers = {id(x): x for model in models for x in layers_by_path(model).values()}
+    return [layer for layer in layers.values() if isinstance(layer, kind)]
+
+
+def with_statistics(values: Sequence[Any], weights: Sequence[Any], models: Sequence[Any]) -> Any:
+    """Completes a list of the values of `weights` from 0.1.0, which had no statistics."""
+    layers = {id(x.statistics): x for x in layers_of(Standardize | ReturnScale, models)}
+    if len(values) + len(layers) != len(weights):
+        return values
+    rest = iter(values)
+    return [layers[id(w)].older_statistics() if id(w) in layers else next(rest) for w in weights]
 
 
 def scales_its_inputs(model: keras.Model) -> bool:

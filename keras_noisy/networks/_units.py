@@ -15,6 +15,7 @@ import numpy as np
 from keras import ops
 
 from keras_noisy._common.parts import register
+from keras_noisy.layers import is_graph_model
 
 Tensor = Any
 
@@ -22,7 +23,7 @@ Tensor = Any
 MOST_DEVIATIONS = 10.0
 # A value counts in the statistics as at most this far out, so that one glitch does not flatten an
 # entry for good.
-_OUTLIER_DEVIATIONS = 100.0
+_OUTLIER_DEVIATIONS, _FEWEST_VALUES = 100.0, 8
 # Returns vary by about ten scales. A network then resolves small differences between actions, and
 # still reaches the extremes within some hundreds of updates.
 _SHARE_OF_SPREAD = 0.1
@@ -64,11 +65,15 @@ class _Running(keras.layers.Layer):
     def load_own_variables(self, store: Any) -> None:
         if len(store.keys()):
             return super().load_own_variables(store)
+        self.statistics.assign(self.older_statistics())
+
+    def older_statistics(self) -> np.ndarray:
+        """Returns the frozen statistics that suit weights from 0.1.0, which had none."""
         warnings.warn(
             "These weights were saved without statistics, so the network keeps its old units.",
             stacklevel=2,
         )
-        self.statistics.assign(self._without_statistics())
+        return self._without_statistics()
 
     def _without_statistics(self) -> np.ndarray:
         raise NotImplementedError
@@ -104,15 +109,37 @@ class Standardize(_Running):
         if seen < 0 or (seen and not counts):
             return before
         values = values.reshape(size, *self.shape).astype(self.variable_dtype).astype(np.float64)
-        if seen >= _OUTLIER_DEVIATIONS:
-            reach = np.where(deviation > 0, _OUTLIER_DEVIATIONS * deviation, np.inf)
-            values = np.clip(values, centre - reach, centre + reach)
-        centre, deviation = _moments(centre, deviation, seen, values)
+        start = 0
+        while start < size:  # In growing pieces, so that a first batch has its outliers too.
+            known = seen + start
+            piece = values[start : start + max(int(known), _FEWEST_VALUES)]
+            if known >= _FEWEST_VALUES:
+                reach = np.where(deviation > 0, _OUTLIER_DEVIATIONS * deviation, np.inf)
+                piece = np.clip(piece, centre - reach, centre + reach)
+            centre, deviation = _moments(centre, deviation, known, piece)
+            start += len(piece)
         # Until an entry has varied, only its range tells how far it might.
         low, high = self.bounds
         width = np.where(deviation > 0, deviation, np.where(high > low, (high - low) / 2, np.inf))
         limit, count = MOST_DEVIATIONS * self.spread, seen + size * counts
         return np.stack(np.broadcast_arrays(centre, self.spread / width, limit, deviation, count))
+
+    def rounds_away(self, values: np.ndarray) -> bool:
+        """Whether an entry of a large batch spans only a few of the numbers that it can become."""
+        if len(values) < 100 or values.dtype.itemsize < 8 or self.variable_dtype == "float64":
+            return False
+        span, size = np.ptp(values, 0), np.abs(values).max(0).astype(np.float32)
+        if values.dtype.kind != "f":
+            span = span * (size > 2**24)
+        return bool(((span > 1e-10 * size) & (span < 8 * np.spacing(size))).any())
+
+    def serves(self, model: keras.Model, spaces: Any) -> bool:
+        """Whether its input is the one through which `model` takes its part of the observation."""
+        leaf = spaces.leaves[self.part] if self.part < len(spaces.leaves) else None
+        if leaf is None or not is_graph_model(model) or leaf.choices:
+            return False
+        is_input = any(x is self.input and x.name == f"input_{leaf.name}" for x in model.inputs)
+        return is_input and (leaf.space.shape or (1,)) == self.shape
 
     def _without_statistics(self) -> np.ndarray:
         """0.1.0 mapped ranges under 1 or over 64 to [-1, 1], unless a bound was past 1,000."""
@@ -181,6 +208,10 @@ class ReturnScale(_Running):
         if self.power != 1:
             return inputs if is_scaled else inputs * scale**self.power
         return inputs + offset / scale if is_scaled else inputs * scale + offset
+
+    def serves(self, model: keras.Model, spaces: Any) -> bool:
+        """Whether it gives an output of `model`."""
+        return is_graph_model(model) and any(x is self.output for x in model.outputs)
 
     def _without_statistics(self) -> np.ndarray:
         return np.array(Returns(steps=-1))

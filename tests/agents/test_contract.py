@@ -87,6 +87,12 @@ def export_and_act(agent, name, folder):
     if agent._policy.recurrent:
         inputs["state"] = np.zeros((1000, agent._policy.network.state_size), np.float32)
     np.savez(folder / "inputs", **inputs)
+    # So short a training may leave one action best everywhere, which any export would match.
+    trained = agent.get_weights()
+    for weight in agent.network.trainable_weights:
+        weight.assign(
+            rng.normal(0, 0.3, weight.shape) * (weight.ndim > 1 or weight.name == "gamma")
+        )
     agent.export(folder / "policy")
     if name in THOROUGH:
         agent.export(folder / "policy.tflite", format="litert")
@@ -95,6 +101,7 @@ def export_and_act(agent, name, folder):
     for observation, mask in zip(inputs["observation"], masks, strict=True):
         agent.reset_state()
         actions.append(agent.act(observation, action_mask=mask))
+    agent.set_weights(trained)
     return actions
 
 

@@ -124,10 +124,11 @@ def test_equal_rewards_start_values_at_zero_and_a_rare_one_widens_the_scale():
     assert agent.network.get_layer("to_returns")(np.zeros(1)) == 0
 
 
-def test_one_glitch_does_not_flatten_an_entry():
+@pytest.mark.parametrize("at", [20, 3000])
+def test_one_glitch_does_not_flatten_an_entry(at):
     class Glitch(Counter):
         def observe(self):
-            return np.float32([1e15 if self.total == 3000 else self.count])
+            return np.float32([1e15 if self.total == at else self.count])
 
     agent = quick(hidden_units=4, learning_starts=9999)
     agent.fit(Glitch(10), 5000, verbose=0)
@@ -211,6 +212,73 @@ def test_statistics_are_frozen_outside_training_and_follow_set_weights_and_a_loo
     twin.replay.add(agent.replay.sample(4))
     assert twin.get_return_scale() == pytest.approx(agent.get_return_scale(), rel=0.02)
     assert twin.target_network.get_layer("standardize_seen").get_weights()[0][4, 0] == 804
+
+
+@pytest.mark.parametrize("kind", [DQN, PPO])
+@pytest.mark.parametrize("split", [False, True])
+def test_batches_of_ones_own_are_learned_in_any_units(kind, split):
+    rng, learned = np.random.default_rng(0), []
+    x, action, reward = rng.normal(size=(32, 1)), rng.integers(2, size=32), rng.normal(size=32)
+    for gain in (1, 1024):
+        agent, never = kind(hidden_units=4, seed=0), np.zeros(32, bool)
+        agent.compile(jit_compile=False)
+        agent.build_for(Counter())
+        batch = kn.Transition(gain * x, action, gain * reward, np.full(32, 0.9), gain * x)
+        if kind is PPO:
+            batch = kn.Rollout(gain * x, action, gain * reward, never, never, gain * x)
+        if split:
+            agent.apply_gradients(agent.compute_gradients(batch))
+        else:
+            agent.train_on_batch(batch)
+        assert agent.network.get_layer("standardize").get_weights()[0][4] == 32
+        learned.append([weight.numpy() for weight in agent.trainable_weights])
+    assert_same(*learned)
+
+
+@pytest.mark.parametrize("settings", [{}, {"normalize_rewards": True}])
+def test_another_agents_default_network_keeps_up_its_statistics(settings):
+    first, twin = (quick(hidden_units=4, learning_starts=20) for _ in range(2))
+    first.build_for(Plant())
+    second = quick(DQN, first.network, learning_starts=20, **settings)
+    for agent in (second, twin):
+        agent.fit(Plant(shift=500.0, pay=1000.0, unpaid=0), 40, verbose=0)
+    assert_same(second.get_weights(), twin.get_weights())
+
+
+def test_a_frozen_or_wrapped_default_network_keeps_its_statistics():
+    first = quick(hidden_units=4)
+    first.build_for(Counter())
+    before = first.network.get_weights()
+    wrapped = keras.Sequential([keras.Input((1,)), keras.layers.Rescaling(2.0), first.network])
+    quick(DQN, wrapped, learning_starts=99).fit(Counter(), 20, verbose=0)
+    for name in ("standardize", "to_returns"):
+        first.network.get_layer(name).trainable = False
+    quick(DQN, first.network, learning_starts=99).fit(Counter(), 20, verbose=0)
+    assert_same(first.network.get_weights(), before)
+
+
+def test_a_users_q_network_beside_a_default_one_predicts_in_the_environments_units():
+    class WithValues(DQN):
+        def build_networks(self, spaces, builder):
+            super().build_networks(spaces, builder)
+            inputs, x = builder.observe()
+            self.add_network("value", keras.Model(inputs, builder.to_returns(builder.dense(1)(x))))
+
+    agent, x = quick(WithValues, network(1, 2), learning_starts=99), np.float32([[1], [2]])
+    agent.fit(Counter(reward=lambda step: 1000.0 * step), 20, verbose=0)
+    assert agent.get_return_scale() > 100
+    assert_allclose(agent.predict(x), agent.network(x) * agent.get_return_scale(), rtol=1e-5)
+
+
+def test_an_entry_that_float32_cannot_resolve_gets_a_warning():
+    class Clock(Counter):
+        observation_space = spaces.Box(0, np.inf, (1,), np.float64)
+
+        def observe(self):
+            return np.float64([1.8e9 + self.count])
+
+    with pytest.warns(UserWarning, match="Subtract its offset"):
+        quick(hidden_units=4, learning_starts=999).fit(Clock(60), 200, verbose=0)
 
 
 def test_imitation_standardises_its_default_network():

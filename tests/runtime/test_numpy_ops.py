@@ -92,7 +92,9 @@ case("AddN", lambda *xs: raw.AddN(inputs=xs), MATRIX, *CUBE)
 raw_case("BiasAdd", EDGES[:24].reshape(2, 3, 4), MATRIX[0])
 raw_case("BiasAdd", MATRIX, bias=MATRIX[0])
 
-for op, x in itertools.product(("Softmax", "LogSoftmax"), (EXTREMES, CUBE, MATRIX[:, :1])):
+# Which entries of a softmax with +inf are NaN depends on the CPU.
+LOGITS = EXTREMES[EXTREMES.max(1) < np.inf]
+for op, x in itertools.product(("Softmax", "LogSoftmax"), (LOGITS, CUBE, MATRIX[:, :1])):
     raw_case(op, x)
 
 for x, dtype in [
