@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from natural_tasks import NATURAL_TASKS, reference_returns
-from tasks import VARIANTS, DelayedCue, LinearQuadratic, Units, in_units
+from tasks import VARIANTS, DelayedCue, LinearQuadratic, SparseMaze, SparseSwingUp, Units, in_units
 
 
 class Run(NamedTuple):
@@ -51,6 +51,8 @@ TASKS = {
     "Thermostat": Task(None, 0.95, half=TUNING),
     "Battery": Task(None, 0.95, half=HELD_OUT),
     "Scheduling": Task(None, 0.95, half=HELD_OUT),
+    "SparseSwingUp": Task(60_000, 100, 20, half=TUNING),
+    "SparseMaze": Task(60_000, 1, 1, half=HELD_OUT),
     "DelayedCue": Task(20_000, 0.95),
     "DeepSea-10": Task(25_000, 0.98, 1),
     "DeepSea-14": Task(35_000, 0.98, 1),
@@ -126,7 +128,8 @@ def make_env(name: str, seed: int = 0) -> gym.Env:
         return in_units(
             kn.envs.DeepSea(int(task.removeprefix("DeepSea-")), mapping_seed=seed), units
         )
-    own = {"DelayedCue": DelayedCue, "LinearQuadratic": LinearQuadratic, **NATURAL_TASKS}
+    own = {kind.__name__: kind for kind in (DelayedCue, LinearQuadratic, SparseMaze, SparseSwingUp)}
+    own |= NATURAL_TASKS
     return in_units(own[task]() if task in own else gym.make(task), units)
 
 

@@ -1,5 +1,6 @@
 """Small tasks whose best return is known, and any task in other units, for learning.py."""
 
+import math
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -55,6 +56,57 @@ class LinearQuadratic(gym.Env):
             self.reset(seed=seed + episode)
             total += sum(self.step(-gain @ self.x)[1] for _ in range(self.LENGTH))
         return total / episodes
+
+
+class SparseSwingUp(gym.Env):
+    """A weak motor turns a hanging pendulum, which pays 1 for each step within 0.3 rad of the top.
+
+    It takes several swings to get there. The three actions are full torque each way, and none.
+    """
+
+    observation_space = gym.spaces.Box(np.float32([-1, -1, -8]), np.float32([1, 1, 8]))
+    action_space = gym.spaces.Discrete(3)
+    LENGTH, TORQUE = 300, 1.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.angle, self.speed, self.time = math.pi + self.np_random.uniform(-0.1, 0.1), 0.0, 0
+        return self._observe(), {}
+
+    def step(self, action):
+        push = 15 * math.sin(self.angle) + 3 * self.TORQUE * (int(action) - 1)
+        self.speed = min(max(self.speed + 0.05 * push, -8), 8)
+        self.angle, self.time = self.angle + 0.05 * self.speed, self.time + 1
+        reward = float(math.cos(self.angle) > math.cos(0.3))
+        return self._observe(), reward, False, self.time == self.LENGTH, {}
+
+    def _observe(self):
+        return np.float32([math.cos(self.angle), math.sin(self.angle), self.speed])
+
+
+class SparseMaze(gym.Env):
+    """Four rooms of 10 x 10 cells. Only the corner opposite the start pays: 1, and that ends it.
+
+    The agent sees its row and column. The shortest way takes 40 steps, and an episode at most 200.
+    """
+
+    observation_space, action_space = gym.spaces.Box(0, 20, (2,)), gym.spaces.Discrete(4)
+    MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+    LAST, WALL, DOORS, LENGTH = 20, 10, (4, 5, 15, 16), 200
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell, self.time = (0, 0), 0
+        return np.float32(self.cell), {}
+
+    def step(self, action):
+        cell = tuple(x + move for x, move in zip(self.cell, self.MOVES[action], strict=True))
+        blocked = self.WALL in cell and not any(x in self.DOORS for x in cell)
+        if not blocked and min(cell) >= 0 and max(cell) <= self.LAST:
+            self.cell = cell
+        self.time += 1
+        found = self.cell == (self.LAST, self.LAST)
+        return np.float32(self.cell), float(found), found, self.time == self.LENGTH, {}
 
 
 class Units(NamedTuple):

@@ -3,13 +3,14 @@
 from keras_noisy.exploration._action_noise import GaussianNoise, OrnsteinUhlenbeck, PrecisionNoise
 from keras_noisy.exploration._layer_noise import LayerNoise
 from keras_noisy.exploration._parameter_noise import ParameterNoise
-from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy
+from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy, EpsilonZGreedy
 from keras_noisy.exploration._strategy import Context, Needs, Probe, Strategy, Traits, as_strategies
 
 __all__ = [
     "Boltzmann",
     "Context",
     "EpsilonGreedy",
+    "EpsilonZGreedy",
     "GaussianNoise",
     "LayerNoise",
     "Needs",

@@ -1,10 +1,12 @@
 """Random choices among discrete actions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
 from keras_noisy.exploration._strategy import Context, Needs, Strategy
@@ -25,7 +27,7 @@ class EpsilonGreedy(Strategy):
     needs = Needs(Discrete)
     epsilon = Scheduled(0, 1)
     _epsilon: Schedule
-    _config_names = ("epsilon",)
+    _config_names: tuple[str, ...] = ("epsilon",)
 
     def __init__(self, epsilon: ScheduleLike) -> None:
         self.epsilon = epsilon
@@ -34,14 +36,72 @@ class EpsilonGreedy(Strategy):
         epsilon, random = self._epsilon(context.step), context.rng.random
         for env in range(context.num_envs):  # For a few environments, faster than arrays.
             if random() < epsilon:
-                legal = () if context.mask is None else context.mask[env].nonzero()[0]
-                choices: Any = legal if len(legal) else range(context.action_size)
                 actions = actions.copy()
-                actions[env] = choices[int(random() * len(choices))]
+                actions[env] = _random_action(context, env)
         return actions
 
     def logs(self, step: int) -> dict[str, float]:
         return {"epsilon": self._epsilon(step)}
+
+
+@register
+class EpsilonZGreedy(EpsilonGreedy):
+    """Repeats each random action for `n` steps, with `P(n) ~ 1 / n**2` (Dabney et al., 2021).
+
+    Single random actions cancel out, and lasting ones carry the agent somewhere new. A repeat ends
+    early with its episode, or when a mask forbids the action.
+
+    Args:
+        epsilon: The share of the steps that are random. A number, or `(step, value)` points.
+        max_duration: The largest `n`.
+
+    Examples:
+        >>> agent = kn.agents.DQN(exploration=kn.exploration.EpsilonZGreedy(0.05))
+    """
+
+    _config_names = ("epsilon", "max_duration")
+
+    def __init__(self, epsilon: ScheduleLike, max_duration: int = 100) -> None:
+        super().__init__(epsilon)
+        self.max_duration = max_duration
+
+    @property
+    def max_duration(self) -> int:
+        """The longest repeat."""
+        return len(self._cumulative)
+
+    @max_duration.setter
+    def max_duration(self, value: int) -> None:
+        durations = np.arange(1.0, checks.integer("max_duration", value) + 1)
+        chances = durations**-2 / np.sum(durations**-2)
+        self._cumulative, self._mean_duration = chances.cumsum(), float(chances @ durations)
+
+    def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
+        for env in envs:
+            context.memory(self).pop(str(env), None)
+
+    def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
+        epsilon, random = self._epsilon(context.step), context.rng.random
+        start = epsilon / (epsilon + (1 - epsilon) * self._mean_duration)
+        repeats = context.memory(self)
+        for env in range(context.num_envs):
+            action, left = repeats.pop(str(env), (0, 0)) if repeats else (0, 0)
+            if not (left and epsilon and (context.mask is None or context.mask[env, action])):
+                if random() >= start:
+                    continue
+                action = _random_action(context, env)
+                left = 1 + int(self._cumulative[:-1].searchsorted(random()))
+            if left > 1:
+                repeats[str(env)] = action, left - 1
+            actions = actions.copy()
+            actions[env] = action
+        return actions
+
+
+def _random_action(context: Context, env: int) -> int:
+    legal = () if context.mask is None else context.mask[env].nonzero()[0]
+    choices: Any = legal if len(legal) else range(context.action_size)
+    return choices[int(context.rng.random() * len(choices))]
 
 
 @register
