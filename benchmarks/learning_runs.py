@@ -58,7 +58,8 @@ TASKS = {
     "DeepSea-14": Task(35_000, 0.98, 1),
     "DeepSea-20": Task(100_000, 0.98, 1),
     "DeepSea-30": Task(200_000, 0.98, 1, stops=True),
-    "DeepSea-50": Task(300_000, 0.98, 1, stops=True),
+    "DeepSea-50": Task(250_000, 0.98, 1, stops=True),
+    "DeepSea-100": Task(1_000_000, 0.98, 1, stops=True),
 }
 
 # Each takes the keras_noisy module and the constructor's arguments. None marks a peer.
@@ -69,7 +70,9 @@ AGENTS: dict[str, Callable[..., Any] | None] = {
     "ppo": lambda kn, **settings: kn.agents.PPO(**settings),
     "actor-critic": lambda kn, **settings: kn.agents.ActorCritic(**settings),
     "posterior-dqn": lambda kn, **settings: kn.agents.PosteriorDQN(**settings),
-    "epsilon-greedy": lambda kn, **settings: kn.agents.DQN(noisy=False, **settings),
+    "epsilon-greedy": lambda kn, **settings: kn.agents.DQN(
+        exploration=kn.exploration.EpsilonGreedy([(0, 1.0), (10_000, 0.03)]), **settings
+    ),
     "noisy-net": lambda kn, **settings: kn.agents.DQN(
         exploration=kn.exploration.LayerNoise(), **settings
     ),
@@ -89,7 +92,7 @@ DEFAULT_AGENTS: dict[str, type[gym.Space]] = {
     "actor-critic": gym.Space,
 }
 #: An agent that learns from each step once needs more of them than one with a replay.
-BUDGETS, REPLAY_BUDGET = {"ppo": 200_000, "actor-critic": 400_000}, 40_000
+BUDGETS, REPLAY_BUDGET = {"ppo": 200_000, "actor-critic": 600_000}, 60_000
 
 EVALUATION_SEED = 10_000
 

@@ -15,7 +15,7 @@ from keras_noisy.learning import DecayingAdam
 Tensor = Any
 
 # Short rollouts give many updates. A linear baseline needs several episodes, or it fits the luck.
-_ROLLOUT_STEPS = {"network": 128, "linear": 1024}
+_ROLLOUT_STEPS = {"network": 256, "linear": 1024}
 
 
 @register
@@ -32,7 +32,7 @@ class ActorCritic(PolicyGradient):
         value_network: Maps observations to values `(B, 1)`. `None` makes one.
         gamma: The discount of one step.
         gae_lambda: From 0, the one-step TD error, to 1, the return minus the baseline.
-        rollout_steps: The steps between updates, counted over all environments. `None` is 128,
+        rollout_steps: The steps between updates, counted over all environments. `None` is 256,
             or 1,024 with a linear baseline.
         baseline: `"network"`, or `"linear"` for a least-squares fit of each rollout's returns.
         normalize_advantages: Whether to standardise each rollout's advantages.
@@ -67,10 +67,10 @@ class ActorCritic(PolicyGradient):
         value_network: keras.Model | None = None,
         *,
         gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
-        gae_lambda: float = 0.95,  # Twenty steps of rewards before the baseline takes over.
+        gae_lambda: float = 0.8,  # With one update a rollout, noise costs more than bias.
         rollout_steps: int | None = None,
         baseline: str = "network",
-        normalize_advantages: bool = False,  # On a short rollout it would blow up mere noise.
+        normalize_advantages: bool = True,  # Else an error in the baseline can wreck the policy.
         entropy_coef: float | None = None,
         value_coef: float = 0.5,  # The usual weight. It matters only where layers are shared.
         exploration: Strategy | Sequence[Strategy] | None = None,
@@ -91,4 +91,4 @@ class ActorCritic(PolicyGradient):
 
     def default_optimizer(self) -> keras.Optimizer:
         # With momentum, the policy and the baseline chase each other, and the return oscillates.
-        return DecayingAdam(2e-3, decay_updates=3000, floor=0.1, beta_1=0.0)
+        return DecayingAdam(3e-3, decay_updates=3000, floor=0.1, beta_1=0.0)

@@ -14,7 +14,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.agents._distributions import CategoricalValues, ValueDistribution
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.envs import Spaces
-from keras_noisy.exploration import EpsilonGreedy, LayerNoise, Strategy
+from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Strategy
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import DecayingAdam
 from keras_noisy.networks import Builder, Target, require_scores
@@ -47,7 +47,7 @@ class DQN(OffPolicyAgent):
             `update_target`.
         tau: How far the target moves each time; 1 copies.
         replay: A `kn.replay.Uniform` or `Prioritized`. `None` is the last 100,000 transitions.
-        exploration: A strategy or a list of them; `[]` is none. `None` is epsilon-greedy, with
+        exploration: A strategy or a list of them; `[]` is none. `None` is `EpsilonZGreedy`, with
             `LayerNoise` if the network has noisy layers.
         hidden_units: The widths of the default network's hidden layers.
         noisy: Whether it is noisy. `None` is yes, unless `exploration` has no `LayerNoise`.
@@ -163,12 +163,15 @@ class DQN(OffPolicyAgent):
             )
 
     def default_exploration(self) -> list[Strategy]:
-        # Sigma may shrink before the task is learned, so a little chance stays.
-        return [LayerNoise(), EpsilonGreedy([(0, 1.0), (10_000, 0.03)])]
+        # Noise that is redrawn at each step only dithers. Sigma may shrink before the task is
+        # learned, so a little chance stays; more would cost much where one slip ends an episode.
+        epsilon = [(0, 1.0), (10_000, 0.1), (40_000, 0.005)]
+        return [LayerNoise(32, per_env=True), EpsilonZGreedy(epsilon)]
 
     def default_optimizer(self) -> keras.Optimizer:
-        # Quick at first, then calm, so that the final policy is as good as the best one.
-        return DecayingAdam(2e-3, decay_updates=80_000, floor=0.1)
+        # Quick at first, then calm enough to tell apart actions that differ little. A shorter decay
+        # is too early for a reward that is found late.
+        return DecayingAdam(2e-3, decay_updates=30_000, floor=0.15)
 
     def _add_q_network(self, network: keras.Model) -> Tensor:
         target = Target(self.tau, self.target_update_interval)

@@ -80,8 +80,8 @@ class PolicyGradient(OnPolicyAgent):
 
         def policy_network() -> keras.Model:
             inputs, x = builder.observe()
-            activation = "relu" if builder.has_screen else "tanh"
-            x = builder.hidden_layers(x, activation, normalize=False, gain=math.sqrt(2))
+            # Units of tanh are slow to learn a rule with a sharp switch, as a thermostat has.
+            x = builder.hidden_layers(x, "relu", normalize=False, gain=math.sqrt(2))
             # So small a gain starts every action about equally likely.
             x = builder.dense(actions.size, noisy=builder.noisy, gain=0.01)(x)
             return keras.Model(inputs, x, name="policy_network")

@@ -88,4 +88,5 @@ class PPO(PolicyGradient):
         return results | ({"stop": results["kl"] > self.target_kl} if self.target_kl else {})
 
     def default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(1e-3, decay_updates=25_000, floor=0.2)
+        # At twice this rate, a learned policy was sometimes lost again.
+        return DecayingAdam(5e-4, decay_updates=25_000, floor=0.2)

@@ -18,6 +18,7 @@ class LayerNoise(Strategy):
     Args:
         resample: When a sample is redrawn: `"step"`, `"episode"`, or after this many steps,
             counted over all environments.
+        per_env: Counts those steps in each environment instead.
 
     Examples:
         >>> agent = kn.agents.DQN(exploration=kn.exploration.LayerNoise("episode"))
@@ -26,9 +27,10 @@ class LayerNoise(Strategy):
     needs = Needs(noisy_layers=True)
     _sets_noise = True
     _config_names = ("resample",)
+    per_env = False
 
-    def __init__(self, resample: str | int = "step") -> None:
-        self.resample = resample
+    def __init__(self, resample: str | int = "step", *, per_env: bool = False) -> None:
+        self.resample, self.per_env = resample, checks.flag("per_env", per_env)
 
     @property
     def resample(self) -> str | int:
@@ -38,6 +40,10 @@ class LayerNoise(Strategy):
     @resample.setter
     def resample(self, value: str | int) -> None:
         self._resample = checks.choice_or_integer("resample", value, ("step", "episode"))
+
+    def get_config(self) -> dict[str, Any]:
+        # A subclass's constructor need not take it.
+        return super().get_config() | ({"per_env": True} if self.per_env else {})
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         if context._noise is None:
@@ -53,7 +59,7 @@ class LayerNoise(Strategy):
             memory = context.memory(self)
             if memory["age"] >= self._resample:
                 self._redraw(context)
-            memory["age"] += context.num_envs
+            memory["age"] += 1 if self.per_env else context.num_envs
 
     def _redraw(self, context: Context) -> None:
         memory = context.memory(self)
@@ -64,6 +70,6 @@ class LayerNoise(Strategy):
         context._noise, memory["age"] = memory["drawn"].pop(), 0
 
     def _settings_for_worker(self, sharing: int) -> dict[str, Any]:
-        if isinstance(self._resample, str):
+        if isinstance(self._resample, str) or self.per_env:
             return self.get_config()
         return self.get_config() | {"resample": -(-self._resample // sharing)}
