@@ -13,6 +13,7 @@ from keras_noisy import (
     planning,
     plots,
     replay,
+    stats,
 )
 from keras_noisy.feeds import Rollout
 from keras_noisy.imitation import Problem
@@ -32,4 +33,5 @@ __all__ = [
     "planning",
     "plots",
     "replay",
+    "stats",
 ]
