@@ -1,149 +1,215 @@
 """Figures of sigma and of returns, from a `History` or a CSV log. They need the `plot` extra."""
 
-import os
+import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_noisy import stats
 from keras_noisy._common import checks
-from keras_noisy._common.csv_log import read_log, without_guard
+from keras_noisy._common.curves import Curve, SigmaCurves, return_curve, sigma_curves
 
 __all__ = ["returns", "sigma"]
 
-_Curve = tuple[np.ndarray, np.ndarray]
+_STATISTICS = {"mean": "mean and range", "iqm": "IQM and 95% interval"}
 
 
-def sigma(source: Any) -> Any:
+def sigma(
+    *sources: Any,
+    labels: Sequence[str] | None = None,
+    statistic: str = "mean",
+    source: Any = None,
+) -> Any:
     """Draws each noisy layer's mean absolute kernel sigma over steps, as the NoisyNet paper does.
 
-    The online network is solid, and the target network dashed.
+    The online network is solid, and the target network dashed. When groups of runs are compared,
+    each layer has a panel, and each group a colour.
 
     Args:
-        source: The `History` of a `fit` with `SigmaLogger()`, or the CSV file of a `SigmaLogger`.
-            A `CSVLogger`'s file of such a `fit` works too.
+        *sources: Each is the `History` of a `fit` with `SigmaLogger()`, a `CSVLogger`'s file of
+            such a `fit`, or the CSV file of a `SigmaLogger`, which stands for all its runs. To
+            compare several agents, pass a list for each. One file, with no list and no label, is
+            compared by the names of its runs.
+        labels: A name for each list.
+        statistic: `"mean"` draws the mean over runs, in a band from the lowest to the highest.
+            `"iqm"` draws the interquartile mean in its 95% interval, as in `kn.stats.compare`.
+        source: One source, by keyword.
 
     Returns:
         A matplotlib `Figure`.
     """
-    curves, x_label = _sigma_curves(source)
-    figure, axes = _figure(x_label, "mean |sigma|")
-    layers = list(dict.fromkeys(layer for _, layer in curves))
-    for (network, layer), curve in curves.items():
-        style = "--" if network == "target" else "-"
-        color, marker = f"C{layers.index(layer)}", "." if len(curve[0]) < 3 else ""
-        axes.plot(*_broken_at_restarts(*curve), style, color=color, marker=marker)
-    axes.set_ylim(bottom=0)
-    _legend(axes, [f"{layer} ({network})" for network, layer in curves])
-    return figure
+    checks.choice("statistic", statistic, list(_STATISTICS))
+    sources = sources if source is None else (*sources, source)
+    read = [[sigma_curves(run) for run in group] for group in _groups(sources, labels)]
+    unit, *others = {unit for group in read for _, unit in group}
+    if others:
+        raise ValueError("Some of these runs count steps and some count epochs. Draw them apart.")
+    if len(sources) == 1 and not labels and not _is_list(sources[0]):
+        by_name = read[0][0][0]
+        if list(by_name) == [""] and statistic == "mean":  # Nothing says that its runs are alike.
+            return _layers_together(by_name[""], unit, "", None)
+        groups = [(name or "unnamed", curves) for name, curves in by_name.items()]
+    else:
+        pooled = [_pooled([x for by_name, _ in group for x in by_name.values()]) for group in read]
+        groups = list(zip(labels or [""] * len(read), pooled, strict=True))
+    groups = [(_name(label, max(map(len, curves.values()))), curves) for label, curves in groups]
+    if len(groups) > 1:
+        return _layers_apart(groups, unit, statistic)
+    [(name, curves)] = groups
+    return _layers_together(curves, unit, name, statistic)
 
 
-def returns(*sources: Any, labels: Sequence[str] | None = None, key: str = "episode_return") -> Any:
-    """Draws a learning curve: the mean over seeds, in a band from the lowest to the highest.
+def returns(
+    *sources: Any,
+    labels: Sequence[str] | None = None,
+    key: str = "episode_return",
+    statistic: str = "mean",
+) -> Any:
+    """Draws a learning curve, averaged over seeds.
 
     Args:
         *sources: One run each: a `History`, or the file of a `keras.callbacks.CSVLogger`. To
             compare several agents, pass a list of runs for each.
         labels: A name for each list.
         key: The log to draw, such as `"val_episode_return"`.
+        statistic: `"mean"` draws the mean over runs, in a band from the lowest to the highest.
+            `"iqm"` draws the interquartile mean in its 95% interval, as in `kn.stats.compare`.
 
     Returns:
         A matplotlib `Figure`.
     """
-    is_group = [isinstance(source, list | tuple) for source in sources]
-    groups = [s if many else [s] for s, many in zip(sources, is_group, strict=True)]
-    groups = groups if any(is_group) else [sources]
-    if not all(groups) or (labels is not None and len(labels) != len(groups)):
-        raise ValueError("Pass at least one run in each list, and one label for each list.")
-    figure, axes = _figure("environment steps", key.replace("_", " "))
-    names = []
+    checks.choice("statistic", statistic, list(_STATISTICS))
+    groups = _groups(sources, labels)
+    figure, [axes] = _figure("environment steps", key.replace("_", " "))
     for index, group in enumerate(groups):
-        curves = [_return_curve(source, key) for source in group]
-        steps = np.unique(np.concatenate([x for x, _ in curves]))
-        # A run counts only over the steps that it has.
-        table = np.array([np.interp(steps, *curve, np.nan, np.nan) for curve in curves])
-        color, marker = f"C{index}", "." if len(steps) < 3 else ""
-        axes.plot(steps, np.nanmean(table, 0), color=color, marker=marker)
-        if len(curves) > 1:
-            band = np.nanmin(table, 0), np.nanmax(table, 0)
-            axes.fill_between(steps, *band, color=color, alpha=0.2, linewidth=0)
-        count = f"{len(curves)} run{'s' * (len(curves) > 1)}"
-        names.append(f"{labels[index]} ({count})" if labels else count)
-    _legend(axes, names)
+        curves = [return_curve(source, key) for source in group]
+        name = _name(labels[index] if labels else "", len(curves))
+        _draw(axes, curves, statistic, f"C{index}", name)
+    _legend(figure, axes.lines, statistic)
     return figure
 
 
-def _figure(x_label: str, y_label: str) -> tuple[Any, Any]:
-    figure = checks.import_extra("matplotlib.figure", "plot").Figure((7.5, 4), layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
-    axes.xaxis.set_major_formatter("{x:,.10g}")
-    axes.grid(alpha=0.3)
-    return figure, axes
+def _is_list(source: Any) -> bool:
+    return isinstance(source, list | tuple)
 
 
-def _legend(axes: Any, labels: list[str]) -> None:
-    lines = axes.lines
-    for line, label in zip(lines, labels, strict=True):
-        line.set_label(label)
-    legend = axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+def _groups(sources: Sequence[Any], labels: Sequence[str] | None) -> Sequence[Sequence[Any]]:
+    """Bare sources are one group, unless there is a list among them or a label for each."""
+    apart = any(map(_is_list, sources)) or (labels is not None and len(labels) > 1)
+    groups = [x if _is_list(x) else [x] for x in sources] if apart else [sources]
+    if not all(groups) or (labels is not None and len(labels) != len(groups)):
+        raise ValueError("Pass at least one run in each list, and one label for each list.")
+    return groups
+
+
+def _name(label: str, runs: int) -> str:
+    count = f"{runs} run{'s' * (runs > 1)}"
+    return count if label == "" else f"{label} ({count})"
+
+
+def _pooled(parts: list[SigmaCurves]) -> SigmaCurves:
+    keys = dict.fromkeys(key for part in parts for key in part)
+    return {key: [curve for part in parts for curve in part.get(key, [])] for key in keys}
+
+
+def _layers_together(curves: SigmaCurves, unit: str, title: str, statistic: str | None) -> Any:
+    figure, [axes] = _figure(unit, "mean |sigma|")
+    layers = list(dict.fromkeys(layer for _, layer in curves))
+    for (network, layer), runs in curves.items():
+        color, label = f"C{layers.index(layer)}", f"{layer} ({network})"
+        _draw(axes, runs, statistic, color, label, dashed=network == "target")
+    _finish_sigma(axes, title)
+    _legend(figure, axes.lines, statistic)
+    return figure
+
+
+def _layers_apart(groups: list[tuple[str, SigmaCurves]], unit: str, statistic: str) -> Any:
+    layers = list(dict.fromkeys(layer for _, curves in groups for _, layer in curves))
+    figure, panels = _figure(unit, "mean |sigma|", len(layers))
+    shown: dict[int, Any] = {}
+    for layer, axes in zip(layers, panels, strict=True):
+        for index, (name, curves) in enumerate(groups):
+            for network in (network for network, other in curves if other == layer):
+                runs, dashed = curves[network, layer], network == "target"
+                shown.setdefault(index, _draw(axes, runs, statistic, f"C{index}", name, dashed))
+        _finish_sigma(axes, layer)
+    lines = [shown[index] for index in sorted(shown)]
+    if any(network == "target" for _, curves in groups for network, _ in curves):
+        line = checks.import_extra("matplotlib.lines", "plot").Line2D
+        lines.append(line([], [], linestyle="--", color="gray", label="target network"))
+    _legend(figure, lines, statistic)
+    return figure
+
+
+def _finish_sigma(axes: Any, title: str) -> None:
+    axes.set_title(title, parse_math=False, fontsize="medium")
+    axes.update_datalim([(0, 0)], updatex=False)  # So that the margin above is of the whole axis.
+    axes.set_ylim(bottom=0)
+
+
+def _draw(
+    axes: Any,
+    runs: list[Curve],
+    statistic: str | None,
+    color: str,
+    label: str,
+    dashed: bool = False,
+) -> Any:
+    """Draws the runs' statistic, or each run if that is `None`, and returns the line."""
+    if statistic is None or len(runs) == 1:
+        # A gap keeps the end of one run from joining the start of the next.
+        gap = np.full((2, 1), np.nan)
+        steps, middle = np.hstack([part for run in runs for part in (gap, run)][1:])
+    else:
+        steps = np.unique(np.concatenate([x for x, _ in runs]))
+        # A run counts only over the steps that it has.
+        table = np.array([np.interp(steps, *run, np.nan, np.nan) for run in runs])
+        middle, low, high = np.transpose([_summary(column, statistic) for column in table.T])
+        if not dashed:  # A target's band would lie on the online one's.
+            axes.fill_between(steps, low, high, color=color, alpha=0.2, linewidth=0)
+    style, marker = "--" if dashed else "-", "." if len(steps) < 3 else ""
+    [line] = axes.plot(steps, middle, linestyle=style, color=color, marker=marker)
+    line.set_label(label)
+    return line
+
+
+def _summary(values: np.ndarray, statistic: str) -> tuple[float, float, float]:
+    """Returns the line and the two edges of the band, at one step."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return math.nan, math.nan, math.nan
+    if statistic == "mean":
+        return values.mean(), values.min(), values.max()
+    result = stats.compare({"": values})
+    return result.iqm[""], *result.interval[""]
+
+
+def _figure(x_label: str, y_label: str, panels: int = 1) -> tuple[Any, list[Any]]:
+    columns = math.ceil(panels / 4)
+    rows = math.ceil(panels / columns)
+    size = 3 + 4.5 * columns, max(4, 2.2 * rows)
+    figure = checks.import_extra("matplotlib.figure", "plot").Figure(size, layout="constrained")
+    for index in range(panels):
+        axes = figure.add_subplot(rows, columns, index + 1, sharex=next(iter(figure.axes), None))
+        axes.set(xlabel=x_label if index >= panels - columns else "", ylabel=y_label)
+        axes.xaxis.set_major_formatter("{x:,.10g}")
+        axes.locator_params("x", nbins=6)
+        axes.grid(alpha=0.3)
+    return figure, figure.axes
+
+
+def _legend(figure: Any, lines: Sequence[Any], statistic: str | None) -> None:
+    """Puts the legend beside the top right panel. Its title says what the bands are."""
+    has_bands = any(axes.collections for axes in figure.axes)
+    corner = figure.axes[figure.axes[0].get_gridspec().ncols - 1]
+    legend = corner.legend(
+        lines,
+        [line.get_label() for line in lines],
+        title=_STATISTICS[statistic] if statistic and has_bands else None,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+    )
     for text in legend.get_texts():
-        text.set_parse_math(False)  # A layer's name is no formula.
-
-
-def _history(source: Any) -> dict[str, Any]:
-    history = getattr(source, "history", source)
-    if not isinstance(history, dict):
-        raise TypeError(f"Expected a History or the path of a CSV log. Received: {source!r}")
-    return history
-
-
-def _sigma_curves(source: Any) -> tuple[dict[tuple[str, str], _Curve], str]:
-    if isinstance(source, str | os.PathLike):
-        log = read_log(Path(source), lambda name: name == "mean_abs" or name.startswith("sigma/"))
-        if "mean_abs" in log.names:
-            networks, layers = log.text("network"), map(without_guard, log.text("layer"))
-            keys = list(zip(networks, layers, strict=True))
-            kernels = np.array(log.text("variable")) == "kernel"
-            steps, values = log.steps(), log.numbers("mean_abs")
-            rows = {key: kernels & [key == other for other in keys] for key in dict.fromkeys(keys)}
-            return {key: (steps[chosen], values[chosen]) for key, chosen in rows.items()}, "steps"
-        history = {name: log.numbers(name) for name in log.names if name.startswith("sigma/")}
-        history |= {"step": log.steps()} if "step" in log.names else {}
-    else:
-        history = _history(source)
-    curves = {}
-    for name, values in history.items():
-        if name.startswith("sigma/"):
-            _, network, layer = name.split("/", 2)
-            steps = history.get("step", np.arange(len(values)) + 1)
-            curves[network, layer] = np.array(steps, float), np.array(values, float)
-    if not curves:
-        raise ValueError("This History has no sigma. Pass `kn.callbacks.SigmaLogger()` to `fit`.")
-    return curves, "steps" if "step" in history else "epochs"
-
-
-def _return_curve(source: Any, key: str) -> _Curve:
-    if isinstance(source, str | os.PathLike):
-        log = read_log(Path(source), key.__eq__)
-        steps, values = log.steps(), log.numbers(key)
-    else:
-        history = _history(source)
-        if not {"step", key} <= history.keys():
-            raise ValueError(f"Expected the logs 'step' and {key!r}. Received: {list(history)}")
-        steps, values = (np.array(history[name], float) for name in ("step", key))
-    if len(np.unique(steps)) < len(steps):
-        raise ValueError(f"{source} has a step twice, so it holds several runs. Give one for each.")
-    order = [index for index in np.argsort(steps) if np.isfinite(values[index])]
-    if not order:
-        raise ValueError(f"{source} has no value of {key!r}: no episode had ended.")
-    return steps[order], values[order]
-
-
-def _broken_at_restarts(steps: np.ndarray, values: np.ndarray) -> _Curve:
-    """A file may hold several runs: a gap keeps the end of one from joining the next's start."""
-    if len(np.unique(steps)) == len(steps) and (np.diff(steps) < 0).sum() != 1:
-        return np.sort(steps), values[np.argsort(steps)]  # One run, perhaps sorted otherwise.
-    restarts = np.flatnonzero(np.diff(steps) <= 0) + 1
-    return np.insert(steps, restarts, np.nan), np.insert(values, restarts, np.nan)
+        text.set_parse_math(False)  # A name is no formula.

@@ -25,7 +25,10 @@ def test_a_history_and_both_logs_give_the_same_figures(tmp_path):
     )
     drawn = curves(kn.plots.sigma(history))
     assert len(drawn) == 6 and drawn["hidden (target)"] == [[10, 0.5], [20, 0.5], [30, 0.5]]
-    assert drawn == curves(kn.plots.sigma(sigma)) == curves(kn.plots.sigma(log))
+    assert drawn == curves(kn.plots.sigma(log))
+    from_start = curves(kn.plots.sigma(sigma))
+    assert from_start["hidden (online)"][0] == [0, 0.5]
+    assert drawn == {label: points[1:] for label, points in from_start.items()}
     assert curves(kn.plots.returns(history)) == curves(kn.plots.returns(log))
     kn.plots.sigma(history).savefig(tmp_path / "sigma.png")
     assert (tmp_path / "sigma.png").stat().st_size > 5000
@@ -81,3 +84,60 @@ def test_what_is_ambiguous_is_named(text, message, tmp_path):
 def test_a_history_without_sigma_names_the_callback():
     with pytest.raises(ValueError, match="SigmaLogger"):
         kn.plots.sigma({"step": np.arange(3)})
+
+
+def band(axes, step):
+    vertices = np.concatenate([path.vertices for path in axes.collections[0].get_paths()])
+    return sorted({y for x, y in vertices if x == step})
+
+
+def run(value, steps=(0, 10), more=()):
+    names = ["episode_return", "sigma/online/a", "sigma/target/a", *more]
+    return {"step": list(steps)} | dict.fromkeys(names, [value] * len(steps))
+
+
+@pytest.mark.parametrize("plot", [kn.plots.returns, kn.plots.sigma])
+def test_both_plots_draw_either_statistic(plot):
+    runs = [run(1), run(2), run(4), run(93, (0, 10, 20))]
+    [axes] = plot(runs).axes
+    assert axes.lines[0].get_ydata().tolist() == [25, 25, 93] and band(axes, 10) == [1, 93]
+    [axes] = plot(runs, statistic="iqm").axes
+    assert axes.lines[0].get_ydata().tolist() == [3, 3, 93]
+    assert band(axes, 10) == list(kn.stats.compare({"": [1, 2, 4, 93]}).interval[""])
+    assert band(axes, 20) == []  # One run has no interval.
+    assert axes.get_legend().get_title().get_text() == "IQM and 95% interval"
+    with pytest.raises(ValueError, match="`statistic` must be one of"):
+        plot(runs, statistic="median")
+    with pytest.raises(ValueError, match="one label for each"):
+        plot(runs, labels=["a", "b"])
+    with pytest.raises(ValueError, match="at least one run"):
+        plot()
+
+
+def test_groups_of_sigma_get_a_panel_for_each_layer():
+    wide = run(5, more=["sigma/online/b"])
+    first, second = kn.plots.sigma([run(1), run(3)], wide, labels=["x", "y"]).axes
+    assert (first.get_title(), second.get_title()) == ("a", "b")
+    drawn = [(x.get_color(), x.get_linestyle(), x.get_ydata()[0]) for x in first.lines]
+    assert drawn == [("C0", "-", 2), ("C0", "--", 2), ("C1", "-", 5), ("C1", "--", 5)]
+    assert [line.get_color() for line in second.lines] == ["C1"]
+    legend = [text.get_text() for text in first.get_legend().texts]
+    assert legend == ["x (2 runs)", "y (1 run)", "target network"]
+    with pytest.raises(ValueError, match="some count epochs"):
+        kn.plots.sigma(run(1), {"sigma/online/a": [1]})
+
+
+def test_a_file_is_compared_by_name_and_a_list_pools_it(tmp_path):
+    path, header = tmp_path / "sigma.csv", "step,network,layer,variable,mean_abs,run\n"
+    cells = ["1,x", "3,x", "5,y", "7"]  # The last has lost its empty cell in a spreadsheet.
+    rows = [f"{step},online,a,kernel,{cell}\n" for cell in cells for step in (0, 9)]
+    path.write_text(header + "".join(rows))
+    assert curves(kn.plots.sigma(source=path)) == {
+        "x (2 runs)": [[0, 2], [9, 2]],
+        "y (1 run)": [[0, 5], [9, 5]],
+        "unnamed (1 run)": [[0, 7], [9, 7]],
+    }
+    assert curves(kn.plots.sigma([path])) == {"a (online)": [[0, 4], [9, 4]]}
+    path.write_text(header + "".join(rows).replace("x", "").replace("y", ""))
+    [line] = kn.plots.sigma(path).axes[0].lines
+    assert_allclose(line.get_ydata(), [1, 1, np.nan, 3, 3, np.nan, 5, 5, np.nan, 7, 7])

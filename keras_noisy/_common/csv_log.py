@@ -102,13 +102,15 @@ def _fitted(path: Path, rows: _Rows, names: list[str]) -> _Rows:
     if not rows:
         raise ValueError(f"'{path}' has a header, and no rows below it.")
     width = max(index + 1 for index, name in enumerate(names) if name)
+    # A spreadsheet may drop a last cell that is empty, as an unnamed run's is.
+    least = width - (names[width - 1] == "run")
     for line, row in rows:
-        if any(row[len(names) :]) or len(row) < width:
+        if any(row[len(names) :]) or len(row) < least:
             raise ValueError(
                 f"'{path}', line {line}: {len(row)} cells under a header of {width}. Either the "
                 "line is cut short, or a comma separates both cells and decimals."
             )
-    return rows
+    return [(line, row + [""] * (width - len(row))) for line, row in rows]
 
 
 def _decode(path: Path) -> str:
