@@ -1,25 +1,31 @@
 """Sigma in the logs, a CSV file or an SQL table."""
 
+import collections
 import datetime
+import numbers
 import os
 import warnings
 from typing import Any
 
+from keras_noisy.agents import Agent
 from keras_noisy.callbacks._sigma import SigmaCallback
-from keras_noisy.callbacks._sigma_tables import CsvTable, SqlTable
+from keras_noisy.callbacks._sigma_tables import CsvTable, Logged, SqlTable
 from keras_noisy.layers import layer_sigma_stats
 
 
 class SigmaLogger(SigmaCallback):
     """Records each noisy layer's sigma after every epoch, of an agent or of a plain model.
 
-    A row has `step, timestamp, network, layer, variable, mean_abs, mean, std, min, max`. Rows are
-    appended to those of earlier runs.
+    A file or a table also gets the sigma before training. A row has `step, timestamp, network,
+    layer, variable, mean_abs, mean, std, min, max, run`. Rows are appended to those of earlier
+    runs, and a resumed run logs no step twice.
 
     Args:
         destination: `None` adds the mean absolute kernel sigma to the logs and the `History`,
             as `sigma/online/PATH` and `sigma/target/PATH`. A path that ends in `.csv` is a file.
             An SQLAlchemy URL or engine gets a table `sigma`, and needs the `sql` extra.
+        run: A name or a number for the column `run`, which tells apart the runs of one file or
+            table. `None` leaves it empty.
 
     Examples:
         >>> callbacks = [kn.callbacks.SigmaLogger()]
@@ -28,45 +34,78 @@ class SigmaLogger(SigmaCallback):
         True
     """
 
-    def __init__(self, destination: Any = None) -> None:
+    def __init__(self, destination: Any = None, run: str | int | None = None) -> None:
         super().__init__()
+        self._run = None if run is None else str(run)
+        if run is not None and not (isinstance(run, str | numbers.Integral) and str(run).strip()):
+            raise ValueError(f"`run` must be a name, an integer or None. Received: run={run!r}")
+        if run is not None and destination is None:
+            raise ValueError(
+                "`run` names the rows of a file or a table, so it needs a `destination`, such as "
+                f"'sigma.csv'. Received: run={run!r}"
+            )
         self._table: CsvTable | SqlTable | None = None
         is_path = isinstance(destination, str | os.PathLike) and "://" not in str(destination)
         if is_path and os.fspath(destination).lower().endswith(".csv"):
-            self._table = CsvTable(destination)
+            self._table = CsvTable(destination, self._run)
         elif is_path:
             raise ValueError(
                 "`destination` must be a path that ends in `.csv`, or an SQLAlchemy URL such as "
                 f"'sqlite:///sigma.db'. Received: {destination!r}"
             )
         elif destination is not None:
-            self._table = SqlTable(destination)
+            self._table = SqlTable(destination, self._run)
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
-        latest = self._table.open() if self._table else None
+        self._earlier = earlier = self._table.open() if self._table else []
         self._logged_before = -1
-        if latest and self._is_resumed():
-            step, when = latest
-            if (
-                when.replace(tzinfo=when.tzinfo or datetime.UTC).timestamp()
-                >= self.model._progress.fit_began
-            ):
-                self._logged_before = step
+        if earlier and self._is_resumed():
+            is_own = earlier[-1].time.timestamp() >= self.model._progress.fit_began
+            self._logged_before = earlier[-1].step if is_own else -1
+
+    def _log_start(self, epoch: int) -> None:
+        earlier, self._earlier = self._earlier, []
+        if self._table is None or not (rows := self._rows()):
+            return
+        step = rows[0]["step"]
+        # Keras does not say that it restored a plain model's backup, but starts at a later epoch.
+        resumes = epoch > 0 and step > 0 and not isinstance(self.model, Agent)
+        if resumes and earlier and (self._run is not None or _last_run_has(earlier, rows)):
+            self._logged_before = earlier[-1].step
+        if step:
+            is_logged = any(row.step == step for row in earlier)
+        else:  # Every run has a step 0. It is this run's if the same start got no further.
+            is_logged = _last_run_has(earlier, rows) and earlier[-1].step == 0
+        if not is_logged and step > self._logged_before:
+            self._table.append(rows)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        step, now, rows = self._step(), datetime.datetime.now(datetime.UTC), []
-        if not self._noisy_layers():
+        rows = self._rows()
+        if not rows:
             warnings.warn("SigmaLogger has nothing to log: there is no noisy layer.", stacklevel=2)
-        for network, path, layer in self._noisy_layers():
-            stats = layer_sigma_stats(layer)
-            if self._table is None and logs is not None:
-                logs[f"sigma/{network}/{path}"] = stats["kernel"]["mean_abs"]
-            where = {"step": step, "timestamp": now, "network": network, "layer": path}
-            rows += [where | {"variable": name} | values for name, values in stats.items()]
-        if self._table is not None and rows and step > self._logged_before:
-            self._table.append(rows)
+        elif self._table is not None:
+            if rows[0]["step"] > self._logged_before:
+                self._table.append(rows)
+        elif logs is not None:
+            kernels = (row for row in rows if row["variable"] == "kernel")
+            logs.update({f"sigma/{x['network']}/{x['layer']}": x["mean_abs"] for x in kernels})
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._table is not None:
             self._table.close()
+
+    def _rows(self) -> list[dict[str, Any]]:
+        when = {"step": self._step(), "timestamp": datetime.datetime.now(datetime.UTC)}
+        return [
+            when | {"network": network, "layer": path, "variable": variable} | values
+            for network, path, layer in self._noisy_layers()
+            for variable, values in layer_sigma_stats(layer).items()
+        ]
+
+
+def _last_run_has(earlier: list[Logged], rows: list[dict[str, Any]]) -> bool:
+    """Whether these very sigmas were logged at this step, since the steps last started again."""
+    restarts = (i for i in range(1, len(earlier)) if earlier[i].step < earlier[i - 1].step)
+    logged = collections.Counter((x.step, x.mean_abs) for x in earlier[max(restarts, default=0) :])
+    return collections.Counter((row["step"], row["mean_abs"]) for row in rows) <= logged

@@ -24,6 +24,7 @@ COLUMNS = [
     "std",
     "min",
     "max",
+    "run",
 ]
 X, Y = np.ones((6, 1)), np.ones((6, 2))
 
@@ -52,7 +53,9 @@ def test_an_agent_gets_one_rising_curve_for_each_layer(tmp_path):
     paths = ["hidden", "inner/hidden", "inner/head/value", "inner/head/advantage"]
     tags = {f"sigma/{name}/{path}" for name in ("online", "target") for path in paths}
     assert {tag for tag in logged.Tags()["scalars"] if tag.startswith("sigma/")} == tags
-    for tag in [*tags, "train/loss", "validation/episode_return"]:
+    for tag in tags:
+        assert [event.step for event in logged.Scalars(tag)] == [0, 10, 20, 30, 40]
+    for tag in ["train/loss", "validation/episode_return"]:
         assert [event.step for event in logged.Scalars(tag)] == [10, 20, 30, 40]
     kernel, _, sigma, bias_sigma = model.layers[0].get_weights()
     expected = {
@@ -118,7 +121,7 @@ def test_csv_rows_append_and_a_name_stays_text(tmp_path):
     assert [[row[0], *row[2:5]] for row in rows] == [
         [step, "online", layer, variable] for step in "12" for variable in ("kernel", "bias")
     ]
-    assert_allclose(float(rows[-1][-1]), model.get_weights()[3].max())
+    assert_allclose(float(rows[-1][-2]), model.get_weights()[3].max())
     path.write_text("a;b\n")
     with pytest.raises(ValueError, match="Cannot append"):
         model.fit(X, Y, callbacks=[SigmaLogger(path)], verbose=0)
@@ -136,7 +139,7 @@ def test_sql_rows_append_and_a_name_stays_text(tmp_path):
     )
     assert [column[0] for column in cursor.description] == COLUMNS
     rows = cursor.fetchall()
-    assert [(row[0], row[3]) for row in rows] == [(2, name), (3, name)]
-    assert_allclose(rows[-1][-1], model.get_weights()[3].max())
+    assert [(row[0], row[3]) for row in rows] == [(1, name), (2, name), (3, name)]
+    assert_allclose(rows[-1][-2], model.get_weights()[3].max())
     with pytest.raises(ValueError, match="sqlite:///"):
         SigmaLogger("sigma.db")
