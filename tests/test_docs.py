@@ -16,7 +16,8 @@ import keras_noisy as kn
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+REGRESSION = ROOT / "examples/regression_uncertainty.py"
+EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {REGRESSION})
 LIMITS = {
     "steps": 100,
     "learning_starts": 80,
@@ -87,6 +88,14 @@ def test_an_example_runs(path, monkeypatch):
     shorten(monkeypatch, LIMITS)
     monkeypatch.setattr("sys.argv", [str(path)])
     assert runpy.run_path(str(path), run_name="__main__")["agent"].built
+
+
+def test_the_regression_examples_samples_spread_away_from_the_data():
+    example = runpy.run_path(str(REGRESSION))
+    model = example["train"](example["posterior_model"]())
+    found = [example["spread_and_error"](model, *x) for x in example["DISTANCES"].values()]
+    (on, error), (near, _), (far, _) = found
+    assert error < 0.05 and 5 * on < near < far
 
 
 def test_the_docstrings_examples_hold():
