@@ -11,6 +11,7 @@ nav:
   - exploration.md
   - reading-sigma.md
   - logging.md
+  - comparing.md
   - saving.md
   - extending.md
   - scaling.md
