@@ -58,12 +58,16 @@ def parse_pairs(options: argparse.Namespace) -> Iterator[tuple[str, str, int]]:
                     yield agent, task, int(steps or default_steps(agent, task))
 
 
+def seed_range(text: str) -> range:
+    first, _, last = text.partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
 def parse_runs(options: argparse.Namespace) -> list[Run]:
-    first, _, last = options.seeds.partition("-")
     pairs = dict.fromkeys(parse_pairs(options))
     return [
         Run(agent, settings, task, steps, seed)
-        for seed in range(int(first), int(last or first) + 1)
+        for seed in seed_range(options.seeds)
         for agent, task, steps in pairs
         for settings in options.set or [""]
     ]
@@ -87,6 +91,18 @@ def read_results(path: Path) -> dict[Run, dict]:
             row = json.loads(line)
             results[Run(*row["run"])] = row
     return results
+
+
+def results_of(runs: list[Run], path: Path, processes: int) -> dict[Run, dict]:
+    """Makes those runs that the file at `path` lacks, and adds them to it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    finished = read_results(path)
+    for run, result in train_all([run for run in runs if run not in finished], processes):
+        finished[run] = {"run": run, **result}
+        with path.open("a") as file:
+            file.write(json.dumps(finished[run]) + "\n")
+        print(*run, f"-> {result['return']:.2f}", flush=True)
+    return {run: finished[run] for run in runs}
 
 
 def group(results: dict[Run, dict]) -> dict[tuple[str, int], dict[str, list[dict]]]:
@@ -157,15 +173,7 @@ def main() -> None:
         runs = parse_runs(options)
     except ValueError as error:
         parser.error(str(error))
-    options.results.parent.mkdir(parents=True, exist_ok=True)
-    finished = read_results(options.results)
-    for run, result in train_all([run for run in runs if run not in finished], options.processes):
-        finished[run] = {"run": run, **result}
-        with options.results.open("a") as file:
-            file.write(json.dumps(finished[run]) + "\n")
-        print(*run, f"-> {result['return']:.2f}", flush=True)
-
-    results = {run: finished[run] for run in runs}
+    results = results_of(runs, options.results, options.processes)
     print_table(results)
     draw(results, options.results.with_suffix(".png"))
 

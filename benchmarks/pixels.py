@@ -1,11 +1,12 @@
-"""Learning from pixels on MinAtar Breakout, and the replay's memory on real Atari.
+"""Learning from pixels on MinAtar, and the replay's memory on real Atari.
 
-    python benchmarks/pixels.py minatar
+    python benchmarks/pixels.py minatar breakout
+    python benchmarks/pixels.py minatar space_invaders
     python benchmarks/pixels.py replay
 
-MinAtar's authors report a training return of about 9 for DQN after 1M steps, with six actions,
-sticky actions and an epsilon of 0.1. The run has those settings, and stops when an epoch of
-50,000 steps reaches that return. MinAtar is under the GPL, so only this benchmark uses it.
+MinAtar's authors report training returns of about 9 and 33 for DQN on these games after 1M steps,
+with six actions, sticky actions and an epsilon of 0.1. This trains the default DQN for as long.
+MinAtar is under the GPL, so only this benchmark uses it.
 """
 
 import sys
@@ -13,20 +14,19 @@ import time
 import tracemalloc
 
 import gymnasium as gym
-import keras
 import numpy as np
 
 import keras_noisy as kn
 
 
-class MinAtarBreakout(gym.Env):
-    observation_space = gym.spaces.Box(0, 1, (10, 10, 4), bool)
+class MinAtar(gym.Env):
     action_space = gym.spaces.Discrete(6)
 
-    def __init__(self):
+    def __init__(self, game):
         import minatar
 
-        self.game = minatar.Environment("breakout", sticky_action_prob=0.1)
+        self.game = minatar.Environment(game, sticky_action_prob=0.1)
+        self.observation_space = gym.spaces.Box(0, 1, tuple(self.game.state_shape()), bool)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -40,14 +40,10 @@ class MinAtarBreakout(gym.Env):
         return self.game.state(), reward, over, False, {}
 
 
-def minatar_breakout() -> None:
-    exploration = kn.exploration.EpsilonGreedy([(0, 1.0), (50_000, 0.1)])
-    settings = {"batch_size": 32, "updates_per_step": 0.25, "target_update_interval": 250}
-    agent = kn.agents.DQN(hidden_units=128, exploration=exploration, seed=100, **settings)
-    agent.compile(keras.optimizers.Adam(5e-4))
-    stop, start = kn.callbacks.StopOnReturn(9, "episode_return"), time.process_time()
-    history = agent.fit(MinAtarBreakout, 1_000_000, steps_per_epoch=50_000, callbacks=[stop])
-    greedy = agent.evaluate(MinAtarBreakout, 100, max_episode_steps=5000, verbose=0)
+def learn_minatar(game: str) -> None:
+    agent, start = kn.agents.DQN(seed=100), time.process_time()
+    history = agent.fit(MinAtar(game), 1_000_000, steps_per_epoch=50_000, verbose=2)
+    greedy = agent.evaluate(MinAtar(game), 100, max_episode_steps=5000, verbose=0)
     print(
         f"Training return {history.history['episode_return'][-1]:.1f} at step {agent.env_steps:,}; "
         f"greedy {greedy['episode_return']:.1f}; {time.process_time() - start:.0f} CPU s"
@@ -68,4 +64,4 @@ def replay_bytes(steps: int = 4000) -> None:
 
 
 if __name__ == "__main__":
-    {"minatar": minatar_breakout, "replay": replay_bytes}[sys.argv[1]]()
+    {"minatar": learn_minatar, "replay": replay_bytes}[sys.argv[1]](*sys.argv[2:])

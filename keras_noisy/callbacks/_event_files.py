@@ -30,8 +30,7 @@ class EventFile:
         later = (log_dir / f"run_{number}" for number in itertools.count(2))
         runs = [log_dir, *itertools.takewhile(Path.is_dir, later)]
         folder, self.last_step = runs[-1], _last_step(runs[-1])
-        # A step 0 that is there already is another run's, which stopped in its first epoch.
-        if (self.last_step > step or self.last_step == step == 0) and not resumed:
+        if self.last_step > step and not resumed:
             folder, self.last_step = log_dir / f"run_{len(runs) + 1}", -1
         folder.mkdir(parents=True, exist_ok=True)
         # TensorBoard reads a folder's files in the order of their names.

@@ -14,17 +14,6 @@ class SigmaCallback(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._found: list[tuple[str, str, NoisyLayer]] | None = None
-        self._started = False
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        # Not in `on_train_begin`, where a callback later in the list may yet restore a backup.
-        if not self._started and self.model.built:
-            self._log_start(epoch)
-        self._started = True
-
-    def _log_start(self, epoch: int) -> None:
-        """Logs the sigma that this `fit` starts with, unless the log has it."""
-        raise NotImplementedError
 
     def _noisy_layers(self) -> list[tuple[str, str, NoisyLayer]]:
         """Returns network, path and layer. It looks late, as a model may build in `fit`."""

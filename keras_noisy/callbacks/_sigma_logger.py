@@ -59,12 +59,19 @@ class SigmaLogger(SigmaCallback):
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
         self._earlier = earlier = self._table.open() if self._table else []
-        self._logged_before = -1
+        self._logged_before, self._started = -1, False
         if earlier and self._is_resumed():
             is_own = earlier[-1].time.timestamp() >= self.model._progress.fit_began
             self._logged_before = earlier[-1].step if is_own else -1
 
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        # Not in `on_train_begin`, where a callback later in the list may yet restore a backup.
+        if not self._started and self.model.built:
+            self._log_start(epoch)
+        self._started = True
+
     def _log_start(self, epoch: int) -> None:
+        """Logs the sigma that this `fit` starts with, unless the log has it."""
         earlier, self._earlier = self._earlier, []
         if self._table is None or not (rows := self._rows()):
             return

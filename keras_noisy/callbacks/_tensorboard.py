@@ -22,8 +22,7 @@ class NoisyTensorBoard(SigmaCallback):
     """Writes each noisy layer's sigma, the logs and the traced graph to TensorBoard.
 
     It works with an agent's `fit` and with a plain model's. The x-axis is environment steps, or
-    a plain model's optimizer steps. Sigma is also written before training. Variables are read
-    eagerly, so nothing is retraced.
+    a plain model's optimizer steps. Variables are read eagerly, so nothing is retraced.
 
     Args:
         log_dir: The folder to give to `tensorboard --logdir`. If it holds another run that got
@@ -69,11 +68,6 @@ class NoisyTensorBoard(SigmaCallback):
         self._logged_before = self._file.last_step
         if self.model.built:
             self._describe_once(self._file)
-
-    def _log_start(self, epoch: int) -> None:
-        assert self._file is not None
-        if (step := self._step()) > self._logged_before and self._noisy_layers():
-            self._file.write(step, self._sigma_scalars(step), {})
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         assert self._file is not None

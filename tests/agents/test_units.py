@@ -162,12 +162,13 @@ def test_what_a_user_reads_is_in_the_environments_units(own, tmp_path):
     alone = keras.saving.load_model(tmp_path / "network.keras")
     encoded = {"seen": seen, "gear": np.float32([[1, 0, 0]] * 2)}
     assert_allclose(alone([encoded[key] for key in Bandit().observation_space]), q, rtol=1e-5)
-    # As a user's network it stays the function that it was, and gives no warning.
+    # As a user's network it is the function that it was, and gives no warning.
     other = quick(DQN, alone, learning_starts=999)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
+        other.build_for(Bandit(shift=1000.0))
+        assert_allclose(other.predict(batch), q, rtol=1e-5)
         other.fit(Bandit(shift=1000.0), 50, verbose=0)
-    assert_allclose(other.predict(batch), q, rtol=1e-5)
 
 
 def test_nafs_network_gives_q_in_the_environments_units():

@@ -53,9 +53,7 @@ def test_an_agent_gets_one_rising_curve_for_each_layer(tmp_path):
     paths = ["hidden", "inner/hidden", "inner/head/value", "inner/head/advantage"]
     tags = {f"sigma/{name}/{path}" for name in ("online", "target") for path in paths}
     assert {tag for tag in logged.Tags()["scalars"] if tag.startswith("sigma/")} == tags
-    for tag in tags:
-        assert [event.step for event in logged.Scalars(tag)] == [0, 10, 20, 30, 40]
-    for tag in ["train/loss", "validation/episode_return"]:
+    for tag in [*tags, "train/loss", "validation/episode_return"]:
         assert [event.step for event in logged.Scalars(tag)] == [10, 20, 30, 40]
     kernel, _, sigma, bias_sigma = model.layers[0].get_weights()
     expected = {

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import keras_noisy as kn
-from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger
-from tests.helpers import ROOT, Counter, events, network, quick
+from keras_noisy.callbacks import SigmaLogger
+from tests.helpers import ROOT, Counter, network, quick
 
 
 class Log:
@@ -110,15 +110,11 @@ def test_an_unnamed_run_loses_no_row_to_one_that_got_further(log):
     assert log.steps() == [0, 1, 0, 1, 2, 3, 2]
 
 
-def test_a_start_that_got_no_further_is_logged_again_only_if_it_differs(log, tmp_path):
+def test_a_start_that_got_no_further_is_logged_again_only_if_it_differs(log):
     for sigma0 in (0.5, 0.5, 0.25):
-        board = NoisyTensorBoard(tmp_path / "board", write_graph=False)
         with pytest.raises(KeyboardInterrupt):
-            fit(plain(sigma0), stop_at(0), log.logger(), board)
-        board.on_train_end()
+            fit(plain(sigma0), stop_at(0), log.logger())
     assert [float(row[5]) for row in log.table() if row[4] == "kernel"] == [0.5, 0.25]
-    [event] = events(tmp_path / "board/run_3").Scalars("sigma/online/only")
-    assert (event.step, event.value) == (0, 0.25)
 
 
 def test_a_runs_name_stays_text(log):

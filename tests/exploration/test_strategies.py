@@ -1,3 +1,5 @@
+from itertools import groupby
+
 import keras
 import numpy as np
 import pytest
@@ -25,6 +27,7 @@ def context(space, rows=ROWS, **outputs):
     ("strategy", "expected"),
     [
         (exploration.EpsilonGreedy(0.5), [0.75, 0, 0.25]),
+        (exploration.EpsilonZGreedy(0.5, max_duration=1), [0.75, 0, 0.25]),
         (exploration.Boltzmann(2.0), [0.2, 0, 0.8]),
         (exploration.Boltzmann(0.0), [0, 0, 1]),
     ],
@@ -35,6 +38,30 @@ def test_discrete_strategies_have_their_distribution_over_legal_actions(strategy
     counts = np.bincount(strategy.choose(seen, np.zeros(ROWS, int)), minlength=3)
     assert counts[1] == 0
     assert_allclose(counts / ROWS, expected, atol=0.01)
+
+
+def test_lasting_actions_have_their_durations_and_their_share_of_the_steps():
+    strategy, seen = exploration.EpsilonZGreedy(0.2, 3), context(spaces.Discrete(10**6), rows=50)
+    taken = np.array([strategy.choose(seen, np.zeros(50, int)) for _ in range(2000)]).T
+    durations = [len(list(run)) for row in taken for action, run in groupby(row) if action]
+    assert np.mean(taken != 0) == pytest.approx(0.2, abs=0.01)
+    assert_allclose(
+        np.bincount(durations) / len(durations), np.array([0, 36, 9, 4]) / 49, atol=0.01
+    )
+
+
+@pytest.mark.parametrize("cause", ["episode", "mask", "epsilon"])
+def test_a_lasting_action_ends_early(cause):
+    strategy, seen = exploration.EpsilonZGreedy(1.0), context(spaces.Discrete(1000), rows=500)
+    first, second = (strategy.choose(seen, np.zeros(500, int)) for _ in range(2))
+    assert np.mean(first == second) > 0.3
+    if cause == "episode":
+        strategy.on_episode_begin(seen, range(500))
+    elif cause == "mask":
+        seen.mask = np.arange(1000) != second[:, None]
+    else:
+        strategy.epsilon = 0.0
+    assert np.mean(strategy.choose(seen, np.zeros(500, int)) == second) < 0.01
 
 
 def test_precision_noise_has_the_inverse_of_the_precision():
@@ -83,6 +110,7 @@ class Blank(Counter):
         (exploration.LayerNoise(), [1, 2, 3, 4, 5, 6, 7]),
         (exploration.LayerNoise("episode"), [3, 6]),
         (exploration.LayerNoise(4), [2, 4, 6]),
+        (exploration.LayerNoise(4, per_env=True), [4]),
         (exploration.ParameterNoise(), [3, 6]),
     ],
 )
