@@ -87,6 +87,15 @@ def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
     assert_allclose(recipe.outputs(again), EXPECTED[name], atol=1e-4)
 
 
+def test_an_agent_that_is_built_already_takes_an_old_default_replay():
+    name = "dqn_posterior.keras"
+    agent = kn.agents.PosteriorDQN(opened(name).network, **recipes.EARLY)
+    agent.build_for(AGENTS[name].env)
+    assert type(agent.replay) is kn.replay.Prioritized
+    agent.load_weights(V1 / name)
+    assert_same(state_of(agent), state_in(V1 / name))
+
+
 def test_shared_layers_are_still_shared():
     agent = opened("ppo_shared.keras")
     assert agent.network.get_layer("trunk") is agent.value_network.get_layer("trunk")
@@ -154,7 +163,7 @@ def test_a_backup_is_resumed_on_an_environment_whose_mask_it_did_not_use(tmp_pat
 
     agent, folder = PLAIN.make(), shutil.copytree(V1 / BACKUP, tmp_path / BACKUP)
     agent.compile(jit_compile=False)
-    backup = keras.callbacks.BackupAndRestore(folder)
+    backup, env = keras.callbacks.BackupAndRestore(folder), Masked(gym.make(PLAIN.env))
     with pytest.warns(UserWarning, match="ignores `action_masks"):
         agent.fit(
             Masked(gym.make(PLAIN.env)), 60, steps_per_epoch=20, callbacks=[backup], verbose=0

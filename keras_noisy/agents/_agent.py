@@ -243,6 +243,11 @@ class Agent(keras.Model):
         self._require_built(partly=True)
         return self._networks.get(name, target).model
 
+    @property
+    def scales_rewards(self) -> bool:
+        """Whether the agent is built, and `normalize_rewards` came out as on."""
+        return self.built and bool(self._networks.statistics.returns)
+
     def get_return_scale(self) -> Any:
         """Returns what a loss's rewards are divided by: a tensor within a trace, else a float."""
         scale = self._networks.statistics.return_scale() if self.built else 1.0
@@ -865,7 +870,7 @@ class Agent(keras.Model):
             self._policy.snapshot.expire()
 
         def logs(tally: Any) -> dict[str, float]:
-            scale = {"return_scale": self.get_return_scale()} if self._units.get(_UNITS) else {}
+            scale = {"return_scale": self.get_return_scale()} if self.scales_rewards else {}
             return more_logs(tally) | {"learning_rate": rate_in_effect(self.optimizer)} | scale
 
         callbacks = Callbacks(given, self._progress, self.save_weights, expire)

@@ -36,7 +36,8 @@ class NAF(OffPolicyAgent):
 
     Args:
         network: Maps observations alone to the dict of a `kn.layers.NAFHead`.
-        huber_delta: `"auto"` is one scale of the returns, and `None` the paper's squared error.
+        huber_delta: `"auto"` is one scale of the returns, where they are scaled. `None` is the
+            paper's squared error.
         replay: `None` is the last 10,000 transitions.
         exploration: `None` is Gaussian noise, with `LayerNoise` if the network has noisy layers.
         noisy: Whether the default network is noisy. `None` is only if `exploration` has
@@ -79,7 +80,9 @@ class NAF(OffPolicyAgent):
     @property
     def huber_delta(self) -> Any:
         """The error at which the loss turns from squared to linear, in the rewards' units."""
-        return self.get_return_scale() if self._delta == "auto" else self._delta
+        if self._delta != "auto":
+            return self._delta
+        return self.get_return_scale() if self.scales_rewards else None
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
