@@ -15,7 +15,7 @@ from keras_noisy.learning import DecayingAdam
 Tensor = Any
 
 # Short rollouts give many updates. A linear baseline needs several episodes, or it fits the luck.
-_ROLLOUT_STEPS = {"network": 256, "linear": 1024}
+_ROLLOUT_STEPS = {"network": 128, "linear": 1024}
 
 
 @register
@@ -32,7 +32,7 @@ class ActorCritic(PolicyGradient):
         value_network: Maps observations to values `(B, 1)`. `None` makes one.
         gamma: The discount of one step.
         gae_lambda: From 0, the one-step TD error, to 1, the return minus the baseline.
-        rollout_steps: The steps between updates, counted over all environments. `None` is 256,
+        rollout_steps: The steps between updates, counted over all environments. `None` is 128,
             or 1,024 with a linear baseline.
         baseline: `"network"`, or `"linear"` for a least-squares fit of each rollout's returns.
         normalize_advantages: Whether to standardise each rollout's advantages.
@@ -67,7 +67,7 @@ class ActorCritic(PolicyGradient):
         value_network: keras.Model | None = None,
         *,
         gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
-        gae_lambda: float = 0.8,  # With one update a rollout, noise costs more than bias.
+        gae_lambda: float = 0.9,  # With one update a rollout, noise costs more than it does PPO.
         rollout_steps: int | None = None,
         baseline: str = "network",
         normalize_advantages: bool = True,  # Else an error in the baseline can wreck the policy.
