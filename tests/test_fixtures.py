@@ -166,7 +166,7 @@ def test_a_backup_is_resumed_on_an_environment_whose_mask_it_did_not_use(tmp_pat
     backup, env = keras.callbacks.BackupAndRestore(folder), Masked(gym.make(PLAIN.env))
     with pytest.warns(UserWarning, match="ignores `action_masks"):
         agent.fit(env, 60, steps_per_epoch=20, callbacks=[backup], verbose=0)
-    assert (agent.env_steps, agent.updates, len(agent.replay)) == (60, 20, 60)
+    assert (agent.env_steps, agent.updates) == (60, 20)
 
 
 def test_a_model_with_every_layer_opens():

@@ -25,6 +25,7 @@ from keras_noisy.exploration import Strategy, as_strategies
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import layers_by_path, refresh_statistics
 from keras_noisy.learning import (
+    Burst,
     Learner,
     Objective,
     Optimizers,
@@ -115,6 +116,7 @@ class Agent(keras.Model):
         self._settings: dict[str, Any] = {}
         self._resolved: dict[str, Any] = {}
         self._saved_build: dict[str, Any] = {}
+        self._untaken: dict[str, Any] = {}
         self._models: list[keras.layers.Layer] = []
         self._strategies: list[Strategy] = []
         self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
@@ -469,10 +471,10 @@ class Agent(keras.Model):
     def train_on_batch(self, batch: Any) -> dict[str, float]:
         """Makes one update from a `kn.Transition`, or an on-policy agent's from a `kn.Rollout`."""
         trainer = self._ready_trainer()
-        burst = self._feed.from_batch(batch, whole=False)
+        burst = self._burst_of(batch, whole=False)
         with uninterrupted():
-            self._take_in(self._feed.new_steps(burst))
             results = trainer.update(burst)
+            self._take_in(self._untaken.pop("steps", None))
         return {k: float(results[k].mean()) for k in trainer.learner.log_keys if len(results[k])}
 
     def compute_gradients(self, batch: Any) -> list[tf.Tensor]:
@@ -481,16 +483,14 @@ class Agent(keras.Model):
         A variable that several objectives train has a further entry at the end for each later one.
         """
         learner = self._ready_trainer().learner
-        burst = self._feed.from_batch(batch, whole=True)
-        if self._networks.statistics.is_unready():  # Else they would be in the environment's units.
-            self._take_in(self._feed.new_steps(burst))
-        return learner.compute_gradients(burst).values
+        return learner.compute_gradients(self._burst_of(batch, whole=True)).values
 
     def apply_gradients(self, gradients: Sequence[Any]) -> None:
         """Makes one update from what `compute_gradients` returned."""
         trainer = self._ready_trainer()
         with uninterrupted():
             trainer.apply_gradients(gradients)
+            self._take_in(self._untaken.pop("steps", None))
 
     def policy_model(self) -> keras.Model:
         """Returns a copy of the greedy policy with no noise: raw observations in, actions out.
@@ -796,6 +796,14 @@ class Agent(keras.Model):
         if not self._networks.scales_outside:
             return outputs
         return self.scale_outputs(outputs, self._networks.statistics.return_scale())
+
+    def _burst_of(self, batch: Any, whole: bool) -> Burst:
+        """Returns the updates of a user's batch. The statistics take it in after them."""
+        burst = self._feed.from_batch(batch, whole)
+        self._untaken["steps"] = self._feed.new_steps(burst)
+        if self._networks.statistics.is_unready():  # Or it would be learned in raw units.
+            self._take_in(self._untaken.pop("steps"))
+        return burst
 
     def _take_in(self, steps: dict[str, np.ndarray] | None) -> None:
         """Updates the statistics at once, with steps that the loop did not collect."""

@@ -87,20 +87,24 @@ def export_and_act(agent, name, folder):
     if agent._policy.recurrent:
         inputs["state"] = np.zeros((1000, agent._policy.network.state_size), np.float32)
     np.savez(folder / "inputs", **inputs)
+
+    def act(count):
+        for observation, mask in zip(inputs["observation"][:count], masks, strict=False):
+            agent.reset_state()
+            yield agent.act(observation, action_mask=mask)
+
     # So short a training may leave one action best everywhere, which any export would match.
     trained = agent.get_weights()
-    for weight in agent.network.trainable_weights:
-        weight.assign(
-            rng.normal(0, 0.3, weight.shape) * (weight.ndim > 1 or weight.name == "gamma")
-        )
+    for _ in range(30):
+        if len(np.unique(list(act(50)))) > 1:
+            break
+        for weight in agent.network.trainable_weights:
+            weight.assign(rng.normal(0, 1, weight.shape) * (weight.name != "bias"))
     agent.export(folder / "policy")
     if name in THOROUGH:
         agent.export(folder / "policy.tflite", format="litert")
         agent.export(folder / "policy.onnx", format="onnx")
-    actions = []
-    for observation, mask in zip(inputs["observation"], masks, strict=True):
-        agent.reset_state()
-        actions.append(agent.act(observation, action_mask=mask))
+    actions = list(act(1000))
     agent.set_weights(trained)
     return actions
 

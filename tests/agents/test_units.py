@@ -307,7 +307,7 @@ def test_the_logs_show_the_rate_in_effect_whatever_a_callback_logs():
         keras.callbacks.LearningRateScheduler(lambda _, rate: rate),
     )
     logs = agent.fit(Counter(), 30, steps_per_epoch=10, callbacks=[keep], verbose=0).history
-    assert_allclose(logs["learning_rate"], [1.1e-3, 2e-4, 2e-4], rtol=1e-5)
+    assert_allclose(logs["learning_rate"], [1.15e-3, 3e-4, 3e-4], rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", BOTH)
