@@ -151,17 +151,17 @@ class Collector(Source):
         if not len(valid):
             return []
         rewards, episodes = columns["reward"] * valid, []
-        steps = valid.sum(1).cumsum() if ends else valid
+        lengths = valid.cumsum(0)
+        steps = lengths.sum(1) if ends else lengths
         for time, env, score in ends:
-            total = self._returns[env] + rewards[: time + 1, env].sum()
-            length = self._lengths[env] + valid[: time + 1, env].sum()
-            total = total if score is None else score
-            episodes.append(Episode(float(total), int(length), int(steps[time])))
+            own, length = rewards[: time + 1, env], lengths.item(time, env)
+            total = self._returns.item(env) + math.fsum(own.tolist()) if score is None else score
+            episodes.append(Episode(total, int(self._lengths.item(env)) + length, steps.item(time)))
             # Take back what the sums below will add of the episodes that are over.
-            rewards[: time + 1, env] = self._returns[env] = 0
-            self._lengths[env] -= length
+            own[:] = self._returns[env] = 0
+            self._lengths[env] = -length
         self._returns += rewards.sum(0)
-        self._lengths += valid.sum(0)
+        self._lengths += lengths[-1]
         return episodes
 
     def _compare(self, columns: Columns, states: Any, valid: np.ndarray) -> float:

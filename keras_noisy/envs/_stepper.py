@@ -162,6 +162,8 @@ class Stepper:
 
     def _set_rows(self, view: View, rows: View) -> View:
         """Returns a copy of `view` with `rows` for the environments that ended."""
+        if len(self.ended) == self.num_envs:
+            return rows
         merged = [array.copy() for array in view]
         for array, values in zip(merged, rows, strict=True):
             array[self.ended] = values
