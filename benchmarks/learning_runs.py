@@ -92,7 +92,7 @@ DEFAULT_AGENTS: dict[str, type[gym.Space]] = {
     "actor-critic": gym.Space,
 }
 #: An agent that learns from each step once needs more of them than one with a replay.
-BUDGETS, REPLAY_BUDGET = {"ppo": 200_000, "actor-critic": 600_000}, 60_000
+BUDGETS, REPLAY_BUDGET = {"ppo": 200_000, "actor-critic": 400_000}, 60_000
 
 EVALUATION_SEED = 10_000
 

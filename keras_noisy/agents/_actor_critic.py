@@ -60,6 +60,8 @@ class ActorCritic(PolicyGradient):
     """
 
     pushes_gradients = True
+    # With nothing to limit its steps, a policy of ReLU units can settle on one action early on.
+    _activation = "tanh"
 
     def __init__(
         self,
@@ -67,10 +69,10 @@ class ActorCritic(PolicyGradient):
         value_network: keras.Model | None = None,
         *,
         gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
-        gae_lambda: float = 0.9,  # With one update a rollout, noise costs more than it does PPO.
+        gae_lambda: float = 0.95,  # Twenty steps of rewards before the baseline takes over.
         rollout_steps: int | None = None,
         baseline: str = "network",
-        normalize_advantages: bool = True,  # Else an error in the baseline can wreck the policy.
+        normalize_advantages: bool = False,  # On a short rollout it would blow up mere noise.
         entropy_coef: float | None = None,
         value_coef: float = 0.5,  # The usual weight. It matters only where layers are shared.
         exploration: Strategy | Sequence[Strategy] | None = None,
@@ -91,4 +93,4 @@ class ActorCritic(PolicyGradient):
 
     def default_optimizer(self) -> keras.Optimizer:
         # With momentum, the policy and the baseline chase each other, and the return oscillates.
-        return DecayingAdam(3e-3, decay_updates=3000, floor=0.1, beta_1=0.0)
+        return DecayingAdam(2e-3, decay_updates=3000, floor=0.1, beta_1=0.0)

@@ -28,6 +28,9 @@ class PolicyGradient(OnPolicyAgent):
     Every pass is in inference mode, with the noise that acted, so that it is the policy that did.
     """
 
+    # Units of tanh are slow to learn a rule with a sharp switch, as a thermostat has.
+    _activation = "relu"
+
     def __init__(
         self,
         network: keras.Model | None,
@@ -80,8 +83,8 @@ class PolicyGradient(OnPolicyAgent):
 
         def policy_network() -> keras.Model:
             inputs, x = builder.observe()
-            # Units of tanh are slow to learn a rule with a sharp switch, as a thermostat has.
-            x = builder.hidden_layers(x, "relu", normalize=False, gain=math.sqrt(2))
+            activation = "relu" if builder.has_screen else self._activation
+            x = builder.hidden_layers(x, activation, normalize=False, gain=math.sqrt(2))
             # So small a gain starts every action about equally likely.
             x = builder.dense(actions.size, noisy=builder.noisy, gain=0.01)(x)
             return keras.Model(inputs, x, name="policy_network")
