@@ -96,6 +96,15 @@ def test_an_agent_that_is_built_already_takes_an_old_default_replay():
     assert_same(state_of(agent), state_in(V1 / name))
 
 
+def test_a_default_network_of_the_same_shapes_gives_way_to_the_old_one():
+    name = "ppo_gaussian.keras"
+    units = {"normalize_observations": False, "normalize_rewards": False}
+    agent = kn.agents.PPO(rollout_steps=20, **units, **recipes.SMALL)
+    agent.build_for(AGENTS[name].env)
+    agent.load_weights(V1 / name)
+    assert_allclose(AGENTS[name].outputs(agent), EXPECTED[name], atol=1e-4)
+
+
 def test_shared_layers_are_still_shared():
     agent = opened("ppo_shared.keras")
     assert agent.network.get_layer("trunk") is agent.value_network.get_layer("trunk")

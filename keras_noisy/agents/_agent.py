@@ -629,7 +629,10 @@ class Agent(keras.Model):
         loses_mask = is_auto and own.mask_in_info and saved.mask_key is None
         mask_key = None if loses_mask else own.mask_key
         Spaces(own.observation_space, own.actions.space, mask_key).require_same(saved)
-        if loses_mask or not self._fits(contents["state"]):
+        # A default network may have the same shapes as then, and other activations.
+        has_default = any(isinstance(value, keras.Model) for value in self._resolved.values())
+        is_newer = has_default and _UNITS in self._units
+        if loses_mask or is_newer or not self._fits(contents["state"]):
             self.built, self._resolved, self._models = False, {}, []
             self._trainer = self._user_actor = None
             if self.optimizer is not None:

@@ -70,7 +70,9 @@ class _Running(keras.layers.Layer):
     def older_statistics(self) -> np.ndarray:
         """Returns the frozen statistics that suit weights from 0.1.0, which had none."""
         warnings.warn(
-            "These weights were saved without statistics, so the network keeps its old units.",
+            "These weights were saved without statistics, so the network keeps its old units. For "
+            "PPO, NAF and a default value network, whose layers have changed too, load the file "
+            "that the agent itself saved instead.",
             stacklevel=2,
         )
         return self._without_statistics()
