@@ -88,10 +88,10 @@ def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
 
 
 def test_an_agent_that_is_built_already_takes_an_old_default_replay():
-    name = "dqn_posterior.keras"
-    agent = kn.agents.PosteriorDQN(opened(name).network, **recipes.EARLY)
+    name = "naf_default.keras"
+    agent = kn.agents.NAF(opened(name).network)
     agent.build_for(AGENTS[name].env)
-    assert type(agent.replay) is kn.replay.Prioritized
+    assert agent.replay.capacity != opened(name).replay.capacity
     agent.load_weights(V1 / name)
     assert_same(state_of(agent), state_in(V1 / name))
 

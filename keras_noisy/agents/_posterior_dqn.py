@@ -14,7 +14,7 @@ from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.layers import PosteriorHead, noisy_layers
 from keras_noisy.learning import DecayingAdam
 from keras_noisy.networks import Builder, Target
-from keras_noisy.replay import Prioritized, Transition, Uniform
+from keras_noisy.replay import Transition
 
 Tensor = Any
 
@@ -91,10 +91,6 @@ class PosteriorDQN(DQN):
         x = builder.hidden_layers(seen, widths=self.hidden_units or (64, 64), noisy=False)
         head = PosteriorHead(actions, seed=builder.seed(), name="head")
         return keras.Model(inputs, builder.to_returns(head(x, seen)), name="posterior_network")
-
-    def default_replay(self, capacity: int) -> Uniform:
-        # A state stays novel until it is fitted, and a uniform replay seldom draws a new one.
-        return Prioritized(capacity)
 
     def default_exploration(self) -> list[Strategy]:
         return [LayerNoise("episode")]
