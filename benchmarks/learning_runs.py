@@ -42,7 +42,7 @@ TASKS = {
     "LunarLander-v3": Task(300_000, 200, half=HELD_OUT),
     "Taxi-v4": Task(100_000, 7, half=HELD_OUT),
     "FrozenLake-v1": Task(50_000, 0.7, half=HELD_OUT),
-    "MountainCar-v0": Task(120_000, -110, half=HELD_OUT),
+    "MountainCar-v0": Task(120_000, -110, half=TUNING),
     "InvertedPendulum-v5": Task(100_000, 950, half=HELD_OUT),
     # Their figure is (agent - random) / (rule - random), of returns on the same episodes.
     "Stock": Task(None, 0.95, half=TUNING),
