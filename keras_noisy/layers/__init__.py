@@ -20,6 +20,8 @@ from keras_noisy.layers._inspect import (
     read,
     sigma_stats,
 )
+from keras_noisy.layers._lookup import LOOKUP_WIDTH
+from keras_noisy.layers._lookup import Dense as LookupDense
 from keras_noisy.layers._naf import NAFHead, quadratic_advantage
 from keras_noisy.layers._noisy import NoisyLayer, supply
 from keras_noisy.layers._posterior import PosteriorHead

@@ -14,9 +14,10 @@ from keras_noisy.layers._copy import copy_model, rebuild
 from keras_noisy.layers._dense import NoisyDense
 from keras_noisy.layers._head import Head
 from keras_noisy.layers._inspect import layers_by_path, require_built
+from keras_noisy.layers._lookup import Dense
 from keras_noisy.layers._noisy import NoisyLayer
 
-_NOISY_TWINS = {keras.layers.Dense: NoisyDense, keras.layers.Conv2D: NoisyConv2D}
+_NOISY_TWINS = {keras.layers.Dense: NoisyDense, Dense: NoisyDense, keras.layers.Conv2D: NoisyConv2D}
 
 
 def add_noise(

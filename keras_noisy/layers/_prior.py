@@ -8,6 +8,7 @@ from keras import initializers, ops
 
 from keras_noisy._common.parts import register
 from keras_noisy._common.seeds import seed_stream
+from keras_noisy.layers._lookup import product
 from keras_noisy.layers._noisy import Shape, Tensor
 
 _WAVES = 64
@@ -42,7 +43,7 @@ class Prior(keras.layers.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         flat = ops.reshape(ops.cast(inputs, self.compute_dtype), (-1, self.frequency.shape[0]))
-        return ops.matmul(ops.cos(ops.matmul(flat, self.frequency) + self.phase), self.amplitude)
+        return ops.matmul(ops.cos(product(flat, self.frequency) + self.phase), self.amplitude)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"units": self.units, "seed": self.seed}

@@ -8,7 +8,7 @@ import keras
 from keras import initializers, layers
 
 from keras_noisy.envs import Leaf, Spaces
-from keras_noisy.layers import NoisyDense
+from keras_noisy.layers import LOOKUP_WIDTH, LookupDense, NoisyDense
 from keras_noisy.networks._encoder import encoded_shape
 from keras_noisy.networks._images import image_layers, is_image, is_screen
 from keras_noisy.networks._statistics import has_units
@@ -38,6 +38,7 @@ class Builder:
         self.has_screen = any(map(is_screen, self._spaces.leaves))
         usual = (512,) if self.has_screen else (64,) if self._recurrent else (64, 64)
         self.widths = self.widths or usual
+        self._sparse: Any = None
 
     def seed(self) -> int | None:
         """Returns a new seed for a layer or an initializer, derived from the agent's."""
@@ -66,6 +67,8 @@ class Builder:
                 x = layer(x)
             features.append(x)
         if len(leaves) == 1:
+            may_be_one_hot = not (has_units(leaf) or is_image(leaf) or self._recurrent)
+            self._sparse = x if may_be_one_hot and x.shape[-1] >= LOOKUP_WIDTH else None
             return inputs[0], features[0]
         return inputs, layers.Concatenate(name="features")(features)
 
@@ -92,8 +95,9 @@ class Builder:
         """
         noisy, widths = self.noisy if noisy is None else noisy, widths or self.widths
         for number, width in enumerate(widths, 1):
-            own = {"noisy": bool(noisy) and number == len(widths), "name": f"hidden_{number}"}
-            x = self.dense(width, None if normalize else activation, gain=gain, **own)(x)  # type: ignore[arg-type]
+            own = None if normalize else activation, gain, f"hidden_{number}"
+            plain = LookupDense if x is self._sparse else layers.Dense
+            x = self._layer(NoisyDense if noisy and number == len(widths) else plain, width, *own)(x)
             if normalize:
                 x = layers.LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
                 x = layers.Activation(activation, name=f"{activation}_{number}")(x)
@@ -109,7 +113,12 @@ class Builder:
         name: str = "head",
     ) -> layers.Layer:
         """Returns a `Dense` or a `NoisyDense`. A `gain` gives it an orthogonal kernel to start."""
-        seed, start = self.seed(), {}
+        return self._layer(NoisyDense if noisy else layers.Dense, units, activation, gain, name)
+
+    def _layer(
+        self, kind: Any, units: int, activation: str | None, gain: float | None, name: str
+    ) -> layers.Layer:
+        seed, start, noisy = self.seed(), {}, kind is NoisyDense
         if gain is not None:
             start = {"kernel_initializer": initializers.Orthogonal(gain, seed)}
             start["bias_initializer"] = "zeros"
@@ -117,9 +126,7 @@ class Builder:
             start = {"kernel_initializer": initializers.GlorotUniform(seed)}
             # With no bias, LayerNormalization would make the layer blind to its input's size.
             start["bias_initializer"] = initializers.RandomUniform(-0.1, 0.1, seed and seed + 1)
-        if noisy:
-            return NoisyDense(units, activation, seed=seed, name=name, **start)
-        return layers.Dense(units, activation, name=name, **start)
+        return kind(units, activation, name=name, **start, **({"seed": seed} if noisy else {}))
 
     def to_returns(self, x: keras.KerasTensor, power: float = 1.0) -> keras.KerasTensor:
         """Ends an output that estimates a return, so that it is in the environment's units.

@@ -1,0 +1,55 @@
+"""Products that look rows up when their input turns out to be one-hot."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from keras_noisy._common.parts import register
+from keras_noisy.layers._noisy import Tensor
+
+#: Below this width, or this many rows, a dense product costs no more than the test.
+LOOKUP_WIDTH, _LOOKUP_ROWS = 256, 16
+
+
+def product(inputs: Tensor, kernel: Any) -> Tensor:
+    """Returns `inputs @ kernel`, by a look-up if no row of `inputs` has two entries that are not 0.
+
+    A space does not say that it is one-hot, so a traced function tests each batch.
+    """
+    rows, width = inputs.shape[0] or 0, inputs.shape[-1]
+    is_large = len(inputs.shape) == 2 and rows >= _LOOKUP_ROWS and width >= LOOKUP_WIDTH
+    if not (is_large and tf.is_symbolic_tensor(inputs)):
+        return ops.matmul(inputs, kernel)
+
+    # TensorFlow's own gradient of a branch is a hundred times slower in an XLA loop.
+    @tf.custom_gradient
+    def multiply(x: tf.Tensor, weights: tf.Tensor) -> Any:
+        # A product is faster than a reduction. Two digits stay exact where a GPU rounds factors.
+        probe = np.stack([np.ones(width), *np.divmod(np.arange(width), 1024)], 1).astype("float32")
+        count, high, low = tf.unstack(tf.cast(x != 0, tf.float32) @ probe, axis=1)
+        is_one_hot = tf.reduce_max(count) <= 1
+        index = tf.cast(tf.minimum(1024 * high + low, width - 1), tf.int32)
+        size = tf.gather(x, index, batch_dims=1)[:, None]
+
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return tf.matmul(upstream, weights, transpose_b=True), tf.cond(
+                is_one_hot,
+                lambda: tf.math.unsorted_segment_sum(upstream * size, index, width),
+                lambda: tf.matmul(x, upstream, transpose_a=True),
+            )
+
+        result = tf.cond(is_one_hot, lambda: tf.gather(weights, index) * size, lambda: x @ weights)
+        return result, gradients
+
+    return multiply(inputs, ops.cast(ops.convert_to_tensor(kernel), inputs.dtype))
+
+
+@register
+class Dense(keras.layers.Dense):
+    """Keras's `Dense`, with `product`. It keeps that name, under which weight files hold it."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        return self.activation(product(inputs, self.kernel) + self.bias)
