@@ -1,5 +1,6 @@
 """Tiny environments, networks and readers that many tests use."""
 
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,8 @@ import gymnasium as gym
 import keras
 import numpy as np
 from gymnasium import spaces
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator, ScalarEvent
+from tensorflow import make_ndarray
 
 import keras_noisy as kn
 
@@ -107,8 +109,28 @@ def assert_same(first, second):
         np.testing.assert_array_equal(a, b, err_msg=str(path))
 
 
+class Events(EventAccumulator):
+    """Shows what `tf.summary` wrote, which is tensors, under the kinds that TensorBoard shows."""
+
+    def Tags(self):
+        tags = super().Tags()
+        for kind in ("scalars", "histograms"):
+            own = [
+                x
+                for x in tags["tensors"]
+                if self.SummaryMetadata(x).plugin_data.plugin_name == kind
+            ]
+            tags[kind] = [*tags[kind], *own]
+        return tags
+
+    def Scalars(self, tag):
+        old = super().Scalars(tag) if tag in self.scalars.Keys() else []
+        new = self.Tensors(tag) if tag in self.tensors.Keys() else []
+        return old + [ScalarEvent(0, x.step, make_ndarray(x.tensor_proto).item()) for x in new]
+
+
 def events(log_dir):
-    return EventAccumulator(str(log_dir), {"scalars": 0}, purge_orphaned_data=False).Reload()
+    return Events(str(log_dir), {"scalars": 0, "tensors": 0}, purge_orphaned_data=False).Reload()
 
 
 def run_python(code, *arguments, **options):
@@ -121,3 +143,20 @@ def run_python(code, *arguments, **options):
     )
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout
+
+
+class FileSizeLimit:
+    """Makes writes past a size fail, as on a full disk, at most until the block ends."""
+
+    def __enter__(self):
+        self.before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        return self
+
+    def set(self, size):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, self.before[1]))
+
+    def lift(self):
+        resource.setrlimit(resource.RLIMIT_FSIZE, self.before)
+
+    def __exit__(self, *_):
+        self.lift()

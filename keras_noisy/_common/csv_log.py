@@ -6,9 +6,10 @@ import io
 import math
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
+
+from keras_noisy._common.paths import PathLike, read_bytes
 
 # A spreadsheet runs a cell that starts with one of these. An apostrophe before it keeps it text.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -27,7 +28,7 @@ def without_guard(cell: str) -> str:
 class Log:
     """The rows below a header, each with its line number."""
 
-    def __init__(self, path: Path, names: list[str], rows: _Rows) -> None:
+    def __init__(self, path: PathLike, names: list[str], rows: _Rows) -> None:
         self._path, self.names, self._rows = path, names, rows
 
     def text(self, name: str) -> list[str]:
@@ -76,7 +77,7 @@ class Log:
         return np.array(values)
 
 
-def read_log(path: Path, is_wanted: Callable[[str], bool]) -> Log:
+def read_log(path: PathLike, is_wanted: Callable[[str], bool]) -> Log:
     """Finds the header, which is the first line with several cells and a wanted column's name."""
     text = _decode(path)
     for delimiter in ",;\t|":
@@ -98,7 +99,7 @@ def read_log(path: Path, is_wanted: Callable[[str], bool]) -> Log:
     )
 
 
-def _fitted(path: Path, rows: _Rows, names: list[str]) -> _Rows:
+def _fitted(path: PathLike, rows: _Rows, names: list[str]) -> _Rows:
     if not rows:
         raise ValueError(f"'{path}' has a header, and no rows below it.")
     width = max(index + 1 for index, name in enumerate(names) if name)
@@ -113,8 +114,8 @@ def _fitted(path: Path, rows: _Rows, names: list[str]) -> _Rows:
     return [(line, row + [""] * (width - len(row))) for line, row in rows]
 
 
-def _decode(path: Path) -> str:
-    data = path.read_bytes()
+def _decode(path: PathLike) -> str:
+    data = read_bytes(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"SQLite format")):
         raise ValueError(f"'{path}' is a workbook or a database, not text. Save it as CSV.")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

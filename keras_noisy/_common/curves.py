@@ -1,7 +1,6 @@
 """Reads curves of sigma and of returns from a `History` or a CSV log."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ SigmaCurves = dict[tuple[str, str], list[Curve]]
 def sigma_curves(source: Any) -> tuple[dict[str, SigmaCurves], str]:
     """Returns the curves under their runs' name, which may be empty, and the unit of the steps."""
     if isinstance(source, str | os.PathLike):
-        log = read_log(Path(source), lambda name: name == "mean_abs" or name.startswith("sigma/"))
+        log = read_log(source, lambda name: name == "mean_abs" or name.startswith("sigma/"))
         if "mean_abs" in log.names:
             return _logged_curves(log), "steps"
         history = {name: log.numbers(name) for name in log.names if name.startswith("sigma/")}
@@ -37,7 +36,7 @@ def sigma_curves(source: Any) -> tuple[dict[str, SigmaCurves], str]:
 
 def return_curve(source: Any, key: str) -> Curve:
     if isinstance(source, str | os.PathLike):
-        log = read_log(Path(source), key.__eq__)
+        log = read_log(source, key.__eq__)
         steps, values = log.steps(), log.numbers(key)
     else:
         history = _history(source)

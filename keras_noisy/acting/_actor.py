@@ -91,13 +91,8 @@ class Actor:
         return Variant(rows, view_size > self._leaves, explore and self._noisy, perturbed)
 
     def greedy(self, arguments: list[np.ndarray]) -> np.ndarray:
-        """Returns the clean policy's actions for up to 64 rows of a view and a state."""
-        count = len(arguments[0])
-        rows = 8 if count <= 8 else 64
-        if count < rows:
-            arguments = [array.take(np.arange(rows) % count, 0) for array in arguments]
-        variant = Variant(rows, self.policy.spaces.mask_key is not None)
-        return self.policy.function(variant).call(*arguments)[0][:count]
+        """Returns the clean policy's actions for some rows of a view and a state."""
+        return self.policy.decide_on(arguments, sizes=(8, 64))["action"]
 
     def _make_call(self, view_size: int, explore: bool) -> Callable[..., list[np.ndarray]]:
         variant = self._variant(view_size, explore)

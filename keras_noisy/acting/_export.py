@@ -45,7 +45,8 @@ def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: A
     if format == "tf_saved_model":
         if meant := {".onnx": "onnx", ".tflite": "litert"}.get(Path(path).suffix):
             raise ValueError(f"For a file like '{path}', pass format={meant!r}.")
-        model.export(os.fspath(path), format=format, verbose=verbose, **kwargs)
+        with atomic_path(os.path.join(path, "saved_model.pb")) as partial:
+            model.export(str(partial.parent), format=format, verbose=verbose, **kwargs)
         return
     if format == "onnx":
         checks.import_extra("tf2onnx", "onnx")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from keras_noisy.envs import View
 from keras_noisy.exploration import Traits
 from keras_noisy.layers import NoiseLayout, NoisyLayer, layers_by_path, own_weights
 from keras_noisy.networks import Network
-from keras_noisy.runtime import FastFunction, Snapshot, as_tensors
+from keras_noisy.runtime import FastFunction, Snapshot, as_tensors, compiling
 
 Tensor = Any
 #: Takes a network's outputs and a mask, and returns "action" and whatever exploration needs.
@@ -25,6 +26,9 @@ _NORMALIZATIONS = (
     layers.LayerNormalization,
     layers.RMSNormalization,
 )
+
+
+_TRACING = threading.RLock()
 
 
 class Variant(NamedTuple):
@@ -88,6 +92,32 @@ class Policy:
             pieces.append(convert(self.unscale(self.network.run(inputs, False, {})[0])))
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *pieces)
 
+    def decide_on(self, arguments: View, sizes: Any = (1, 8, 64)) -> dict[str, np.ndarray]:
+        """Returns what `decide` gives with no noise, for any number of rows of a view and a state.
+
+        A batch is cut and padded to one of `sizes`, so that few functions are traced.
+        """
+        count, masked = len(arguments[0]), len(arguments) > len(self.spaces.leaves) + self.recurrent
+        rows = next((size for size in sizes if size >= count), sizes[-1])
+        call = self.function(Variant(rows, masked)).call
+        if count == rows:
+            return dict(zip(self.names, call(*arguments), strict=False))
+        arguments = arguments if count else self.graph(Variant(1, masked))[1]
+        pieces = [
+            call(*(x.take(np.arange(start, start + rows), 0, mode="wrap") for x in arguments))
+            for start in range(0, max(1, count), rows)
+        ]
+        columns = zip(*pieces, strict=True)
+        joined = (np.concatenate(list(map(np.atleast_1d, parts)))[:count] for parts in columns)
+        return dict(zip(self.names, joined, strict=False))
+
+    def probabilities(self, view: View) -> np.ndarray:
+        """Returns the softmax of the "logits", for each entry of a `MultiDiscrete` in turn."""
+        logits = self.decide_on(view)["logits"].astype(np.float64)
+        parts = np.split(logits, np.cumsum(self.spaces.actions.choices)[:-1], -1)
+        weights = [np.exp(part - part.max(-1, keepdims=True)) for part in parts]
+        return np.concatenate([x / x.sum(-1, keepdims=True) for x in weights], -1)
+
     def try_on(self, view: View, perturbation: Any) -> dict[str, np.ndarray]:
         """Returns what `decide` gives from a zero state, with or without a perturbation."""
         rows, extra = len(view[0]), [] if perturbation is None else [perturbation]
@@ -100,7 +130,9 @@ class Policy:
         """Returns a function of NumPy arrays, which gives those of `names` and any next state."""
         key = variant, self.fallback()
         if key not in self._functions:
-            self._functions[key] = FastFunction(*self.graph(variant), self.snapshot, key[1])
+            with _TRACING, compiling():
+                if key not in self._functions:  # Another thread may have made it meanwhile.
+                    self._functions[key] = FastFunction(*self.graph(variant), self.snapshot, key[1])
         return self._functions[key]
 
     def forget_functions(self) -> None:

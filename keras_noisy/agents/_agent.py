@@ -17,7 +17,7 @@ from keras_noisy import acting
 from keras_noisy._common import checks
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
-from keras_noisy.acting import Actor, Collector, Policy, Source
+from keras_noisy.acting import Actor, Collector, Policy, Server, Source
 from keras_noisy.agents import _saving
 from keras_noisy.distributed import Job, Ray, Replica, require_ray
 from keras_noisy.envs import Spaces, Stepper, open_stepper
@@ -41,14 +41,20 @@ from keras_noisy.networks import (
     describe_images,
     with_statistics,
 )
-from keras_noisy.runtime import Snapshot, trace_side_by_side, uninterrupted
+from keras_noisy.runtime import (
+    Snapshot,
+    compiling,
+    keras_allows_xla,
+    trace_side_by_side,
+    uninterrupted,
+)
 from keras_noisy.training import Budget, Callbacks, Progress, Streams, Trainer, train
 
 PathLike = str | os.PathLike[str]
 Tensor = Any
 
 _STEPS_PER_EPOCH = 2000
-_UNITS = "scales_rewards"
+_UNITS, _OPTIMIZED = "scales_rewards", "optimized"
 _PLAIN = bool | int | float | str | None
 
 
@@ -122,8 +128,10 @@ class Agent(keras.Model):
         self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
         self._optimizers: Optimizers | None = None
         self._trainer: Trainer | None = None
-        self._user_actor: Actor | None = None
-        self._saves_replay, self._copies_state = True, True
+        self._servers = {single: Server(self._user_actor) for single in (True, False)}
+        self._last_server = self._servers[True]
+        self._optimized: dict[str, list[int]] = {}
+        self._saves_assets, self._copies_state, self._allows_xla = True, True, True
         self.steps_per_execution: int | str = "auto"
         self.optimizer: Any = None
         self.built = False
@@ -307,7 +315,8 @@ class Agent(keras.Model):
             steps_per_execution: The number of updates in a burst; 1 is the textbook schedule.
                 It changes neither the ratio of updates to steps nor when the target moves.
                 An on-policy agent ignores it: its burst is a rollout's updates.
-            jit_compile: Whether to use XLA. `"auto"` does where the network's ops suit it.
+            jit_compile: Whether to use XLA. `"auto"` does where Keras allows it, and the network's
+                ops suit it.
             run_eagerly: Runs without graphs, for debugging.
         """
         if steps_per_execution != "auto":
@@ -368,11 +377,9 @@ class Agent(keras.Model):
                 self._start(other)
                 thresholds["val_episode_return"] = other.reward_threshold
 
-            def validate(_: Any) -> dict[str, float]:
-                if validation_env is None:
-                    return {}
+            def validate() -> dict[str, float]:
                 results = self._play(other, None, False, validation_episodes)
-                return {f"val_{key}": results[key] for key in ("episode_return", "episode_length")}
+                return {key: results[key] for key in ("episode_return", "episode_length")}
 
             def open_source() -> Source:
                 if stepper.spaces is not self._policy.spaces:  # An older backup has rebuilt it.
@@ -390,7 +397,9 @@ class Agent(keras.Model):
             if not self._strategies:
                 warnings.warn("This agent has no exploration: it acts greedily.", stacklevel=2)
             budget = Budget(self._progress, steps, per_epoch)
-            return self._train(open_source, budget, validate, thresholds, callbacks, verbose)
+            params = {"reward_thresholds": thresholds, "env": stepper.name}
+            test = None if validation_env is None else validate
+            return self._train(open_source, budget, params, callbacks, verbose, validate=test)
 
     def evaluate(
         self,
@@ -400,6 +409,7 @@ class Agent(keras.Model):
         seed: int | None = None,
         explore: bool = False,
         max_episode_steps: int = 30_000,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
     ) -> dict[str, Any]:
         """Plays episodes, and changes nothing about training.
@@ -410,6 +420,7 @@ class Agent(keras.Model):
             seed: Episode `i` is reset with `seed + i`. `None` derives it from the agent's seed.
             explore: Whether to act as in training, with noise.
             max_episode_steps: Cuts an episode that the environment does not end.
+            callbacks: Keras callbacks, whose test hooks are called.
             verbose: As in `fit`.
 
         Returns:
@@ -419,9 +430,9 @@ class Agent(keras.Model):
         limit = checks.integer("max_episode_steps", max_episode_steps)
         seed = checks.optional_integer("seed", seed, 0)
         with contextlib.closing(open_stepper(env)) as stepper:
-            return self._play(
-                stepper, seed, checks.truth("explore", explore), episodes, limit, verbose
-            )
+            options = stepper, seed, checks.truth("explore", explore), episodes, limit, verbose
+            hooks = self._callbacks(callbacks, {"epochs": 1, "verbose": verbose})
+            return hooks.test(lambda: self._play(*options))
 
     def act(self, observation: Any, *, explore: bool = False, action_mask: Any = None) -> Any:
         """Returns an action that the environment accepts, for one observation.
@@ -431,20 +442,44 @@ class Agent(keras.Model):
             explore: Whether to act as in training. Call `reset_state` at each new episode.
             action_mask: 1 for each legal action, as in `info["action_mask"]`.
         """
-        self._require_built()
-        explore = checks.truth("explore", explore)
-        policy, started = self._policy_seeing(observation, action_mask, axes=0), []
-        view = policy.spaces.checked_one(observation, action_mask)
-        if self._user_actor is None or self._user_actor.policy is not policy:
-            self._user_actor = self._actor(policy, 1, self._streams.act)
-            started = [0]
-        policy.snapshot.expire()
-        actions = self._user_actor.act(view, started, self.env_steps, explore)
-        return policy.spaces.actions.to_list(actions)[0]
+        actions, chosen = self._act(observation, action_mask, explore, single=True)
+        return actions.to_list(chosen)[0]
 
-    def reset_state(self) -> None:
-        """Starts a new episode for `act`: a zero recurrent state, and new held noise."""
-        self._user_actor = None
+    def act_batch(
+        self, observations: Any, *, explore: bool = False, action_mask: Any = None
+    ) -> np.ndarray:
+        """As `act`, for a batch of observations and of masks, as a `VectorEnv` gives them.
+
+        Each row is an episode of its own, with its own noise and recurrent state. Several threads
+        may make greedy calls at once, unless the agent is recurrent.
+        """
+        actions, chosen = self._act(observations, action_mask, explore, single=False)
+        return actions.to_env(chosen)
+
+    def action_probabilities(self, observations: Any, *, action_mask: Any = None) -> np.ndarray:
+        """Returns a stochastic policy's probability of each discrete action, for a batch.
+
+        The result is `(B, A)`. For a `MultiDiscrete`, its entries' probabilities follow each other.
+        """
+        self._require_built()
+        policy = self._policy_seeing(observations, action_mask, axes=1)
+        if "logits" not in policy.names:
+            raise ValueError(
+                f"This {type(self).__name__} has no probabilities of discrete actions, as PPO, "
+                "ActorCritic and Imitation do. `predict` gives its values or its mean actions."
+            )
+        policy.snapshot.expire()
+        return policy.probabilities(policy.spaces.checked_to_act(observations, action_mask, False))
+
+    def reset_state(self, rows: Any = None) -> None:
+        """Starts new episodes for `act` and `act_batch`: a zero recurrent state, new held noise.
+
+        Args:
+            rows: Only these rows of `act_batch`, as indices or as a flag for each row.
+        """
+        self._servers[False].reset(rows)
+        if rows is None:
+            self._servers[True].reset()
 
     def predict(self, observations: Any, batch_size: int = 1024, verbose: Any = None) -> Any:
         """Returns the network's clean outputs for a batch of raw observations.
@@ -570,12 +605,15 @@ class Agent(keras.Model):
             overwrite: Whether an existing file may be replaced.
             include_replay: Without its replay the file is small, and the agent warms up again.
         """
-        self._saves_replay = checks.truth("include_replay", include_replay)
-        try:
-            with _saving.writing(filepath, ".keras", overwrite) as partial:
+        include_replay = checks.truth("include_replay", include_replay)
+        with _saving.writing(filepath, ".keras", overwrite) as partial:
+            try:
+                self._saves_assets = False
                 keras.saving.save_model(self, str(partial))
-        finally:
-            self._saves_replay = True
+            finally:
+                self._saves_assets = True
+            if self.built:
+                _saving.add_asset(partial, lambda path: self._write(path, include_replay))
 
     @_saving.takes_path
     def save_weights(
@@ -586,14 +624,24 @@ class Agent(keras.Model):
             self._write(partial, checks.truth("include_replay", include_replay))
 
     @_saving.takes_path
-    def load_weights(self, filepath: PathLike) -> None:
+    def load_weights(self, filepath: PathLike, *, include_replay: bool = True) -> None:
         """Takes the whole state from a `.weights.h5` or `.keras` file, and builds if need be.
+
+        The agent keeps its own settings, and warns of what it could not take under them.
+
+        Args:
+            filepath: The file.
+            include_replay: Without it the agent starts with an empty replay, and warms up again.
 
         Raises:
             ValueError: If the file is damaged, foreign, newer or of another shape. The agent is
                 then as it was.
         """
+        self._load(filepath, checks.truth("include_replay", include_replay), compiles=True)
+
+    def _load(self, filepath: PathLike, include_replay: bool, compiles: bool) -> None:
         contents = _saving.read(filepath)
+        state = {k: v for k, v in contents["state"].items() if include_replay or k != "replay"}
         differing = _saving.differences(contents["settings"], self._settings)
         before, counters = self._borrow_state() if self.built else None, self._counters()
         with uninterrupted():
@@ -604,12 +652,13 @@ class Agent(keras.Model):
                     if self.built and _UNITS not in contents["build"]:
                         self._unbuild_for_older(contents)
                     self.build_from_config(_saving.build_config(contents, differing))
-                    self._check_state(contents["state"])
+                    self._check_state(state)
                     self.compiled = compiled
-                    if contents["compile"] and not compiled:
-                        self.compile_from_config(contents["compile"])
+                    if contents["compile"] and compiles and not compiled:
+                        self._compile_as_saved(contents["compile"])
                     self._build_optimizers()
-                    self.set_state(contents["state"])
+                    state = self._with_own_slots(state, contents["build"].get(_OPTIMIZED))
+                    self.set_state(self._feed.adopt(state, contents["settings"]))
             except (KeyError, TypeError, ValueError) as error:
                 self._set_counters(counters) if before is None else self.set_state(before)
                 raise ValueError(
@@ -620,7 +669,33 @@ class Agent(keras.Model):
         differing.pop("seed", None)
         if differing:
             message = f"'{filepath}' was saved with {differing}. This agent keeps its own settings."
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
+
+    def _compile_as_saved(self, config: dict[str, Any]) -> None:
+        try:
+            keras.saving.deserialize_keras_object(config)
+        except (ImportError, TypeError, ValueError):
+            warnings.warn(
+                "The saved optimizer is skipped, since Keras does not know it or its schedule. To "
+                "keep its state, `compile` the agent with such an optimizer before loading.",
+                stacklevel=5,
+            )
+        else:
+            self.compile_from_config(config)
+
+    def _with_own_slots(self, state: dict[str, Any], layout: Any) -> dict[str, Any]:
+        """Rearranges the optimizer's state, if other weights were frozen when it was saved."""
+        optimizers, every = self._optimizers, self.variables
+        if not (layout and optimizers and self.compiled) or layout == optimizers.layout(every):
+            return state
+        name, values = state["optimizer"]
+        is_same = name == type(self.optimizer).__name__
+        if not (found := is_same and optimizers.matched(values, layout, every, state["variables"])):
+            return state
+        if found[1]:
+            message = f"{found[1]} weights were frozen in the file, and have no optimizer state."
+            warnings.warn(message, stacklevel=5)
+        return state | {"optimizer": [name, found[0]]}
 
     def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
         """Makes way for an agent of 0.1.0, with its defaults and without `action_masks()`."""
@@ -634,7 +709,8 @@ class Agent(keras.Model):
         is_newer = has_default and _UNITS in self._units
         if loses_mask or is_newer or not self._fits(contents["state"]):
             self.built, self._resolved, self._models = False, {}, []
-            self._trainer = self._user_actor = None
+            self._trainer = None
+            self.reset_state()
             if self.optimizer is not None:
                 self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
 
@@ -732,21 +808,24 @@ class Agent(keras.Model):
         if not self.built:
             return {}
         defaults = {k: keras.saving.serialize_keras_object(v) for k, v in self._resolved.items()}
-        return {"spaces": self._networks.spaces.get_config(), "defaults": defaults} | self._units
+        config = {"spaces": self._networks.spaces.get_config(), "defaults": defaults} | self._units
+        if self._optimizers is not None and self._optimizers.shown is self.optimizer:
+            config[_OPTIMIZED] = self._optimizers.layout(self.variables)
+        return config
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         if config:
-            self._saved_build = config
+            self._saved_build, self._optimized = config, config.get(_OPTIMIZED, {})
             self._policy_for(Spaces.from_config(config["spaces"]))
             self._saved_build = {}
 
     def save_assets(self, dir_path: str) -> None:
-        if self.built:
-            self._write(Path(dir_path, _saving.ASSET), self._saves_replay)
+        if self.built and self._saves_assets:
+            self._write(Path(dir_path, _saving.ASSET), include_replay=True)
 
     def load_assets(self, dir_path: str) -> None:
-        if self.built:
-            self.load_weights(Path(dir_path or "", _saving.ASSET))
+        if self.built:  # Keras has compiled it by now, unless it was told not to.
+            self._load(Path(dir_path or "", _saving.ASSET), include_replay=True, compiles=False)
 
     # The wiring. A base class for a kind of feed fills in the first two.
 
@@ -761,7 +840,7 @@ class Agent(keras.Model):
         if self.built:
             self._networks.spaces.require_same(spaces)
             return self._policy
-        with self._all_or_nothing():
+        with compiling(), self._all_or_nothing():
             # A file says whether it scales rewards. One from 0.1.0 does not, and is built as then.
             is_old = bool(self._saved_build) and _UNITS not in self._saved_build
             rewards = self.normalize_rewards
@@ -788,7 +867,7 @@ class Agent(keras.Model):
             )
             self._strategies = self._attach_strategies()
             self._feed = self._make_feed(spaces, self._streams.learn)
-            self.built = True
+            self.built, self._allows_xla = True, self._can_use_xla()
             self._build_optimizers()
         return self._policy
 
@@ -850,9 +929,26 @@ class Agent(keras.Model):
     def _actor(self, policy: Policy, num_envs: int, rng: Any, explore: bool = True) -> Actor:
         return Actor(policy, num_envs, self._strategies if explore else [], rng)
 
+    def _user_actor(self, policy: Policy, rows: int) -> Actor:
+        return self._actor(policy, rows, self._streams.act)
+
+    def _act(self, observation: Any, mask: Any, explore: Any, single: bool) -> tuple[Any, Any]:
+        """Returns the environment's `Actions`, and those that were chosen."""
+        self._require_built()
+        policy = self._policy_seeing(observation, mask, axes=int(not single))
+        view = policy.spaces.checked_to_act(observation, mask, single)
+        explore = checks.truth("explore", explore)
+        server = self._last_server = self._servers[single]
+        return policy.spaces.actions, server.act(policy, view, self.env_steps, explore)
+
+    def _can_use_xla(self) -> bool:
+        layers = [x for model in self._models for x in (model, *layers_by_path(model).values())]
+        return all(layer.supports_jit for layer in (self, *layers)) and keras_allows_xla()
+
     def _fallback(self) -> str:
         """Returns how the policy runs where NumPy cannot run it."""
-        return "eager" if self.run_eagerly else "xla" if self.jit_compile else "graph"
+        uses_xla = self.jit_compile and self._allows_xla
+        return "eager" if self.run_eagerly else "xla" if uses_xla else "graph"
 
     def _collector(self, stepper: Stepper, rng: np.random.Generator) -> Collector:
         actor = self._actor(self._policy, stepper.num_envs, rng)
@@ -872,26 +968,44 @@ class Agent(keras.Model):
         self,
         open_source: Callable[[], Source],
         budget: Budget,
-        more_logs: Callable[[Any], dict[str, float]],
-        thresholds: dict[str, Any],
+        params: dict[str, Any],
         given: Any,
         verbose: Any,
+        more_logs: Callable[[Any], dict[str, float]] = lambda _: {},
+        validate: Callable[[], dict[str, float]] | None = None,
     ) -> keras.callbacks.History:
-        def expire() -> None:
-            self._policy.snapshot.expire()
-
         def logs(tally: Any) -> dict[str, float]:
+            own = {f"val_{k}": v for k, v in callbacks.test(validate).items()} if validate else {}
+            own["learning_rate"] = rate_in_effect(self.optimizer)
             scale = {"return_scale": self.get_return_scale()} if self.scales_rewards else {}
-            return more_logs(tally) | {"learning_rate": rate_in_effect(self.optimizer)} | scale
+            return more_logs(tally) | own | scale
 
-        callbacks = Callbacks(given, self._progress, self.save_weights, expire)
-        bar, self.history = ProgressBar(verbose, budget.length, budget.unit), callbacks.history
-        params = {"epochs": budget.epochs, "steps": None, "reward_thresholds": thresholds}
-        for callback in callbacks.all:
-            callback.set_model(self)
-            callback.set_params(params | {"verbose": bar.verbose})
+        bar = ProgressBar(verbose, budget.length, budget.unit)
+        callbacks = self._callbacks(
+            given, params | {"epochs": budget.epochs, "verbose": bar.verbose}
+        )
+        self.history = callbacks.history
         train(open_source, self._ready_trainer, callbacks, budget, bar, logs)
         return callbacks.history
+
+    def _callbacks(self, given: Any, params: dict[str, Any]) -> Callbacks:
+        def expire() -> None:
+            if self.built:
+                self._policy.snapshot.expire()
+
+        def swap_averages(averaged: bool) -> None:
+            if self._optimizers is not None:
+                self._optimizers.swap_averages(averaged)
+
+        callbacks = Callbacks(given, self._progress, self.save_weights, expire, swap_averages)
+        if callbacks.averages and not getattr(inner_optimizer(self.optimizer), "use_ema", False):
+            raise ValueError(
+                "`SwapEMAWeights` needs `compile` with an optimizer of `use_ema=True`."
+            )
+        for callback in callbacks.all:
+            callback.set_model(self)
+            callback.set_params({"steps": None} | params)
+        return callbacks
 
     def _build_optimizers(self) -> None:
         if not (self.built and self.compiled):
@@ -902,7 +1016,9 @@ class Agent(keras.Model):
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
         if self._optimizers is None or self._optimizers.shown is not self.optimizer:
             self._optimizers = Optimizers(self.optimizer)
-        self._optimizers.build(self.objectives(), self._networks, self.trainable_variables)
+        variables = self.trainable_variables, self.variables, self._optimized
+        with compiling():
+            self._optimizers.build(self.objectives(), self._networks, *variables)
 
     def _optimizer_variables(self) -> list[keras.Variable]:
         is_current = self._optimizers is not None and self._optimizers.shown is self.optimizer
@@ -921,7 +1037,13 @@ class Agent(keras.Model):
         self._build_optimizers()
         assert self._optimizers is not None
         networks, policy, feed, rng = self._networks, self._policy, self._feed, self._streams.learn
-        mode = "auto" if self.jit_compile == "auto" and not self.run_eagerly else self._fallback()
+        self._allows_xla = self._can_use_xla()
+        if self.jit_compile is True and not self._allows_xla:
+            message = "Keras allows no XLA for this agent, so it runs with `jit_compile=False`."
+            warnings.warn(message, stacklevel=2)
+        mode = (
+            "auto" if (self.jit_compile, self._fallback()) == ("auto", "xla") else self._fallback()
+        )
         update = Update(networks, self._optimizers, feed, self.variables)
         learner = Learner(update, policy.snapshot, rng, mode)
         feed.set_burst_length(self.steps_per_execution, learner.drawn_bytes)
@@ -932,7 +1054,7 @@ class Agent(keras.Model):
 
     def _traced_settings(self) -> list[Any]:
         """Returns the public settings that a trace may hold as constants, and what it acts on."""
-        settings = [self.optimizer, *map(id, self.trainable_variables)]
+        settings = [self.optimizer, keras_allows_xla(), *map(id, self.trainable_variables)]
         for owner in (self, inner_optimizer(self.optimizer)):
             for name, value in vars(owner).items():
                 if isinstance(value, _PLAIN) and not name.startswith("_") and name != "history":
@@ -944,7 +1066,7 @@ class Agent(keras.Model):
     def _weights_replaced(self) -> None:
         self._policy.snapshot.expire()
         if sum(map(refresh_statistics, self._models)):  # Traces hold those as constants.
-            self._user_actor = None
+            self.reset_state()
             self._policy.forget_functions()
             if self._trainer is not None:
                 self._trainer.learner.forget_traces()

@@ -10,10 +10,17 @@ from typing import Any, TypeVar, cast
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from keras_noisy._common import checks
+from keras_noisy._common import checks, paths
 from keras_noisy.layers import share_again, shared_paths
-from keras_noisy.runtime import atomic_path, newer_format_error, read_state, write_state
+from keras_noisy.runtime import (
+    DamagedFileError,
+    atomic_path,
+    newer_format_error,
+    read_state,
+    write_state,
+)
 
 #: Of `.keras` and `.weights.h5` files alike. Read docs/architecture.md before changing them.
 FORMAT_VERSION = 1
@@ -63,7 +70,7 @@ def takes_path(method: _Method) -> _Method:
 def writing(path: Any, suffix: str, overwrite: bool) -> Iterator[Path]:
     if not os.fspath(path).endswith(suffix):
         raise ValueError(f"The file's name must end in `{suffix}`. Received: {path}")
-    if not checks.truth("overwrite", overwrite) and os.path.exists(path):
+    if not checks.truth("overwrite", overwrite) and tf.io.gfile.exists(paths.resolve(path)):
         raise FileExistsError(f"'{path}' exists, and `overwrite` is false.")
     with atomic_path(path) as partial:
         yield partial
@@ -73,14 +80,26 @@ def write(path: str | Path, contents: dict[str, Any]) -> None:
     write_state(path, _KIND, FORMAT_VERSION, contents)
 
 
+def add_asset(archive: Path, write: Callable[[Path], None]) -> None:
+    """Adds the state to a `.keras` file. Keras would stage it where a kill leaves it for good."""
+    write(asset := archive.with_name(ASSET))
+    with zipfile.ZipFile(archive, "a") as opened:
+        opened.write(asset, f"assets/{ASSET}")
+    asset.unlink()
+
+
 def read(path: Any) -> dict[str, Any]:
     if not os.fspath(path).endswith(".keras"):
         return read_state(path, _KIND, FORMAT_VERSION)
     try:
-        with zipfile.ZipFile(path) as archive, archive.open(f"assets/{ASSET}") as stream:
+        with (
+            paths.local_copy(path) as local,
+            zipfile.ZipFile(local) as archive,
+            archive.open(f"assets/{ASSET}") as stream,
+        ):
             return read_state(stream, _KIND, FORMAT_VERSION, label=str(path))
     except (zipfile.BadZipFile, KeyError) as error:
-        raise ValueError(
+        raise DamagedFileError(
             f"Cannot read '{path}': it is truncated or damaged, or is not a keras_noisy agent file."
         ) from error
 

@@ -112,7 +112,8 @@ class SupervisedAgent(Agent):
             thresholds = {"episode_return": shared, "success_rate": 1.0}
             budget = EpochBudget(self._progress, epochs, self.batches_per_epoch, self._begin_epoch)
             more_logs = functools.partial(self._epoch_logs, list(named))
-            return self._train(open_source, budget, more_logs, thresholds, callbacks, verbose)
+            params = {"reward_thresholds": thresholds, "env": ", ".join(named or given or ())}
+            return self._train(open_source, budget, params, callbacks, verbose, more_logs)
 
     def evaluate(
         self,
@@ -122,6 +123,7 @@ class SupervisedAgent(Agent):
         seed: int | None = None,
         explore: bool = False,
         max_episode_steps: int = 30_000,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
     ) -> dict[str, Any]:
         """As `Agent.evaluate`, on a `kn.Problem` or an environment of any size that fits.
@@ -132,7 +134,13 @@ class SupervisedAgent(Agent):
         limit = checks.integer("max_episode_steps", max_episode_steps)
         if isinstance(env, Problem):
             env, limit = env.env, min(limit, env.max_episode_steps or limit)
-        play = functools.partial(super().evaluate, seed=seed, explore=explore, verbose=verbose)
+        options: Any = {
+            "seed": seed,
+            "explore": explore,
+            "callbacks": callbacks,
+            "verbose": verbose,
+        }
+        play = functools.partial(super().evaluate, **options)
         if isinstance(env, gym.vector.VectorEnv):
             return play(env, episodes, max_episode_steps=limit)
         with imitation.monitored(env) as (_, monitor):

@@ -1,96 +1,111 @@
-"""Writes one run's TensorBoard events, with steps that only rise."""
+"""Writes one run's TensorBoard summaries, with steps that only rise."""
 
-import itertools
-import re
+import contextlib
+import os
 import time
-from pathlib import Path
+import warnings
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
-from tensorboard.plugins.custom_scalar import layout_pb2
-from tensorboard.plugins.custom_scalar import summary as custom_scalar
-from tensorboard.plugins.text import summary_v2 as text
-from tensorboard.summary.writer.record_writer import RecordWriter
+import tensorflow as tf
+
+from keras_noisy._common import paths
+
+#: Writes one summary of a tag and a value at a step, as `tf.summary.scalar` does.
+Write = Callable[[str, Any, int], Any]
+
+_PREFIX = "events.out.tfevents."
 
 
-class EventFile:
-    """A new event file in the folder of the run that is at `step`.
+class EventLog:
+    """The folder of the run that is at `step`.
 
-    That folder is `log_dir`. If it holds a run that got further, and this one does not resume
-    it, the folder is `log_dir/run_2`, and so on. Events are built as protocol buffers, so no
-    TensorFlow op is made or run, and each is flushed at once.
+    That is `log_dir`. If it holds a run that got further, and this one does not resume it, the
+    folder is `log_dir/run_2`, and so on.
 
     Attributes:
-        last_step: The last step that the folder holds, or -1.
+        last_step: The last step that the folder held when it was opened, or -1.
     """
 
-    def __init__(self, log_dir: Path, step: int, resumed: bool) -> None:
-        later = (log_dir / f"run_{number}" for number in itertools.count(2))
-        runs = [log_dir, *itertools.takewhile(Path.is_dir, later)]
-        folder, self.last_step = runs[-1], _last_step(runs[-1])
-        if self.last_step > step and not resumed:
-            folder, self.last_step = log_dir / f"run_{len(runs) + 1}", -1
-        folder.mkdir(parents=True, exist_ok=True)
-        # TensorBoard reads a folder's files in the order of their names.
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        path = folder / f"events.out.tfevents.{seconds}.~{nanoseconds:09d}"
-        self._writer = RecordWriter(path.open("xb"))
-        self._write(Event(file_version="brain.Event:2"))
+    def __init__(self, log_dir: str, step: int, resumed: bool) -> None:
+        self.folder, runs = log_dir, 1
+        self._waiting: list[tuple[Write, str, Any, int]] = []
+        with paths.os_errors():
+            while tf.io.gfile.exists(later := f"{log_dir}/run_{runs + 1}"):
+                self.folder, runs = later, runs + 1
+            self.last_step = _last_step(self.folder)[0]
+            if self.last_step > step and not resumed:
+                self.folder, self.last_step = later, -1
+            self._writer = _new_writer(self.folder)
 
-    def write(
-        self, step: int, scalars: dict[str, float], histograms: dict[str, np.ndarray]
-    ) -> None:
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        values += [Summary.Value(tag=tag, histo=_histogram(x)) for tag, x in histograms.items()]
-        self._write(Event(step=step, summary=Summary(value=values)))
-        self.last_step = step
+    def add(self, write: Write, values: dict[str, Any], step: int) -> None:
+        """Queues a summary for each tag, until `flush`."""
+        self._waiting += [(write, tag, value, step) for tag, value in values.items()]
 
-    def write_graph(self, graph_def: bytes) -> None:
-        self._write(Event(graph_def=graph_def))
-
-    def write_settings(self, step: int, settings: str) -> None:
-        indented = "".join(f"    {line}\n" for line in settings.splitlines())  # Not Markdown.
-        self._write_summary(step, text.text_pb("settings", indented))
-
-    def write_overlays(self, charts: dict[str, list[str]]) -> None:
-        """Lays out the Custom Scalars tab: for each title, one chart with all its tags."""
-        category = layout_pb2.Category(title="noise")
-        for title, tags in charts.items():
-            patterns = [f"^{re.escape(tag)}$" for tag in tags]
-            category.chart.add(title=title).multiline.tag.extend(patterns)
-        self._write_summary(0, custom_scalar.pb(layout_pb2.Layout(category=[category])))
+    def flush(self) -> None:
+        """Writes what is queued. If it cannot, it warns, and keeps that for the next time."""
+        try:
+            if self._writer is None:
+                step, tags = _last_step(self.folder)  # A failed write may have got part of the way.
+                self._waiting = [
+                    x
+                    for x in self._waiting
+                    if x[0] is not tf.summary.scalar or (x[3], x[1] not in tags) > (step, False)
+                ]
+                self._writer = _new_writer(self.folder)
+            with self._writer.as_default(), tf.summary.record_if(True):
+                for write, tag, value, step in self._waiting:
+                    write(tag, value, step)
+            self._writer.flush()
+            self._waiting = []
+        except (OSError, tf.errors.OpError) as error:
+            self._drop_writer()
+            warnings.warn(
+                f"NoisyTensorBoard cannot write to '{self.folder}'. It keeps its values, and tries "
+                f"again until the end of `fit`: {error}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def close(self) -> None:
-        self._writer.close()
+        if self._waiting:
+            self.flush()
+        self._drop_writer()
 
-    def _write_summary(self, step: int, summary: Summary) -> None:
-        self._write(Event(step=step, summary=Summary.FromString(summary.SerializeToString())))
-
-    def _write(self, event: Event) -> None:
-        event.wall_time = time.time()
-        self._writer.write(event.SerializeToString())
-        self._writer.flush()
-
-
-def _last_step(folder: Path) -> int:
-    for path in sorted(folder.glob("events.out.tfevents.*"), reverse=True):
-        events = map(Event.FromString, RawEventFileLoader(str(path)).Load())
-        steps = [e.step for e in events if any(v.HasField("simple_value") for v in e.summary.value)]
-        if steps:
-            return max(steps)
-    return -1
+    def _drop_writer(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            with contextlib.suppress(OSError, tf.errors.OpError):
+                writer.close()
 
 
-def _histogram(values: np.ndarray) -> HistogramProto:
-    counts, edges = np.histogram(values, 30)
-    return HistogramProto(
-        min=values.min(),
-        max=values.max(),
-        num=values.size,
-        sum=values.sum(),
-        sum_squares=np.square(values).sum(),
-        bucket_limit=edges[1:].tolist(),
-        bucket=counts.tolist(),
-    )
+def _new_writer(folder: str) -> Any:
+    tf.io.gfile.makedirs(folder)
+    before = _event_files(folder)
+    writer = tf.summary.create_file_writer(folder, max_queue=10_000)
+    # TensorBoard reads files in the order of their names. Within one second, number 10 precedes 9.
+    if before and _event_files(folder)[-1] == before[-1] and f".{int(time.time())}." in before[-1]:
+        writer.close()
+        time.sleep(1 - time.time() % 1)
+        return _new_writer(folder)
+    return writer
+
+
+def _event_files(folder: str) -> list[str]:
+    names = tf.io.gfile.listdir(folder) if tf.io.gfile.exists(folder) else []
+    return sorted(name for name in map(os.path.basename, names) if name.startswith(_PREFIX))
+
+
+def _last_step(folder: str) -> tuple[int, set[str]]:
+    """Returns the last step that has a scalar, or -1, and the tags that it has."""
+    for name in reversed(_event_files(folder)):
+        tags: dict[int, set[str]] = {}
+        with contextlib.suppress(tf.errors.DataLossError):  # A kill may cut the last event short.
+            for event in tf.compat.v1.train.summary_iterator(f"{folder}/{name}"):
+                for value in event.summary.value:
+                    is_old = value.HasField("simple_value")  # As 0.1.0 wrote scalars.
+                    if is_old or value.metadata.plugin_data.plugin_name == "scalars":
+                        tags.setdefault(event.step, set()).add(value.tag)
+        if tags:
+            return max(tags), tags[max(tags)]
+    return -1, set()

@@ -1,16 +1,26 @@
 """Writes a traced graph for TensorBoard's Graphs tab."""
 
-import os
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
+from keras_noisy._common import paths
 from keras_noisy.agents import Agent
 from keras_noisy.layers import is_graph_model
 
+_TRACED: "weakref.WeakKeyDictionary[Any, Traced]" = weakref.WeakKeyDictionary()
 
-def write_graph(agent_or_model: keras.Model, log_dir: str | os.PathLike[str]) -> None:
+
+class Traced(NamedTuple):
+    """A graph's definition, and the folders that have it."""
+
+    definition: Any
+    folders: set[str]
+
+
+def write_graph(agent_or_model: keras.Model, log_dir: paths.PathLike) -> None:
     """Writes the graph alone, with boxes that carry the layers' names, and runs nothing.
 
     Args:
@@ -18,14 +28,22 @@ def write_graph(agent_or_model: keras.Model, log_dir: str | os.PathLike[str]) ->
             whose training pass is.
         log_dir: The folder to give to `tensorboard --logdir`.
     """
-    graph = trace_graph(agent_or_model)
-    writer = tf.summary.create_file_writer(os.fspath(log_dir))
+    graph = _trace(agent_or_model)
+    writer = tf.summary.create_file_writer(paths.resolve(log_dir))
     with writer.as_default():
         tf.summary.graph(graph)
     writer.close()
 
 
-def trace_graph(model: keras.Model) -> tf.Graph:
+def traced_graph(model: keras.Model) -> Traced:
+    """Traces a plain model's graph once, and an agent's again only if its updates are retraced."""
+    owner = model._ready_trainer().learner if isinstance(model, Agent) else model
+    if owner not in _TRACED:
+        _TRACED[owner] = Traced(_trace(model).as_graph_def(), set())
+    return _TRACED[owner]
+
+
+def _trace(model: keras.Model) -> tf.Graph:
     if keras.backend.backend() != "tensorflow":
         raise ValueError("A graph needs the TensorFlow backend. Pass `write_graph=False`.")
     if isinstance(model, Agent):

@@ -1,5 +1,6 @@
 """What the sigma callbacks share."""
 
+import numbers
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,12 @@ import keras
 
 from keras_noisy.agents import Agent
 from keras_noisy.layers import NoisyLayer, noisy_layers
+
+
+def run_name(run: Any) -> str | None:
+    if run is not None and not (isinstance(run, str | numbers.Integral) and str(run).strip()):
+        raise ValueError(f"`run` must be a name, an integer or None. Received: run={run!r}")
+    return None if run is None else str(run)
 
 
 class SigmaCallback(keras.callbacks.Callback):

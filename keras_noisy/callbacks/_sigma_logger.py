@@ -2,15 +2,18 @@
 
 import collections
 import datetime
-import numbers
 import os
+import time
 import warnings
 from typing import Any
 
 from keras_noisy.agents import Agent
-from keras_noisy.callbacks._sigma import SigmaCallback
+from keras_noisy.callbacks._sigma import SigmaCallback, run_name
 from keras_noisy.callbacks._sigma_tables import CsvTable, Logged, SqlTable
 from keras_noisy.layers import layer_sigma_stats
+
+# The pauses before the further tries at the end of `fit`, after which no epoch will try again.
+_LAST_PAUSES = (0, 1, 4)
 
 
 class SigmaLogger(SigmaCallback):
@@ -18,7 +21,8 @@ class SigmaLogger(SigmaCallback):
 
     A file or a table also gets the sigma before training. A row has `step, timestamp, network,
     layer, variable, mean_abs, mean, std, min, max, run`. Rows are appended to those of earlier
-    runs, and a resumed run logs no step twice.
+    runs, and a resumed run logs no step twice. A wrong destination fails before the first step.
+    Later, rows that cannot be written are kept for the next epoch, with a warning.
 
     Args:
         destination: `None` adds the mean absolute kernel sigma to the logs and the `History`,
@@ -36,33 +40,36 @@ class SigmaLogger(SigmaCallback):
 
     def __init__(self, destination: Any = None, run: str | int | None = None) -> None:
         super().__init__()
-        self._run = None if run is None else str(run)
-        if run is not None and not (isinstance(run, str | numbers.Integral) and str(run).strip()):
-            raise ValueError(f"`run` must be a name, an integer or None. Received: run={run!r}")
+        self._run = run_name(run)
         if run is not None and destination is None:
             raise ValueError(
                 "`run` names the rows of a file or a table, so it needs a `destination`, such as "
                 f"'sigma.csv'. Received: run={run!r}"
             )
         self._table: CsvTable | SqlTable | None = None
-        is_path = isinstance(destination, str | os.PathLike) and "://" not in str(destination)
-        if is_path and os.fspath(destination).lower().endswith(".csv"):
-            self._table = CsvTable(destination, self._run)
-        elif is_path:
+        self._waiting: list[dict[str, Any]] = []
+        self._has_failed = False
+        text = os.fspath(destination) if isinstance(destination, str | os.PathLike) else ""
+        if text.lower().endswith(".csv") and not text.startswith("sqlite:"):
+            self._table = CsvTable(text, self._run)
+        elif text and not any(mark in text for mark in ":@="):  # Those may come with a password.
             raise ValueError(
                 "`destination` must be a path that ends in `.csv`, or an SQLAlchemy URL such as "
                 f"'sqlite:///sigma.db'. Received: {destination!r}"
             )
         elif destination is not None:
-            self._table = SqlTable(destination, self._run)
+            self._table = SqlTable(text or destination, self._run)
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
-        self._earlier = earlier = self._table.open() if self._table else []
+        if self._waiting:
+            self._write([])
+        self._earlier = self._table.open() if self._table else []
         self._logged_before, self._started = -1, False
-        if earlier and self._is_resumed():
-            is_own = earlier[-1].time.timestamp() >= self.model._progress.fit_began
-            self._logged_before = earlier[-1].step if is_own else -1
+        if self._is_resumed():
+            began = self.model._progress.fit_began
+            self._earlier = _first_run([x for x in self._earlier if x.time.timestamp() >= began])
+            self._logged_before = max((row.step for row in self._earlier), default=-1)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Not in `on_train_begin`, where a callback later in the list may yet restore a backup.
@@ -85,7 +92,7 @@ class SigmaLogger(SigmaCallback):
         else:  # Every run has a step 0. It is this run's if the same start got no further.
             is_logged = _last_run_has(earlier, rows) and earlier[-1].step == 0
         if not is_logged and step > self._logged_before:
-            self._table.append(rows)
+            self._write(rows)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         rows = self._rows()
@@ -93,14 +100,39 @@ class SigmaLogger(SigmaCallback):
             warnings.warn("SigmaLogger has nothing to log: there is no noisy layer.", stacklevel=2)
         elif self._table is not None:
             if rows[0]["step"] > self._logged_before:
-                self._table.append(rows)
+                self._write(rows)
         elif logs is not None:
             kernels = (row for row in rows if row["variable"] == "kernel")
             logs.update({f"sigma/{x['network']}/{x['layer']}": x["mean_abs"] for x in kernels})
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self._table is not None:
-            self._table.close()
+        if self._table is None:
+            return
+        for pause in _LAST_PAUSES:
+            if self._waiting:
+                time.sleep(pause)
+                self._write([], "its next `fit`" if pause == _LAST_PAUSES[-1] else None)
+        self._table.close()
+
+    def _write(self, rows: list[dict[str, Any]], until: str | None = "the next epoch") -> None:
+        assert self._table is not None
+        self._waiting += rows
+        try:
+            if self._has_failed:  # The write may have got through, and only its answer not.
+                logged = collections.Counter((x.step, x.time) for x in self._table.open())
+                self._waiting = _unlogged(self._waiting, logged)
+            self._has_failed = True
+            if self._waiting:
+                self._table.append(self._waiting)
+            self._waiting, self._has_failed = [], False
+        except Exception as error:
+            if until:
+                warnings.warn(
+                    f"SigmaLogger cannot write {len(self._waiting)} rows, and keeps them for "
+                    f"{until}: {getattr(error, 'orig', None) or error}",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
 
     def _rows(self) -> list[dict[str, Any]]:
         when = {"step": self._step(), "timestamp": datetime.datetime.now(datetime.UTC)}
@@ -109,6 +141,28 @@ class SigmaLogger(SigmaCallback):
             for network, path, layer in self._noisy_layers()
             for variable, values in layer_sigma_stats(layer).items()
         ]
+
+
+def _unlogged(rows: list[dict[str, Any]], logged: Any) -> list[dict[str, Any]]:
+    """Returns the rows that remain once as many of each epoch as `logged` counts are left out."""
+    left = []
+    for row in rows:
+        logged[key := (row["step"], row["timestamp"])] -= 1
+        if logged[key] < 0:
+            left.append(row)
+    return left
+
+
+def _first_run(rows: list[Logged]) -> list[Logged]:
+    """Returns the rows of the run that comes first. Unnamed runs may have written in between."""
+    own: list[Logged] = []
+    is_own = True
+    for before, row in zip(rows[:1] + rows, rows, strict=False):
+        if row.step < before.step or (row.step == before.step and row.time != before.time):
+            is_own = row.step > own[-1].step  # Steps have started again, or it was resumed.
+        if is_own:
+            own.append(row)
+    return own
 
 
 def _last_run_has(earlier: list[Logged], rows: list[dict[str, Any]]) -> bool:

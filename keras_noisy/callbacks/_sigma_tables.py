@@ -3,13 +3,15 @@
 import contextlib
 import csv
 import io
+import math
 import os
-import shutil
+from collections.abc import Callable
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_noisy._common import checks
+import tensorflow as tf
+
+from keras_noisy._common import checks, paths
 from keras_noisy._common.csv_log import with_guard
 from keras_noisy.runtime import atomic_path
 
@@ -30,17 +32,19 @@ class Logged(NamedTuple):
 class CsvTable:
     """One run's rows in a UTF-8 file with a header line."""
 
-    def __init__(self, path: str | os.PathLike[str], run: str | None) -> None:
-        self._path, self._run = Path(path), with_guard(run or "")
+    def __init__(self, path: paths.PathLike, run: str | None) -> None:
+        self._path, self._run = paths.resolve(path), with_guard(run or "")
         self._columns: tuple[str, ...] = COLUMNS
 
     def open(self) -> list[Logged]:
         """Makes the file ready for more rows, and returns those of this run, oldest first."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        data = self._path.read_bytes() if self._path.exists() else b""
+        with paths.os_errors():
+            tf.io.gfile.makedirs(os.path.dirname(self._path) or ".")
+            data = paths.read_bytes(self._path) if tf.io.gfile.exists(self._path) else b""
         text = data.decode("utf-8-sig", "surrogateescape")
         rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
         self._columns = tuple(rows[0]) if rows else COLUMNS
+        is_open = not text.endswith("\n")
         if not rows:
             self._write([COLUMNS])
         elif self._columns not in (COLUMNS, OLD_COLUMNS):
@@ -48,10 +52,14 @@ class CsvTable:
                 f"Cannot append to '{self._path}': its first line is not {','.join(COLUMNS)}. If "
                 "a spreadsheet saved it, or it is another log, choose a new file."
             )
+        elif is_open and len(rows[-1]) < len(OLD_COLUMNS):  # A kill cut it short.
+            self._replace(data[: data.rfind(b"\n") + 1])
+            return self.open()
         elif self._columns == OLD_COLUMNS and self._run:
-            self._add_run_column(rows[1:])
-        elif not text.endswith("\n"):  # A kill or an editor left the last line open.
-            self._write([()])
+            self._replace(_encoded([COLUMNS, *([*row, ""] for row in rows[1:])]))
+            self._columns = COLUMNS
+        else:
+            self._write([()] * is_open)  # Even an empty write shows that the file can be written.
         found = []
         for row in (dict(zip(COLUMNS, cells, strict=False)) for cells in rows[1:]):
             if row.get("run", "") == self._run:
@@ -72,15 +80,21 @@ class CsvTable:
     def close(self) -> None:
         """Nothing stays open between epochs."""
 
-    def _add_run_column(self, rows: list[list[str]]) -> None:
+    def _replace(self, data: bytes) -> None:
         with atomic_path(self._path) as partial:
-            partial.write_bytes(_encoded([COLUMNS, *([*row, ""] for row in rows)]))
-            shutil.copymode(self._path, partial)
-        self._columns = COLUMNS
+            partial.write_bytes(data)
 
     def _write(self, lines: list[Any], quoted: bool = False) -> None:
-        with self._path.open("ab") as file:  # In one piece, so that a kill splits no epoch.
-            file.write(_encoded(lines, quoted))
+        data = _encoded(lines, quoted)
+        if paths.is_url(self._path):  # A bucket cannot append, and replaces its file either way.
+            exists = tf.io.gfile.exists(self._path)
+            return self._replace((paths.read_bytes(self._path) if exists else b"") + data)
+        # In one piece, so that neither a kill nor another run's rows split an epoch.
+        with open(self._path, "ab", buffering=0) as file:
+            written = file.write(data)
+            if written < len(data):
+                file.truncate(file.tell() - written)
+                raise OSError(f"There is no room for more rows in '{self._path}'.")
 
 
 class SqlTable:
@@ -92,37 +106,76 @@ class SqlTable:
         if not (self._owned or isinstance(destination, sql.Engine)):
             raise TypeError(
                 "`destination` must be None, a .csv path, or an SQLAlchemy URL or engine. "
-                f"Received: {destination!r}"
+                f"Received: a {type(destination).__name__}"
             )
-        self._engine = sql.create_engine(destination) if self._owned else destination
+        self._engine = _new_engine(sql, destination) if self._owned else destination
         types = [sql.BigInteger, sql.DateTime(timezone=True), *[sql.Text] * 3, *[sql.Double] * 5]
         columns = map(sql.Column, COLUMNS, [*types, sql.Text])
         self._table, self._run = sql.Table("sigma", sql.MetaData(), *columns), run
 
+    def __deepcopy__(self, memo: Any) -> "SqlTable":
+        """KerasTuner copies its callbacks. An engine cannot be copied, and may be shared."""
+        return self
+
     def open(self) -> list[Logged]:
         """Makes the table ready for more rows, and returns those of this run, oldest first."""
         sql, columns = self._sql, self._table.c
-        self._table.create(self._engine, checkfirst=True)
-        found = [column["name"] for column in sql.inspect(self._engine).get_columns("sigma")]
+        found = self._ensure(bool, sql.schema.CreateTable(self._table))
         if not set(OLD_COLUMNS) <= set(found):
             raise ValueError(f"The table `sigma` has the columns {found}, not {list(COLUMNS)}.")
+        if self._run:
+            column = sql.schema.CreateColumn(columns.run).compile(self._engine)
+            found = self._ensure(lambda x: "run" in x, sql.text(f"ALTER TABLE sigma ADD {column}"))
         rows = sql.select(columns.step, columns.timestamp, columns.mean_abs)
-        if "run" in found or self._run:
+        if "run" in found:
             rows = rows.where(columns.run == self._run)
-        with self._engine.begin() as connection:
-            if "run" not in found and self._run:
-                column = sql.schema.CreateColumn(columns.run).compile(self._engine)
-                connection.execute(sql.text(f"ALTER TABLE sigma ADD {column}"))
+        with self._engine.connect() as connection:
             return [_logged(*row) for row in connection.execute(rows.order_by(columns.timestamp))]
 
     def append(self, rows: list[dict[str, Any]]) -> None:
         name = {"run": self._run} if self._run else {}
+        # MySQL has no NaN and no infinity.
+        rows = [x | name | {k: None for k in STATISTICS if not math.isfinite(x[k])} for x in rows]
         with self._engine.begin() as connection:
-            connection.execute(self._table.insert(), [row | name for row in rows])
+            connection.execute(self._table.insert(), rows)
 
     def close(self) -> None:
         if self._owned:
             self._engine.dispose()
+
+    def _ensure(self, holds: Callable[[list[str]], bool], statement: Any) -> list[str]:
+        """Runs `statement` if the columns are not as wanted. Another run may get there first."""
+        if not holds(self._column_names()):
+            try:
+                with self._engine.begin() as connection:
+                    connection.execute(statement)
+            except self._sql.exc.DBAPIError:
+                if not holds(self._column_names()):
+                    raise
+        return self._column_names()
+
+    def _column_names(self) -> list[str]:
+        inspector = self._sql.inspect(self._engine)
+        columns = inspector.get_columns("sigma") if inspector.has_table("sigma") else []
+        return [column["name"] for column in columns]
+
+
+def _new_engine(sql: Any, text: Any) -> Any:
+    """No message repeats the URL, in which a mistake may have put the password anywhere."""
+    try:
+        url = sql.make_url(text)
+    except (sql.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or any("@" in (part or "") for part in (url.host, url.host and url.database)):
+        raise ValueError(
+            "`destination` must be a path that ends in `.csv`, or an SQLAlchemy URL such as "
+            "'sqlite:///sigma.db' or 'postgresql://USER:PASSWORD@HOST/NAME'. In a password, write "
+            "@ as %40 and / as %2F."
+        )
+    try:
+        return sql.create_engine(url, pool_pre_ping=True)
+    except sql.exc.NoSuchModuleError:
+        raise ValueError(f"SQLAlchemy knows no database '{url.drivername}'.") from None
 
 
 def _logged(step: int, time: datetime, mean_abs: float) -> Logged:

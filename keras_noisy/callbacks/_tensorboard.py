@@ -2,20 +2,29 @@
 
 import math
 import numbers
-import os
+import re
 import warnings
-from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
+import tensorflow as tf
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.custom_scalar import summary as custom_scalar
+from tensorboard.plugins.hparams import api as hp
 
-from keras_noisy._common import checks
+from keras_noisy._common import checks, paths
 from keras_noisy.agents import Agent
-from keras_noisy.callbacks._event_files import EventFile
-from keras_noisy.callbacks._graph import trace_graph
-from keras_noisy.callbacks._sigma import SigmaCallback
+from keras_noisy.callbacks._event_files import EventLog
+from keras_noisy.callbacks._graph import traced_graph
+from keras_noisy.callbacks._settings import as_hparams, as_text, settings_of
+from keras_noisy.callbacks._sigma import SigmaCallback, run_name
 from keras_noisy.layers import layer_sigma_stats, read
+
+# The HParams table starts with the first tags of the alphabet, so the scores get a second name.
+_SCORES = {
+    "episode_return": "return/train",
+    "val_episode_return": "return/validation",
+}
 
 
 class NoisyTensorBoard(SigmaCallback):
@@ -26,7 +35,9 @@ class NoisyTensorBoard(SigmaCallback):
 
     Args:
         log_dir: The folder to give to `tensorboard --logdir`. If it holds another run that got
-            further, this one goes into its subfolder `run_2`, and so on.
+            further, this one goes into its subfolder `run_2`, and so on. It may be a URL that
+            `tf.io.gfile` serves.
+        run: Names this run: it goes into the subfolder of that name.
         write_graph: Whether to write the graph, once.
         histogram_freq: Writes histograms of sigma every so many epochs; 0 is never.
         update_freq: `"epoch"`, or a number of steps after which sigma is written as well.
@@ -38,14 +49,17 @@ class NoisyTensorBoard(SigmaCallback):
 
     def __init__(
         self,
-        log_dir: str | os.PathLike[str] = "logs",
+        log_dir: paths.PathLike = "logs",
         *,
+        run: str | int | None = None,
         write_graph: bool = True,
         histogram_freq: int = 0,
         update_freq: str | int = "epoch",
     ) -> None:
         super().__init__()
-        self.log_dir = os.fspath(log_dir)
+        self.log_dir, self.run = paths.resolve(log_dir), run_name(run)
+        if self.run and {"", ".", ".."} & set(re.split(r"[/\\]", self.run)):
+            raise ValueError(f"`run` must name a folder within `log_dir`. Received: run={run!r}")
         self.write_graph = checks.flag("write_graph", write_graph)
         self.histogram_freq = checks.integer("histogram_freq", histogram_freq, 0)
         if isinstance(update_freq, str):
@@ -57,47 +71,51 @@ class NoisyTensorBoard(SigmaCallback):
         )
         if update_freq != "epoch":  # Only then does a batch cost anything.
             self.on_train_batch_end = self._write_if_due
-        self._file: EventFile | None = None
-        self._described: keras.Model | None = None
+        self._log: EventLog | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
         self.on_train_end()
-        self._sigma_step = self._step()
-        self._file = EventFile(Path(self.log_dir), self._sigma_step, self._is_resumed())
-        self._logged_before = self._file.last_step
+        self._sigma_step, self._is_described = self._step(), False
+        folder = "/".join(filter(None, [paths.resolve(self.log_dir).rstrip("/") or ".", self.run]))
+        self._log = EventLog(folder, self._sigma_step, self._is_resumed())
         if self.model.built:
-            self._describe_once(self._file)
+            self._describe_once(self._log)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        assert self._file is not None
-        self._describe_once(self._file)
+        assert self._log is not None
+        self._describe_once(self._log)
         step, scalars, histograms = self._step(), {}, {}
-        if step <= self._logged_before:
+        if step <= self._log.last_step:
             return
         for key, value in (logs or {}).items():
             is_number = isinstance(value, numbers.Real) or np.shape(value) == ()
             if is_number and not key.startswith("sigma/") and not math.isnan(value):
                 group = "validation" if key.startswith("val_") else "train"
                 scalars[f"{group}/{key.removeprefix('val_')}"] = float(value)
+                if key in _SCORES:
+                    scalars[_SCORES[key]] = float(value)
         if self.histogram_freq and epoch % self.histogram_freq == 0:
             for network, path, layer in self._noisy_layers():
                 for name, (_, sigma) in layer._means_and_sigmas().items():
                     histograms[f"sigma_histogram/{network}/{path}/{name}"] = read(sigma)
         if step > self._sigma_step:
             scalars |= self._sigma_scalars(step)
-        self._file.write(step, scalars, histograms)
+        self._log.add(tf.summary.histogram, histograms, step)
+        self._log.add(tf.summary.scalar, scalars, step)
+        self._log.flush()
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        log, self._log = self._log, None
+        if log is not None:
+            log.close()
 
     def _write_if_due(self, batch: int, logs: Any = None) -> None:
-        assert self._file is not None
+        assert self._log is not None
         step, every = self._step(), 1 if isinstance(self.update_freq, str) else self.update_freq
-        if step // every > self._sigma_step // every and step > self._logged_before:
-            self._file.write(step, self._sigma_scalars(step), {})
+        if step // every > self._sigma_step // every and step > self._log.last_step:
+            self._log.add(tf.summary.scalar, self._sigma_scalars(step), step)
+            self._log.flush()
 
     def _sigma_scalars(self, step: int) -> dict[str, float]:
         self._sigma_step, scalars = step, {}
@@ -112,23 +130,43 @@ class NoisyTensorBoard(SigmaCallback):
                 scalars[f"signal_to_noise/{network}/{path}"] = signal / sigma
         return scalars
 
-    def _describe_once(self, file: EventFile) -> None:
-        """Writes what does not change: the graph, the settings and the overlay charts."""
-        if self._described is self.model:
+    def _describe_once(self, log: EventLog) -> None:
+        """Writes what lasts for a `fit`: the graph, the settings and the overlay charts."""
+        if self._is_described:
             return
-        self._described = model = self.model
-        found = [f"{network}/{path}" for network, path, _ in self._noisy_layers()]
-        if found:
-            groups = ("sigma", "signal_to_noise")
-            file.write_overlays({group: [f"{group}/{tail}" for tail in found] for group in groups})
+        self._is_described, model, step = True, self.model, self._step()
+        if self._noisy_layers():
+            log.add(_write_overlays, {"noise": ("sigma", "signal_to_noise")}, 0)
         if isinstance(model, Agent):
-            settings = model._settings | model._resolved
-            lines = [f"{k} = {v!r}" for k, v in settings.items() if not isinstance(v, keras.Model)]
-            file.write_settings(self._step(), "\n".join([type(model).__name__, *lines]))
+            settings = settings_of(model, (self.params or {}).get("env"))
+            log.add(tf.summary.text, {"settings": as_text(settings)}, step)
+            name = log.folder.removeprefix(self.log_dir).strip("/") or "."
+            log.add(_write_hparams, {name: as_hparams(settings)}, step)
         if self.write_graph:
-            try:
-                file.write_graph(trace_graph(model).as_graph_def().SerializeToString())
-            except (TypeError, ValueError) as error:
-                if isinstance(model, Agent):
-                    raise
-                warnings.warn(f"NoisyTensorBoard writes no graph: {error}", stacklevel=2)
+            self._add_graph(log)
+        log.flush()
+
+    def _add_graph(self, log: EventLog) -> None:
+        try:
+            definition, folders = traced_graph(self.model)
+        except (TypeError, ValueError) as error:
+            if isinstance(self.model, Agent):
+                raise
+            warnings.warn(f"NoisyTensorBoard writes no graph: {error}", stacklevel=2)
+            return
+        if log.folder not in folders or log.last_step < 0:
+            folders.add(log.folder)
+            log.add(lambda _, graph, step: tf.summary.graph(graph), {"graph": definition}, 0)
+
+
+def _write_overlays(title: str, groups: list[str], step: int) -> None:
+    """Lays out the Custom Scalars tab. All runs write the same layout, so they share its charts."""
+    category = layout_pb2.Category(title=title)
+    for group in groups:
+        category.chart.add(title=group).multiline.tag.append(f"^{group}/")
+    summary = custom_scalar.pb(layout_pb2.Layout(category=[category]))
+    tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)
+
+
+def _write_hparams(name: str, values: dict[str, Any], step: int) -> None:
+    hp.hparams(values, trial_id=name)  # With no id, runs with equal settings would be one row.

@@ -1,7 +1,7 @@
 """Workers in other processes, for `fit(..., workers=...)`. They need the `ray` extra."""
 
 from keras_noisy.distributed._ray import Ray, require_ray
-from keras_noisy.distributed._shipping import pack
+from keras_noisy.distributed._shipping import pack, portable
 from keras_noisy.distributed._sources import Feeding, Job, Pushing, Together
 from keras_noisy.distributed._worker import Replica
 

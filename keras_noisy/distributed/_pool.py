@@ -1,17 +1,21 @@
 """A pool of Ray actors, each of which holds one object and outlives none of its callers."""
 
 import contextlib
+import pickle
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from keras_noisy._common import checks
 from keras_noisy.runtime import uninterrupted
 
 # A worker that dies this often with no answer in between is killed by its own work.
 _MOST_DEATHS = 3
+_DEATHS = "RayActorError", "WorkerCrashedError", "OutOfMemoryError", "ObjectLostError"
 # Ray waits for ever for a CPU that another job holds.
 _START_SECONDS = 300
 # For a worker to close its environments, and then for its process to end.
@@ -42,7 +46,8 @@ class Pool:
     def __init__(self, ray: Any, size: int, make_worker: Callable[[int], Any]) -> None:
         self._ray, self.size = ray, size
         try:
-            self._make_worker = ray.put(make_worker)
+            # As bytes: Ray would make its arrays read-only, and load it before the GPU is hidden.
+            self._make_worker = ray.put(ray.cloudpickle.dumps(make_worker))
         except Exception as error:
             raise TypeError(
                 "What the workers need cannot be pickled. Make environments, files and locks "
@@ -88,9 +93,9 @@ class Pool:
         worker = self._calls.pop(ready[0])
         try:
             value = ray.get(ready[0])
-        except ray.exceptions.RayTaskError:
+        except ray.exceptions.RayTaskError:  # It may be a death of some actor of the user's.
             raise
-        except ray.exceptions.RayError as error:
+        except tuple(getattr(ray.exceptions, name) for name in _DEATHS) as error:
             self._replace(worker, error)
             return Reply(worker, None, lost=True)
         self._deaths[worker] = 0
@@ -139,7 +144,8 @@ class Pool:
                 f"Worker {worker} died {_MOST_DEATHS} times in a row. Its environment may crash "
                 "the process, or the machine may be out of memory. Try without `workers`."
             ) from error
-        warnings.warn(f"Worker {worker} died, and is replaced.", RuntimeWarning, stacklevel=2)
+        message = f"Worker {worker} died, and is replaced: {' '.join(str(error).split())}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
         with uninterrupted():
             self._ray.kill(self._actors[worker])
             self._start(worker)
@@ -148,7 +154,7 @@ class Pool:
 class Host:
     """The actor. It makes its object in a call, so that an error there is not taken for a death."""
 
-    def __init__(self, make_worker: Callable[[int], Any], index: int) -> None:
+    def __init__(self, make_worker: bytes, index: int) -> None:
         self._make_worker, self._index = make_worker, index
         self._worker: Any = None
         # A worker has one CPU. TensorFlow refuses if a user's module has already run an op.
@@ -158,9 +164,15 @@ class Host:
             tf.config.threading.set_inter_op_parallelism_threads(1)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        if self._worker is None:
-            self._worker = self._make_worker(self._index)
-        return getattr(self._worker, method)(*arguments)
+        try:
+            if self._worker is None:
+                # These bytes come from the caller's own live objects, never from a file.
+                self._worker = pickle.loads(self._make_worker)(self._index)
+            return getattr(self._worker, method)(*arguments)
+        except Exception as error:
+            if _survives_pickling(error):
+                raise
+            raise RuntimeError("".join(traceback.format_exception(error))) from None
 
     def close(self) -> None:
         if hasattr(self._worker, "close"):
@@ -171,3 +183,12 @@ class Host:
 
     def linger(self) -> None:
         time.sleep(_CLOSE_SECONDS)
+
+
+def _survives_pickling(error: Exception) -> bool:
+    cloudpickle = checks.import_extra("ray.cloudpickle", "ray")
+    try:
+        pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        return False
+    return True

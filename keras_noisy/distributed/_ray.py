@@ -1,7 +1,11 @@
 """What `fit` takes as `workers`. It starts or joins Ray, and undoes only that."""
 
 import contextlib
+import ipaddress
 import os
+import signal
+import socket
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,8 +26,9 @@ class Ray:
     Args:
         num_workers: How many processes step environments. Each takes one of Ray's CPUs.
         address: A running cluster to join, as `ray.init` takes it. `None` uses the Ray that this
-            process is connected to, or else starts a local one for the length of `fit`, with no
-            dashboard and no usage statistics.
+            process is connected to, or the one that `RAY_ADDRESS` names, as in a Ray job. With
+            neither, it starts a local one for the length of `fit`, with no dashboard and no usage
+            statistics.
     """
 
     def __init__(self, num_workers: int, address: str | None = None) -> None:
@@ -62,8 +67,9 @@ def connected(num_workers: int, address: str | None) -> Iterator[Any]:
             _require_same(ray, address)
         else:
             stack.callback(_leave, ray)
-            with uninterrupted():  # Cut short, `ray.init` loses track of what it has started.
-                _enter(ray, num_workers, address)
+            # Cut short, `ray.init` loses track of what it has started.
+            with uninterrupted(), _keeping_handlers():
+                _enter(ray, num_workers, address or os.environ.get("RAY_ADDRESS"))
         cpus = int(ray.cluster_resources().get("CPU", 0))
         if cpus < num_workers:
             raise ValueError(
@@ -73,8 +79,21 @@ def connected(num_workers: int, address: str | None) -> Iterator[Any]:
         yield ray
 
 
+@contextlib.contextmanager
+def _keeping_handlers() -> Iterator[None]:
+    """Undoes what Ray does to the handlers of SIGTERM and of uncaught exceptions."""
+    handler, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
+    try:
+        yield
+    finally:
+        sys.excepthook = hook
+        if handler is not None:
+            with contextlib.suppress(ValueError):  # Only the main thread may set one.
+                signal.signal(signal.SIGTERM, handler)
+
+
 def _enter(ray: Any, num_workers: int, address: str | None) -> None:
-    if address is not None:
+    if address not in (None, "", "local"):
         ray.init(address=address, logging_level="WARNING")
         return
     before, os.environ[_STATISTICS] = os.environ.get(_STATISTICS), "0"
@@ -92,16 +111,27 @@ def _enter(ray: Any, num_workers: int, address: str | None) -> None:
 
 def _leave(ray: Any) -> None:
     """Stops a Ray that this process started, and disconnects from one that it joined."""
-    with uninterrupted():
+    with uninterrupted(), _keeping_handlers():
         ray.shutdown()
 
 
 def _require_same(ray: Any, address: str | None) -> None:
-    if address in (None, "auto"):
+    if address is None or address == "auto" or "://" in address:  # A client's cannot be compared.
         return
     current = ray.get_runtime_context().gcs_address
-    if address != current:
+    if address != current and not _endpoints(ray, address) & _endpoints(ray, current):
         raise ValueError(
             f"This process is already connected to the Ray at {current}. Leave `address` out to "
             f"use that one, or call `ray.shutdown()` first. Received: address={address!r}"
         )
+
+
+def _endpoints(ray: Any, address: str) -> set[tuple[str, str]]:
+    """Returns each IP address and port that `HOST:PORT` stands for."""
+    host, _, port = address.rpartition(":")
+    try:
+        found = {str(info[4][0]) for info in socket.getaddrinfo(host.strip("[]"), None)}
+    except OSError:
+        return set()
+    own = ray.util.get_node_ip_address()  # Ray puts it in the place of "localhost".
+    return {(own if ipaddress.ip_address(ip).is_loopback else ip, port) for ip in found}

@@ -1,8 +1,10 @@
-"""Copies an agent into a worker."""
+"""Copies an agent and its environment into a worker."""
 
+import functools
 import io
 from typing import Any
 
+import gymnasium as gym
 import keras
 import tensorflow as tf
 
@@ -45,6 +47,12 @@ def pack(parts: Any) -> bytes:
             f"the attributes of the agent, its layers and its strategies: {error}"
         ) from error
     return stream.getvalue()
+
+
+def portable(env: Any) -> Any:
+    """Replaces an id with what makes its environment, since a worker's registry may not have it."""
+    is_known = isinstance(env, str) and env in gym.registry
+    return functools.partial(gym.make, gym.spec(env)) if is_known else env
 
 
 def _reduce(value: Any) -> Any:

@@ -9,7 +9,7 @@ import gymnasium as gym
 
 from keras_noisy.acting import Source
 from keras_noisy.distributed._ray import Ray
-from keras_noisy.distributed._shipping import pack
+from keras_noisy.distributed._shipping import pack, portable
 from keras_noisy.distributed._worker import Replica, Sync, Worker
 
 # The steps of one message to a replay: enough to repay it, and few enough for fresh weights.
@@ -50,9 +50,7 @@ class PoolSource(Source):
         self._stream_numbers = itertools.count()
         self._streams = [next(self._stream_numbers) for _ in range(workers.num_workers)]
         self._asked: dict[int, int] = {}
-        if isinstance(env, str) and env in gym.registry:  # A worker's registry may not have it.
-            env = functools.partial(gym.make, gym.spec(env))
-        make_worker = functools.partial(Worker, pack(replica), env, num_envs, seed)
+        make_worker = functools.partial(Worker, pack(replica), portable(env), num_envs, seed)
         self._pool = self.opened.enter_context(workers._pool(make_worker))
 
     def _ask(self, steps: int, most: int, first_step: int) -> None:

@@ -9,29 +9,54 @@ from keras_noisy._common import checks
 from keras_noisy.envs._stepper import SCORE
 
 
-def atari(id: str, num_envs: int = 1) -> gym.Env | gym.vector.VectorEnv:
-    """Makes an Atari game as the DQN papers play it. It needs the `atari` extra.
+def atari(
+    id: str, num_envs: int = 1, *, terminal_on_life_loss: bool = False
+) -> gym.Env | gym.vector.VectorEnv:
+    """Makes an Atari game with the usual preprocessing. It needs the `atari` extra.
 
     An action is repeated for 4 frames, and a game starts with up to 30 no-ops. Observations are
     the last 4 screens, grey, as uint8 of shape `(84, 84, 4)`. Rewards are clipped to their sign,
-    but an episode is a whole game, and agents report its unclipped score.
+    and agents report an episode's unclipped score.
 
     Args:
-        id: A Gymnasium id. `"ALE/Pong-v5"` has sticky actions, and `"PongNoFrameskip-v4"` none.
+        id: A Gymnasium id. `"ALE/Pong-v5"` has sticky actions (Machado et al., 2018). The DQN,
+            NoisyNet and Rainbow papers had none, like `"PongNoFrameskip-v4"`.
         num_envs: With more than one, the result is a vector environment.
+        terminal_on_life_loss: Makes each life an episode, as those papers do in training. The
+            game goes on in the next. Evaluate without it, for the scores of whole games.
     """
+    by_life = checks.flag("terminal_on_life_loss", terminal_on_life_loss)
     gym.register_envs(checks.import_extra("ale_py", "atari"))
     checks.import_extra("cv2", "atari")
 
     def make() -> gym.Env:
-        screens = gym.wrappers.AtariPreprocessing(gym.make(id, frameskip=1))
-        return _AsInThePapers(gym.wrappers.FrameStackObservation(screens, 4))
+        screens: gym.Env = gym.wrappers.AtariPreprocessing(gym.make(id, frameskip=1))
+        screens = _EpisodicLife(screens) if by_life else screens
+        return _Clipped(gym.wrappers.FrameStackObservation(screens, 4))
 
     num_envs = checks.integer("num_envs", num_envs)
     return make() if num_envs == 1 else gym.vector.SyncVectorEnv([make] * num_envs)
 
 
-class _AsInThePapers(gym.Wrapper):
+class _EpisodicLife(gym.Wrapper):
+    """Ends an episode when a life is lost. Only a reset with a seed then starts a new game."""
+
+    _paused: Any = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        paused, self._paused = self._paused, None
+        result = paused if paused and seed is None else self.env.reset(seed=seed, options=options)
+        self._lives = result[1]["lives"]
+        return result
+
+    def step(self, action: Any) -> Any:
+        screen, reward, terminated, truncated, info = self.env.step(action)
+        has_died, self._lives = 0 < info["lives"] < self._lives, info["lives"]
+        self._paused = (screen, info) if has_died and not (terminated or truncated) else None
+        return screen, reward, terminated or has_died, truncated, info
+
+
+class _Clipped(gym.Wrapper):
     """Puts the frames last, and clips rewards while it keeps the true score in `info`."""
 
     def __init__(self, env: gym.Env) -> None:

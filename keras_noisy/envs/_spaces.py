@@ -160,15 +160,22 @@ class Spaces:
             raise type(error)(f"{str(error)[0].upper()}{str(error)[1:]}{hint}") from None
         return view
 
-    def checked_one(self, observation: Any, mask: Any) -> View:
-        """Makes a view of the observation for `act`."""
-        view = self.checked(observation, mask, single=True)
+    def checked_to_act(self, observation: Any, mask: Any, single: bool) -> View:
+        """Makes a view of the observation for `act`, or of a batch for `act_batch`."""
+        view = self.checked(observation, mask, single=single)
+        if not single and len(view) > len(self.leaves):
+            if len(view[-1]) != len(view[0]):
+                raise ValueError(
+                    f"`action_mask` needs a row for each of the {len(view[0])} observations. "
+                    f"Received: {len(view[-1])} rows"
+                )
+            require_legal(view[-1], self.actions)
         if mask is None and self.mask_in_info and not self._has_warned:
             self._has_warned = True
             warnings.warn(
                 f"This agent was built with a mask. Pass `action_mask=info[{self.mask_key!r}]` or "
                 "`action_mask=env.action_masks()`, or the action may be illegal.",
-                stacklevel=3,
+                stacklevel=4,
             )
         return view
 

@@ -83,6 +83,10 @@ class Feed:
     def check_state(self, state: dict[str, Any]) -> None:
         """Refuses a state that does not fit, before anything is changed."""
 
+    def adopt(self, state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+        """Returns what still holds of a state that was saved under other `settings`."""
+        return state
+
     def set_state(self, state: dict[str, Any]) -> None:
         raise NotImplementedError
 

@@ -80,8 +80,8 @@ class ReplayFeed(Feed):
         if self._lost_replay:
             self._lost_replay = False
             warnings.warn(
-                f"This agent was saved without its replay. It collects {self.learning_starts} "
-                "steps before it learns again.",
+                "This agent was saved or loaded without its replay. It collects "
+                f"{self.learning_starts} steps before it learns again.",
                 stacklevel=2,
             )
         steps, actions = experience.data, self.spaces.actions
@@ -158,13 +158,21 @@ class ReplayFeed(Feed):
         due = [self._warm_up_left, [self._owed, self._parts], self._unprobed]
         return {"replay": [type(self.replay).__name__, self.replay.capacity, contents], "due": due}
 
-    def check_state(self, state: dict[str, Any]) -> None:
-        replay = self.replay
-        if "replay" in state and state["replay"][:2] != [type(replay).__name__, replay.capacity]:
-            raise ValueError(
-                "Its replay is {}({}), and this agent's is ".format(*state["replay"])
-                + f"{replay}. Leave `replay` out, or save with `include_replay=False`."
-            )
+    def adopt(self, state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+        if "replay" not in state or (gamma := settings.get("gamma", self.gamma)) == self.gamma:
+            return state
+        *kind, contents = state["replay"]
+        discount = contents["columns"]["discount"]
+        has_single_steps = settings.get("n_step") == 1 or settings.get("sequence_length")
+        if gamma and has_single_steps and np.isin(discount, np.float32([0, gamma])).all():  # type: ignore[arg-type]
+            columns = contents["columns"] | {"discount": np.float32(self.gamma) * (discount > 0)}
+            return state | {"replay": [*kind, contents | {"columns": columns}]}
+        warnings.warn(
+            f"The saved replay is dropped: its {len(discount):,} rows hold rewards that were "
+            f"summed with gamma={gamma}, and this agent has gamma={self.gamma}.",
+            stacklevel=2,
+        )
+        return {key: value for key, value in state.items() if key != "replay"}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.end_episodes()
@@ -174,7 +182,10 @@ class ReplayFeed(Feed):
         if self._lost_replay:
             self._start_empty()
         else:
-            self.replay.set_state(state["replay"][2])
+            self.replay.set_state(contents := state["replay"][2])
+            if len(self.replay) < (saved := len(contents.get("columns", {}).get("reward", ()))):
+                message = f"{self.replay} keeps the newest {len(self.replay):,} of {saved:,} rows."
+                warnings.warn(message, stacklevel=2)
 
     def describe(self) -> dict[str, str]:
         replay, full = self.replay, self.replay.capacity * self._storage.row_bytes

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_noisy.acting import Experience
-from keras_noisy.distributed import Ray, pack
+from keras_noisy.distributed import Ray, pack, portable
 from keras_noisy.imitation._problem import Problem, is_agent
 from keras_noisy.imitation._source import Player, TeacherSource
 
@@ -56,6 +56,7 @@ class RemoteTeacherSource(TeacherSource):
         packed, problems, self._get_weights = pack(functions), {}, get_weights
         for name, player in self._players.items():
             problem = problems[name] = copy.copy(player.problem)
+            problem.env = portable(problem.env)
             teacher = problem.teacher if self._label else None  # One not asked need not travel.
             problem.teacher = pack(teacher) if is_agent(teacher) else teacher
         self._pool = self.opened.enter_context(workers._pool(lambda _: Worker(packed, problems)))

@@ -94,8 +94,11 @@ class NAFHead(Head):
         size = self.action_dim
         bounded = ops.clip(entries, -_LOG_DIAGONAL_LIMIT, _LOG_DIAGONAL_LIMIT)
         entries = ops.where(rows == columns, ops.exp(bounded), entries)
-        placement = np.eye(size * size, dtype=self.variable_dtype)[rows * size + columns]
-        cholesky = ops.reshape(ops.matmul(entries, placement), (-1, size, size))
+        # Each cell of the matrix takes its entry, or else a zero that is put after them.
+        places = np.full((size, size), len(rows), np.int32)
+        places[rows, columns] = np.arange(len(rows))
+        entries = ops.concatenate([entries, ops.zeros_like(entries[:, :1])], 1)
+        cholesky = ops.reshape(ops.take(entries, places.ravel(), 1), (-1, size, size))
         outputs = {"value": ops.squeeze(value, -1), "mu": mu, "cholesky": cholesky}
         if actions is not None:
             if len(actions.shape) != 2 or actions.shape[1] != size:

@@ -70,7 +70,8 @@ class Learner:
         """Returns "xla", "graph" or "eager", for bursts of `length` updates."""
         if self._mode != "auto":
             return self._mode
-        return "xla" if runtime.suits_xla(self._op_types, in_loop=length > 1) else "graph"
+        on_cpu = all("CPU" in v.value.device for v in self._update.variables)
+        return "xla" if runtime.suits_xla(self._op_types, on_cpu and length > 1) else "graph"
 
     def run(self, burst: Burst, updates: int) -> tuple[Arrays, np.ndarray]:
         """Makes a burst's updates, after `updates` earlier ones. It returns as `BurstRunner.run`.
@@ -118,7 +119,9 @@ class Learner:
         return self._single(self._update.run, burst, np.random.default_rng(0))
 
     def finish(self) -> None:
-        self._update.optimizers.finish()
+        """Ends a `fit`: an optimizer that averages the weights puts the average in their place."""
+        self._update.optimizers.assign_averages()
+        self._snapshot.expire()
 
     def _runner(self, burst: Burst, update: Any, prepare: Any) -> BurstRunner:
         key = burst.length, _signature(burst)

@@ -1,14 +1,19 @@
 """The default optimizer, and the optimizer state of each objective."""
 
+import collections
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 from keras.optimizers import LossScaleOptimizer
 
 from keras_noisy._common.parts import register
 from keras_noisy.learning._objective import Objective
 from keras_noisy.networks import Networks
+
+#: For each objective, the places among the agent's variables of those that it has state for.
+Layout = dict[str, list[int]]
 
 
 @register
@@ -66,6 +71,7 @@ class Optimizers:
         self.shown = shown
         self._own: dict[str, keras.Optimizer] = {}
         self._built_for: dict[str, list[keras.Variable]] = {}
+        self._set_aside: list[tuple[keras.Variable, np.ndarray]] = []
 
     def __getitem__(self, name: str) -> keras.Optimizer:
         return self._own[name]
@@ -75,8 +81,18 @@ class Optimizers:
         copies = [own for own in self._own.values() if own is not self.shown]
         return [variable for optimizer in (self.shown, *copies) for variable in optimizer.variables]
 
-    def build(self, objectives: Any, networks: Networks, trainable: list[keras.Variable]) -> None:
-        """Makes what is missing, and passes the original's settings on to the copies."""
+    def build(
+        self,
+        objectives: Any,
+        networks: Networks,
+        trainable: list[Any],
+        every: list[Any],
+        saved: Layout,
+    ) -> None:
+        """Makes what is missing, and passes the original's settings on to the copies.
+
+        `every` is all the agent's variables. Those in `saved` get state even if they are frozen.
+        """
         names = {x.name for x in keras.tree.flatten(objectives) if isinstance(x, Objective)}
         if not (isinstance(objectives, list | tuple) and 0 < len(objectives) == len(names)):
             raise ValueError(
@@ -93,21 +109,76 @@ class Optimizers:
             if not lone:
                 vars(inner_optimizer(self._own[name])).update(_settings(self.shown))
             if variables and not self._own[name].built:
-                self._own[name].build(variables)
-                self._built_for[name] = variables
+                chosen = set(saved.get(name, ())) | set(_places(variables, every))
+                self._built_for[name] = [v for place, v in enumerate(every) if place in chosen]
+                _build_whole(self._own[name], self._built_for[name], self._unbuilt)
             if not set(map(id, variables)) <= set(map(id, self._built_for.get(name, variables))):
                 raise ValueError("Some weights were unfrozen: call `compile` with a new optimizer.")
+        if not (lone or self.shown.built):  # Or `BackupAndRestore` would build it for every weight.
+            _build_whole(self.shown, [], self._unbuilt)
+
+    def layout(self, every: list[keras.Variable]) -> Layout:
+        return {k: _places(self._built_for.get(k, v), every) for k, v in self.trained.items()}
+
+    def matched(self, values: list[Any], saved: Layout, every: list[Any], weights: Any) -> Any:
+        """Returns saved `values` for `variables`, and how many weights have none and start afresh.
+
+        `weights` are the saved values of `every`. It returns `None` if the optimizer was another.
+        """
+        own = self.layout(every)
+        if saved.keys() != own.keys() or len(names := self._slots(saved, every)) != len(values):
+            return None
+        known = dict(zip(names, values, strict=True))
+        for name, places in own.items():  # An average starts at its weight.
+            known = {(name, f"v{i}_average", 1): weights[i] for i in places} | known
+        slots = zip(self._slots(own, every), self.variables, strict=True)
+        fresh = {place for name in own for place in set(own[name]) - set(saved[name])}
+        return [known.get(slot, variable.numpy()) for slot, variable in slots], len(fresh)
+
+    def _slots(self, layout: Layout, every: list[keras.Variable]) -> list[Any]:
+        """Names each of the `variables` that a layout would give, by building on stand-ins."""
+        names = [("", v.name) for v in self.shown.variables if self.shown not in self._own.values()]
+        for name, own in self._own.items():
+            twin, shapes = self._unbuilt(own), {i: (1,) * every[i].ndim for i in layout[name]}
+            if shapes:
+                twin.build(
+                    [keras.Variable("zeros", x, "float32", name=f"v{i}") for i, x in shapes.items()]
+                )
+            names += [(name, variable.name) for variable in twin.variables]
+        seen: collections.Counter[Any] = collections.Counter()
+        return [(*name, seen.update([name]) or seen[name]) for name in names]  # type: ignore[func-returns-value]
+
+    def _unbuilt(self, optimizer: keras.Optimizer) -> keras.Optimizer:
+        if optimizer is self.shown:
+            twin = type(optimizer).from_config(optimizer.get_config())
+        else:
+            twin = self._copy(next(k for k, own in self._own.items() if own is optimizer))
+        vars(inner_optimizer(twin)).update(_settings(self.shown))
+        return twin
 
     def count_update(self) -> None:
         """Moves the original's schedule on, where no objective does."""
         if self.shown not in self._own.values():
             inner_optimizer(self.shown).variables[0].assign_add(1)
 
-    def finish(self) -> None:
-        """Ends a `fit`: an optimizer that averages the weights puts the average in their place."""
-        for name, variables in self.trained.items():
-            if self._own[name].use_ema and variables:
-                self._own[name].finalize_variable_values(variables)
+    def assign_averages(self) -> None:
+        """Puts the average of each trained weight in its place, where an optimizer keeps one."""
+        for name, trained in self.trained.items():
+            inner, variables = inner_optimizer(self._own[name]), self._built_for.get(name, trained)
+            if inner.use_ema and trained and int(inner.iterations):  # An average starts as zeros.
+                frozen = [(v, v.numpy()) for v in variables if not v.trainable]
+                inner.finalize_variable_values(variables)
+                for variable, value in frozen:
+                    variable.assign(value)
+
+    def swap_averages(self, averaged: bool) -> None:
+        """As `assign_averages`, until a call with `False` puts the weights back."""
+        if averaged and not self._set_aside:
+            self._set_aside = [(v, v.numpy()) for own in self.trained.values() for v in own]
+            self.assign_averages()
+        while self._set_aside and not averaged:
+            variable, value = self._set_aside.pop()
+            variable.assign(value)
 
     def _copy(self, name: str) -> keras.Optimizer:
         inner = inner_optimizer(self.shown)
@@ -116,6 +187,22 @@ class Optimizers:
         if inner is self.shown:
             return copy
         return LossScaleOptimizer(copy, self.shown.initial_scale, self.shown.dynamic_growth_steps)
+
+
+def _build_whole(optimizer: keras.Optimizer, variables: list[Any], unbuilt: Any) -> None:
+    """Keras marks an optimizer as built before it is, so one that fails halfway is started anew."""
+    try:
+        optimizer.build(variables)
+    except BaseException:
+        fresh = vars(unbuilt(optimizer))
+        vars(optimizer).clear()
+        vars(optimizer).update(fresh)
+        raise
+
+
+def _places(variables: list[keras.Variable], every: list[keras.Variable]) -> list[int]:
+    chosen = set(map(id, variables))
+    return [place for place, variable in enumerate(every) if id(variable) in chosen]
 
 
 def _trained_by(objective: Objective, networks: Networks, trainable: list[Any]) -> list[Any]:

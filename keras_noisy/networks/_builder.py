@@ -97,7 +97,9 @@ class Builder:
         for number, width in enumerate(widths, 1):
             own = None if normalize else activation, gain, f"hidden_{number}"
             plain = LookupDense if x is self._sparse else layers.Dense
-            x = self._layer(NoisyDense if noisy and number == len(widths) else plain, width, *own)(x)
+            x = self._layer(NoisyDense if noisy and number == len(widths) else plain, width, *own)(
+                x
+            )
             if normalize:
                 x = layers.LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
                 x = layers.Activation(activation, name=f"{activation}_{number}")(x)

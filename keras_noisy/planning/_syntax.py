@@ -1,14 +1,11 @@
 """Gets a PDDL file, however it was saved, through plado's parser."""
 
 import codecs
-import os
 import re
-from pathlib import Path
 from typing import Any
 
 from keras_noisy._common import checks
-
-PathLike = str | os.PathLike[str]
+from keras_noisy._common.paths import PathLike, read_bytes
 
 _UNSUPPORTED = {
     "forall": "quantifiers",
@@ -61,7 +58,7 @@ def parse(path: PathLike, kind: str, most_words: int | None = None) -> Any:
 
 def _read(path: PathLike) -> str:
     """Returns the text in lower case and without comments. Lines keep their numbers."""
-    data = Path(path).read_bytes()
+    data = read_bytes(path)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if wide else "utf-8")

@@ -78,6 +78,7 @@ class Prioritized(Uniform):
         return super().get_state() | {"masses": masses, "largest_mass": self._largest}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state)
-        self._tree, self._largest = SumTree(self._capacity), state["largest_mass"]
-        self._tree.set(np.arange(len(self)), state["masses"])
+        order = self._opened().set_state(state)
+        self._tree, self._largest = SumTree(self._capacity), state.get("largest_mass", 1.0)
+        masses = state["masses"][order] if "masses" in state else 1.0  # From a uniform replay.
+        self._tree.set(np.arange(len(self)), masses)

@@ -64,7 +64,7 @@ class SequenceReader:
         first = np.arange(window.size).reshape(window.shape)
         reward, discount, last = n_step_sums(*flat, first, self._n_step)
         last = last % len(time)
-        start = np.where(rows.pop("previous")[:, 0] < 0, 0, np.minimum(self._burn_in, size - 1))
+        start = np.where(rows.pop("previous")[:, 0] == -1, 0, np.minimum(self._burn_in, size - 1))
         counts = (time >= start[:, None]) & (time < size[:, None])
         rows |= {"reward": reward, "discount": discount, "weight": counts.astype(np.float32)}
         rows["bootstrap"] = (last + 1).astype(np.int32)

@@ -11,6 +11,9 @@ from keras_noisy.envs import Spaces
 from keras_noisy.replay._frames import Frames, frames_from_state, frames_to_state
 from keras_noisy.replay._transition import Columns
 
+#: In a column of links, a row that was there and is gone. -1 is no row.
+DROPPED = -2
+
 
 class Storage:
     """Holds the latest `capacity` transitions. Row number `k` lies in slot `k % capacity`.
@@ -91,7 +94,8 @@ class Storage:
         }
         return {"written": self.written, "columns": filled, "frames": frames}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: dict[str, Any]) -> Any:
+        """Takes the newest rows that fit, and returns which of the saved rows fill the slots."""
         filled = dict(state["columns"])
         for name, frames in state["frames"].items():
             for key, flat in zip((name, f"next_{name}"), frames_from_state(frames), strict=True):
@@ -99,9 +103,18 @@ class Storage:
         if filled.keys() != self._specs.keys():
             raise ValueError(f"The saved replay holds {sorted(filled)}, not {sorted(self._specs)}.")
         self.allocate()  # New arrays: an earlier `get_state` may still point into the old ones.
-        self.written = state["written"]
+        written, held = state["written"], len(filled["reward"])
+        self.written, order = written, slice(None)
+        if held != min(written, self.capacity):  # From another capacity. Rows get new numbers.
+            self.written = min(held, self.capacity)
+            first = written - self.written
+            order = np.arange(first, written) % held  # type: ignore[assignment]
+            for name in self._layout[1]:
+                link = filled[name]
+                filled[name] = np.select([link < 0, link < first], [link, DROPPED], link - first)
         for name, column in self.columns.items():
-            column[: len(self)] = filled[name]
+            column[: len(self)] = filled[name][order]
+        return order
 
 
 def _memory_limit() -> float:

@@ -4,6 +4,7 @@ from keras_noisy.runtime._atomic import atomic_path
 from keras_noisy.runtime._burst import Arrays, BurstRunner, NonFiniteUpdateError, Tensors
 from keras_noisy.runtime._compiling import (
     as_tensors,
+    keras_allows_xla,
     on_arrays,
     op_types,
     suits_xla,
@@ -11,7 +12,13 @@ from keras_noisy.runtime._compiling import (
     trace_side_by_side,
 )
 from keras_noisy.runtime._fast_function import FastFunction
-from keras_noisy.runtime._interrupts import uninterrupted, watching
+from keras_noisy.runtime._interrupts import compiling, uninterrupted, watching
 from keras_noisy.runtime._packing import Packing
 from keras_noisy.runtime._snapshot import Snapshot
-from keras_noisy.runtime._state_file import ByteRows, newer_format_error, read_state, write_state
+from keras_noisy.runtime._state_file import (
+    ByteRows,
+    DamagedFileError,
+    newer_format_error,
+    read_state,
+    write_state,
+)

@@ -1,5 +1,6 @@
 """Runs many updates in one call into TensorFlow."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.runtime._compiling import eagerly_on_arrays, on_arrays, trace
+from keras_noisy.runtime._interrupts import compiling
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot
 
@@ -62,7 +64,9 @@ class BurstRunner:
             NonFiniteUpdateError: Every guarded variable is then as it was before the call.
         """
         if self._function is None:
-            self._build(inputs, shared)
+            with compiling() if self._mode != "eager" else contextlib.nullcontext():
+                self._build(inputs, shared)
+                return self.run(inputs, shared)  # XLA compiles at the first call.
         views = self._packing.views
         count = len(next(iter(inputs.values())))
         views["count"][...] = count

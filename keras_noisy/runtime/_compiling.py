@@ -1,10 +1,16 @@
 """Traces functions once, for fixed shapes, and says when XLA suits them."""
 
+import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
+
+from keras_noisy.runtime._interrupts import compiling
+from keras_noisy.runtime._reuse import earliest_equal
 
 _HOST_OPS = ("PyFunc", "String", "LookupTable", "Hash", "Unique", "Ragged", "Print", "Summary")
 
@@ -13,7 +19,8 @@ def trace(function: Callable[..., Any], examples: Sequence[np.ndarray], jit: boo
     """Returns a concrete function for arguments shaped like `examples`. It cannot retrace."""
     specs = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
     compiled = tf.function(function, autograph=False, jit_compile=jit)
-    return compiled.get_concrete_function(*specs)
+    with compiling():
+        return compiled.get_concrete_function(*specs)
 
 
 def trace_side_by_side(parts: dict[str, tuple[Callable[..., Any], Sequence[Any]]]) -> tf.Graph:
@@ -39,7 +46,9 @@ def on_arrays(concrete: Any) -> Callable[..., list[np.ndarray]]:
     """Calls a concrete function on arrays of the traced shapes, without its 150 µs of checks."""
     if not hasattr(getattr(concrete, "inference_fn", None), "call_flat"):  # It is experimental.
         return eagerly_on_arrays(concrete)
-    call, captured = concrete.inference_fn.call_flat, concrete.captured_inputs
+    is_xla = concrete.function_def.attr.get("_XlaMustCompile")
+    function = earliest_equal(concrete) if is_xla and is_xla.b else concrete.inference_fn
+    call, captured = function.call_flat, concrete.captured_inputs
     return lambda *arrays: [tensor.numpy() for tensor in call(*as_tensors(arrays), *captured)]
 
 
@@ -54,9 +63,22 @@ def op_types(graph: tf.Graph) -> set[str]:
     return {node.op for node in (*definition.node, *nested)}
 
 
-def suits_xla(types: set[str], in_loop: bool) -> bool:
+def keras_allows_xla() -> bool:
+    """Whether Keras would use XLA in this process: not under op determinism, for one."""
+    _empty_model().jit_compile = False  # An assignment of the same value would be skipped.
+    with warnings.catch_warnings(action="ignore"):
+        _empty_model().jit_compile = True
+    return _empty_model().jit_compile
+
+
+@functools.cache
+def _empty_model() -> keras.Model:
+    return keras.Model(name="empty")
+
+
+def suits_xla(types: set[str], in_cpu_loop: bool) -> bool:
     """Whether XLA can compile these ops, and would be the faster for it."""
     if "Where" in types or any(part in name for name in types for part in _HOST_OPS):
         return False
     # On a CPU, a convolution inside an XLA loop is over ten times slower than outside one.
-    return not (in_loop and any("Conv" in name for name in types))
+    return not (in_cpu_loop and any("Conv" in name for name in types))

@@ -47,7 +47,7 @@ class FastFunction:
                 _check_agreement(*results, lambda: _rounding_chooses(function, examples, snapshot))
             self.call, self.description = translated.__call__, "NumPy"
         except UntranslatableError as reason:
-            jit = fallback == "xla" and suits_xla(op_types(concrete.graph), in_loop=False)
+            jit = fallback == "xla" and suits_xla(op_types(concrete.graph), in_cpu_loop=False)
             self.call = on_arrays(trace(function, examples, jit) if jit else concrete)
             self.description = f"{'XLA' if jit else 'graph'}, since {reason}"
 

@@ -61,13 +61,16 @@ class NumpyGraph:
             elif op.op_def.is_stateful and op.type not in RULES:
                 raise UntranslatableError(f"the op {op.type} has a side effect")
         self._outputs = [self._slots[tensor.name] for tensor in graph.outputs]
-        self._call_steps = self._steps[_Stage.CALL]
+        self._call_steps, self._prepared = self._steps[_Stage.CALL], (self._weights, self._values)
 
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
-        values, weights = self._values, self._snapshot.values()
-        if weights is not self._weights:
-            self._weights = values[self._arity : self._arity + len(weights)] = weights
+        # Each call works on a copy of the slots, so that several threads may call at once.
+        (known, values), weights = self._prepared, self._snapshot.values()
+        values = values.copy()
+        if weights is not known:
+            values[self._arity : self._arity + len(weights)] = weights
             _run(self._steps[_Stage.WEIGHTS], values)
+            self._prepared = weights, values.copy()
         values[: self._arity] = arguments
         _run(self._call_steps, values)
         return [values[slot] for slot in self._outputs]

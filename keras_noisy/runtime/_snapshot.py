@@ -33,12 +33,13 @@ class Snapshot:
         """Returns the variables as one vector, for a compiled function to hand back."""
         return flatten([v.value for v in self.variables] or [[]], self.dtype)
 
-    def set(self, flat: np.ndarray) -> None:
-        """Takes the value of `flat()`."""
-        self._values = [
+    def set(self, flat: np.ndarray) -> list[np.ndarray]:
+        """Takes the value of `flat()`, and returns it as `values` does."""
+        values = self._values = [
             flat[span].reshape(variable.shape).astype(variable.dtype, copy=False)
             for variable, span in zip(self.variables, self._spans, strict=True)
         ]
+        return values
 
     def expire(self) -> None:
         """Makes the next use read the variables again."""
@@ -46,8 +47,7 @@ class Snapshot:
 
     def values(self) -> list[np.ndarray]:
         """Returns one array for each variable: the same list, until they change."""
-        if self._values is None:
-            self._reader = self._reader or on_arrays(trace(self.flat, []))
-            self.set(self._reader()[0])
-        assert self._values is not None
-        return self._values
+        if (values := self._values) is not None:  # Another thread may expire them at any time.
+            return values
+        self._reader = self._reader or on_arrays(trace(self.flat, []))
+        return self.set(self._reader()[0])

@@ -1,9 +1,11 @@
 """Stores a nested state in HDF5, as a JSON manifest and raw arrays, with no pickle.
 
 The dataset `manifest` holds `{"kind", "format_version", "state"}` as UTF-8 JSON. In the state, an
-array is `{"__array__": dataset, "dtype", "shape", "crc32"}`, and its dataset holds its bytes.
+array is `{"__array__": dataset, "dtype", "shape", "crc32"}`, and its dataset holds its bytes. The
+dataset `manifest_crc32` holds the manifest's checksum in decimal. Files from 0.1.0 lack it.
 """
 
+import contextlib
 import json
 import math
 import os
@@ -14,7 +16,13 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from keras_noisy._common import paths
+
 _PIECE_BYTES = 1 << 24
+
+
+class DamagedFileError(ValueError, OSError):
+    """It is an `OSError` too, since that makes `BackupAndRestore` try its older backup."""
 
 
 class ByteRows:
@@ -49,6 +57,7 @@ def write_state(path: str | os.PathLike[str], kind: str, version: int, state: An
             {"kind": kind, "format_version": version, "state": state}, default=store
         )
         file["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
+        file["manifest_crc32"] = np.frombuffer(b"%d" % zlib.crc32(manifest.encode()), np.uint8)
 
 
 def read_state(
@@ -64,9 +73,18 @@ def read_state(
         ValueError: If the file is cut short, damaged, of another kind, or of a later version.
     """
     label = label or str(source)
+    with contextlib.ExitStack() as opened:
+        if isinstance(source, str | os.PathLike):
+            source = opened.enter_context(paths.local_copy(source))
+        return _read(source, kind, version, label)
+
+
+def _read(source: Any, kind: str, version: int, label: str) -> Any:
     try:
         with h5py.File(source, "r") as file:
             text = _read_bytes(file, "manifest").tobytes() if "manifest" in file else b"{}"
+            if "manifest_crc32" in file:
+                _verify("the manifest", text, int(_read_bytes(file, "manifest_crc32").tobytes()))
             header = json.loads(text)
             if header.get("kind") == kind and header["format_version"] <= version:
 
@@ -77,7 +95,7 @@ def read_state(
     except (FileNotFoundError, PermissionError):
         raise
     except (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
-        raise ValueError(
+        raise DamagedFileError(
             f"Cannot read '{label}': it is truncated or damaged, or is not a keras_noisy {kind} "
             f"file ({error})."
         ) from error
@@ -112,8 +130,12 @@ def _read_bytes(file: h5py.File, name: str) -> np.ndarray:
     return file[name][()]
 
 
+def _verify(name: str, data: Any, checksum: int) -> None:
+    if zlib.crc32(data) != checksum:
+        raise ValueError(f"the checksum of {name} is wrong")
+
+
 def _read_array(file: h5py.File, entry: dict[str, Any]) -> np.ndarray:
     data = _read_bytes(file, entry["__array__"])
-    if zlib.crc32(data.data) != entry["crc32"]:
-        raise ValueError(f"the checksum of {entry['__array__']} is wrong")
+    _verify(entry["__array__"], data.data, entry["crc32"])
     return data.view(np.dtype(entry["dtype"])).reshape(entry["shape"])

@@ -2,18 +2,28 @@
 
 import json
 import math
+import os
 import time
-from pathlib import Path
+import warnings
+from collections.abc import Callable
 from typing import Any
 
+import tensorflow as tf
 from keras import callbacks as stock
 
+from keras_noisy._common import paths
+from keras_noisy.runtime import uninterrupted
 from keras_noisy.training._progress import Progress
 
 _LOGGERS = (stock.CSVLogger, stock.TensorBoard)
 _MONITORS = (stock.EarlyStopping, stock.ModelCheckpoint, stock.ReduceLROnPlateau)
 _SCHEDULERS = (stock.LearningRateScheduler, stock.ReduceLROnPlateau)
 _HIGHER_IS_BETTER = ("return", "success_rate")
+_PATHS = {
+    stock.ModelCheckpoint: "filepath",
+    stock.CSVLogger: "filename",
+    stock.TensorBoard: "log_dir",
+}
 _ALIASES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
 
 
@@ -25,13 +35,22 @@ class Callbacks:
         progress: Keeps what a resumed `fit` must know.
         save_weights: Writes a backup.
         changed: Called after any hook has run, since it may have changed the weights.
+        swap_averages: Puts the optimizers' averages in place of the weights, or undoes that.
 
     Attributes:
         all: The callbacks in the order of their calls. Give them their model and their params.
         history: What `fit` returns.
+        averages: Whether they hold a `SwapEMAWeights`.
     """
 
-    def __init__(self, callbacks: Any, progress: Progress, save_weights: Any, changed: Any) -> None:
+    def __init__(
+        self,
+        callbacks: Any,
+        progress: Progress,
+        save_weights: Any,
+        changed: Any,
+        swap_averages: Callable[[bool], None],
+    ) -> None:
         self._progress, self._save_weights, self._changed = progress, save_weights, changed
         self.history = stock.History()
         given = getattr(callbacks, "callbacks", callbacks) or []
@@ -39,6 +58,11 @@ class Callbacks:
         for callback in given:
             if not isinstance(callback, stock.Callback):
                 raise TypeError(f"`callbacks` must be Keras callbacks. Received: {callback!r}")
+            _resolve_path(callback)
+        # Keras's own swap knows one optimizer, and would swap in zeros before the first update.
+        self._swap_averages, self.averages = swap_averages, stock.SwapEMAWeights in map(type, given)
+        given = [self._swapper(x) if type(x) is stock.SwapEMAWeights else x for x in given]
+        self._swapped_for_epoch = False
         keeper = stock.LambdaCallback(on_epoch_end=self._keep_bests)
         self.all = sorted([*given, keeper, self.history], key=_rank)
         self._listeners: dict[str, list[Any]] = {}
@@ -62,18 +86,18 @@ class Callbacks:
         backups = self._of_type(stock.BackupAndRestore)
         progress.fit_end, progress.stopping = None, False
         for backup in backups:
-            _drop_broken_metadata(Path(backup.backup_dir))
+            _drop_broken_metadata(backup.backup_dir)
             backup.on_train_begin()
         progress.resumed = progress.fit_end is not None
         if not progress.resumed:
             progress.fit_end, progress.fit_began = fit_end, time.time()
             # So a run that is killed in its first epoch is also known as one to resume.
             for backup in backups:
-                self._save_weights(Path(backup.backup_dir, "latest.weights.h5"))
+                self._save_weights(os.path.join(backup.backup_dir, "latest.weights.h5"))
         for callback in self.all:
             if not isinstance(callback, stock.BackupAndRestore):
-                self._begun.append(callback)
                 callback.on_train_begin({})
+                self._begun.append(callback)
         if progress.resumed:
             self._take_up()
         self._changed()
@@ -94,19 +118,62 @@ class Callbacks:
                 if _defines(callback, name) or _defines(callback, _ALIASES.get(name, name))
             ]
         for listener in self._listeners[name]:
-            if name == "on_epoch_end" and isinstance(
-                getattr(listener, "__self__", None), _SCHEDULERS
-            ):
-                # They would log the optimizer's starting rate in place of the rate in effect.
-                listener(arguments[0], own := dict(arguments[1]))
-                arguments[1].update(own | {"learning_rate": arguments[1]["learning_rate"]})
+            if name == "on_epoch_end":
+                self._end_epoch(listener, *arguments)
             else:
                 listener(*arguments)
         if self._listeners[name]:
             self._changed()
 
+    def test(self, play: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Returns what `play` does, between the test hooks. All its episodes are one batch."""
+        try:
+            self("on_test_begin", {})
+            self("on_test_batch_begin", 0, {})
+            results = play()
+            logs = {key: value for key, value in results.items() if key != "returns"}
+            self("on_test_batch_end", 0, logs)
+            self("on_test_end", logs)
+        finally:
+            self._swap(False)
+        return results
+
+    def _end_epoch(self, listener: Any, epoch: int, logs: dict[str, float]) -> None:
+        callback = getattr(listener, "__self__", None)
+        if isinstance(callback, _SCHEDULERS):
+            # They would log the optimizer's starting rate in place of the rate in effect.
+            listener(epoch, own := dict(logs))
+            logs.update(own | {"learning_rate": logs["learning_rate"]})
+        elif isinstance(callback, _LOGGERS):
+            _watch(listener, epoch, logs)
+        elif _keeps_validated(callback) and not self._swapped_for_epoch:
+            self._swap(True)  # The weights that it keeps are those that were scored.
+            listener(epoch, logs)
+            self._swap(False)
+        else:
+            listener(epoch, logs)
+
+    def _swapper(self, callback: stock.SwapEMAWeights) -> stock.Callback:
+        def end_epoch(*_: Any) -> None:
+            self._swap(callback.swap_on_epoch)
+            self._swapped_for_epoch = callback.swap_on_epoch
+
+        return stock.LambdaCallback(
+            on_epoch_end=end_epoch,
+            on_test_begin=lambda _: self._swap(True),
+            on_test_end=lambda _: self._swap(False),
+        )
+
+    def _swap(self, averaged: bool) -> None:
+        if self.averages:
+            with uninterrupted():
+                self._swap_averages(averaged)
+                self._swapped_for_epoch = False
+                self._changed()
+
     def _keep_bests(self, epoch: int, logs: dict[str, float]) -> None:
         """Runs between the monitoring callbacks and a backup."""
+        self._swap(False)
         monitors = self._of_type(_MONITORS)
         for callback in monitors:
             # No value beats NaN, which an epoch reports until something has been measured.
@@ -116,13 +183,19 @@ class Callbacks:
 
     def end(self, logs: dict[str, float]) -> None:
         self._begun = []
-        self("on_train_end", logs)
+        for callback in self.all:
+            if isinstance(callback, _LOGGERS):
+                _watch(callback.on_train_end, logs)
+            else:
+                callback.on_train_end(logs)
+        self._changed()
 
     def abort(self) -> None:
         """Flushes the logs of a run that failed. It leaves any backup, and the weights, alone."""
+        self._swap(False)
         for callback in self._begun:
             if isinstance(callback, _LOGGERS):
-                callback.on_train_end({})
+                _watch(callback.on_train_end, {})
             elif hasattr(callback, "_on_train_abort"):
                 callback._on_train_abort()
 
@@ -142,10 +215,36 @@ def _defines(callback: stock.Callback, name: str) -> bool:
     return method is not None and getattr(method, "__func__", method) is not default
 
 
-def _drop_broken_metadata(folder: Path) -> None:
-    """Keras refuses a metadata file that a kill cut short. The weights file holds all of it."""
-    path = folder / "training_metadata.json"
+def _keeps_validated(callback: Any) -> bool:
+    keeps = any(getattr(callback, x, False) for x in ("save_best_only", "restore_best_weights"))
+    return keeps and isinstance(callback, _MONITORS) and callback.monitor.startswith("val_")
+
+
+def _watch(hook: Any, *arguments: Any) -> None:
+    """Calls a hook of a stock logger, whose full disk must not end the run."""
     try:
-        json.loads(path.read_bytes())["epoch"]
-    except (OSError, ValueError, KeyError, TypeError):
-        path.unlink(missing_ok=True)
+        hook(*arguments)
+    except (OSError, tf.errors.OpError) as error:
+        message = f"{type(hook.__self__).__name__} cannot write, and may lose logs: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _resolve_path(callback: stock.Callback) -> None:
+    """Keras would make a local folder named `~`, or one named after a URL's scheme."""
+    for kind, name in _PATHS.items():
+        if isinstance(callback, kind):
+            setattr(callback, name, paths.resolve(getattr(callback, name)))
+    if isinstance(callback, stock.BackupAndRestore):
+        folder = os.fspath(callback.backup_dir)
+        if (meant := paths.resolve(folder)) != folder:
+            raise ValueError(f"`BackupAndRestore` cannot expand '{folder}'. Pass '{meant}'.")
+
+
+def _drop_broken_metadata(folder: paths.PathLike) -> None:
+    """Keras refuses a metadata file that a kill cut short. The weights file holds all of it."""
+    for name in ("training_metadata.json", "training_metadata.json.bkp"):
+        if tf.io.gfile.exists(path := os.path.join(folder, name)):
+            try:
+                json.loads(paths.read_bytes(path))["epoch"]
+            except (ValueError, KeyError, TypeError):
+                tf.io.gfile.remove(path)

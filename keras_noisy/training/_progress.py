@@ -47,20 +47,20 @@ class Streams:
     _PURPOSES = ("explore", "learn", "act", "networks", "envs", "evaluation")
 
     def __init__(self, seed: int) -> None:
-        self._seed = seed
+        self.seed = seed
         self.explore, self.learn, self.act = (
             np.random.default_rng(self.seed_for(purpose)) for purpose in self._PURPOSES[:3]
         )
 
     def seed_for(self, purpose: str, step: int = 0) -> int:
-        return derive_seed(self._seed, self._PURPOSES.index(purpose), step)
+        return derive_seed(self.seed, self._PURPOSES.index(purpose), step)
 
     def get_state(self) -> dict[str, Any]:
         states = {name: getattr(self, name).bit_generator.state for name in self._PURPOSES[:3]}
-        return {"seed": self._seed, **states}
+        return {"seed": self.seed, **states}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._seed = state["seed"]
+        self.seed = state["seed"]
         for name in self._PURPOSES[:3]:
             getattr(self, name).bit_generator.state = state[name]
 

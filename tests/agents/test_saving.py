@@ -1,14 +1,14 @@
 import json
-import resource
-import signal
+import os
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_noisy as kn
 from keras_noisy.agents import DQN, _saving
-from tests.helpers import Counter, assert_same, linear, network, quick
+from tests.helpers import Counter, FileSizeLimit, assert_same, linear, network, quick
 
 
 def trained(**settings):
@@ -44,14 +44,14 @@ def spoil(kind, agent, path, monkeypatch):
         network().save_weights(path)
     elif kind == "other shape":
         trained(hidden_units=5).save_weights(path)
-    elif kind == "other replay":
-        trained(seed=5, replay=kn.replay.Uniform(7)).save_weights(path)
     else:
         with monkeypatch.context() as patch:
             patch.setattr(_saving, "FORMAT_VERSION", 99 if kind == "newer" else 1)
             agent.save_weights(path)
         if kind == "truncated":
             path.write_bytes(path.read_bytes()[:-999])
+        elif kind == "manifest":
+            path.write_bytes(path.read_bytes().replace(b'"env_steps": 20', b'"env_steps": 60'))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def spoil(kind, agent, path, monkeypatch):
         ("foreign", "not a keras_noisy agent file"),
         ("newer", "format version 99, from a newer keras_noisy"),
         ("other shape", "does not fit.*left as it was"),
-        ("other replay", r"Its replay is Uniform\(7\)"),
+        ("manifest", "damaged.*checksum of the manifest"),
     ],
 )
 def test_a_bad_file_leaves_the_agent_as_it_was(agent, kind, message, tmp_path, monkeypatch):
@@ -101,15 +101,10 @@ def test_a_full_disk_leaves_the_last_good_file(name, tmp_path):
     agent = quick(DQN, linear([0, 0]), learning_starts=10**6)
     checkpoint = keras.callbacks.ModelCheckpoint(tmp_path / name, save_weights_only="h5" in name)
     agent.fit(Counter(), 10, callbacks=[checkpoint], verbose=0)
-    good, limits = (tmp_path / name).read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2 * len(good), limits[1]))
-    try:
-        with pytest.raises(OSError, match="too large"):
-            agent.fit(Counter(), 9000, steps_per_epoch=9000, callbacks=[checkpoint], verbose=0)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    good = (tmp_path / name).read_bytes()
+    with FileSizeLimit() as limit, pytest.raises(OSError, match="too large"):
+        limit.set(2 * len(good))
+        agent.fit(Counter(), 9000, steps_per_epoch=9000, callbacks=[checkpoint], verbose=0)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {name: good}
     agent.fit(Counter(), 5, callbacks=[checkpoint], verbose=0)
     agent.load_weights(tmp_path / name)
@@ -117,7 +112,7 @@ def test_a_full_disk_leaves_the_last_good_file(name, tmp_path):
 
 
 def test_a_refused_file_spares_a_users_network_and_optimizer(tmp_path):
-    saved, model = quick(DQN, network(1), replay=kn.replay.Uniform(7)), network(1)
+    saved, model = quick(DQN, network(1, 2, keras.layers.Dense(3))), network(1)
     saved.build_for(Counter())
     saved.save_weights(path=tmp_path / "a.weights.h5")
     before = model.get_weights()
@@ -177,3 +172,37 @@ def test_a_state_is_a_copy():
     agent.fit(Counter(reward=lambda _: 5), 4, verbose=0)
     agent.set_state(state)
     assert set(agent.replay.sample(9).reward) == {1}
+
+
+def test_a_failed_export_leaves_the_earlier_one_and_the_users_files(tmp_path):
+    def files():
+        return {x: x.read_bytes() for x in tmp_path.rglob("*") if x.is_file()}
+
+    first, second = DQN(linear([0, 1])), DQN(linear([1, 0]))
+    for agent in (first, second):
+        agent.build_for(Counter())
+    (tmp_path / "notes.txt").write_text("mine")
+    first.export(tmp_path)
+    before = files()
+    with FileSizeLimit() as limit, pytest.raises((OSError, tf.errors.OpError)):
+        limit.set(len(before[tmp_path / "saved_model.pb"]) - 100)
+        second.export(tmp_path)
+    assert files() == before
+    second.export(tmp_path)
+    assert files().keys() == before.keys()
+    assert tf.saved_model.load(tmp_path).serve(np.zeros((1, 1), "float32")) == 0
+
+
+def test_a_backup_that_is_cut_short_gives_way_to_the_older_one(tmp_path):
+    if "double_checkpoint" not in vars(keras.callbacks.BackupAndRestore("any")):
+        pytest.skip("This Keras keeps one backup.")
+
+    def script(env):
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path), double_checkpoint=True)
+        quick(DQN, linear([0, 0])).fit(env, 40, steps_per_epoch=10, callbacks=[backup], verbose=0)
+
+    with pytest.raises(ZeroDivisionError):
+        script(Counter(reward=lambda step: 1 / (25 - step)))
+    os.truncate(tmp_path / "latest.weights.h5", 999)
+    script(env := Counter())
+    assert env.total == 30

@@ -1,6 +1,7 @@
 """Starting a Ray, and joining one. No Ray is running when these tests begin."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -19,16 +20,20 @@ ray.shutdown()
 """
 
 
-def test_a_ray_that_it_starts_is_stopped(ray_allowed):
+def test_a_ray_that_it_starts_is_stopped_and_leaves_the_users_handlers(ray_allowed, request):
+    before = signal.signal(signal.SIGTERM, print), sys.excepthook
+    request.addfinalizer(lambda: signal.signal(signal.SIGTERM, before[0]))
     with pytest.raises(KeyboardInterrupt), connected(3, None) as ray:
         assert ray.cluster_resources()["CPU"] == 3
         raylet = ray.get(ray.remote(lambda: os.getppid()).remote())
         assert os.path.exists(f"/proc/{raylet}")
+        assert signal.getsignal(signal.SIGTERM) is print
         raise KeyboardInterrupt
+    assert (signal.getsignal(signal.SIGTERM), sys.excepthook) == (print, before[1])
     assert not ray.is_initialized() and not os.path.exists(f"/proc/{raylet}")
 
 
-def test_a_ray_of_another_process_is_joined_and_left_running(ray_allowed):
+def test_a_ray_of_another_process_is_joined_and_left_running(ray_allowed, monkeypatch):
     import ray
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -38,6 +43,9 @@ def test_a_ray_of_another_process_is_joined_and_left_running(ray_allowed):
         agent.compile(jit_compile=False)
         agent.fit("CartPole-v1", 301, workers=kn.distributed.Ray(1, address), verbose=0)
         assert (agent.env_steps, agent.updates) == (301, 50) and not ray.is_initialized()
+        monkeypatch.setenv("RAY_ADDRESS", address)  # As in a Ray job.
+        with connected(1, None):
+            assert ray.get_runtime_context().gcs_address == address
         assert "cpus 1.0" in cluster.communicate("\n")[0]
 
 

@@ -79,3 +79,12 @@ def test_evaluate_sums_in_float64_and_warns_of_a_cut():
     with pytest.warns(UserWarning, match="1 of 1 episodes had not ended after 2,100 steps"):
         results = collector().evaluate(env, 1, max_episode_steps=2100, verbose=0)
     assert results["returns"] == [2100]
+
+
+def test_an_atari_life_may_be_an_episode_of_a_game_that_goes_on():
+    env, lives = kn.envs.atari("BreakoutNoFrameskip-v4", terminal_on_life_loss=True), []
+    for seed in (0, None, None, 0):
+        lives.append(env.reset(seed=seed)[1]["lives"])
+        while not env.step(1)[2]:
+            pass
+    assert lives == [5, 4, 3, 5]

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import keras
 import numpy as np
 import pytest
@@ -104,3 +106,13 @@ def test_posterior_head_matches_its_formula():
     assert_allclose(noisy, mean + np.einsum("bad,bd->ba", spread, index), atol=1e-4)
     assert len(head.trainable_weights) == 4
     assert_allclose(sigma_stats(model)["head"]["kernel"]["mean_abs"], np.abs(slopes).mean(), 1e-5)
+
+
+def test_naf_takes_memory_in_the_square_of_its_actions():
+    head, features = NAFHead(70), np.ones((2, 3), "float32")
+    head(features)
+    tracemalloc.start()
+    cholesky = array(head(features)["cholesky"])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1000 * 70**2 and not np.triu(cholesky, 1).any() and np.tril(cholesky)[:, -1].all()

@@ -27,4 +27,6 @@ def test_a_look_up_gives_the_product_and_its_gradients(jit):
         expected = x @ kernel, upstream @ kernel.T, x.T @ upstream
         for found, wanted in zip(run(x, kernel), expected, strict=True):
             assert_allclose(found, wanted, atol=1e-3)
-    assert "StatelessIf" in {op.type for op in run.get_concrete_function(x, kernel).graph.operations}
+    assert "StatelessIf" in {
+        op.type for op in run.get_concrete_function(x, kernel).graph.operations
+    }

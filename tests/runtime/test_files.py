@@ -41,3 +41,38 @@ def test_ctrl_c_waits_for_the_block():
         os.kill(os.getpid(), signal.SIGINT)
         done.append(sum(range(10_000)))
     assert done
+
+
+def write(path, text="new"):
+    with atomic_path(path) as partial:
+        partial.write_text(text)
+
+
+def test_what_a_killed_process_left_is_removed_and_a_running_write_is_not(tmp_path):
+    for name in ("file", "other"):  # In a container, the next process has the same id.
+        (left := tmp_path / f".{name}.partial-{os.getpid()}-abcd1234").mkdir()
+        (left / name).write_text("half")
+    with atomic_path(tmp_path / "slow") as partial:
+        partial.write_text("slow")
+        write(tmp_path / "file")
+    assert {x.name: x.read_text() for x in tmp_path.iterdir()} == {"file": "new", "slow": "slow"}
+
+
+def test_a_file_keeps_its_mode(tmp_path):
+    (tmp_path / "file").touch(0o600)
+    write(tmp_path / "file")
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_file_that_cannot_take_its_place_is_kept_and_named(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("in use")
+
+    write(tmp_path / "file", "old")
+    with monkeypatch.context() as patch, pytest.raises(PermissionError, match="in use") as caught:
+        patch.setattr(os, "replace", refuse)
+        write(tmp_path / "file")
+    write(tmp_path / "other")
+    [kept] = tmp_path.glob(".*/file")
+    assert str(kept) in str(caught.value)
+    assert (kept.read_text(), (tmp_path / "file").read_text()) == ("new", "old")

@@ -1,0 +1,65 @@
+"""Paths as users write them: local, under `~`, or a URL that TensorFlow's file layer serves."""
+
+import contextlib
+import errno
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import tensorflow as tf
+
+PathLike = str | os.PathLike[str]
+
+
+def resolve(path: PathLike) -> str:
+    """Returns a local path, or a URL for `tf.io.gfile`."""
+    text, known = os.fspath(path), sorted(filter(None, tf.io.gfile.get_registered_schemes()))
+    scheme, slashes = match.groups() if (match := re.match(r"(\w{2,}):(/+)", text)) else ("", "")
+    if slashes == "/":
+        raise ValueError(
+            f"'{text}' is a URL that has lost a slash, as in a `pathlib.Path`. Pass it as a string."
+        )
+    if scheme and scheme not in known:
+        raise ValueError(
+            f"TensorFlow has no file system for '{scheme}://', only for {known}. Import a package "
+            "that adds it, such as `tensorflow_io`, or use a local path."
+        )
+    return os.path.expanduser(text.removeprefix("file://"))
+
+
+def is_url(path: PathLike) -> bool:
+    return re.match(r"\w{2,}://", os.fspath(path)) is not None
+
+
+@contextlib.contextmanager
+def os_errors() -> Iterator[None]:
+    """Raises the errors of TensorFlow's file layer as Python's own."""
+    try:
+        yield
+    except tf.errors.NotFoundError as error:
+        raise FileNotFoundError(errno.ENOENT, error.message) from error
+    except tf.errors.OpError as error:
+        raise OSError(error.message) from error
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with local_copy(path) as local:
+        return local.read_bytes()
+
+
+@contextlib.contextmanager
+def local_copy(path: PathLike) -> Iterator[Path]:
+    """Yields the file itself, or for a URL a copy that lasts for the block."""
+    path = resolve(path)
+    if not is_url(path):
+        yield Path(path)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        local = Path(folder, os.path.basename(path))
+        with os_errors():
+            if not tf.io.gfile.exists(path):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+            tf.io.gfile.copy(path, str(local))
+        yield local

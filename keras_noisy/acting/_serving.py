@@ -1,0 +1,56 @@
+"""Answers a user's own calls for actions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from keras_noisy.acting._actor import Actor
+from keras_noisy.acting._policy import Policy
+from keras_noisy.envs import View
+
+
+class Server:
+    """Holds what lasts between those calls: a recurrent state, and held noise.
+
+    A greedy call on a network with no memory touches none of it, so threads may make it together.
+    """
+
+    def __init__(self, make_actor: Callable[[Policy, int], Actor]) -> None:
+        self._make_actor = make_actor
+        self._actor: Actor | None = None
+        self._started: set[int] = set()
+
+    def act(self, policy: Policy, view: View, step: int, explore: bool) -> np.ndarray:
+        policy.snapshot.expire()
+        rows, actor = len(view[0]), self._actor
+        if not (rows and (explore or policy.recurrent)):
+            return policy.decide_on(view)["action"]
+        if actor is None or actor.policy is not policy or actor.context.num_envs != rows:
+            if actor is not None and policy.recurrent and actor.policy is policy:
+                raise ValueError(
+                    f"The agent remembers {actor.context.num_envs} episodes, one for each row of "
+                    f"the last batch. Call `reset_state()` before one of {rows} rows."
+                )
+            actor = self._actor = self._make_actor(policy, rows)
+            self._started = set(range(rows))
+        started, self._started = sorted(self._started), set()
+        return actor.act(view, started, step, explore)
+
+    def last_noise(self) -> Any:
+        """Returns the noise of the last exploring call as a sample, or `None`."""
+        return self._actor and self._actor.last_noise()
+
+    def reset(self, rows: Any = None) -> None:
+        """Starts new episodes in `rows`, or in all."""
+        if rows is None or self._actor is None:
+            self._actor = None
+            return
+        try:
+            chosen: Any = np.asarray(rows) if np.size(rows) else []
+            self._started.update(np.arange(self._actor.context.num_envs)[chosen].ravel().tolist())
+        except IndexError:
+            raise ValueError(
+                f"`rows` must be indices into the last batch of {self._actor.context.num_envs}, "
+                f"or a flag for each of its rows. Received: {rows!r}"
+            ) from None

@@ -1,0 +1,92 @@
+"""When an agent uses XLA, and when it shares another's compilation."""
+
+import gc
+import weakref
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from keras_noisy.agents import DQN
+from keras_noisy.runtime import _reuse, on_arrays, suits_xla, trace
+from tests.helpers import Counter, Random, assert_same, network, quick, run_python
+
+
+def learns_with(agent):
+    return agent._describe()["Learns with"].split(",")[0]
+
+
+@pytest.mark.parametrize("jit", ["auto", True])
+def test_a_layer_that_xla_cannot_run_trains_as_a_graph(jit, recwarn):
+    layers = [keras.layers.RandomTranslation(0.1, 0.1), keras.layers.Flatten()]
+    inner = keras.Sequential([*layers, keras.layers.Dense(3)])
+    agent = quick(DQN, keras.Sequential([keras.Input((4, 4, 1)), inner]), jit=jit)
+    agent.fit(Random(spaces.Box(0, 1, (4, 4, 1))), 16, verbose=0)
+    assert agent.updates == 4 and learns_with(agent) == "graph"
+    assert any("allows no XLA" in str(x.message) for x in recwarn) == (jit is True)
+
+
+def test_a_recurrent_layer_is_kept_from_xla_where_keras_says_so():
+    for supported in (True, False):
+        agent = quick(sequence_length=2, hidden_units=2, jit="auto")
+        agent.build_for(Counter())
+        agent.network.get_layer("memory").supports_jit = supported  # Keras clears it for cuDNN.
+        assert learns_with(agent) == ("XLA" if supported else "graph")
+
+
+def test_op_determinism_turns_xla_off():
+    code = """
+import tensorflow as tf
+from tests.helpers import *
+agent = quick(kn.agents.DQN, linear([0, 0]), jit="auto")
+agent.build_for(Counter())
+agent.summary()
+tf.config.experimental.enable_op_determinism()
+agent.summary()
+"""
+    lines = [line for line in run_python(code).splitlines() if "Learns with" in line]
+    assert ["XLA" in line for line in lines] == [True, False]
+
+
+def test_only_a_cpu_keeps_convolutions_from_an_xla_loop():
+    assert suits_xla({"Conv2D"}, in_cpu_loop=False) and not suits_xla({"Conv2D"}, in_cpu_loop=True)
+
+
+def test_a_sweep_compiles_once_and_each_agent_trains_its_own_weights():
+    def run(seed, rate):
+        keras.utils.set_random_seed(seed)
+        agent = quick(DQN, network(1), optimizer=keras.optimizers.Adam(rate), jit=True, seed=seed)
+        agent.fit(Counter(), 24, verbose=0)
+        return agent
+
+    _reuse._KNOWN.clear()
+    first = run(0, 0.1)
+    before, shared = first.get_state(), run(1, 0.01).get_state()
+    assert len(_reuse._KNOWN) == 1
+    assert_same(first.get_state(), before)
+    first = weakref.ref(first)
+    gc.collect()
+    assert first() is None
+    _reuse._KNOWN.clear()
+    assert_same(run(1, 0.01).get_state(), shared)
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        (lambda x, y: x * 2, lambda x, y: x * 3),
+        (lambda x, y: x - y, lambda x, y: y - x),
+        (lambda x, y: tf.nn.leaky_relu(-x, 0.1), lambda x, y: tf.nn.leaky_relu(-x, 0.2)),
+        (lambda x, y: (x + y, x * y)[0], lambda x, y: (x + y, x * y)[1]),
+    ],
+)
+def test_graphs_that_differ_deep_inside_are_not_shared(bodies):
+    x, y = np.float32(2), np.float32(5)
+    for body in bodies:
+
+        def function(x, y, body=body):
+            return tf.cond(x > 0, lambda: tf.function(body)(x, y), lambda: x)
+
+        assert on_arrays(trace(function, [x, y], jit=True))(x, y)[0] == body(x, y)

@@ -1,0 +1,179 @@
+"""Watching a run never ends it, and loses no row."""
+
+import csv
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import sqlalchemy
+from keras import callbacks
+
+import keras_noisy as kn
+from keras_noisy.agents import DQN
+from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, _sigma_logger
+from keras_noisy.callbacks._sigma_tables import SqlTable
+from tests.helpers import Counter, FileSizeLimit, events, network, quick
+
+ROWS = 12  # Three layers of two networks, with a kernel and a bias each.
+
+
+def run(*watchers, steps=40, env=None, seed=0):
+    agent = quick(DQN, network(1), learning_starts=999, seed=seed)
+    agent.fit(env or Counter(), steps, steps_per_epoch=10, callbacks=watchers, verbose=0)
+    return agent
+
+
+def during_epoch(number, start, stop):
+    """Returns a callback that calls `start` before that epoch, and `stop` before the next."""
+    actions = {number: start, number + 1: stop}
+    return callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: actions.get(epoch, list)())
+
+
+def steps_in(path):
+    if path.suffix == ".db":
+        return [row[0] for row in sqlite3.connect(path).execute("SELECT step FROM sigma")]
+    with open(path) as file:
+        return [int(row["step"]) for row in csv.DictReader(file)]
+
+
+def each_once(*steps):
+    return np.repeat(steps, ROWS).tolist()
+
+
+def test_a_locked_database_gets_its_rows_later(tmp_path):
+    other = sqlite3.connect(path := tmp_path / "sigma.db")
+    locking = during_epoch(1, lambda: other.execute("BEGIN EXCLUSIVE"), other.rollback)
+    with pytest.warns(RuntimeWarning, match="cannot write 12 rows.*database is locked"):
+        run(SigmaLogger(f"sqlite:///{path}?timeout=0.01"), locking)
+    assert steps_in(path) == each_once(0, 10, 20, 30, 40)
+
+
+def test_a_commit_whose_answer_is_lost_is_not_repeated(tmp_path, monkeypatch):
+    def append(table, rows, real=SqlTable.append):
+        real(table, rows)
+        if rows[-1]["step"] in (20, 40):
+            raise ConnectionError("the server closed the connection")
+
+    monkeypatch.setattr(SqlTable, "append", append)
+    with pytest.warns(RuntimeWarning, match="closed the connection"):
+        run(SigmaLogger(f"sqlite:///{tmp_path}/sigma.db"))
+    assert steps_in(tmp_path / "sigma.db") == each_once(0, 10, 20, 30, 40)
+
+
+def test_rows_that_outlast_a_fit_go_with_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr(_sigma_logger, "_LAST_PAUSES", (0,))
+    other = sqlite3.connect(path := tmp_path / "sigma.db")
+    logger = SigmaLogger(f"sqlite:///{path}?timeout=0.01")
+    with pytest.warns(RuntimeWarning, match="next epoch|keeps them for its next `fit`"):
+        agent = run(logger, during_epoch(3, lambda: other.execute("BEGIN EXCLUSIVE"), list))
+    other.rollback()
+    agent.fit(Counter(), 10, callbacks=[logger], verbose=0)
+    assert steps_in(path) == each_once(0, 10, 20, 30, 40, 50)
+
+
+@pytest.mark.parametrize("room", [0, 250])
+def test_a_full_disk_leaves_whole_rows_and_loses_none(tmp_path, room):
+    path, limit = tmp_path / "sigma.csv", FileSizeLimit()
+
+    def check_and_free():
+        limit.lift()
+        assert steps_in(path) == each_once(0, 10)
+
+    filling = during_epoch(1, lambda: limit.set(path.stat().st_size + room), check_and_free)
+    with limit, pytest.warns(RuntimeWarning, match="SigmaLogger cannot write"):
+        run(SigmaLogger(path), filling)
+    assert steps_in(path) == each_once(0, 10, 20, 30, 40)
+
+
+@pytest.mark.parametrize("room", [0, 900])
+def test_tensorboard_and_keras_loggers_outlive_a_full_disk(tmp_path, room):
+    def fill():
+        limit.set(room and next(tmp_path.glob("events*")).stat().st_size + room)
+
+    limit, stock = FileSizeLimit(), callbacks.CSVLogger(tmp_path / "log.csv")
+    watchers = NoisyTensorBoard(tmp_path, write_graph=False), stock
+    with limit, pytest.warns(RuntimeWarning, match="(NoisyTensorBoard|CSVLogger) cannot write"):
+        run(*watchers, during_epoch(1, fill, limit.lift))
+    logged = events(tmp_path)
+    for tag in logged.Tags()["scalars"]:
+        assert [event.step for event in logged.Scalars(tag)] == [10, 20, 30, 40], tag
+    assert steps_in(tmp_path / "log.csv") == [10, 20, 30, 40]
+
+
+def test_a_row_that_a_kill_cut_short_is_dropped(tmp_path):
+    run(SigmaLogger(path := tmp_path / "sigma.csv"), steps=10)
+    path.write_bytes(path.read_bytes() + b"20,2026-01-01T00:00:00+00:00,online,hid")
+    run(SigmaLogger(path), steps=10)
+    assert steps_in(path) == each_once(0, 10, 0, 10)
+    assert kn.plots.sigma(path).axes
+
+
+def test_a_wrong_destination_fails_before_the_first_step(tmp_path):
+    (tmp_path / "file").touch()
+    for watcher, error in (
+        (SigmaLogger(tmp_path / "file/sigma.csv"), OSError),
+        (NoisyTensorBoard(tmp_path / "file/logs"), OSError),
+        (SigmaLogger(f"sqlite:///{tmp_path}/none/sigma.db"), sqlalchemy.exc.OperationalError),
+    ):
+        with pytest.raises(error):
+            run(watcher, env=(env := Counter()))
+        assert env.total == 0
+
+
+def test_runs_may_open_a_new_database_together(tmp_path):
+    for attempt in range(10):
+        url, barrier = f"sqlite:///{tmp_path}/{attempt}.db", threading.Barrier(4)
+
+        def open_table(run, url=url, barrier=barrier):
+            table = SqlTable(url, str(run))
+            barrier.wait()
+            return table.open()
+
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(open_table, range(4))) == [[]] * 4
+
+
+@pytest.mark.parametrize("name", ["sigma.csv", "sigma.db"])
+def test_a_run_resumes_after_another_has_logged_further(tmp_path, name):
+    def logger():
+        return SigmaLogger(tmp_path / name if "csv" in name else f"sqlite:///{tmp_path}/{name}")
+
+    def die(epoch, logs):  # After its sigma is logged, and before its backup.
+        if logs["step"] == 20:
+            raise KeyboardInterrupt
+
+    backup = callbacks.BackupAndRestore(str(tmp_path / "backup"))
+    with pytest.raises(KeyboardInterrupt):
+        run(logger(), callbacks.LambdaCallback(on_epoch_end=die), backup)
+    run(logger(), steps=50, seed=1)
+    run(logger(), backup)
+    assert steps_in(tmp_path / name) == each_once(0, 10, 20, 0, 10, 20, 30, 40, 50, 30, 40)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql:/me:secret@localhost/db",
+        "postgresql//me:secret@localhost/db",
+        "postgresql://me:secret/db",
+        "postgresql://me:top@secret@localhost/db",
+        "postgress://me:secret@localhost/db",
+        "host=localhost password=secret",
+    ],
+)
+def test_no_error_shows_a_password(url):
+    with pytest.raises(ValueError) as caught:
+        SigmaLogger(url)
+    error = caught.value
+    assert "secret" not in str(error) and (error.__suppress_context__ or not error.__context__)
+
+
+def test_a_sigma_that_is_not_finite_reaches_sql_as_null():
+    engine, sent = sqlalchemy.create_engine("sqlite://"), []
+    sqlalchemy.event.listen(engine, "before_cursor_execute", lambda *call: sent.append(call[3]))
+    agent = run(steps=1)
+    agent.network.layers[0].kernel_sigma.assign(np.full((1, 8), np.nan))
+    agent.fit(Counter(), 1, callbacks=[SigmaLogger(engine)], verbose=0)
+    assert sent[-1][0][5:10] == (None,) * 5

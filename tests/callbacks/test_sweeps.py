@@ -1,0 +1,82 @@
+"""What TensorBoard gets of many runs."""
+
+import shutil
+
+import keras
+import pytest
+import tensorflow as tf
+from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
+from tensorboard.plugins.hparams.metadata import (
+    SESSION_START_INFO_TAG,
+    parse_session_start_info_plugin_data,
+)
+
+import keras_noisy as kn
+from keras_noisy.agents import DQN
+from keras_noisy.callbacks import NoisyTensorBoard, _graph
+from tests.helpers import Counter, events, network, quick
+
+
+def text_of(folder, tag):
+    return tf.make_ndarray(events(folder).Tensors(tag)[-1].tensor_proto).item()
+
+
+def test_a_named_run_shows_its_resolved_settings(tmp_path):
+    agent = quick(seed=None, optimizer=keras.optimizers.RMSprop(0.003))
+    watcher = NoisyTensorBoard(tmp_path, run="rate 0.003/a", write_graph=False)
+    agent.fit("CartPole-v1", 5, callbacks=[watcher], verbose=0)
+    folder = tmp_path / "rate 0.003/a"
+    content = events(folder).SummaryMetadata(SESSION_START_INFO_TAG).plugin_data.content
+    info = parse_session_start_info_plugin_data(content)
+    found = {name: getattr(x, x.WhichOneof("kind")) for name, x in info.hparams.items()}
+    expected = {
+        "agent": "DQN",
+        "env": "CartPole-v1",
+        "hidden_units": "(64, 64)",
+        "noisy": True,
+        "dueling": True,
+        "normalize_rewards": True,
+        "replay": "Uniform(capacity=100000)",
+        "optimizer": "RMSprop",
+        "learning_rate": 0.003,
+        "seed": agent.get_state()["random"]["seed"],
+    }
+    assert info.group_name == "rate 0.003/a" and expected.items() <= found.items()
+    lines = text_of(folder, "settings").decode().splitlines()
+    assert {"    hidden_units = (64, 64)", "    optimizer = 'RMSprop'"} <= set(lines)
+
+
+@pytest.mark.parametrize("run", ["../up", "/root", "a//b", " "])
+def test_a_runs_name_stays_in_the_folder(run):
+    with pytest.raises(ValueError, match="`run` must"):
+        NoisyTensorBoard("logs", run=run)
+
+
+def test_runs_with_different_networks_share_one_sigma_chart(tmp_path):
+    for model in (network(1), keras.Sequential([keras.Input((1,)), kn.layers.NoisyDense(2)])):
+        watcher = NoisyTensorBoard(tmp_path, write_graph=False)
+        quick(DQN, model).fit(Counter(), 3, callbacks=[watcher], verbose=0)
+    [layout] = {text_of(x, "custom_scalars__config__") for x in (tmp_path, tmp_path / "run_2")}
+    chart = Layout.FromString(layout).category[0].chart[0]
+    assert (chart.title, list(chart.multiline.tag)) == ("sigma", ["^sigma/"])
+
+
+def test_many_short_fits_trace_and_write_the_graph_once(tmp_path, monkeypatch):
+    agent, traced, trace = quick(DQN, network(1), learning_starts=99), [], _graph._trace
+    monkeypatch.setattr(_graph, "_trace", lambda model: traced.append(model) or trace(model))
+    for _ in range(12):
+        agent.fit(Counter(), 2, callbacks=[NoisyTensorBoard(tmp_path)], verbose=0)
+    assert sum(path.stat().st_size > 50_000 for path in tmp_path.iterdir()) == 1
+    assert [x.step for x in events(tmp_path).Scalars("train/step")] == list(range(2, 26, 2))
+    shutil.rmtree(tmp_path)
+    agent.fit(Counter(), 2, callbacks=[NoisyTensorBoard(tmp_path)], verbose=0)
+    assert len(traced) == 1 and events(tmp_path).Graph().node
+
+
+def test_a_folder_with_simple_values_is_known_to_hold_a_run(tmp_path):
+    summary = tf.compat.v1.Summary(value=[{"tag": "train/step", "simple_value": 50}])
+    with tf.io.TFRecordWriter(str(tmp_path / "events.out.tfevents.1.~1")) as writer:  # As in 0.1.0.
+        writer.write(tf.compat.v1.Event(step=50, summary=summary).SerializeToString())
+    watcher = NoisyTensorBoard(tmp_path, write_graph=False)
+    quick(DQN, network(1)).fit(Counter(), 3, callbacks=[watcher], verbose=0)
+    assert [x.step for x in events(tmp_path / "run_2").Scalars("train/step")] == [3]
