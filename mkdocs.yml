@@ -12,7 +12,9 @@ nav:
   - reading-sigma.md
   - logging.md
   - comparing.md
+  - sweeps.md
   - saving.md
+  - deploying.md
   - extending.md
   - scaling.md
   - imitation.md

@@ -1,10 +1,11 @@
 """What logging, priorities, saving and scale cost. Run nothing else on the machine meanwhile.
 
-    python benchmarks/costs.py logging priorities saving long-run scale
+    python benchmarks/costs.py logging priorities saving long-run scale sweep
 
 Speeds are ratios of runs that take turns in one process.
 """
 
+import gc
 import statistics
 import sys
 import tempfile
@@ -157,12 +158,31 @@ def scale(_: str) -> None:
     )
 
 
+def sweep(_: str) -> None:
+    """Trains and drops 30 default agents, with other seeds, discounts and learning rates."""
+    sizes, started = [], time.process_time()
+    for run in range(30):
+        agent = kn.agents.DQN(gamma=0.99 - run / 1000, seed=run)
+        agent.build_for(ENV)
+        agent.compile()
+        agent.optimizer.learning_rate = 1e-3 * (1 + run / 30)
+        agent.fit(ENV, 1200, verbose=0)
+        del agent
+        gc.collect()
+        sizes.append(psutil.Process().memory_info().rss / 1e6)
+    print(
+        f"{sizes[0]:,.0f} MB after the first agent, and {sizes[-1]:,.0f} MB after the last; "
+        f"{time.process_time() - started:.0f} CPU s"
+    )
+
+
 PARTS = {
     "logging": logging,
     "priorities": priorities,
     "saving": saving,
     "long-run": long_run,
     "scale": scale,
+    "sweep": sweep,
 }
 
 if __name__ == "__main__":

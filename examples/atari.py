@@ -1,4 +1,8 @@
-"""Rainbow on Pong, with the paper's settings. It needs the `atari` extra, 8 GB and many hours."""
+"""Rainbow on Pong. It needs the `atari` extra, 8 GB and many hours.
+
+The game and the learning settings are the paper's. The paper trains 25 times as long, and has one
+hidden layer for each stream of its dueling network where this shares one.
+"""
 
 import keras
 
@@ -15,7 +19,6 @@ agent = kn.agents.Rainbow(
 )
 agent.compile(keras.optimizers.Adam(6.25e-5, epsilon=1.5625e-4, global_clipnorm=10))
 callbacks = [keras.callbacks.BackupAndRestore("backup"), kn.callbacks.NoisyTensorBoard("logs")]
-agent.fit(
-    kn.envs.atari("ALE/Pong-v5"), steps=2_000_000, steps_per_epoch=50_000, callbacks=callbacks
-)
+env = kn.envs.atari("PongNoFrameskip-v4", terminal_on_life_loss=True)
+agent.fit(env, steps=2_000_000, steps_per_epoch=50_000, callbacks=callbacks)
 agent.save("pong.keras", include_replay=False)

@@ -24,7 +24,7 @@ _NORMALIZATIONS = (
     layers.BatchNormalization,
     layers.GroupNormalization,
     layers.LayerNormalization,
-    layers.RMSNormalization,
+    getattr(layers, "RMSNormalization", layers.LayerNormalization),  # Keras 3.9 brought it.
 )
 
 

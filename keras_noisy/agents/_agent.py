@@ -654,10 +654,11 @@ class Agent(keras.Model):
                     self.build_from_config(_saving.build_config(contents, differing))
                     self._check_state(state)
                     self.compiled = compiled
-                    if contents["compile"] and compiles and not compiled:
-                        self._compile_as_saved(contents["compile"])
+                    if compiles and not compiled and _saving.can_compile(contents["compile"]):
+                        self.compile_from_config(contents["compile"])
                     self._build_optimizers()
-                    state = self._with_own_slots(state, contents["build"].get(_OPTIMIZED))
+                    if self.compiled and (layout := contents["build"].get(_OPTIMIZED)):
+                        state = _saving.rearranged(state, layout, self._optimizers, self.variables)
                     self.set_state(self._feed.adopt(state, contents["settings"]))
             except (KeyError, TypeError, ValueError) as error:
                 self._set_counters(counters) if before is None else self.set_state(before)
@@ -670,32 +671,6 @@ class Agent(keras.Model):
         if differing:
             message = f"'{filepath}' was saved with {differing}. This agent keeps its own settings."
             warnings.warn(message, stacklevel=4)
-
-    def _compile_as_saved(self, config: dict[str, Any]) -> None:
-        try:
-            keras.saving.deserialize_keras_object(config)
-        except (ImportError, TypeError, ValueError):
-            warnings.warn(
-                "The saved optimizer is skipped, since Keras does not know it or its schedule. To "
-                "keep its state, `compile` the agent with such an optimizer before loading.",
-                stacklevel=5,
-            )
-        else:
-            self.compile_from_config(config)
-
-    def _with_own_slots(self, state: dict[str, Any], layout: Any) -> dict[str, Any]:
-        """Rearranges the optimizer's state, if other weights were frozen when it was saved."""
-        optimizers, every = self._optimizers, self.variables
-        if not (layout and optimizers and self.compiled) or layout == optimizers.layout(every):
-            return state
-        name, values = state["optimizer"]
-        is_same = name == type(self.optimizer).__name__
-        if not (found := is_same and optimizers.matched(values, layout, every, state["variables"])):
-            return state
-        if found[1]:
-            message = f"{found[1]} weights were frozen in the file, and have no optimizer state."
-            warnings.warn(message, stacklevel=5)
-        return state | {"optimizer": [name, found[0]]}
 
     def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
         """Makes way for an agent of 0.1.0, with its defaults and without `action_masks()`."""

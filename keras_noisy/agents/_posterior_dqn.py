@@ -48,7 +48,7 @@ class PosteriorDQN(DQN):
         n_step: int = 1,  # Further steps would follow another sample's actions.
         double: bool = False,  # It saves a pass, and some optimism does no harm here.
         learning_starts: int = 200,  # It explores well only once it learns.
-        target_update_interval: int | None = 16,  # News of a novel state must travel fast.
+        target_update_interval: int | None = 4,  # A novel state's value goes one step back a move.
         **kwargs: Any,
     ) -> None:
         super().__init__(**checks.passed_on(locals(), "index_samples", "least_return_scale"))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -132,6 +133,33 @@ def build_config(contents: dict[str, Any], differing: dict[str, Any]) -> dict[st
     if "distribution" in differing:
         raise ValueError("Its outputs mean something else.")
     return contents["build"] | ({"defaults": {}} if differing.keys() & set(_SHAPING) else {})
+
+
+def can_compile(config: dict[str, Any]) -> bool:
+    """Whether a file has a compile config that Keras can rebuild. If Keras cannot, it warns."""
+    try:
+        keras.saving.deserialize_keras_object(config)
+    except (ImportError, TypeError, ValueError):
+        warnings.warn(
+            "The saved optimizer is skipped, since Keras does not know it or its schedule. To "
+            "keep its state, `compile` the agent with such an optimizer before loading.",
+            stacklevel=5,
+        )
+        return False
+    return bool(config)
+
+
+def rearranged(state: dict[str, Any], saved: Any, optimizers: Any, variables: Any) -> Any:
+    """Fits a state's optimizer slots to `optimizers`, if other weights were frozen in `saved`."""
+    name, values = state["optimizer"]
+    if saved == optimizers.layout(variables) or name != type(optimizers.shown).__name__:
+        return state
+    if (found := optimizers.matched(values, saved, variables, state["variables"])) is None:
+        return state
+    if found[1]:
+        message = f"{found[1]} weights were frozen in the file, and have no optimizer state."
+        warnings.warn(message, stacklevel=5)
+    return state | {"optimizer": [name, found[0]]}
 
 
 def values_of(variables: list[keras.Variable]) -> list[np.ndarray]:

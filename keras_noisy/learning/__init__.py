@@ -1,9 +1,9 @@
 """Internal: turns an algorithm's objectives into compiled updates."""
 
+from keras_noisy.learning._decaying_adam import DecayingAdam
 from keras_noisy.learning._learner import Burst, Gradients, Learner
 from keras_noisy.learning._objective import Minibatch, Objective
 from keras_noisy.learning._optimizers import (
-    DecayingAdam,
     Optimizers,
     inner_optimizer,
     rate_in_effect,

@@ -1,0 +1,39 @@
+"""The default optimizer."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_noisy._common.parts import register
+
+
+@register
+class DecayingAdam(keras.optimizers.Adam):
+    """Adam whose step shrinks in a straight line to `floor` times `learning_rate`, and stays.
+
+    A `LearningRateSchedule` would do the same, but `LearningRateScheduler` and `ReduceLROnPlateau`
+    refuse an optimizer that has one. Here `learning_rate` stays a variable.
+
+    Args:
+        learning_rate: The rate at the start.
+        decay_updates: The number of updates that the decay takes.
+        floor: The share of the rate that remains.
+    """
+
+    def __init__(
+        self, learning_rate: float, decay_updates: int, floor: float, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.decay_updates, self.floor = decay_updates, floor
+
+    def update_step(self, gradient: Any, variable: keras.Variable, learning_rate: Any) -> None:
+        super().update_step(gradient, variable, ops.cast(learning_rate, "float32") * self.share())
+
+    def share(self) -> Any:
+        """Returns how much of `learning_rate` is in effect."""
+        left = ops.relu(1 - ops.cast(self.iterations, "float32") / self.decay_updates)
+        return self.floor + (1 - self.floor) * left
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"decay_updates": self.decay_updates, "floor": self.floor}
