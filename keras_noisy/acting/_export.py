@@ -55,6 +55,8 @@ def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: A
             lambda x: ops.zeros((1, *x.shape[1:]), x.dtype), model.input
         )
         model(zeros)
+    elif tuple(map(int, keras.__version__.split(".")[:2])) < (3, 13):
+        raise ValueError(f"LiteRT needs Keras 3.13 or later. This is Keras {keras.__version__}.")
     elif Path(path).suffix != ".tflite":
         raise ValueError(f"A LiteRT file's name must end in `.tflite`. Received: {path}")
     with atomic_path(path) as partial:

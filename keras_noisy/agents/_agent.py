@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy import acting
-from keras_noisy._common import checks
+from keras_noisy._common import checks, configs
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
 from keras_noisy.acting import Actor, Collector, Policy, Server, Source
@@ -41,6 +41,7 @@ from keras_noisy.networks import (
     describe_images,
     with_statistics,
 )
+from keras_noisy.replay import Uniform
 from keras_noisy.runtime import (
     Snapshot,
     compiling,
@@ -211,7 +212,7 @@ class Agent(keras.Model):
         """
         value = self._settings[name]
         if value is None and name in (saved := self._saved_build.get("defaults", {})):
-            value = keras.saving.deserialize_keras_object(saved[name])
+            value = configs.deserialize(saved[name])
         elif value is None:
             value = make_default()
         if self._settings[name] is None or not isinstance(value, keras.Model):
@@ -679,8 +680,9 @@ class Agent(keras.Model):
         loses_mask = is_auto and own.mask_in_info and saved.mask_key is None
         mask_key = None if loses_mask else own.mask_key
         Spaces(own.observation_space, own.actions.space, mask_key).require_same(saved)
-        # A default network may have the same shapes as then, and other activations.
-        has_default = any(isinstance(value, keras.Model) for value in self._resolved.values())
+        # A default network may have had other activations, and a default replay another size.
+        defaults = [x for name, x in self._resolved.items() if self._settings[name] is None]
+        has_default = any(isinstance(x, keras.Model | Uniform) for x in defaults)
         is_newer = has_default and _UNITS in self._units
         if loses_mask or is_newer or not self._fits(contents["state"]):
             self.built, self._resolved, self._models = False, {}, []
@@ -777,7 +779,7 @@ class Agent(keras.Model):
         return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.compile(**configs.deserialize(config))
 
     def get_build_config(self) -> dict[str, Any]:
         if not self.built:

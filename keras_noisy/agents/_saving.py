@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_noisy._common import checks, paths
+from keras_noisy._common import checks, configs, paths
 from keras_noisy.layers import share_again, shared_paths
 from keras_noisy.runtime import (
     DamagedFileError,
@@ -50,7 +50,7 @@ def from_config(config: dict[str, Any]) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise newer_format_error("This agent", version, FORMAT_VERSION)
     made = {name: value for name, value in config.items() if isinstance(value, keras.Model)}
-    settings = keras.saving.deserialize_keras_object(config | dict.fromkeys(made)) | made
+    settings = configs.deserialize(config | dict.fromkeys(made)) | made
     if pairs:
         first, second = [name for name, x in settings.items() if isinstance(x, keras.Model)][:2]
         settings[second] = share_again(settings[first], settings[second], pairs)
@@ -138,7 +138,7 @@ def build_config(contents: dict[str, Any], differing: dict[str, Any]) -> dict[st
 def can_compile(config: dict[str, Any]) -> bool:
     """Whether a file has a compile config that Keras can rebuild. If Keras cannot, it warns."""
     try:
-        keras.saving.deserialize_keras_object(config)
+        configs.deserialize(config)
     except (ImportError, TypeError, ValueError):
         warnings.warn(
             "The saved optimizer is skipped, since Keras does not know it or its schedule. To "

@@ -1,5 +1,6 @@
 """Gymnasium spaces as JSON."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,10 @@ def space_from_config(config: dict[str, Any]) -> spaces.Space:
         low, high = (np.full(shape, np.array(config[key], dtype)) for key in ("low", "high"))
         return spaces.Box(low, high, shape, dtype)
     if kind == "Discrete":
+        if dtype is np.int64:
+            return spaces.Discrete(config["n"], start=config["start"])
+        if "dtype" not in inspect.signature(spaces.Discrete).parameters:
+            raise ValueError(f"A `Discrete` of {config['dtype']} needs Gymnasium 1.2.2 or later.")
         return spaces.Discrete(config["n"], start=config["start"], dtype=dtype)
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(config["n"], dtype, start=config["start"])

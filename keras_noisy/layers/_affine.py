@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import activations, constraints, initializers, ops, regularizers
 
-from keras_noisy._common import checks
+from keras_noisy._common import checks, configs
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.layers._noisy import LayerSample, NoisyLayer, Shape, Tensor, spread
 
@@ -175,6 +175,10 @@ class NoisyAffine(NoisyLayer):
         )
         given = {name: getattr(self, name) for name in names} | {"dtype": self.dtype_policy}
         return {name: value for name, value in given.items() if value is not None}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return super().from_config(configs.for_this_keras(config))
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config() | {"activation": activations.serialize(self.activation)}

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from keras_noisy._common import configs
 from keras_noisy._common.parts import register
 from keras_noisy.layers._noisy import Tensor
 
@@ -50,6 +51,11 @@ def product(inputs: Tensor, kernel: Any) -> Tensor:
 @register
 class Dense(keras.layers.Dense):
     """Keras's `Dense`, with `product`. It keeps that name, under which weight files hold it."""
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        stock = {"module": "keras.layers", "class_name": "Dense", "config": config}
+        return super().from_config(configs.for_this_keras(stock)["config"])
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         return self.activation(product(inputs, self.kernel) + self.bias)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from keras import callbacks as stock
 
@@ -78,11 +79,8 @@ class Callbacks:
         """Starts the callbacks, and returns where `fit` ends. A restored backup brings its own."""
         progress = self._progress
         for callback in self.all:
-            if isinstance(callback, _MONITORS) and callback.mode == "auto":
-                if any(word in callback.monitor for word in _HIGHER_IS_BETTER):
-                    callback.mode = "max"
-                elif callback.monitor.endswith("loss"):
-                    callback.mode = "min"
+            if isinstance(callback, _MONITORS):
+                _choose_direction(callback)
         backups = self._of_type(stock.BackupAndRestore)
         progress.fit_end, progress.stopping = None, False
         for backup in backups:
@@ -108,7 +106,7 @@ class Callbacks:
         if len(progress.fit_bests or ()) == len(monitors):
             # Else the first epoch would count as the best, and replace a better checkpoint.
             for callback, best in zip(monitors, progress.fit_bests or (), strict=True):
-                callback.best = best
+                callback.best = callback.best if best is None else best
 
     def __call__(self, name: str, *arguments: Any) -> None:
         if name not in self._listeners:
@@ -213,6 +211,18 @@ def _rank(callback: stock.Callback) -> int:
 def _defines(callback: stock.Callback, name: str) -> bool:
     method, default = getattr(callback, name, None), getattr(stock.Callback, name, None)
     return method is not None and getattr(method, "__func__", method) is not default
+
+
+def _choose_direction(callback: Any) -> None:
+    """Makes a callback that was not told which way is better maximise a return."""
+    maximises = any(word in callback.monitor for word in _HIGHER_IS_BETTER)
+    if not hasattr(callback, "mode"):
+        # An older `ModelCheckpoint` has chosen already, and does not say whether it was told.
+        if maximises and callback.monitor_op is np.less:
+            callback.monitor_op = np.greater
+            callback.best = -math.inf if callback.best == math.inf else callback.best
+    elif callback.mode == "auto" and (maximises or callback.monitor.endswith("loss")):
+        callback.mode = "max" if maximises else "min"
 
 
 def _keeps_validated(callback: Any) -> bool:

@@ -116,7 +116,7 @@ def test_draws_are_fresh_seeded_and_the_same_with_xla():
 
 def test_a_network_trains_and_is_regularized_only_in_its_own_objective():
     norm, head = keras.layers.BatchNormalization(momentum=0.5), linear([3, 0])
-    head.layers[0].bias.regularizer = keras.regularizers.L1(10)
+    head.layers[0].bias.regularizer = keras.regularizers.L1(10.0)
 
     def through(batch, step):
         shifted = step.online("network", batch.observation)[:, :1] + 100

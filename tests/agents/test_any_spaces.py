@@ -1,5 +1,6 @@
 """Every agent on drawn spaces. `KN_SPACE_EXAMPLES=20` draws twenty times as many."""
 
+import inspect
 import os
 import tempfile
 from pathlib import Path
@@ -43,6 +44,11 @@ FAMILIES = {
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)
 
 
+def discrete(size, start, dtype):
+    has_dtype = "dtype" in inspect.signature(spaces.Discrete).parameters  # From Gymnasium 1.2.2.
+    return spaces.Discrete(size, start=start, **({"dtype": dtype} if has_dtype else {}))
+
+
 @st.composite
 def boxes(draw, dtypes=(*FLOATS, *INTEGERS, "bool")):
     dtype, shape = np.dtype(draw(st.sampled_from(dtypes))), draw(shapes)
@@ -61,7 +67,7 @@ def discretes(draw, multi=False):
         st.sampled_from([0, 5, min(np.iinfo(dtype).max // 2, 2**40), -2 * (dtype.kind == "i")])
     )
     if not multi:
-        return spaces.Discrete(draw(st.sampled_from([3, 2, 1])), start=start, dtype=dtype.type)
+        return discrete(draw(st.sampled_from([3, 2, 1])), start, dtype.type)
     counts = np.resize([2, 3, 1], draw(shapes.filter(len)))
     return spaces.MultiDiscrete(counts, dtype.type, start=np.full(counts.shape, start, dtype))
 
@@ -231,14 +237,14 @@ def test_the_policy_model_agrees_with_act_on_drawn_spaces(family):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_every_dtype_and_key_at_once():
     parts = [spaces.Box(0, 1, (), dtype) for dtype in (*FLOATS, *INTEGERS, "bool")]
-    parts += [spaces.Discrete(2, start=1, dtype=dtype) for dtype in INTEGERS]
+    parts += [discrete(2, 1, dtype) for dtype in INTEGERS]
     parts += [spaces.MultiBinary(1), spaces.Dict(b=spaces.MultiDiscrete([2], np.uint16))]
     space = spaces.Dict(list(zip(sorted(KEYS, key="a".__eq__), parts, strict=True)))
     lives("ppo", (space, spaces.MultiDiscrete([2, 3], np.uint32, start=[1, 2]), "info"), 2, 0)
 
 
 def test_the_largest_actions_are_exact():
-    acts("dqn", (spaces.Discrete(2), spaces.Discrete(3, start=2**62, dtype=np.uint64), None), 1, 0)
+    acts("dqn", (spaces.Discrete(2), discrete(3, 2**62, np.uint64), None), 1, 0)
 
 
 @pytest.mark.parametrize("keys", [("input_x", "x"), ("a b", "a_b")])

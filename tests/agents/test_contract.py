@@ -1,5 +1,6 @@
 """What every agent promises. A new agent joins by an entry in `contract.CASES`."""
 
+import contextlib
 import json
 import zipfile
 from types import SimpleNamespace
@@ -15,6 +16,8 @@ import keras_noisy as kn
 from keras_noisy.runtime._state_file import read_state
 from tests.agents.contract import CASES, ENVS, FIRST_STEPS, SECOND_STEPS, THOROUGH, make, train
 from tests.helpers import assert_same, events, run_python
+
+HAS_LITERT = int(keras.__version__.split(".")[1]) >= 13
 
 RESUME = """
 import sys, keras
@@ -102,7 +105,9 @@ def export_and_act(agent, name, folder):
             weight.assign(rng.normal(0, 1, weight.shape) * (weight.name != "bias"))
     agent.export(folder / "policy")
     if name in THOROUGH:
-        agent.export(folder / "policy.tflite", format="litert")
+        lacking = pytest.raises(ValueError, match="needs Keras 3.13")
+        with contextlib.nullcontext() if HAS_LITERT else lacking:
+            agent.export(folder / "policy.tflite", format="litert")
         agent.export(folder / "policy.onnx", format="onnx")
     actions = list(act(1000))
     agent.set_weights(trained)
@@ -175,7 +180,7 @@ class TestContract:
 
     def test_exports_give_the_actions_of_act(self, runs, name):
         run = runs[name]
-        assert len(run.served) == (3 if name in THOROUGH else 1)
+        assert len(run.served) == (2 + HAS_LITERT if name in THOROUGH else 1)
         assert len(np.unique(run.actions)) > 1
         for actions in run.served.values():
             np.testing.assert_allclose(actions, run.actions, atol=1e-4)

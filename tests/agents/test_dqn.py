@@ -51,7 +51,7 @@ def test_the_loss_by_hand(settings, mask, expected):
 
 def test_no_legal_action_at_a_terminal_state_is_harmless_and_regularizers_count():
     model = linear([3, 2])
-    model.layers[0].bias.regularizer = keras.regularizers.L1(10)
+    model.layers[0].bias.regularizer = keras.regularizers.L1(10.0)
     transition = kn.Transition(ONE, [0], [1], [0], ONE, next_action_mask=[[0, 0]])
     assert built(model).train_on_batch(transition)["loss"] == pytest.approx(2 + 50)
 

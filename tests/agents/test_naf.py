@@ -38,7 +38,7 @@ def test_it_learns_within_any_bounds():
 
 
 def test_the_loss_by_hand_with_a_regularizer():
-    head = kn.layers.NAFHead(1, kernel_regularizer=keras.regularizers.L1(1))
+    head = kn.layers.NAFHead(1, kernel_regularizer=keras.regularizers.L1(1.0))
     inputs = keras.Input((1,))
     agent = quick(NAF, keras.Model(inputs, head(inputs)), huber_delta=None)
     agent.build_for(Random(Aim.observation_space, spaces.Box(0, 4, (1, 1))))

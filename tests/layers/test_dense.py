@@ -81,8 +81,8 @@ def test_only_training_draws_noise(per_sample):
 def test_regularizers_and_constraints_touch_what_they_name():
     layer = NoisyDense(
         1,
-        kernel_regularizer=keras.regularizers.L1(1),
-        sigma_regularizer=keras.regularizers.L1(10),
+        kernel_regularizer=keras.regularizers.L1(1.0),
+        sigma_regularizer=keras.regularizers.L1(10.0),
         kernel_constraint="non_neg",
     )
     layer.build((None, 1))
