@@ -1,5 +1,6 @@
 """Tiny environments, networks and readers that many tests use."""
 
+import dataclasses
 import resource
 import subprocess
 import sys
@@ -15,6 +16,9 @@ from tensorflow import make_ndarray
 import keras_noisy as kn
 
 ROOT = Path(__file__).parent.parent
+
+if "Taxi-v4" not in gym.registry:  # An older Gymnasium has the same task as v3.
+    gym.registry["Taxi-v4"] = dataclasses.replace(gym.spec("Taxi-v3"), id="Taxi-v4")
 
 
 class Counter(gym.Env):

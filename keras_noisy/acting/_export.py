@@ -42,6 +42,9 @@ def policy_model(policy: Policy) -> keras.Model:
 
 def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: Any) -> None:
     checks.choice("format", format, ("tf_saved_model", "litert", "onnx"))
+    is_older_keras = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 13)
+    if is_older_keras:  # It would flatten nested inputs.
+        kwargs.setdefault("input_signature", [keras.tree.map_structure(_spec, model.input)])
     if format == "tf_saved_model":
         if meant := {".onnx": "onnx", ".tflite": "litert"}.get(Path(path).suffix):
             raise ValueError(f"For a file like '{path}', pass format={meant!r}.")
@@ -55,12 +58,16 @@ def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: A
             lambda x: ops.zeros((1, *x.shape[1:]), x.dtype), model.input
         )
         model(zeros)
-    elif tuple(map(int, keras.__version__.split(".")[:2])) < (3, 13):
+    elif is_older_keras:
         raise ValueError(f"LiteRT needs Keras 3.13 or later. This is Keras {keras.__version__}.")
     elif Path(path).suffix != ".tflite":
         raise ValueError(f"A LiteRT file's name must end in `.tflite`. Received: {path}")
     with atomic_path(path) as partial:
         model.export(str(partial), format=format, verbose=verbose, **kwargs)
+
+
+def _spec(tensor: keras.KerasTensor) -> keras.InputSpec:
+    return keras.InputSpec(tensor.dtype, tensor.shape, name=tensor.name)
 
 
 def _to_env(action: Any, actions: Actions) -> Any:

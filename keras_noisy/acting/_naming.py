@@ -38,7 +38,7 @@ def named_model(inputs: Any, outputs: Any, names: dict[int, str]) -> keras.Model
     else:
         results = keras.models.clone_model(body, keras.tree.flatten(named), lambda x: x).outputs
     action, *rest = keras.tree.flatten(results)
-    action = keras.layers.Identity(name=unused("action"), dtype=action.dtype)(action)
+    action = keras.layers.Identity(name=unused("action"), autocast=False)(action)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         return keras.Model(named, [action, *rest] if rest else action, name="policy")

@@ -1,5 +1,6 @@
 """What `fit` takes as `workers`. It starts or joins Ray, and undoes only that."""
 
+import builtins
 import contextlib
 import ipaddress
 import os
@@ -66,6 +67,7 @@ def connected(num_workers: int, address: str | None) -> Iterator[Any]:
         if ray.is_initialized():
             _require_same(ray, address)
         else:
+            stack.callback(setattr, builtins, "print", print)  # Ray replaces it, for its logs.
             stack.callback(_leave, ray)
             # Cut short, `ray.init` loses track of what it has started.
             with uninterrupted(), _keeping_handlers():

@@ -21,15 +21,15 @@ ray.shutdown()
 
 
 def test_a_ray_that_it_starts_is_stopped_and_leaves_the_users_handlers(ray_allowed, request):
-    before = signal.signal(signal.SIGTERM, print), sys.excepthook
+    before = signal.signal(signal.SIGTERM, max), sys.excepthook, print
     request.addfinalizer(lambda: signal.signal(signal.SIGTERM, before[0]))
     with pytest.raises(KeyboardInterrupt), connected(3, None) as ray:
         assert ray.cluster_resources()["CPU"] == 3
         raylet = ray.get(ray.remote(lambda: os.getppid()).remote())
         assert os.path.exists(f"/proc/{raylet}")
-        assert signal.getsignal(signal.SIGTERM) is print
+        assert signal.getsignal(signal.SIGTERM) is max
         raise KeyboardInterrupt
-    assert (signal.getsignal(signal.SIGTERM), sys.excepthook) == (print, before[1])
+    assert (signal.getsignal(signal.SIGTERM), sys.excepthook, print) == (max, *before[1:])
     assert not ray.is_initialized() and not os.path.exists(f"/proc/{raylet}")
 
 
