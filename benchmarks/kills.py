@@ -128,7 +128,7 @@ def interrupt_an_agent(
     agent = make_agent(number, "auto")
     options = {"steps_per_epoch": STEPS_PER_EPOCH, "verbose": 0}
     for interrupt in range(INTERRUPTS_AN_AGENT):
-        updates, delay, ended = agent.updates, rng.uniform(0, 0.2 if interrupt else 1.5), []
+        updates, delay, ended = agent.updates, rng.uniform(0, 0.2 if interrupt else 1.0), []
 
         def press(wait=bool(interrupt), updates=updates, delay=delay, ended=ended) -> None:
             while wait and agent.updates == updates and not ended:
@@ -163,7 +163,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=200)
     options, rng, tally = parser.parse_args(), random.Random(0), collections.Counter()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    warnings.filterwarnings("ignore", "Your network may learn badly")
+    warnings.filterwarnings("error", ".*cannot write")
     end_a_run, number = kill_a_run if options.kind == "kills" else interrupt_an_agent, 0
     while tally[options.kind] < options.count:
         with tempfile.TemporaryDirectory() as folder:

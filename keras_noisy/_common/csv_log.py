@@ -115,7 +115,7 @@ def _fitted(path: PathLike, rows: _Rows, names: list[str]) -> _Rows:
 
 
 def _decode(path: PathLike) -> str:
-    data = read_bytes(path)
+    data = b"SQLite format" if str(path).startswith("sqlite:") else read_bytes(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"SQLite format")):
         raise ValueError(f"'{path}' is a workbook or a database, not text. Save it as CSV.")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

@@ -46,11 +46,14 @@ class Server:
         if rows is None or self._actor is None:
             self._actor = None
             return
+        count, given = self._actor.context.num_envs, np.asarray(rows)
         try:
-            chosen: Any = np.asarray(rows) if np.size(rows) else []
-            self._started.update(np.arange(self._actor.context.num_envs)[chosen].ravel().tolist())
+            chosen = np.arange(count)[given].ravel().tolist() if given.size else []
         except IndexError:
+            chosen = None
+        if chosen is None or len(set(chosen)) < len(chosen):  # Such as flags of 0 and 1.
             raise ValueError(
-                f"`rows` must be indices into the last batch of {self._actor.context.num_envs}, "
-                f"or a flag for each of its rows. Received: {rows!r}"
-            ) from None
+                f"`rows` must be distinct indices into the last batch of {count}, or a boolean "
+                f"for each of its rows. Received: {rows!r}"
+            )
+        self._started.update(chosen)

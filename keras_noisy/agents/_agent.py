@@ -476,7 +476,7 @@ class Agent(keras.Model):
         """Starts new episodes for `act` and `act_batch`: a zero recurrent state, new held noise.
 
         Args:
-            rows: Only these rows of `act_batch`, as indices or as a flag for each row.
+            rows: Only these rows of `act_batch`, as indices or as a boolean for each row.
         """
         self._servers[False].reset(rows)
         if rows is None:
@@ -558,6 +558,8 @@ class Agent(keras.Model):
         """Takes what `get_weights` returned."""
         self._require_built()
         super().set_weights(with_statistics(weights, self.weights, self._models))
+        if self._optimizers is not None:
+            self._optimizers.restart_averages()
         self._weights_replaced()
 
     def get_state(self) -> dict[str, Any]:
@@ -652,7 +654,7 @@ class Agent(keras.Model):
                     compiled, self.compiled = self.compiled, False
                     if self.built and _UNITS not in contents["build"]:
                         self._unbuild_for_older(contents)
-                    self.build_from_config(_saving.build_config(contents, differing))
+                    self.build_from_config(_saving.build_config(contents, self._settings))
                     self._check_state(state)
                     self.compiled = compiled
                     if compiles and not compiled and _saving.can_compile(contents["compile"]):
@@ -718,10 +720,7 @@ class Agent(keras.Model):
         """Refuses a state that does not fit, before anything is changed."""
         self._require_built()
         if not _saving.fit_together(self.variables, state["variables"]):
-            raise ValueError(
-                f"Its weights have the shapes {[value.shape for value in state['variables']]}, "
-                f"and this agent's {[tuple(variable.shape) for variable in self.variables]}."
-            )
+            raise ValueError(_saving.first_misfit(self.variables, state["variables"]))
         self._feed.check_state(state)
 
     def _counters(self) -> dict[str, Any]:

@@ -128,11 +128,16 @@ def differences(saved: dict[str, Any], settings: dict[str, Any]) -> dict[str, An
     return {k: saved[k] for k, v in own.items() if k not in left_open and saved.get(k, v) != v}
 
 
-def build_config(contents: dict[str, Any], differing: dict[str, Any]) -> dict[str, Any]:
+def build_config(contents: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     """Returns how to build an agent for a file, whose settings may differ."""
+    differing = differences(contents["settings"], settings)
     if "distribution" in differing:
         raise ValueError("Its outputs mean something else.")
-    return contents["build"] | ({"defaults": {}} if differing.keys() & set(_SHAPING) else {})
+    saved_mask = contents["build"]["spaces"]["mask_key"]
+    if "mask_key" in differing and saved_mask is not None and settings["mask_key"] is None:
+        raise ValueError(f"It learned with the mask {saved_mask!r}.")
+    shaping = {*_SHAPING, "normalize_observations", "normalize_rewards"}
+    return contents["build"] | ({"defaults": {}} if differing.keys() & shaping else {})
 
 
 def can_compile(config: dict[str, Any]) -> bool:
@@ -168,6 +173,14 @@ def values_of(variables: list[keras.Variable]) -> list[np.ndarray]:
 
 def fit_together(variables: list[keras.Variable], values: list[np.ndarray]) -> bool:
     return [tuple(variable.shape) for variable in variables] == [value.shape for value in values]
+
+
+def first_misfit(variables: list[keras.Variable], values: list[np.ndarray]) -> str:
+    counts = f"It has {len(values)} weights, and this agent {len(variables)}."
+    for own, value in zip(variables, values, strict=False):
+        if tuple(own.shape) != value.shape:
+            return f"{counts} Its '{own.path}' has shape {value.shape}, not {tuple(own.shape)}."
+    return counts
 
 
 def assign(variables: list[keras.Variable], values: list[np.ndarray]) -> None:

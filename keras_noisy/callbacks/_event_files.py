@@ -59,13 +59,15 @@ class EventLog:
             self._writer.flush()
             self._waiting = []
         except (OSError, tf.errors.OpError) as error:
-            self._drop_writer()
             warnings.warn(
                 f"NoisyTensorBoard cannot write to '{self.folder}'. It keeps its values, and tries "
                 f"again until the end of `fit`: {error}",
                 RuntimeWarning,
                 stacklevel=2,
             )
+        finally:
+            if self._waiting:  # Also after Ctrl-C.
+                self._drop_writer()
 
     def close(self) -> None:
         if self._waiting:
@@ -101,7 +103,8 @@ def _last_step(folder: str) -> tuple[int, set[str]]:
     for name in reversed(_event_files(folder)):
         tags: dict[int, set[str]] = {}
         with contextlib.suppress(tf.errors.DataLossError):  # A kill may cut the last event short.
-            for event in tf.compat.v1.train.summary_iterator(f"{folder}/{name}"):
+            for record in tf.data.TFRecordDataset(f"{folder}/{name}").as_numpy_iterator():
+                event = tf.compat.v1.Event.FromString(record)
                 for value in event.summary.value:
                     is_old = value.HasField("simple_value")  # As 0.1.0 wrote scalars.
                     if is_old or value.metadata.plugin_data.plugin_name == "scalars":

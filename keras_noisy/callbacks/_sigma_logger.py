@@ -11,6 +11,7 @@ from keras_noisy.agents import Agent
 from keras_noisy.callbacks._sigma import SigmaCallback, run_name
 from keras_noisy.callbacks._sigma_tables import CsvTable, Logged, SqlTable
 from keras_noisy.layers import layer_sigma_stats
+from keras_noisy.runtime import uninterrupted
 
 # The pauses before the further tries at the end of `fit`, after which no epoch will try again.
 _LAST_PAUSES = (0, 1, 4)
@@ -60,11 +61,17 @@ class SigmaLogger(SigmaCallback):
         elif destination is not None:
             self._table = SqlTable(text or destination, self._run)
 
+    @uninterrupted()  # A statement that is cut short may keep its lock.
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
         if self._waiting:
             self._write([])
-        self._earlier = self._table.open() if self._table else []
+        try:
+            self._earlier = self._table.open() if self._table else []
+        except Exception as error:
+            if getattr(getattr(error, "orig", None), "sqlite_errorname", "") != "SQLITE_BUSY":
+                raise
+            self._earlier, self._has_failed = [], True  # A locked file is no wrong destination.
         self._logged_before, self._started = -1, False
         if self._is_resumed():
             began = self.model._progress.fit_began
@@ -114,6 +121,7 @@ class SigmaLogger(SigmaCallback):
                 self._write([], "its next `fit`" if pause == _LAST_PAUSES[-1] else None)
         self._table.close()
 
+    @uninterrupted()
     def _write(self, rows: list[dict[str, Any]], until: str | None = "the next epoch") -> None:
         assert self._table is not None
         self._waiting += rows

@@ -129,7 +129,10 @@ class SqlTable:
         rows = sql.select(columns.step, columns.timestamp, columns.mean_abs)
         if "run" in found:
             rows = rows.where(columns.run == self._run)
-        with self._engine.connect() as connection:
+        nothing = sql.select(columns.step).where(sql.false())
+        with self._engine.begin() as connection:
+            # So that a table that can only be read is found out now.
+            connection.execute(self._table.insert().from_select(["step"], nothing))
             return [_logged(*row) for row in connection.execute(rows.order_by(columns.timestamp))]
 
     def append(self, rows: list[dict[str, Any]]) -> None:
@@ -172,6 +175,8 @@ def _new_engine(sql: Any, text: Any) -> Any:
             "'sqlite:///sigma.db' or 'postgresql://USER:PASSWORD@HOST/NAME'. In a password, write "
             "@ as %40 and / as %2F."
         )
+    if url.get_backend_name() == "sqlite" and url.database:
+        url = url.set(database=os.path.expanduser(url.database))
     try:
         return sql.create_engine(url, pool_pre_ping=True)
     except sql.exc.NoSuchModuleError:

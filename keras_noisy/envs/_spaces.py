@@ -152,6 +152,11 @@ class Spaces:
             view = self._view([batch] if single else batch, masks, single, axes, single)
             if masks is not None and self.mask_key is None:
                 view.append(read_masks(masks, self.actions))
+            if len(set(sizes := list(map(len, view)))) > 1:
+                raise ValueError(
+                    "each part of the observations, and any mask, must have as many rows as the "
+                    f"others. Received: {sizes} rows"
+                )
             if single and len(view) > len(self.leaves):
                 require_legal(view[-1], self.actions)
         except (ValueError, FloatingPointError) as error:
@@ -164,11 +169,6 @@ class Spaces:
         """Makes a view of the observation for `act`, or of a batch for `act_batch`."""
         view = self.checked(observation, mask, single=single)
         if not single and len(view) > len(self.leaves):
-            if len(view[-1]) != len(view[0]):
-                raise ValueError(
-                    f"`action_mask` needs a row for each of the {len(view[0])} observations. "
-                    f"Received: {len(view[-1])} rows"
-                )
             require_legal(view[-1], self.actions)
         if mask is None and self.mask_in_info and not self._has_warned:
             self._has_warned = True

@@ -139,6 +139,14 @@ class Optimizers:
                 for variable, value in frozen:
                     variable.assign(value)
 
+    def restart_averages(self) -> None:
+        """Sets each average to its weight, or it would undo a `set_weights` at the end of `fit`."""
+        for name, variables in self._built_for.items():
+            averages = [v for v in self._own[name].variables if v.name.endswith("_average")]
+            if inner_optimizer(self._own[name]).use_ema and len(averages) == len(variables):
+                for average, variable in zip(averages, variables, strict=True):
+                    average.assign(variable)
+
     def swap_averages(self, averaged: bool) -> None:
         """As `assign_averages`, until a call with `False` puts the weights back."""
         if averaged and not self._set_aside:

@@ -30,14 +30,17 @@ def atomic_path(path: paths.PathLike) -> Iterator[Path]:
     path = paths.resolve(path)
     path = path if paths.is_url(path) else os.path.realpath(path)
     parent, name = os.path.split(path)
-    with _staging(parent, name) as folder:
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"Cannot write '{path}', which is a folder.")
+    # Ctrl-C waits, since HDF5 would swallow it in the middle of a write.
+    with uninterrupted(), _staging(parent, name) as folder:
         yield (partial := folder / name)
         others = [file for file in folder.rglob("*") if file.is_file() and file != partial]
         for file in (*others, partial):
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())
         try:
-            with uninterrupted(), paths.os_errors():
+            with paths.os_errors():
                 if others and tf.io.gfile.exists(path):
                     tf.io.gfile.remove(path)
                 for file in (*others, partial):

@@ -178,3 +178,14 @@ def test_an_unknown_schedule_does_not_stop_a_load(tmp_path, monkeypatch):
     loaded.compile(jit_compile=False)
     loaded.fit(Counter(), 4, verbose=0)
     assert loaded.updates == 4
+
+
+@pytest.mark.parametrize(
+    "setting", [{"mask_key": None}, {"normalize_observations": False}, {"normalize_rewards": False}]
+)
+def test_a_setting_that_the_file_would_overrule_is_refused(path, setting):
+    saved = DQN(hidden_units=2)
+    saved.build_for(Counter(masked=True))
+    saved.save_weights(path)
+    with pytest.raises(ValueError, match=f"saved with.*{next(iter(setting))}"):
+        DQN(hidden_units=2, **setting).load_weights(path)

@@ -37,6 +37,8 @@ def test_a_batch_of_any_size_gets_the_actions_of_act(kind, actions):
         found = agent.act_batch({k: x[:size] for k, x in batch.items()})
         assert found.shape == (size, *actions.shape) and found.dtype == actions.dtype
         assert_allclose(found, single[:size], 1e-5)
+    with pytest.raises(ValueError, match="as many rows"):
+        agent.act_batch(batch | {"gear": [0, 1]})
     explored = agent.act_batch(batch, explore=True)
     assert all(map(actions.contains, explored)) and (explored != single).any()
 
@@ -66,8 +68,9 @@ def test_each_row_of_a_recurrent_batch_is_an_episode():
         assert agent.act_batch(ones).tolist() == [1, 0, 1]
     with pytest.raises(ValueError, match="reset_state"):
         agent.act_batch(ones[:2])
-    with pytest.raises(ValueError, match="last batch of 3"):
-        agent.reset_state([3])
+    for rows in ([3], [0, 0, 1]):
+        with pytest.raises(ValueError, match="last batch of 3"):
+            agent.reset_state(rows)
     agent.reset_state()
     assert agent.act_batch(ones[:2]).tolist() == [0, 0]
 

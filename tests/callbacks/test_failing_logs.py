@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import sqlalchemy
+import tensorflow as tf
 from keras import callbacks
 
 import keras_noisy as kn
@@ -48,6 +49,26 @@ def test_a_locked_database_gets_its_rows_later(tmp_path):
     with pytest.warns(RuntimeWarning, match="cannot write 12 rows.*database is locked"):
         run(SigmaLogger(f"sqlite:///{path}?timeout=0.01"), locking)
     assert steps_in(path) == each_once(0, 10, 20, 30, 40)
+
+
+def test_a_database_that_is_locked_at_the_start_does_not_stop_the_run(tmp_path):
+    (other := sqlite3.connect(path := tmp_path / "sigma.db")).execute("BEGIN EXCLUSIVE")
+    with pytest.warns(RuntimeWarning, match="database is locked"):
+        run(SigmaLogger(f"sqlite:///{path}?timeout=0.01"), during_epoch(0, list, other.rollback))
+    assert steps_in(path) == each_once(0, 10, 20, 30, 40)
+
+
+def test_ctrl_c_among_an_epochs_scalars_logs_none_twice(tmp_path, monkeypatch):
+    def scalar(tag, value, step, real=tf.summary.scalar):
+        real(tag, value, step)
+        if (tag, step) == ("train/episodes", 20):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(tf.summary, "scalar", scalar)
+    with pytest.raises(KeyboardInterrupt):
+        run(NoisyTensorBoard(tmp_path, write_graph=False))
+    for tag in ("train/step", "sigma/online/hidden"):
+        assert [event.step for event in events(tmp_path).Scalars(tag)] == [10, 20]
 
 
 def test_a_commit_whose_answer_is_lost_is_not_repeated(tmp_path, monkeypatch):
@@ -112,7 +133,10 @@ def test_a_row_that_a_kill_cut_short_is_dropped(tmp_path):
 
 def test_a_wrong_destination_fails_before_the_first_step(tmp_path):
     (tmp_path / "file").touch()
+    SqlTable(f"sqlite:///{tmp_path}/old.db", None).open()
+    read_only = f"sqlite:///file:{tmp_path}/old.db?mode=ro&uri=true"
     for watcher, error in (
+        (SigmaLogger(read_only), sqlalchemy.exc.OperationalError),
         (SigmaLogger(tmp_path / "file/sigma.csv"), OSError),
         (NoisyTensorBoard(tmp_path / "file/logs"), OSError),
         (SigmaLogger(f"sqlite:///{tmp_path}/none/sigma.db"), sqlalchemy.exc.OperationalError),

@@ -119,3 +119,13 @@ def test_keras_tuner_drives_an_agent(tmp_path):
         tuner.search(Bandit(), 40, validation_env=Bandit(), callbacks=loggers, verbose=0)
     assert tuner.get_best_hyperparameters()[0]["rate"] == 0.3 and (tmp_path / "logs/run_2").is_dir()
     assert tuner.get_best_models()[0].evaluate(Bandit(), verbose=0)["episode_return"] == 1
+
+
+def test_weights_that_are_set_outlast_an_older_average():
+    agent = quick(DQN, linear([1, 1]), optimizer=averaging(wrapped=True))
+    agent.fit(Counter(), 20, verbose=0)
+    agent.set_weights(chosen := [np.full_like(x, 7) for x in agent.get_weights()])
+    agent.optimizer.learning_rate = 0.0
+    agent.fit(Counter(), 2, verbose=0)
+    assert agent.updates == 7
+    assert_allclose(agent.get_weights()[1], chosen[1], 1e-6)
