@@ -56,8 +56,6 @@ def shorten(patch, limits):
     for cls in (kn.agents.Agent, kn.agents.SupervisedAgent):
         patch.setattr(cls, "evaluate", capped(cls.evaluate))
         patch.setattr(cls, "fit", learning(capped(cls.fit)))
-    # Compiling would take most of the time, and the agents' contract covers it.
-    patch.setattr("keras_noisy.agents._agent.keras_allows_xla", lambda: False)
     replaying = kn.agents.OffPolicyAgent
     patch.setattr(replaying, "__init__", capped(replaying.__init__))
 
