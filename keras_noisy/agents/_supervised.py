@@ -134,13 +134,9 @@ class SupervisedAgent(Agent):
         limit = checks.integer("max_episode_steps", max_episode_steps)
         if isinstance(env, Problem):
             env, limit = env.env, min(limit, env.max_episode_steps or limit)
-        options: Any = {
-            "seed": seed,
-            "explore": explore,
-            "callbacks": callbacks,
-            "verbose": verbose,
-        }
-        play = functools.partial(super().evaluate, **options)
+        play = functools.partial(
+            super().evaluate, seed=seed, explore=explore, callbacks=callbacks, verbose=verbose
+        )
         if isinstance(env, gym.vector.VectorEnv):
             return play(env, episodes, max_episode_steps=limit)
         with imitation.monitored(env) as (_, monitor):
