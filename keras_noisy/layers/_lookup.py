@@ -20,9 +20,9 @@ def product(inputs: Tensor, kernel: Any) -> Tensor:
 
     A space does not say that it is one-hot, so a traced function tests each batch.
     """
-    rows, width = inputs.shape[0] or 0, inputs.shape[-1]
-    is_large = len(inputs.shape) == 2 and rows >= _LOOKUP_ROWS and width >= LOOKUP_WIDTH
-    if not (is_large and tf.is_symbolic_tensor(inputs)):
+    is_traced_batch = tf.is_symbolic_tensor(inputs) and len(inputs.shape) == 2
+    rows, width = (inputs.shape[0] or 0, inputs.shape[1]) if is_traced_batch else (0, 0)
+    if rows < _LOOKUP_ROWS or width < LOOKUP_WIDTH:
         return ops.matmul(inputs, kernel)
 
     # TensorFlow's own gradient of a branch is a hundred times slower in an XLA loop.

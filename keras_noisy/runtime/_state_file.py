@@ -36,6 +36,13 @@ class ByteRows:
 
 def write_state(path: str | os.PathLike[str], kind: str, version: int, state: Any) -> None:
     """Writes nested dicts and lists of JSON values, arrays and `ByteRows`."""
+    try:
+        _write(path, kind, version, state)
+    except SystemError as error:  # As h5py reports a failed write on Python 3.13.
+        raise (error.__cause__ if isinstance(error.__cause__, OSError) else error) from None
+
+
+def _write(path: str | os.PathLike[str], kind: str, version: int, state: Any) -> None:
     # Through a Python file, a full disk is an ordinary OSError.
     with open(path, "w+b") as stream, h5py.File(stream, "w") as file:
 
