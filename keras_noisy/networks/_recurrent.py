@@ -51,7 +51,10 @@ class Recurrent:
 
         # A clone may use only its original's inputs, so the original is given one for the state.
         spare, inputs = keras.Input(state.shape[1:]), _inputs_like(network, 1)
-        wide = keras.Model([network.input, spare], [network.output, ops.negative(spare)])
+        # A call unpacks a list of one output, as a model that Keras 3.8 saved has.
+        output = network.output
+        output = output[0] if isinstance(output, list | tuple) and len(output) == 1 else output
+        wide = keras.Model([network.input, spare], [output, ops.negative(spare)])
         outputs = _rewire(wide, [inputs, state], call).output[0]
         new_state = ops.concatenate(new_states, -1)
         self._step = keras.Model([*keras.tree.flatten(inputs), state], [outputs, new_state])

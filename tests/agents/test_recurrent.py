@@ -170,3 +170,11 @@ def test_other_forms_are_refused(middle, message):
 def test_a_missing_sequence_length_is_named():
     with pytest.raises(ValueError, match="pass `sequence_length`"):
         DQN(stack(layers.GRU(2, return_sequences=True))).build_for(Recall())
+
+
+def test_a_network_may_list_its_one_input_and_output():
+    inputs = keras.Input((None, 1))
+    outputs = keras.layers.Dense(2)(keras.layers.SimpleRNN(2, return_sequences=True)(inputs))
+    agent = kn.agents.DQN(keras.Model([inputs], [outputs]), sequence_length=2)
+    agent.build_for(Counter())
+    assert agent.act(np.ones(1)) == agent.predict(np.ones((1, 1, 1))).argmax()
