@@ -35,6 +35,10 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> f
     return float(value)
 
 
+def number_or_auto(name: str, value: Any, low: float = 0.0) -> float | str:
+    return choice(name, value, ("auto",)) if isinstance(value, str) else number(name, value, low)
+
+
 def positive(name: str, value: Any, high: float = math.inf) -> float:
     """Returns `value` as a finite float in `(0, high]`."""
     if not (_is_number(value) and math.isfinite(value) and 0 < value <= high):

@@ -11,7 +11,9 @@ from keras_noisy.agents._on_policy import OnPolicyAgent
 from keras_noisy.agents._posterior_dqn import PosteriorDQN
 from keras_noisy.agents._ppo import PPO
 from keras_noisy.agents._rainbow import Rainbow
+from keras_noisy.agents._sac import SAC
 from keras_noisy.agents._supervised import SupervisedAgent
+from keras_noisy.agents._td3 import TD3
 from keras_noisy.learning import DecayingAdam, Objective, Step
 from keras_noisy.networks import Builder, Target
 
@@ -19,6 +21,8 @@ __all__ = [
     "DQN",
     "NAF",
     "PPO",
+    "SAC",
+    "TD3",
     "ActorCritic",
     "Agent",
     "Builder",

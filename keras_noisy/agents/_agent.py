@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import dataclasses
-import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ import tensorflow as tf
 
 from keras_noisy import acting
 from keras_noisy._common import checks, configs
+from keras_noisy._common.paths import PathLike
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
 from keras_noisy.acting import Actor, Collector, Policy, Server, Source
@@ -32,6 +32,7 @@ from keras_noisy.learning import (
     Update,
     inner_optimizer,
     rate_in_effect,
+    unbuilt_copy,
 )
 from keras_noisy.networks import (
     Builder,
@@ -51,7 +52,6 @@ from keras_noisy.runtime import (
 )
 from keras_noisy.training import Budget, Callbacks, Progress, Streams, Trainer, train
 
-PathLike = str | os.PathLike[str]
 Tensor = Any
 
 _STEPS_PER_EPOCH = 2000
@@ -691,7 +691,7 @@ class Agent(keras.Model):
             self._trainer = None
             self.reset_state()
             if self.optimizer is not None:
-                self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
+                self.optimizer = unbuilt_copy(self.optimizer)
 
     def _fits(self, state: dict[str, Any]) -> bool:
         try:

@@ -114,7 +114,7 @@ class OffPolicyAgent(Agent):
         self._require_built()
         for name, own in self._networks.schedules.items():
             rate = own.tau if tau is None else checks.number("tau", tau, 0, 1)
-            self._networks.move_target(name, rate, shared_too=True)
+            self._networks.move_target(name, rate)
 
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> ReplayFeed:
         capacity = min(_DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES // Storage(1, spaces).row_bytes)

@@ -1,8 +1,14 @@
 """Ways to explore. An agent's `exploration` is one of these, or a list of them."""
 
-from keras_noisy.exploration._action_noise import GaussianNoise, OrnsteinUhlenbeck, PrecisionNoise
+from keras_noisy.exploration._action_noise import (
+    GaussianNoise,
+    OrnsteinUhlenbeck,
+    PinkNoise,
+    PrecisionNoise,
+)
 from keras_noisy.exploration._layer_noise import LayerNoise
 from keras_noisy.exploration._parameter_noise import ParameterNoise
+from keras_noisy.exploration._pink import next_pink, restart_pink
 from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy, EpsilonZGreedy
 from keras_noisy.exploration._strategy import Context, Needs, Probe, Strategy, Traits, as_strategies
 
@@ -16,6 +22,7 @@ __all__ = [
     "Needs",
     "OrnsteinUhlenbeck",
     "ParameterNoise",
+    "PinkNoise",
     "PrecisionNoise",
     "Strategy",
 ]

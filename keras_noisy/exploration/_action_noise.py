@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
+from keras_noisy.exploration._pink import next_pink, restart_pink
 from keras_noisy.exploration._strategy import Context, Needs, Strategy
 
 
@@ -58,6 +59,24 @@ class OrnsteinUhlenbeck(GaussianNoise):
         memory = context.memory(self)
         memory["drift"] = super().choose(context, (1 - self.theta) * memory["drift"])
         return actions + memory["drift"]
+
+
+@register
+class PinkNoise(GaussianNoise):
+    """Adds normal noise that has as much slow drift as quick jitter (Eberhard et al., 2023).
+
+    Independent draws cancel out within a few steps. This noise has equal power at each duration
+    from one step to some hundreds, so it needs no time constant that suits the task.
+
+    Args:
+        stddev: As in `GaussianNoise`.
+    """
+
+    def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
+        restart_pink(context, context.memory(self), envs)
+
+    def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
+        return actions + self._stddev(context.step) * next_pink(context, context.memory(self))
 
 
 @register

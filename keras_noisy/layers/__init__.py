@@ -24,6 +24,7 @@ from keras_noisy.layers._lookup import LOOKUP_WIDTH
 from keras_noisy.layers._lookup import Dense as LookupDense
 from keras_noisy.layers._naf import NAFHead, quadratic_advantage
 from keras_noisy.layers._noisy import NoisyLayer, supply
+from keras_noisy.layers._normalization import LayerNormalization
 from keras_noisy.layers._posterior import PosteriorHead
 from keras_noisy.layers._samples import NoiseLayout, Sample, call_with_noise, sample_noise
 

@@ -10,7 +10,10 @@ from keras import ops
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.layers._affine import NoisyAffine
-from keras_noisy.layers._noisy import Shape, Tensor
+from keras_noisy.layers._noisy import LayerSample, Shape, Tensor
+
+# From this many rows, or up to this size, forming a noisy kernel is cheaper than a second product.
+_MANY_ROWS, _SMALL_KERNEL = 8, 128 * 128
 
 
 @register
@@ -82,6 +85,15 @@ class NoisyDense(NoisyAffine):
 
     def _transform(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         return ops.matmul(inputs, kernel)
+
+    def _apply_factorized(self, inputs: Tensor, noise: LayerSample) -> Tensor:
+        before, after, rows = noise["input"], noise["output"], inputs.shape[0]
+        is_cheaper = not rows or rows >= _MANY_ROWS or self._features * self.units <= _SMALL_KERNEL
+        if not (is_cheaper and before.shape[0] == after.shape[0] == 1):
+            return super()._apply_factorized(inputs, noise)
+        kernel = ops.reshape(before, (-1, 1)) * after * self.kernel_sigma + self.kernel
+        bias = after * self.bias_sigma + self.bias if self.use_bias else None
+        return self._apply(inputs, kernel, bias)
 
     def _transform_rows(self, inputs: Tensor, kernels: Tensor) -> Tensor:
         shape = ops.shape(inputs)

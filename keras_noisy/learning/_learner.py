@@ -57,6 +57,8 @@ class Learner:
         self._plans: dict[Any, Plans] = {}
         self._compiled: dict[Any, Any] = {}
         self._op_types: set[str] = set()
+        self._written: set[int] = set()
+        self._on_cpu = all("CPU" in v.value.device for v in update.variables)
         example = update.feed.example()
         keys = dict.fromkeys(["loss", *(k for x in self._plan(example).values() for k in x.zeros)])
         self.log_keys = [key for key in keys if key not in ("priority", "stop") and key[0] != "_"]
@@ -70,8 +72,7 @@ class Learner:
         """Returns "xla", "graph" or "eager", for bursts of `length` updates."""
         if self._mode != "auto":
             return self._mode
-        on_cpu = all("CPU" in v.value.device for v in self._update.variables)
-        return "xla" if runtime.suits_xla(self._op_types, on_cpu and length > 1) else "graph"
+        return "xla" if runtime.suits_xla(self._op_types, self._on_cpu and length > 1) else "graph"
 
     def run(self, burst: Burst, updates: int) -> tuple[Arrays, np.ndarray]:
         """Makes a burst's updates, after `updates` earlier ones. It returns as `BurstRunner.run`.
@@ -80,9 +81,7 @@ class Learner:
         """
         plans, burst = self._plan(burst), self._with_draws(burst, self._rng)
         schedules = self._update.schedules(updates, _count(burst))
-        run, prepare = self._update.run, self._update.prepare
-        runner = self._runner(burst, partial(run, plans), partial(prepare, plans))
-        results, weights = runner.run(burst.inputs | schedules, burst.shared)
+        results, weights = self._runner(burst, plans).run(burst.inputs | schedules, burst.shared)
         for name, plan in plans.items():
             if (due := schedules.get(f"@due/{name}")) is not None:
                 own = plan.zeros.keys() - {"loss", "stop"}
@@ -109,7 +108,7 @@ class Learner:
                 f"{shapes}. Received: {received}"
             )
         inputs = {str(i): np.asarray(gradients[i], v.dtype)[None] for i, v in enumerate(variables)}
-        runner = self._runner(Burst(inputs, {}), self._update.apply, dict)
+        runner = self._runner(Burst(inputs, {}), None)
         return runner.run(inputs | self._update.schedules(updates, 1), {})[1]
 
     def graph(self) -> tuple[Callable[..., Any], list[np.ndarray]]:
@@ -123,16 +122,20 @@ class Learner:
         self._update.optimizers.assign_averages()
         self._snapshot.expire()
 
-    def _runner(self, burst: Burst, update: Any, prepare: Any) -> BurstRunner:
-        key = burst.length, _signature(burst)
+    def _runner(self, burst: Burst, plans: Plans | None) -> BurstRunner:
+        """With no `plans`, the burst holds gradients."""
+        key, update = (burst.length, _signature(burst)), self._update
         if key not in self._compiled:
+            mode = self.mode(burst.length)
+            is_loop = mode == "xla" and burst.length > 1
+            flat = update.flat_weights(self._written) if is_loop else None
             self._compiled[key] = BurstRunner(
-                update,
+                update.apply if plans is None else partial(update.run, plans, flat=flat),
                 length=burst.length,
-                guarded=self._update.variables,
+                guard=partial(update.guard, flat),
                 snapshot=self._snapshot,
-                mode=self.mode(burst.length),
-                prepare=prepare,
+                mode=mode,
+                prepare=dict if plans is None else partial(update.prepare, plans),
             )
         return self._compiled[key]
 
@@ -162,7 +165,9 @@ class Learner:
                 for variable, value in zip(self._update.variables, before, strict=True):
                     variable.assign(value)
             else:
-                self._op_types |= runtime.op_types(trace(function, arrays).graph)
+                concrete = trace(function, arrays)
+                self._op_types |= runtime.op_types(concrete.graph)
+                self._written |= runtime.written(concrete)
             self._plans[key] = plans
         return self._plans[key]
 

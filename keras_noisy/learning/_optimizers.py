@@ -26,6 +26,12 @@ def rate_in_effect(optimizer: keras.Optimizer) -> float:
     )
 
 
+def unbuilt_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
+    copy = type(optimizer).from_config(optimizer.get_config())
+    vars(inner_optimizer(copy)).update(_settings(optimizer))
+    return copy
+
+
 class Optimizers:
     """Gives a lone objective the user's optimizer, and each of several a copy of it.
 
@@ -116,13 +122,30 @@ class Optimizers:
         seen: collections.Counter[Any] = collections.Counter()
         return [(*name, seen.update([name]) or seen[name]) for name in names]  # type: ignore[func-returns-value]
 
+    def slots(self, name: str, ending: str) -> list[keras.Variable]:
+        """Returns one kind of an objective's state, such as "_momentum", for each trained weight."""
+        own = [v for v in self._own[name].variables if v.name.endswith(ending)]
+        by_weight = dict(zip(map(id, self._built_for[name]), own, strict=True))
+        return [by_weight[id(variable)] for variable in self.trained[name]]
+
+    def can_copy(self) -> bool:
+        """Whether `copy_for` and `slots` work. They need a config, and state that `build` made."""
+        try:
+            inner_optimizer(self.shown).get_config()
+        except NotImplementedError:  # A learning-rate schedule with no config.
+            return False
+        return self._built_for.keys() == self.trained.keys()
+
+    def copy_for(self, name: str) -> keras.Optimizer:
+        """Returns an unbuilt optimizer that would step as that of an objective does."""
+        copy = self._copy(name)
+        vars(inner_optimizer(copy)).update(_settings(self.shown))
+        return copy
+
     def _unbuilt(self, optimizer: keras.Optimizer) -> keras.Optimizer:
         if optimizer is self.shown:
-            twin = type(optimizer).from_config(optimizer.get_config())
-        else:
-            twin = self._copy(next(k for k, own in self._own.items() if own is optimizer))
-        vars(inner_optimizer(twin)).update(_settings(self.shown))
-        return twin
+            return unbuilt_copy(optimizer)
+        return self.copy_for(next(k for k, own in self._own.items() if own is optimizer))
 
     def count_update(self) -> None:
         """Moves the original's schedule on, where no objective does."""

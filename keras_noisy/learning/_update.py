@@ -1,13 +1,15 @@
 """One update of every objective and target, as a function of tensors."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_noisy.learning._flat import FlatWeights
 from keras_noisy.learning._objective import Batching, evaluate
 from keras_noisy.learning._optimizers import Optimizers
 from keras_noisy.learning._step import Plan, Step
@@ -67,9 +69,27 @@ class Update:
         """Returns what a burst's updates get of its shared inputs."""
         return self._prepare(_feeds(shared), Step(self._networks, plans[PREPARE], shared))
 
-    def run(self, plans: Plans, tensors: Tensors) -> Tensors:
+    def flat_weights(self, written: set[int]) -> FlatWeights | None:
+        """Returns what makes a long burst under XLA faster, if it suits the optimizer."""
+        suits = FlatWeights.suits(self.optimizers, written)
+        return FlatWeights(self._networks, self.optimizers) if suits else None
+
+    @contextlib.contextmanager
+    def guard(self, flat: FlatWeights | None) -> Iterator[list[keras.Variable]]:
+        """Stands around a burst, and gives the variables that its updates carry their work in."""
+        skipped = self._networks.shared_statistics()
+        if flat is None:
+            yield [v for v in self.variables if id(v) not in skipped]
+            return
+        flat.load()
+        yield [*flat.copies, *(v for v in self.variables if id(v) not in skipped | flat.covered)]
+        flat.store()
+
+    def run(self, plans: Plans, tensors: Tensors, flat: FlatWeights | None = None) -> Tensors:
         """Makes the update, and returns its results."""
-        return self._apply(lambda name: self._gradients(plans[name], tensors), tensors, plans)
+        if flat is not None:
+            flat.show()
+        return self._apply(lambda name: self._gradients(plans[name], tensors), tensors, plans, flat)
 
     def gradients(self, plans: Plans, tensors: Tensors) -> tuple[list[tf.Tensor], Tensors]:
         """Returns the gradients of `gradient_order`, all at the same weights, and the results."""
@@ -91,28 +111,41 @@ class Update:
             scaled = self.optimizers[name].scale_loss
             return [scaled(given[name, id(v)]) for v in self._trained[name]], {}
 
-        return self._apply(gradients, tensors, {})
+        return self._apply(gradients, tensors, {}, None)
 
-    def _apply(self, gradients: Callable[[str], Any], tensors: Tensors, plans: Plans) -> Tensors:
+    def _apply(
+        self,
+        gradients: Callable[[str], Any],
+        tensors: Tensors,
+        plans: Plans,
+        flat: FlatWeights | None,
+    ) -> Tensors:
         def descend(name: str) -> Tensors:
             values, results = gradients(name)
-            if values:
+            if flat is not None:
+                flat.descend(name, values)
+            elif values:
                 self.optimizers[name].apply(values, self._trained[name])
             return results
 
         results: Tensors = {}
+        *earlier, _ = self._objectives
         for name, objective in self._objectives.items():
-            with tf.name_scope(name) if len(self._objectives) > 1 else contextlib.nullcontext():
+            with tf.name_scope(name) if earlier else contextlib.nullcontext():
                 if objective.every == 1:
                     results |= descend(name)
-                    continue
-                # A branch, since zero gradients would still move Adam.
-                skipped = tf.nest.map_structure(tf.constant, plans[name].zeros if plans else {})
-                results |= tf.cond(tensors[f"@due/{name}"], partial(descend, name), skipped.copy)
+                else:  # A branch, since zero gradients would still move Adam.
+                    zeros = tf.nest.map_structure(tf.constant, plans[name].zeros if plans else {})
+                    results |= tf.cond(tensors[f"@due/{name}"], partial(descend, name), zeros.copy)
+                if flat is not None and name in earlier:
+                    flat.show(name)
         self.optimizers.count_update()
+        skipped = self._networks.shared_statistics() | (flat.covered if flat else set())
         with tf.name_scope("move_target"):
             for name in self._networks.targets:
-                self._networks.move_target(name, tensors[f"@target/{name}"])
+                self._networks.move_target(name, tensors[f"@target/{name}"], skipped)
+                if flat is not None:
+                    flat.move_target(name, tensors[f"@target/{name}"])
         return self._with_total(results) if plans else {"loss": tf.zeros(())}
 
     def _prepare(self, shared: Tensors, step: Step) -> Tensors:

@@ -8,7 +8,7 @@ import keras
 from keras import initializers, layers
 
 from keras_noisy.envs import Leaf, Spaces
-from keras_noisy.layers import LOOKUP_WIDTH, LookupDense, NoisyDense
+from keras_noisy.layers import LOOKUP_WIDTH, LayerNormalization, LookupDense, NoisyDense
 from keras_noisy.networks._encoder import encoded_shape
 from keras_noisy.networks._images import image_layers, is_image, is_screen
 from keras_noisy.networks._statistics import has_units
@@ -101,7 +101,7 @@ class Builder:
                 x
             )
             if normalize:
-                x = layers.LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
+                x = LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
                 x = layers.Activation(activation, name=f"{activation}_{number}")(x)
         return x
 

@@ -1,6 +1,7 @@
 """An agent's networks by name, with their targets and their running statistics."""
 
 import dataclasses
+from collections.abc import Container
 from typing import Any
 
 import keras
@@ -132,15 +133,19 @@ class Networks:
         layers = [model for model in self.models if not isinstance(model, keras.Model)]
         return [w for model in (self.online["network"].model, *layers) for w in model.weights]
 
-    def move_target(self, name: str, rate: Any, shared_too: bool = False) -> None:
-        """Moves every weight by the share `rate`. At 0 and 1 that is exact.
+    def target_pairs(self, name: str) -> list[tuple[keras.Variable, keras.Variable]]:
+        """Returns each weight of a target, with the weight that it follows."""
+        slow, fast = self.targets[name].model.weights, self.online[name].model.weights
+        return list(zip(slow, fast, strict=True))
 
-        What `statistics` writes to both networks alike moves only with `shared_too`.
-        """
-        shared = [] if shared_too else self.statistics.inputs + self.statistics.returns
-        pairs = zip(self.targets[name].model.weights, self.online[name].model.weights, strict=True)
-        for slow, fast in pairs:
-            if any(slow is layer.statistics for layer in shared):
+    def shared_statistics(self) -> set[int]:
+        """Returns the `id` of each weight that `statistics` writes to network and target alike."""
+        return {id(x.statistics) for x in self.statistics.inputs + self.statistics.returns}
+
+    def move_target(self, name: str, rate: Any, skipped: Container[int] = ()) -> None:
+        """Moves each weight whose `id` is not `skipped` by `rate`. At 0 and 1 that is exact."""
+        for slow, fast in self.target_pairs(name):
+            if id(slow) in skipped:
                 continue
             if "float" in slow.dtype:
                 share = tf.cast(rate, slow.dtype)

@@ -1,7 +1,7 @@
 """Internal: runs graphs fast, and writes files safely."""
 
 from keras_noisy.runtime._atomic import atomic_path
-from keras_noisy.runtime._burst import Arrays, BurstRunner, NonFiniteUpdateError, Tensors
+from keras_noisy.runtime._burst import Arrays, BurstRunner, Guard, NonFiniteUpdateError, Tensors
 from keras_noisy.runtime._compiling import (
     as_tensors,
     keras_allows_xla,
@@ -10,10 +10,11 @@ from keras_noisy.runtime._compiling import (
     suits_xla,
     trace,
     trace_side_by_side,
+    written,
 )
 from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._interrupts import compiling, uninterrupted, watching
-from keras_noisy.runtime._packing import Packing
+from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot
 from keras_noisy.runtime._state_file import (
     ByteRows,

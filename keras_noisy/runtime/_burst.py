@@ -16,6 +16,8 @@ from keras_noisy.runtime._snapshot import Snapshot
 
 Arrays = dict[str, np.ndarray]
 Tensors = dict[str, tf.Tensor]
+#: Opens a block around a burst's updates, and gives every variable that they may change.
+Guard = Callable[[], contextlib.AbstractContextManager[Sequence[keras.Variable]]]
 
 
 class NonFiniteUpdateError(FloatingPointError):
@@ -32,7 +34,7 @@ class BurstRunner:
             returns tensors of fixed shapes, `"loss"` among them. If `"stop"` is one and is
             true, the burst ends after this update.
         length: The most updates in a burst.
-        guarded: Every variable that `update` may change.
+        guard: Says what to put back if the burst diverges.
         snapshot: Says which weights the burst hands back, in the same call.
         prepare: Turns the shared inputs into what `update` gets of them, once a burst.
         mode: `"xla"`, `"graph"` or `"eager"`.
@@ -43,14 +45,14 @@ class BurstRunner:
         update: Callable[[Tensors], Tensors],
         *,
         length: int,
-        guarded: Sequence[keras.Variable],
+        guard: Guard,
         snapshot: Snapshot,
         mode: str,
         prepare: Callable[[Tensors], Tensors] = dict,
     ) -> None:
         self._update, self._prepare = update, prepare
         self._length, self._mode = length, mode
-        self._guarded, self._snapshot = list(guarded), snapshot
+        self._guard, self._snapshot = guard, snapshot
         self._function: Any = None
         self._result_shapes: dict[str, list[int]] = {}
 
@@ -102,10 +104,23 @@ class BurstRunner:
             self._function = on_arrays(trace(self._burst, self._packing.flats, self._mode == "xla"))
 
     def _burst(self, *flats: tf.Tensor) -> tf.Tensor:
-        tensors = self._packing.unpack(flats)
+        tensors, dtype = self._packing.unpack(flats), self._snapshot.dtype
+        with self._guard() as guarded:
+            before = [tf.identity(variable.value) for variable in guarded]
+            done, table = self._loop(tensors, dtype)
+            # One check after the loop is far cheaper than a branch in each update. Times zero, a
+            # finite number is zero and any other is NaN.
+            watched = [table[:, 0], *(v.value for v in guarded if "float" in v.dtype)]
+            total = tf.add_n([tf.cast(tf.reduce_sum(value * 0), dtype) for value in watched])
+            finite = tf.math.is_finite(total)
+            for variable, value in zip(guarded, before, strict=True):
+                variable.assign(tf.where(finite, variable.value, value))
+        return flatten([finite, done, table, self._snapshot.flat()], dtype)
+
+    def _loop(self, tensors: Tensors, dtype: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the number of updates that it made, and a row of results for each."""
         row_names, shared_names = self._names
-        count, dtype = tf.cast(tensors["count"], tf.int32), self._snapshot.dtype
-        before = [tf.identity(variable.value) for variable in self._guarded]
+        count = tf.cast(tensors["count"], tf.int32)
         shared = self._prepare({name: tensors[name] for name in shared_names})
 
         def step(index: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -121,21 +136,11 @@ class BurstRunner:
             return index + 1, go_on, rows.write(index, row)
 
         if self._length == 1:
-            done, table = count, step(0)[0][None]
-        else:
-            done, _, rows = tf.while_loop(
-                lambda index, go_on, _: (index < count) & go_on,
-                body,
-                (0, True, tf.TensorArray(dtype, self._length)),
-                parallel_iterations=1,
-            )
-            table = rows.stack()
-
-        # One check after the loop is far cheaper than a branch in each update. Times zero, a
-        # finite number is zero and any other is NaN.
-        watched = [table[:, 0], *(v.value for v in self._guarded if "float" in v.dtype)]
-        total = tf.add_n([tf.cast(tf.reduce_sum(value * 0), dtype) for value in watched])
-        finite = tf.math.is_finite(total)
-        for variable, value in zip(self._guarded, before, strict=True):
-            variable.assign(tf.where(finite, variable.value, value))
-        return flatten([finite, done, table, self._snapshot.flat()], dtype)
+            return count, step(0)[0][None]
+        done, _, rows = tf.while_loop(
+            lambda index, go_on, _: (index < count) & go_on,
+            body,
+            (0, True, tf.TensorArray(dtype, self._length)),
+            parallel_iterations=1,
+        )
+        return done, rows.stack()

@@ -63,6 +63,16 @@ def op_types(graph: tf.Graph) -> set[str]:
     return {node.op for node in (*definition.node, *nested)}
 
 
+def written(concrete: Any) -> set[int]:
+    """Returns the `id` of each variable's handle that a function does more with than read."""
+    inside = concrete.graph.inputs[len(concrete.graph.inputs) - len(concrete.captured_inputs) :]
+    return {
+        id(handle)
+        for handle, tensor in zip(concrete.captured_inputs, inside, strict=True)
+        if any(op.type not in ("ReadVariableOp", "ResourceGather") for op in tensor.consumers())
+    }
+
+
 def keras_allows_xla() -> bool:
     """Whether Keras would use XLA in this process: not under op determinism, for one."""
     _empty_model().jit_compile = False  # An assignment of the same value would be skipped.

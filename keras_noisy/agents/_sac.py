@@ -1,0 +1,127 @@
+"""Soft actor-critic."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_noisy._common import checks
+from keras_noisy._common.parts import register
+from keras_noisy.acting import SquashedGaussian, SquashedSampling
+from keras_noisy.agents._with_critics import WithCritics
+from keras_noisy.exploration import LayerNoise, Strategy
+from keras_noisy.learning import Step
+from keras_noisy.networks import Target
+from keras_noisy.replay import Transition, Uniform
+
+Tensor = Any
+
+# In scales of the returns, of which a step's reward is about a tenth.
+_FIRST_COEF = 0.05
+_ENTROPY_PER_ENTRY = -1.0
+
+
+@register
+class SAC(WithCritics):
+    """A stochastic actor that is paid for its entropy too (Haarnoja et al., 2018).
+
+    Each critic is fitted to `R + discount * (min Q_target(s', a') - entropy_coef * log pi(a'))`,
+    and the actor minimises `entropy_coef * log pi(a) - min Q(s, a)`. It explores by sampling its
+    policy with pink noise, which lasts over many steps. The other arguments are those of `TD3`.
+
+    Args:
+        network: The actor. It gives a Gaussian's means and log-deviations, side by side as
+            `(B, 2 * d)` or as a list of two `(B, d)`; or means alone, whose deviations are then
+            learned apart. SAC applies the `tanh` for each finite range itself.
+        entropy_coef: What a nat of entropy is worth, in the rewards' units. `"auto"` learns it.
+        target_entropy: What `"auto"` steers the entropy to, with each finite range taken as
+            [-1, 1]. `"auto"` is minus the number of the action's entries.
+        exploration: What is added to the sampling. `None` is `LayerNoise`, for noisy layers.
+
+    Examples:
+        >>> agent = kn.agents.SAC(seed=0)
+        >>> agent.build_for("Pendulum-v1")
+        >>> agent.act(np.zeros(3)).shape
+        (1,)
+    """
+
+    def __init__(
+        self,
+        network: keras.Model | None = None,
+        critic: keras.Model | None = None,
+        *,
+        entropy_coef: float | str = "auto",
+        target_entropy: float | str = "auto",
+        policy_delay: int = 2,
+        num_critics: int = 2,
+        gamma: float = 0.99,
+        n_step: int = 3,
+        batch_size: int = 128,
+        learning_starts: int = 2000,
+        updates_per_step: float = 1.0,
+        target_update_interval: int | None = 1,
+        tau: float = 0.01,
+        replay: Uniform | None = None,
+        exploration: Strategy | Sequence[Strategy] | None = None,
+        hidden_units: int | Sequence[int] | None = None,
+        noisy: bool | None = None,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**checks.passed_on(locals(), "entropy_coef", "target_entropy"))
+        self.add_settings(
+            entropy_coef=checks.number_or_auto("entropy_coef", entropy_coef),
+            target_entropy=checks.number_or_auto("target_entropy", target_entropy, -math.inf),
+        )
+
+    def decide(self, outputs: Any, mask: None) -> dict[str, Tensor]:
+        return self.get_network("gaussian").decide(outputs)
+
+    def make_sampler(self) -> Strategy:
+        return SquashedSampling(self._actions)
+
+    def default_exploration(self) -> list[Strategy]:
+        return [LayerNoise(32, per_env=True)]
+
+    def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
+        network = self.resolve_setting("network", lambda: make_default(2 * self._actions.size))
+        outputs = self.add_network("network", network)
+        gaussian = SquashedGaussian(self._actions, outputs, _FIRST_COEF, network.variable_dtype)
+        self.add_network("gaussian", gaussian, inputs=None)
+
+    def _actor_names(self) -> list[str]:
+        return ["network", "gaussian"]
+
+    def _sample(self, observation: Any, step: Step) -> tuple[Tensor, Tensor]:
+        """Returns a differentiable draw of the policy, and its log-density."""
+        outputs = step.online("network", observation)
+        rows = keras.tree.flatten(outputs)[0].shape[0]
+        return self.get_network("gaussian").sample(outputs, step.normal((rows, self._actions.size)))
+
+    def _coef(self, step: Step) -> Tensor:
+        """Returns the entropy's weight in the units of a loss."""
+        if self.entropy_coef != "auto":
+            return self.entropy_coef / step.return_scale
+        return ops.stop_gradient(ops.exp(self.get_network("gaussian").log_entropy_coef))
+
+    def _next_value(self, batch: Transition, step: Step) -> Tensor:
+        action, log_density = self._sample(batch.next_observation, step)
+        value = self._lowest(step.target, batch.next_observation, self._clipped(action))
+        return value - self._coef(step) * log_density
+
+    def _actor_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
+        wanted, log_density = self._sample(batch.observation, step)
+        action, coef = self._clipped(wanted), self._coef(step)
+        loss = coef * log_density - self._lowest(step.online, batch.observation, action)
+        loss += ops.sum(ops.square(wanted - action), -1)  # Past the one bound of a half-open range.
+        if self.entropy_coef == "auto":
+            usual = _ENTROPY_PER_ENTRY * self._actions.size
+            goal = usual if self.target_entropy == "auto" else self.target_entropy
+            log_coef = self.get_network("gaussian").log_entropy_coef
+            steering = log_coef * ops.stop_gradient(-log_density - goal)
+            loss += steering - ops.stop_gradient(steering)  # Its value would only blur the log.
+        return {"loss": loss, "entropy": -log_density, "entropy_coef": coef * step.return_scale}

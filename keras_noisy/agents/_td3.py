@@ -1,0 +1,99 @@
+"""Twin delayed deep deterministic policy gradient."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_noisy._common import checks
+from keras_noisy._common.parts import register
+from keras_noisy.agents._with_critics import WithCritics
+from keras_noisy.exploration import LayerNoise, PinkNoise, Strategy
+from keras_noisy.learning import Step
+from keras_noisy.networks import Target, require_scores
+from keras_noisy.replay import Transition, Uniform
+
+Tensor = Any
+
+# The paper clips its noise of 0.2 at 0.5.
+_MOST_DEVIATIONS = 2.5
+
+
+@register
+class TD3(WithCritics):
+    """A deterministic actor that climbs the lower of two critics (Fujimoto et al., 2018).
+
+    Each critic is fitted to `R + discount * min Q_target(s', actor_target(s') + noise)`.
+    `TD3(num_critics=1, policy_delay=1, target_noise=0)` is DDPG. The other arguments are those of
+    `DQN`.
+
+    Args:
+        network: The actor. It maps observations to actions `(B, d)`, where [-1, 1] spans each
+            finite range. They are clipped, so it need not end in a `tanh`.
+        critic: Maps `[observation, action]` to values `(B, 1)`. It is the first critic, and each
+            further one is a copy with fresh weights. `None` makes one.
+        policy_delay: The actor learns in one update of this many.
+        target_noise: The deviation of the noise on the target's action.
+        num_critics: How many critics the target takes the lowest of.
+        exploration: `None` is `PinkNoise`, with `LayerNoise` if the actor has noisy layers.
+        hidden_units: The widths of the default actor's and critics' hidden layers.
+        noisy: Whether those are noisy. `None` is only if `exploration` has `LayerNoise`.
+
+    Examples:
+        >>> agent = kn.agents.TD3(exploration=kn.exploration.ParameterNoise(), seed=0)
+    """
+
+    def __init__(
+        self,
+        network: keras.Model | None = None,
+        critic: keras.Model | None = None,
+        *,
+        policy_delay: int = 2,
+        target_noise: float = 0.2,
+        num_critics: int = 2,
+        gamma: float = 0.99,
+        n_step: int = 3,
+        batch_size: int = 128,
+        learning_starts: int = 2000,
+        updates_per_step: float = 1.0,
+        target_update_interval: int | None = 1,
+        tau: float = 0.01,
+        replay: Uniform | None = None,
+        exploration: Strategy | Sequence[Strategy] | None = None,
+        hidden_units: int | Sequence[int] | None = None,
+        noisy: bool | None = None,
+        normalize_observations: bool | str = "auto",
+        normalize_rewards: bool | str = "auto",
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**checks.passed_on(locals(), "target_noise"))
+        self.add_settings(target_noise=checks.number("target_noise", target_noise))
+
+    def decide(self, outputs: Tensor, mask: None) -> dict[str, Tensor]:
+        return {"action": self._clipped(outputs)}
+
+    def default_exploration(self) -> list[Strategy]:
+        spread = [(self.learning_starts, 1.0), (self.learning_starts + 1, 0.3), (50_000, 0.1)]
+        return [LayerNoise(32, per_env=True), PinkNoise(spread[: 2 + (spread[1][0] < 50_000)])]
+
+    def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
+        size = self._actions.size
+        network = self.resolve_setting("network", lambda: make_default(size))
+        outputs = self.add_network("network", network, target=target)
+        require_scores(network, outputs, [size], "actions", self._actions.space)
+
+    def _next_value(self, batch: Transition, step: Step) -> Tensor:
+        action = self._clipped(step.target("network", batch.next_observation))
+        if self.target_noise:
+            noise = ops.clip(step.normal(action.shape), -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            action = self._clipped(action + self.target_noise * ops.cast(noise, action.dtype))
+        return self._lowest(step.target, batch.next_observation, action)
+
+    def _actor_loss(self, batch: Transition, step: Step) -> Tensor:
+        wanted = step.online("network", batch.observation)
+        action = self._clipped(wanted)
+        value = ops.reshape(step.online("critic_1", batch.observation, action), (-1,))
+        # A `tanh` would saturate, and keep an action at a bound that it was driven to early on.
+        return ops.sum(ops.square(wanted - action), -1) - value

@@ -1,0 +1,141 @@
+"""What SAC and TD3 share: an actor for a `Box`, and critics of its actions."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy import losses
+from keras_noisy._common import checks
+from keras_noisy.agents._off_policy import OffPolicyAgent
+from keras_noisy.envs import Spaces
+from keras_noisy.layers import copy_model
+from keras_noisy.learning import DecayingAdam, Objective, Step
+from keras_noisy.networks import Builder, Target
+from keras_noisy.replay import Transition, Uniform
+
+Tensor = Any
+
+_WIDTHS = 128, 128
+_ACTOR_NORM, _CRITIC_NORM, _ACTOR_WIDTHS, _MEAN = True, True, None, False
+
+
+class WithCritics(OffPolicyAgent):
+    """`TD3` describes the arguments. A subclass gives the actor, its loss, and the next value.
+
+    Attributes:
+        critic_names: What `get_network` and the sigma logs know the critics by.
+    """
+
+    def __init__(
+        self,
+        network: keras.Model | None,
+        critic: keras.Model | None,
+        *,
+        num_critics: int,
+        policy_delay: int,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(network, **kwargs)
+        if not isinstance(critic, keras.Model | None):
+            raise TypeError(f"`critic` must be a Keras model or None. Received: {critic!r}")
+        self.add_settings(
+            critic=critic,
+            num_critics=checks.integer("num_critics", num_critics),
+            policy_delay=checks.integer("policy_delay", policy_delay),
+        )
+
+    @property
+    def critic_names(self) -> list[str]:
+        return [f"critic_{number}" for number in range(1, self.num_critics + 1)]
+
+    def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+        actions = self._actions = spaces.actions
+        if not actions.continuous:
+            raise ValueError(
+                f"{type(self).__name__} needs a Box of actions. Use `kn.agents.DQN` for Discrete "
+                f"ones, or `kn.agents.PPO` for any. Received: {actions.space}"
+            )
+        widths = self.hidden_units or ((256,) if builder.has_screen else _WIDTHS)
+
+        def actor_network(outputs: int) -> keras.Model:
+            inputs, x = builder.observe()
+            x = builder.hidden_layers(x, widths=_ACTOR_WIDTHS or widths, normalize=_ACTOR_NORM)
+            return keras.Model(inputs, builder.dense(outputs, gain=0.01)(x), name="actor")
+
+        def critic_network() -> keras.Model:
+            (inputs, x), action = builder.observe(), keras.Input((actions.size,), name="action")
+            x = keras.layers.Concatenate(name="with_action")([x, action])
+            # LayerNormalization keeps the values of actions that were never tried in bounds.
+            x = builder.dense(1, gain=0.1)(builder.hidden_layers(x, widths=widths, normalize=_CRITIC_NORM))
+            return keras.Model([inputs, action], builder.to_returns(x), name="critic")
+
+        target = Target(self.tau, self.target_update_interval)
+        self._add_actor(actor_network, target)
+        critic = self.resolve_setting("critic", critic_network)
+        for number, name in enumerate(self.critic_names):
+            model = _with_fresh_weights(critic, builder.seed()) if number else critic
+            values = self.add_network(name, model, target=target, inputs=[(actions.size,)])
+            shapes = keras.tree.map_structure(lambda part: list(part.shape[1:]), values)
+            if shapes not in ([], [1]):
+                raise ValueError(
+                    f"The critic '{critic.name}' must give one value, of shape (None, 1). End it "
+                    f"in `Dense(1)`. Received, after the batch axis: {shapes}"
+                )
+
+    def objectives(self) -> list[Objective]:
+        return [
+            Objective("critic", self._critic_loss, self.critic_names),
+            Objective("actor", self._actor_loss, self._actor_names(), self.policy_delay),
+        ]
+
+    def default_optimizer(self) -> keras.Optimizer:
+        return DecayingAdam(1e-3, decay_updates=200_000, floor=0.3)
+
+    def default_replay(self, capacity: int) -> Uniform:
+        return Uniform(capacity)
+
+    def _critic_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
+        goal = losses.td_target(batch.reward, batch.discount, self._next_value(batch, step))
+        values = self._values(step.online, batch.observation, batch.action)
+        errors = [goal - value for value in values]
+        return {
+            "loss": sum(map(ops.square, errors)) / len(errors),
+            "priority": sum(map(ops.abs, errors)) / len(errors),
+            "q_value": values[0] * step.return_scale,
+        }
+
+    def _values(self, run: Callable[..., Tensor], observation: Any, action: Tensor) -> list[Tensor]:
+        """Returns each critic's values `(B,)`. `run` is `step.online` or `step.target`."""
+        return [ops.reshape(run(name, observation, action), (-1,)) for name in self.critic_names]
+
+    def _lowest(self, run: Callable[..., Tensor], observation: Any, action: Tensor) -> Tensor:
+        if _MEAN: return sum(self._values(run, observation, action)) / self.num_critics
+        return functools.reduce(ops.minimum, self._values(run, observation, action))
+
+    def _clipped(self, action: Tensor) -> Tensor:
+        low, high = (np.nan_to_num(bound) for bound in (self._actions.low, self._actions.high))
+        return ops.minimum(ops.maximum(action, low), high)
+
+    def _actor_names(self) -> list[str]:
+        return ["network"]
+
+    def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
+        raise NotImplementedError
+
+    def _next_value(self, batch: Transition, step: Step) -> Tensor:
+        raise NotImplementedError
+
+    def _actor_loss(self, batch: Transition, step: Step) -> Any:
+        raise NotImplementedError
+
+
+def _with_fresh_weights(model: keras.Model, seed: int | None) -> keras.Model:
+    """Shuffles each trainable weight of a copy. A seeded initializer would only repeat itself."""
+    copy, rng = copy_model(model), np.random.default_rng(seed)
+    for weight in copy.trainable_weights:
+        weight.assign(rng.permutation(np.ravel(weight)).reshape(weight.shape))
+    return copy
