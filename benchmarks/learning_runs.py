@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from natural_tasks import NATURAL_TASKS, reference_returns
-from tasks import VARIANTS, DelayedCue, LinearQuadratic, SparseMaze, SparseSwingUp, Units, in_units
+from tasks import (
+    VARIANTS,
+    DelayedCue,
+    LinearQuadratic,
+    SparseMaze,
+    SparseSwingUp,
+    Units,
+    blind_cart_pole,
+    in_units,
+)
 
 
 class Run(NamedTuple):
@@ -53,7 +62,13 @@ TASKS = {
     "Scheduling": Task(None, 0.95, half=HELD_OUT),
     "SparseSwingUp": Task(60_000, 100, 20, half=TUNING),
     "SparseMaze": Task(60_000, 1, 1, half=HELD_OUT),
+    "MountainCarContinuous-v0": Task(50_000, 90),
+    "LunarLanderContinuous-v3": Task(150_000, 200, 30),
+    "Hopper-v5": Task(100_000, 1500, 10),
+    "HalfCheetah-v5": Task(100_000, 5500, 10),
+    "Walker2d-v5": Task(100_000, 1000, 10),
     "DelayedCue": Task(20_000, 0.95),
+    "BlindCartPole": Task(300_000, 450, 30),
     "DeepSea-10": Task(25_000, 0.98, 1),
     "DeepSea-14": Task(35_000, 0.98, 1),
     "DeepSea-20": Task(100_000, 0.98, 1),
@@ -68,6 +83,9 @@ AGENTS: dict[str, Callable[..., Any] | None] = {
     "rainbow": lambda kn, **settings: kn.agents.Rainbow(**settings),
     "naf": lambda kn, **settings: kn.agents.NAF(**settings),
     "ppo": lambda kn, **settings: kn.agents.PPO(**settings),
+    "recurrent-ppo": lambda kn, **settings: kn.agents.PPO(sequence_length=16, **settings),
+    "sac": lambda kn, **settings: kn.agents.SAC(**settings),
+    "td3": lambda kn, **settings: kn.agents.TD3(**settings),
     "actor-critic": lambda kn, **settings: kn.agents.ActorCritic(**settings),
     "posterior-dqn": lambda kn, **settings: kn.agents.PosteriorDQN(**settings),
     "epsilon-greedy": lambda kn, **settings: kn.agents.DQN(
@@ -88,6 +106,8 @@ DEFAULT_AGENTS: dict[str, type[gym.Space]] = {
     "rainbow": gym.spaces.Discrete,
     "posterior-dqn": gym.spaces.Discrete,
     "naf": gym.spaces.Box,
+    "sac": gym.spaces.Box,
+    "td3": gym.spaces.Box,
     "ppo": gym.Space,
     "actor-critic": gym.Space,
 }
@@ -132,7 +152,7 @@ def make_env(name: str, seed: int = 0) -> gym.Env:
             kn.envs.DeepSea(int(task.removeprefix("DeepSea-")), mapping_seed=seed), units
         )
     own = {kind.__name__: kind for kind in (DelayedCue, LinearQuadratic, SparseMaze, SparseSwingUp)}
-    own |= NATURAL_TASKS
+    own |= NATURAL_TASKS | {"BlindCartPole": blind_cart_pole}
     return in_units(own[task]() if task in own else gym.make(task), units)
 
 

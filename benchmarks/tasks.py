@@ -24,6 +24,13 @@ class DelayedCue(gym.Env):
         return np.float32([0, self.time == self.DELAY]), reward, asked, False, {}
 
 
+def blind_cart_pole() -> gym.Env:
+    """CartPole-v1 with its two velocities hidden, which only a memory can recover."""
+    env = gym.make("CartPole-v1")
+    space = gym.spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
+    return gym.wrappers.TransformObservation(env, lambda x: x[::2], space)
+
+
 class LinearQuadratic(gym.Env):
     """`x' = A x + B u` with four states and three inputs, at a cost of `x.x + u.R u` a step.
 

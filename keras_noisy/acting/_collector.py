@@ -31,8 +31,8 @@ class Experience(NamedTuple):
     Attributes:
         data: What the agent learns from, or `None`. From a `Collector` it is `(time, env, ...)`
             columns: the spaces' `fields` and `next_fields`, `action`, `reward`, `terminated`,
-            `truncated`, `valid`, and `noise` if it is kept. Workers may send gradients instead,
-            and a teacher sends labels.
+            `truncated`, `valid`, and `noise` and `state` if those are kept. Workers may send
+            gradients instead, and a teacher sends labels.
         steps: The number of transitions.
         episodes: The episodes that ended.
         disagreement: The share of the actions that differ from the clean policy's.
@@ -144,6 +144,8 @@ class Collector(Source):
             columns[name] = np.array(values, bool).reshape(shape)
         if self._keep_noise and noise[0] is not None:
             columns["noise"] = join(noise)
+        if self._keep_noise and states[0].size:
+            columns["state"] = join(states)
         return columns, np.concatenate(states) if states[0].size else None
 
     def _tally(self, columns: Columns, ends: list[tuple[int, int, float | None]]) -> list[Episode]:

@@ -1,6 +1,7 @@
 """What a policy network's outputs mean: a distribution for each kind of action space."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -22,25 +23,36 @@ _ROUNDING = 1e-5
 
 
 class Categorical:
-    """A softmax over the legal actions, or one for each entry of a `MultiDiscrete`."""
+    """A softmax over the legal actions, or one for each entry of a `MultiDiscrete`.
+
+    An entry of a `MultiBinary` has one output, the logit of 1 against 0.
+    """
 
     def __init__(self, actions: Actions) -> None:
-        self._single = actions.discrete
+        self._single, self._binary = actions.discrete, actions.binary
         ends = list(itertools.accumulate(actions.choices))
         self._parts = [slice(*pair) for pair in zip([0, *ends], ends, strict=False)]
 
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
-        logits = losses.mask_illegal(outputs, mask)
-        best = [losses.best_action(part) for part in self._split(logits)]
-        return {"action": best[0] if self._single else ops.stack(best, -1), "logits": logits}
+        logits = self._logits(outputs, mask)
+        return {"action": self.best(logits), "logits": logits}
+
+    def best(self, scores: Tensor) -> Tensor:
+        """Returns the action with the highest of `(B, A)` scores."""
+        if self._binary:
+            return ops.cast(scores[:, 1::2] > scores[:, ::2], "int32")
+        best = [losses.best_action(part) for part in self._split(scores)]
+        return best[0] if self._single else ops.stack(best, -1)
 
     def log_probability(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
-        parts = self._split(losses.mask_illegal(outputs, mask))
-        entries = [action] if self._single else ops.unstack(action, axis=1)
-        return sum(map(losses.categorical_log_probability, parts, entries))
+        entries = [ops.reshape(action, (-1,))]
+        entries = entries if self._single or self._binary else ops.unstack(action, axis=1)
+        parts = self._split(self._logits(outputs, mask))
+        return self._total(map(losses.categorical_log_probability, parts, entries))
 
     def entropy(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        return sum(map(losses.categorical_entropy, self._split(losses.mask_illegal(outputs, mask))))
+        parts = self._split(self._logits(outputs, mask))
+        return self._total(map(losses.categorical_entropy, parts))
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.gumbel(size=shape).astype(np.float32)
@@ -49,10 +61,24 @@ class Categorical:
         scores = outputs["logits"] + drawn  # The largest is a draw from the softmax.
         if self._single:
             return scores.argmax(-1)
+        if self._binary:
+            return scores.reshape(len(scores), -1, 2).argmax(-1)
         return np.stack([scores[:, part].argmax(-1) for part in self._parts], -1)
 
+    def _logits(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        if self._binary:
+            pairs = ops.stack([ops.zeros_like(outputs), outputs], -1)
+            outputs = ops.reshape(pairs, (-1, 2 * len(self._parts)))
+        return losses.mask_illegal(outputs, mask)
+
     def _split(self, logits: Tensor) -> list[Tensor]:
+        if self._binary:  # As one batch, since there may be hundreds of entries.
+            return [ops.reshape(logits, (-1, 2))]
         return [logits] if self._single else [logits[:, part] for part in self._parts]
+
+    def _total(self, values: Iterable[Tensor]) -> Tensor:
+        total = sum(values)
+        return ops.sum(ops.reshape(total, (-1, len(self._parts))), -1) if self._binary else total
 
 
 class Gaussian(keras.layers.Layer):

@@ -116,7 +116,8 @@ class Policy:
         logits = self.decide_on(view)["logits"].astype(np.float64)
         parts = np.split(logits, np.cumsum(self.spaces.actions.choices)[:-1], -1)
         weights = [np.exp(part - part.max(-1, keepdims=True)) for part in parts]
-        return np.concatenate([x / x.sum(-1, keepdims=True) for x in weights], -1)
+        shares = np.concatenate([x / x.sum(-1, keepdims=True) for x in weights], -1)
+        return shares[:, 1::2] if self.spaces.actions.binary else shares
 
     def try_on(self, view: View, perturbation: Any) -> dict[str, np.ndarray]:
         """Returns what `decide` gives from a zero state, with or without a perturbation."""

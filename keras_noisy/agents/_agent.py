@@ -246,7 +246,10 @@ class Agent(keras.Model):
             raise ValueError("Call `add_network` within `build_networks`.")
         if name == "network" and inputs not in ((), []):
             raise ValueError(f"The acting network takes the observation alone. Received: {inputs=}")
-        recurrent = name == "network" and self.sequence_length is not None
+        has_rnn = isinstance(model, keras.Model) and any(
+            isinstance(layer, keras.layers.RNN) for layer in model.layers
+        )
+        recurrent = self.sequence_length is not None and (name == "network" or has_rnn)
         return self._networks.add(name, model, target, inputs, recurrent, draws).example_outputs
 
     def get_network(self, name: str, target: bool = False) -> keras.Model:
@@ -461,6 +464,7 @@ class Agent(keras.Model):
         """Returns a stochastic policy's probability of each discrete action, for a batch.
 
         The result is `(B, A)`. For a `MultiDiscrete`, its entries' probabilities follow each other.
+        For a `MultiBinary`, it has each entry's probability of 1.
         """
         self._require_built()
         policy = self._policy_seeing(observations, action_mask, axes=1)
@@ -469,6 +473,8 @@ class Agent(keras.Model):
                 f"This {type(self).__name__} has no probabilities of discrete actions, as PPO, "
                 "ActorCritic and Imitation do. `predict` gives its values or its mean actions."
             )
+        if policy.recurrent:
+            raise ValueError("A recurrent policy has no such single steps. Use `predict`.")
         policy.snapshot.expire()
         return policy.probabilities(policy.spaces.checked_to_act(observations, action_mask, False))
 

@@ -116,7 +116,7 @@ class DQN(OffPolicyAgent):
         actions = spaces.actions
         if not actions.discrete:
             raise ValueError(
-                f"{type(self).__name__} needs Discrete actions. Use `kn.agents.NAF` for a Box, or "
+                f"{type(self).__name__} needs Discrete actions. Use `kn.agents.SAC` for a Box, or "
                 f"`kn.agents.PPO` for any. Received: {actions.space}"
             )
         network = self.resolve_setting("network", lambda: self._q_network(actions.size, builder))

@@ -1,7 +1,7 @@
 """Q-learning for continuous actions, with a normalised advantage function."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -25,19 +25,25 @@ _SCALED = "_scaled_cholesky"
 
 # Q is only roughly quadratic, so it must not be spent on the states of long-gone policies.
 _MOST_STEPS = 10_000
+# A direction in which Q once went flat would stay so, and `mu` would never be learned along it.
+_MIN_DIAGONAL = 0.1
+_ACTION_NOISE = 0.3
 
 
 @register
 class NAF(OffPolicyAgent):
     """Q-learning in which Q is quadratic in the action, so its peak is known (Gu et al., 2016).
 
-    `Q(s, a)` is fitted to `R + discount * V_target(s')`. The network's [-1, 1] spans each finite
-    range of the actions. The arguments are those of `DQN`.
+    `Q(s, a)` is fitted to `R + discount * Q_target(s', mu + noise)`, averaged over the noise. The
+    network's [-1, 1] spans each finite range of the actions. The arguments are those of `DQN`.
 
     Args:
         network: Maps observations alone to the dict of a `kn.layers.NAFHead`.
         huber_delta: `"auto"` is one scale of the returns, where they are scaled. `None` is the
             paper's squared error.
+        target_noise: The deviation of that noise. A parabola that is fitted across a cliff peaks
+            too high, and with the paper's 0 the policy seeks such places out. `"auto"` is 0.3,
+            as the default exploration has, or 0 with your own network.
         replay: `None` is the last 10,000 transitions.
         exploration: `None` is Gaussian noise, with `LayerNoise` if the network has noisy layers.
         noisy: Whether the default network is noisy. `None` is only if `exploration` has
@@ -57,6 +63,7 @@ class NAF(OffPolicyAgent):
         gamma: float = 0.99,
         n_step: int = 1,  # Further steps would count the noise as the policy.
         huber_delta: float | str | None = "auto",  # Else a few runaway states drown out the rest.
+        target_noise: float | str = "auto",
         batch_size: int = 64,
         learning_starts: int = 1000,
         updates_per_step: float = 1.0,  # Continuous control is short of steps, not of time.
@@ -71,11 +78,20 @@ class NAF(OffPolicyAgent):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), "huber_delta"))
+        super().__init__(**checks.passed_on(locals(), "huber_delta", "target_noise"))
         if huber_delta != "auto":
             huber_delta = checks.optional_positive("huber_delta", huber_delta)
-        self.add_settings(huber_delta=huber_delta)
-        self._delta = huber_delta
+        target_noise = checks.number_or_auto("target_noise", target_noise)
+        self.add_settings(huber_delta=huber_delta, target_noise=target_noise)
+        usual = _ACTION_NOISE if network is None else 0.0
+        self._delta, self._smoothing = (
+            huber_delta,
+            usual if target_noise == "auto" else target_noise,
+        )
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return super().from_config({"target_noise": 0.0} | config)  # As it was in 0.1.0.
 
     @property
     def huber_delta(self) -> Any:
@@ -90,7 +106,11 @@ class NAF(OffPolicyAgent):
         outputs = online(batch.observation)
         cholesky, scale = outputs.get(_SCALED, (outputs["cholesky"], 1.0))
         q = outputs["value"] + scale * quadratic_advantage(outputs["mu"], cholesky, batch.action)
-        following = target(batch.next_observation)["value"]
+        outputs = target(batch.next_observation)
+        following = outputs["value"]
+        if self._smoothing:
+            cholesky, scale = outputs.get(_SCALED, (outputs["cholesky"], 1.0))
+            following -= scale * ops.sum(ops.square(self._smoothing * cholesky), (1, 2)) / 2
         error = losses.td_target(batch.reward, batch.discount, following) - q
         return losses.huber(error, self.huber_delta), ops.abs(error)
 
@@ -132,7 +152,8 @@ class NAF(OffPolicyAgent):
         # LayerNormalization blurs a precise controller, so it is there only for parameter noise.
         normalize = any(isinstance(s, ParameterNoise) for s in self.exploration or ())
         x = builder.hidden_layers(x, widths=self.hidden_units or (64, 64), normalize=normalize)
-        outputs = NAFHead(actions.size, noisy=noisy, seed=builder.seed(), name="head")(x)
+        options = {"min_diagonal": _MIN_DIAGONAL, "noisy": noisy, "seed": builder.seed()}
+        outputs = NAFHead(actions.size, **options, name="head")(x)
         low, high = (np.nan_to_num(bound).tolist() for bound in (actions.low, actions.high))
         mu = Bound(low, high, name="bound")(outputs["mu"])
         value, cholesky = (
@@ -148,7 +169,7 @@ class NAF(OffPolicyAgent):
 
     def default_exploration(self) -> list[Strategy]:
         # Before it learns, the whole range is tried. Then there is enough to see Q's curvature.
-        spread = [(self.learning_starts, 1.0), (self.learning_starts + 1, 0.3)]
+        spread = [(self.learning_starts, 1.0), (self.learning_starts + 1, _ACTION_NOISE)]
         return [LayerNoise(), GaussianNoise(spread)]
 
     def default_optimizer(self) -> keras.Optimizer:

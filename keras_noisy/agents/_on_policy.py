@@ -25,7 +25,8 @@ class OnPolicyAgent(Agent):
     attributes of a `kn.Rollout`, as tensors, and `next_action_mask`. Actions are as the network
     counts them, and `noise` is ready for `step.online`. A rollout is padded to one length with
     steps whose `valid` is false. A minibatch also has what `prepare` returned, and `weight`, each
-    step's part in a mean.
+    step's part in a mean. With a `sequence_length`, a minibatch is made of whole sequences, and
+    `state` and `starts` are ready for `step.unroll`; otherwise they are `None`.
 
     Args:
         network: As in `Agent`, whose other arguments it takes too.
@@ -33,6 +34,7 @@ class OnPolicyAgent(Agent):
         rollout_steps: The steps between updates, counted over all environments.
         batch_size: The steps of a minibatch. `None` is the whole rollout.
         update_epochs: The passes over a rollout. `None` is one.
+        sequence_length: For a recurrent network, the steps that its gradient reaches back over.
         hidden_units: The widths of the default networks' hidden layers.
         noisy: Whether the default network is noisy. `None` is only if `exploration` has
             `LayerNoise`.
@@ -54,6 +56,7 @@ class OnPolicyAgent(Agent):
         rollout_steps: int = 1024,
         batch_size: int | None = None,
         update_epochs: int | None = None,
+        sequence_length: int | None = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         **kwargs: Any,
@@ -66,6 +69,7 @@ class OnPolicyAgent(Agent):
         self.add_settings(
             gamma=checks.number("gamma", gamma, 0, 1),
             rollout_steps=checks.integer("rollout_steps", rollout_steps),
+            sequence_length=checks.optional_integer("sequence_length", sequence_length),
             **{name: checks.optional_integer(name, value) for name, value in passes.items()},
             **checks.shaping(network, hidden_units=hidden_units, noisy=noisy),
         )
@@ -86,7 +90,8 @@ class OnPolicyAgent(Agent):
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> RolloutFeed:
         noise = self._policy.noise_layout, any(x.needs.noisy_layers for x in self._strategies)
         passes = self._settings.get("batch_size"), self._settings.get("update_epochs") or 1
-        return RolloutFeed(spaces, rng, self.prepare, *noise, self.rollout_steps, *passes)
+        memory = self.sequence_length, self._policy.network.state_size
+        return RolloutFeed(spaces, rng, self.prepare, *noise, self.rollout_steps, *passes, *memory)
 
     def _remote_source(self, job: Job, replica: Replica) -> Together | Pushing:
         kind = Pushing if self.pushes_gradients else Together

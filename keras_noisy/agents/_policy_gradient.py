@@ -79,27 +79,30 @@ class PolicyGradient(OnPolicyAgent):
         return self._categorical or self.get_network("gaussian")
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
-        actions = spaces.actions
+        actions, recurrent = spaces.actions, self.sequence_length is not None
+        size = len(actions.choices) if actions.binary else actions.size
 
         def policy_network() -> keras.Model:
             inputs, x = builder.observe()
             activation = "relu" if builder.has_screen else self._activation
             x = builder.hidden_layers(x, activation, normalize=False, gain=math.sqrt(2))
+            x = builder.memory()(x) if recurrent else x
             # So small a gain starts every action about equally likely.
-            x = builder.dense(actions.size, noisy=builder.noisy, gain=0.01)(x)
+            x = builder.dense(size, noisy=builder.noisy, gain=0.01)(x)
             return keras.Model(inputs, x, name="policy_network")
 
         def value_network() -> keras.Model:
             inputs, x = builder.observe()
             # Returns span tens of their scale, past the range of tanh units.
             x = builder.hidden_layers(x, "relu", normalize=False, noisy=False, gain=math.sqrt(2))
+            x = builder.memory()(x) if recurrent else x
             x = builder.to_returns(builder.dense(1, gain=1.0)(x))
             return keras.Model(inputs, x, name="value_network")
 
         network = self.resolve_setting("network", policy_network)
         what = "means" if actions.continuous else "action scores"
         outputs = self.add_network("network", network)
-        require_scores(network, outputs, [actions.size], what, actions.space)
+        require_scores(network, outputs, [size], what, actions.space)
         self._categorical = None if actions.continuous else Categorical(actions)
         if actions.continuous:
             self.add_network("gaussian", Gaussian(actions, network.variable_dtype), inputs=None)
@@ -123,11 +126,19 @@ class PolicyGradient(OnPolicyAgent):
         return [LayerNoise(self.rollout_steps)]
 
     def prepare(self, rollout: Any, step: Step) -> dict[str, Tensor]:
-        outputs = step.online("network", rollout.observation, noise=rollout.noise)
+        observation, starts = rollout.observation, rollout.starts
+        outputs, after = step.unroll(
+            "network", observation, rollout.state, starts, noise=rollout.noise
+        )
+        states = {"policy_state": _before(after, rollout.state, starts)}
         if self._linear:
             values = self._linear.values(rollout)
         else:
-            values = _value(step, rollout.observation), _value(step, rollout.next_observation)
+            # The value network does not run while acting, so its memory starts with the rollout.
+            now, after = _value(step, observation, None, starts)
+            states["value_state"] = _before(after, 0.0, starts)
+            singly = tf.ones((now.shape[0], 1), tf.bool)
+            values = now, _value(step, rollout.next_observation, after, singly)[0]
         value, next_value = (tf.cast(x, outputs.dtype) for x in values)
         steps = rollout.reward, value, next_value, rollout.terminated, rollout.truncated
         advantage = losses.generalized_advantages(*steps, self.gamma, self.gae_lambda)
@@ -135,14 +146,20 @@ class PolicyGradient(OnPolicyAgent):
         if self.normalize_advantages:
             advantage = losses.standardize(advantage, rollout.valid)
         old = self._distribution.log_probability(outputs, rollout.action, rollout.action_mask)
-        return {"advantage": advantage, "target": target, "old": old, "value": value}
+        prepared = {"advantage": advantage, "target": target, "old": old, "value": value}
+        return prepared | {name: state for name, state in states.items() if state is not None}
 
     def objectives(self) -> list[Objective]:
         return [Objective("policy", self._loss)]
 
     def _loss(self, batch: Any, step: Step) -> dict[str, Tensor]:
-        outputs = step.online("network", batch.observation, training=False, noise=batch.noise)
-        value = batch.value if self._linear else _value(step, batch.observation)
+        observation, starts, value = batch.observation, batch.starts, batch.value
+        state = getattr(batch, "policy_state", None)
+        outputs, _ = step.unroll(
+            "network", observation, state, starts, training=False, noise=batch.noise
+        )
+        if not self._linear:
+            value, _ = _value(step, observation, getattr(batch, "value_state", None), starts)
         value, mask = tf.cast(value, outputs.dtype), batch.action_mask
         taken = self._distribution.log_probability(outputs, batch.action, mask)
         own = self._policy_loss(taken, batch)
@@ -166,6 +183,12 @@ class PolicyGradient(OnPolicyAgent):
         return _CATEGORICAL_ENTROPY_COEF if self._categorical and not self.exploration else 0.0
 
 
-def _value(step: Step, observation: Any) -> Tensor:
-    """A value network's noisy layers use their means."""
-    return tf.reshape(step.online("value", observation, training=False, noise={}), (-1,))
+def _value(step: Step, observation: Any, state: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the values, and any state after each row. Noisy layers use their means."""
+    values, state = step.unroll("value", observation, state, starts, training=False, noise={})
+    return tf.reshape(values, (-1,)), state
+
+
+def _before(after: Tensor | None, first: Tensor, starts: Tensor) -> Tensor | None:
+    """Returns the state that each row of a rollout saw, given that after each."""
+    return None if after is None else tf.where(starts[0, :, None], first, tf.roll(after, 1, 0))

@@ -33,6 +33,9 @@ class PPO(PolicyGradient):
         batch_size: The steps of a minibatch. A rollout is split evenly, with none left over.
         target_kl: A rollout's updates end with the first whose estimate of the KL divergence
             from the rollout's policy passes this. `None` always makes them all.
+        sequence_length: Makes the policy recurrent. A minibatch is then made of sequences of this
+            many steps, which is as far as a gradient reaches back. The networks follow the rules
+            of a recurrent `DQN`, though `value_network` may also be one with no memory.
 
     Examples:
         >>> agent = kn.agents.PPO(rollout_steps=200, batch_size=100, update_epochs=1, seed=0)
@@ -53,6 +56,7 @@ class PPO(PolicyGradient):
         gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
         gae_lambda: float = 0.95,  # The paper's.
         rollout_steps: int = 1024,  # Several episodes, and an update in every epoch of logs.
+        sequence_length: int | None = None,
         baseline: str = "network",
         normalize_advantages: bool = True,  # So the entropy bonus suits any scale of rewards.
         entropy_coef: float | None = None,

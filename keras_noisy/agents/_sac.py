@@ -108,10 +108,16 @@ class SAC(WithCritics):
             return self.entropy_coef / step.return_scale
         return ops.stop_gradient(ops.exp(self.get_network("gaussian").log_entropy_coef))
 
+    def _entropy_goal(self) -> float:
+        usual = _ENTROPY_PER_ENTRY * self._actions.size
+        return usual if self.target_entropy == "auto" else self.target_entropy
+
     def _next_value(self, batch: Transition, step: Step) -> Tensor:
         action, log_density = self._sample(batch.next_observation, step)
         value = self._lowest(step.target, batch.next_observation, self._clipped(action))
-        return value - self._coef(step) * log_density
+        # A learned weight's bonus counts from the goal, or it would pay for ending an episode.
+        goal = self._entropy_goal() if self.entropy_coef == "auto" else 0.0
+        return value - self._coef(step) * (log_density + goal)
 
     def _actor_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
         wanted, log_density = self._sample(batch.observation, step)
@@ -119,9 +125,7 @@ class SAC(WithCritics):
         loss = coef * log_density - self._lowest(step.online, batch.observation, action)
         loss += ops.sum(ops.square(wanted - action), -1)  # Past the one bound of a half-open range.
         if self.entropy_coef == "auto":
-            usual = _ENTROPY_PER_ENTRY * self._actions.size
-            goal = usual if self.target_entropy == "auto" else self.target_entropy
             log_coef = self.get_network("gaussian").log_entropy_coef
-            steering = log_coef * ops.stop_gradient(-log_density - goal)
+            steering = log_coef * ops.stop_gradient(-log_density - self._entropy_goal())
             loss += steering - ops.stop_gradient(steering)  # Its value would only blur the log.
         return {"loss": loss, "entropy": -log_density, "entropy_coef": coef * step.return_scale}

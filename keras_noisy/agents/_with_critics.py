@@ -70,7 +70,9 @@ class WithCritics(OffPolicyAgent):
             (inputs, x), action = builder.observe(), keras.Input((actions.size,), name="action")
             x = keras.layers.Concatenate(name="with_action")([x, action])
             # LayerNormalization keeps the values of actions that were never tried in bounds.
-            x = builder.dense(1, gain=0.1)(builder.hidden_layers(x, widths=widths, normalize=_CRITIC_NORM))
+            x = builder.dense(1, gain=0.1)(
+                builder.hidden_layers(x, widths=widths, normalize=_CRITIC_NORM)
+            )
             return keras.Model([inputs, action], builder.to_returns(x), name="critic")
 
         target = Target(self.tau, self.target_update_interval)
@@ -113,7 +115,8 @@ class WithCritics(OffPolicyAgent):
         return [ops.reshape(run(name, observation, action), (-1,)) for name in self.critic_names]
 
     def _lowest(self, run: Callable[..., Tensor], observation: Any, action: Tensor) -> Tensor:
-        if _MEAN: return sum(self._values(run, observation, action)) / self.num_critics
+        if _MEAN:
+            return sum(self._values(run, observation, action)) / self.num_critics
         return functools.reduce(ops.minimum, self._values(run, observation, action))
 
     def _clipped(self, action: Tensor) -> Tensor:

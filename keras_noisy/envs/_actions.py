@@ -9,7 +9,8 @@ from gymnasium import spaces
 class Actions:
     """A network counts discrete actions from 0, and its [-1, 1] spans each finite range.
 
-    Its actions are `(B,)` for `Discrete`, and flat `(B, d)` for `MultiDiscrete` and `Box`.
+    Its actions are `(B,)` for `Discrete`, and flat `(B, d)` for the others. A `MultiBinary`
+    counts as a `MultiDiscrete` of twos.
 
     Attributes:
         size: The number of choices, summed over a `MultiDiscrete`, or a `Box`'s dimension.
@@ -21,6 +22,7 @@ class Actions:
         self.space = space
         self.continuous = isinstance(space, spaces.Box) and space.dtype.kind == "f"
         self.discrete = isinstance(space, spaces.Discrete)
+        self.binary = isinstance(space, spaces.MultiBinary)
         if self.continuous:
             low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
             finite = np.isfinite(low) & np.isfinite(high)
@@ -30,14 +32,15 @@ class Actions:
             self.scale = ((high - low) / 2).astype(space.dtype)
             self.offset = ((high + low) / 2).astype(space.dtype)
             self.size = len(low)
-        elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            self.choices = np.ravel(self.space.n if self.discrete else self.space.nvec).tolist()
-            self.offset = np.ravel(space.start).astype(space.dtype)
+        elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            same = spaces.MultiDiscrete(np.full(space.shape, 2)) if self.binary else self.space
+            self.choices = np.ravel(same.n if self.discrete else same.nvec).tolist()
+            self.offset = np.ravel(same.start).astype(space.dtype)
             self.size = sum(self.choices)
             self.starts = np.cumsum([0, *self.choices[:-1]])
         else:
             raise ValueError(
-                "Actions must be Discrete, MultiDiscrete or a Box of floats: wrap the "
+                "Actions must be Discrete, MultiDiscrete, MultiBinary or a Box of floats: wrap the "
                 f"environment in an ActionWrapper. Received: {space}"
             )
         self.shape = () if self.discrete else (len(self.offset),)

@@ -222,7 +222,8 @@ class Spaces:
             )
             for leaf in self.leaves
         ]
-        return leaves, self.actions.space, self.mask_key
+        actions = self.actions  # MultiBinary(3) and MultiBinary((3,)) do not compare equal.
+        return leaves, actions.space.shape if actions.binary else actions.space, self.mask_key
 
     def __str__(self) -> str:
         mask = "" if self.mask_key is None else f", masked by {self.mask_key!r}"

@@ -140,7 +140,10 @@ class Strategy(Part):
         name, space = type(self).__name__, traits.actions.space
         missing = [key for key in needs.outputs if key not in traits.outputs]
         if needs.actions is not None and not isinstance(space, needs.actions):
-            usual = {Box: "NAF agents and others", Discrete: "Q-learning agents and others"}
+            usual = {
+                Box: "SAC, TD3, NAF agents and others",
+                Discrete: "Q-learning agents and others",
+            }
             raise ValueError(
                 f"{name} is for {usual.get(needs.actions, 'agents')} with {needs.actions.__name__} "
                 f"actions, and this one has {space}. Pass `exploration=None` for one that suits it."

@@ -29,7 +29,8 @@ class RolloutFeed(Feed):
         prepare_rollout: The algorithm's `prepare`.
         noise: The layout of the acting network's noise.
         needs_noise: Whether the policy acts with it, so that each step comes with its sample.
-        steps, batch_size, epochs: As in `OnPolicyAgent`.
+        steps, batch_size, epochs, sequence_length: As in `OnPolicyAgent`.
+        state_size: The width of the acting network's recurrent state.
     """
 
     spaces: Spaces
@@ -40,6 +41,8 @@ class RolloutFeed(Feed):
     steps: int
     batch_size: int | None
     epochs: int
+    sequence_length: int | None
+    state_size: int
 
     def __post_init__(self) -> None:
         self.burst_length = self.epochs * math.ceil(self.steps / (self.batch_size or self.steps))
@@ -102,9 +105,9 @@ class RolloutFeed(Feed):
         return Burst({name: x[:1] for name, x in burst.inputs.items()}, burst.shared)
 
     def prepare(self, shared: Tensors, step: Step) -> Tensors:
-        with tf.name_scope("rollout"):
-            prepared = self.prepare_rollout(self._steps_of(shared), step)
         size = shared["valid"].shape[0]
+        with tf.name_scope("rollout"):
+            prepared = self.prepare_rollout(self._steps_of(shared, size), step)
         for name, value in prepared.items():
             if tuple(value.shape[:1]) != (size,) or name in (*shared, "index", "weight"):
                 raise ValueError(
@@ -117,34 +120,52 @@ class RolloutFeed(Feed):
         tensors = dict(tensors)
         index, weight = tensors.pop("index"), tensors.pop("weight")
         rows = {name: tf.gather(column, index) for name, column in tensors.items()}
-        return Minibatch(self._steps_of(rows | {"weight": weight}), weight, tf.reduce_sum(weight))
+        steps = self._steps_of(rows | {"weight": weight}, self.sequence_length)
+        return Minibatch(steps, weight, tf.reduce_sum(weight))
 
-    def _steps_of(self, rows: Tensors) -> SimpleNamespace:
+    def _steps_of(self, rows: Tensors, time: int | None) -> SimpleNamespace:
         spaces = self.spaces
         nested = {
             "observation": spaces.nest([rows[name] for name in spaces.fields]),
             "next_observation": spaces.nest([rows[name] for name in spaces.next_fields]),
             "noise": self.noise.unpack(rows["noise"]) if "noise" in rows else {},
         }
-        return SimpleNamespace(**{MASK: None, f"next_{MASK}": None} | rows | nested)
+        if self.sequence_length:
+            nested["starts"] = tf.reshape(rows["starts"], (-1, time)) | (np.arange(time or 0) == 0)
+        absent = dict.fromkeys((MASK, f"next_{MASK}", "state", "starts"))
+        return SimpleNamespace(**absent | rows | nested)
 
     def _burst(self, rows: Arrays, overshoot: int, whole: bool, rng: Any = None) -> Burst:
         size = len(rows["action"])
         # `rollout_steps` is doubled until the rollout fits.
         length = self.steps << (max(0, size - overshoot - 1) // self.steps).bit_length()
-        index = np.arange(length + overshoot, dtype=np.int32)
+        time = self.sequence_length or 1
+        index = np.arange(math.ceil((length + overshoot) / time) * time, dtype=np.int32)
+        if self.sequence_length:  # A user's rollout comes with no state.
+            rows = {"state": np.zeros((size, self.state_size), np.float32)} | rows
+            rows["starts"] = np.roll(rows["terminated"] | rows["truncated"], 1)
         if size < len(index):
             rows = {name: column.take(index, 0, mode="clip") for name, column in rows.items()}
         rollout = rows | {"valid": index < size}
         if whole or self.batch_size is None:
             most = 1 if whole else self.epochs
-            row: Arrays = {"index": index % size, "weight": (index < size) / np.float32(size)}
+            row: Arrays = {"index": index, "weight": (index < size) / np.float32(size)}
             inputs = {name: np.tile(values, (most, 1)) for name, values in row.items()}
         else:
-            rng = rng or self.rng
-            inputs, most = split(size, length, overshoot, self.batch_size, self.epochs, rng)
+            count, full, batch = (math.ceil(n / time) for n in (size, length, self.batch_size))
+            spare = len(index) // time - full
+            inputs, most = split(count, full, spare, batch, self.epochs, rng or self.rng)
+            inputs = _as_rows(inputs, time, size) if time > 1 else inputs
         # Only after its updates do the statistics take it in: they must see what the policy saw.
         return Burst(inputs, rollout, most, observed=rollout)
+
+
+def _as_rows(minibatches: Arrays, time: int, size: int) -> Arrays:
+    """Turns minibatches of sequences of `time` rows into those of the rows, of which `size` exist."""
+    first = minibatches["index"] * time
+    index = (first[..., None] + np.arange(time, dtype=np.int32)).reshape(len(first), -1)
+    real = np.repeat(minibatches["weight"] > 0, time, 1) & (index < size)
+    return {"index": index, "weight": (real / real.sum(1, keepdims=True)).astype(np.float32)}
 
 
 def split(

@@ -35,6 +35,7 @@ class NAFHead(Head):
         action_dim: The dimension `d` of an action.
         covariance: `"full"` or `"diagonal"`.
         mu_activation: Activation of `mu`; `"tanh"` keeps it within [-1, 1].
+        min_diagonal: Is added to that diagonal. Where Q is flat, `mu` has no gradient.
         noisy: Whether the sub-layers `value`, `mu` and `cholesky` are `NoisyDense`.
         sigma0: As in `NoisyDense`.
         kernel_regularizer: Regularizer of every sub-layer's kernel.
@@ -53,6 +54,7 @@ class NAFHead(Head):
         *,
         covariance: str = "full",
         mu_activation: Any = None,
+        min_diagonal: float = 0.0,
         noisy: bool = False,
         sigma0: float | None = None,
         kernel_regularizer: Any = None,
@@ -65,6 +67,7 @@ class NAFHead(Head):
         self.action_dim = checks.integer("action_dim", action_dim)
         self.covariance = checks.choice("covariance", covariance, ("full", "diagonal"))
         self.mu_activation = keras.activations.get(mu_activation)
+        self.min_diagonal = checks.number("min_diagonal", min_diagonal)
         self.supports_masking = False
 
     def _positions(self) -> tuple[np.ndarray, ...]:
@@ -93,7 +96,7 @@ class NAFHead(Head):
         rows, columns = self._positions()
         size = self.action_dim
         bounded = ops.clip(entries, -_LOG_DIAGONAL_LIMIT, _LOG_DIAGONAL_LIMIT)
-        entries = ops.where(rows == columns, ops.exp(bounded), entries)
+        entries = ops.where(rows == columns, ops.exp(bounded) + self.min_diagonal, entries)
         # Each cell of the matrix takes its entry, or else a zero that is put after them.
         places = np.full((size, size), len(rows), np.int32)
         places[rows, columns] = np.arange(len(rows))
@@ -114,4 +117,5 @@ class NAFHead(Head):
             "action_dim": self.action_dim,
             "covariance": self.covariance,
             "mu_activation": keras.activations.serialize(self.mu_activation),
+            "min_diagonal": self.min_diagonal,
         }

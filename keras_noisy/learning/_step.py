@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.layers import Sample
-from keras_noisy.networks import Networks, in_scaled_units
+from keras_noisy.networks import Networks, Unrolled, in_scaled_units
 from keras_noisy.runtime import Arrays, Tensors
 
 Tensor = Any
@@ -80,6 +80,36 @@ class Step:
         encoded, noise = self._encode(name, observation, inputs, noise)
         with tf.name_scope("online"):
             return self.call(name, encoded, training=training, noise=noise)
+
+    def unroll(
+        self,
+        name: str,
+        observation: Any,
+        state: Tensor | None,
+        starts: Tensor | None,
+        *,
+        training: bool | None = None,
+        noise: Sample | None = None,
+    ) -> tuple[Any, Tensor | None]:
+        """As `online`, for a rollout's rows and a network that may be recurrent.
+
+        Args:
+            name, observation, training, noise: As in `online`.
+            state: For each row, the state that it starts from if it is among the `starts`. The
+                others go on from the row before. `None` is zeros.
+            starts: Booleans `(sequences, time)`, which also say how the rows form sequences.
+
+        Returns:
+            The outputs, and the state after each row. A network with no memory has `None`.
+        """
+        size = self._networks.get(name).state_size
+        if not size:
+            return self.online(name, observation, training=training, noise=noise), None
+        assert starts is not None
+        encoded, noise = self._encode(name, observation, (), noise)
+        state = tf.zeros((math.prod(starts.shape), size)) if state is None else state
+        with tf.name_scope("online"):
+            return self.call(name, Unrolled(encoded, state, starts), training=training, noise=noise)
 
     def target(
         self, name: str, observation: Any, *inputs: Tensor, noise: Sample | None = None

@@ -121,7 +121,7 @@ class Encoder:
             given = (None,) * self._axes + shape
             hint = f"Use `keras.Input({given[1:]})`."
             if self._axes == 1 and wanted[1:] == shape:
-                hint += " For a recurrent network, pass `sequence_length` to DQN."
+                hint += " For a recurrent network, pass `sequence_length` to DQN or PPO."
             is_one_hot = any(self._spaces.leaves[index].choices for index in indices)
             raise ValueError(
                 f"'{self._name}' takes an input of shape {tuple(tensor.shape)}, but "

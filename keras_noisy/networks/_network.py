@@ -12,7 +12,7 @@ from keras_noisy.envs import Spaces
 from keras_noisy.layers import NoiseLayout, Sample, copy_model, layers_by_path, noisy_layers, supply
 from keras_noisy.networks._encoder import Encoder
 from keras_noisy.networks._normalizer import Normalizer
-from keras_noisy.networks._recurrent import Recurrent
+from keras_noisy.networks._recurrent import Recurrent, Unrolled
 from keras_noisy.runtime import as_tensors, trace
 
 Tensor = Any
@@ -64,11 +64,17 @@ class Network:
         return _widen(outputs), state
 
     def run(self, inputs: Any, training: bool, noise: Sample) -> tuple[Any, list[Tensor]]:
-        """Returns the outputs and the regularizer losses of a pass over steps or sequences."""
+        """Returns the outputs and the regularizer losses of a pass over steps or sequences.
+
+        For `Unrolled` inputs, the outputs are paired with the state after each row.
+        """
         model = self.recurrent.sequences if self.recurrent else self.model
         if unknown := noise.keys() - self._noisy.keys():
             raise ValueError(f"'{model.name}' has no noisy layer at {sorted(unknown)}.")
         with supply({id(self._noisy[path]): sample for path, sample in noise.items()}):
+            if self.recurrent and isinstance(inputs, Unrolled):
+                outputs, state, losses = self.recurrent.unroll(inputs, training)
+                return (_widen(outputs), state), losses
             return _widen(model(inputs, training=training)), model.losses
 
     def noise_layout(self, rows: int) -> NoiseLayout:

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from keras_noisy.layers import is_graph_model, layers_by_path
@@ -16,8 +17,22 @@ _FORM = (
 )
 
 
+class Unrolled(NamedTuple):
+    """Sequences as flat rows, one sequence's after another's.
+
+    Attributes:
+        inputs: The network's, with no time axis.
+        state: For each row, the state to go on from if it is among the `starts`.
+        starts: Booleans `(sequences, time)`. Each sequence's first is true.
+    """
+
+    inputs: Any
+    state: Any
+    starts: Any
+
+
 class Recurrent:
-    """Two views of `network` that share its layers.
+    """Three views of `network` that share its layers.
 
     Attributes:
         sequences: Maps `(batch, time, ...)` to outputs for each step, from a zero state.
@@ -37,27 +52,10 @@ class Recurrent:
             return layer(*args, **kwargs)
 
         self.sequences = _rewire(network, _inputs_like(network, None), count)
-        state = keras.Input((self.state_size,))
-        new_states: list[Any] = []
-
-        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-            if not isinstance(layer, keras.layers.RNN):
-                return layer(*args, **kwargs)
-            start, x = sum(part.shape[-1] for part in new_states), ops.squeeze(args[0], 1)
-            own = state[:, start : start + sum(keras.tree.flatten(layer.state_size))]
-            outputs, *new = _cell_model(layer, x, own)([x, own])
-            new_states.extend(ops.cast(part, state.dtype) for part in new)
-            return ops.expand_dims(outputs, 1)
-
-        # A clone may use only its original's inputs, so the original is given one for the state.
-        spare, inputs = keras.Input(state.shape[1:]), _inputs_like(network, 1)
-        # A call unpacks a list of one output, as a model that Keras 3.8 saved has.
-        output = network.output
-        output = output[0] if isinstance(output, list | tuple) and len(output) == 1 else output
-        wide = keras.Model([network.input, spare], [output, ops.negative(spare)])
-        outputs = _rewire(wide, [inputs, state], call).output[0]
-        new_state = ops.concatenate(new_states, -1)
-        self._step = keras.Model([*keras.tree.flatten(inputs), state], [outputs, new_state])
+        self._step = _stepwise(network, self.state_size, lambda cell, x, own, _: cell([x, own]))
+        self._unrolled = _stepwise(
+            network, self.state_size, lambda cell, *inputs: _Scan(cell)(*inputs), has_starts=True
+        )
         self._check_agreement()
 
     def step(self, inputs: Any, state: Any) -> tuple[Any, Any]:
@@ -65,6 +63,13 @@ class Recurrent:
         timed = [ops.expand_dims(part, 1) for part in keras.tree.flatten(inputs)]
         outputs, state = self._step([*timed, ops.cast(state, "float32")], training=False)
         return keras.tree.map_structure(lambda part: ops.squeeze(part, 1), outputs), state
+
+    def unroll(self, rows: Unrolled, training: bool) -> tuple[Any, Any, list[Any]]:
+        """Returns each row's outputs, the state after it, and the regularizer losses."""
+        timed = [ops.expand_dims(part, 1) for part in keras.tree.flatten(rows.inputs)]
+        outputs, state = self._unrolled([*timed, rows.state, rows.starts], training=training)
+        outputs = keras.tree.map_structure(lambda part: ops.squeeze(part, 1), outputs)
+        return outputs, state, self._unrolled.losses
 
     def _check_agreement(self) -> None:
         """Refuses a network in which anything but its RNN layers carries the past."""
@@ -85,6 +90,62 @@ class Recurrent:
                     one, every[:, time], tolerance, tolerance
                 ):
                     raise ValueError(f"A layer other than an RNN mixes time steps. {_FORM}")
+
+
+def _stepwise(network: keras.Model, size: int, run: Any, has_starts: bool = False) -> keras.Model:
+    """Returns `network` for a time axis of 1, with the state as a further input and output.
+
+    `run(cell, x, state, starts)` stands for each RNN layer, given its `_cell_model`.
+    """
+    state, starts = keras.Input((size,)), keras.Input((None,), dtype="bool")
+    new_states: list[Any] = []
+
+    def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(layer, keras.layers.RNN):
+            return layer(*args, **kwargs)
+        start, x = sum(part.shape[-1] for part in new_states), ops.squeeze(args[0], 1)
+        own = state[:, start : start + sum(keras.tree.flatten(layer.state_size))]
+        outputs, *new = run(_cell_model(layer, x, own), x, own, starts)
+        new_states.extend(ops.cast(part, state.dtype) for part in new)
+        return ops.expand_dims(outputs, 1)
+
+    # A clone may use only its original's inputs, so the original is given one for each extra.
+    extras, inputs = [state, starts][: 1 + has_starts], _inputs_like(network, 1)
+    spares = [keras.Input(x.shape[1:], dtype=x.dtype) for x in extras]
+    # A call unpacks a list of one output, as a model that Keras 3.8 saved has.
+    output = network.output
+    output = output[0] if isinstance(output, list | tuple) and len(output) == 1 else output
+    wide = keras.Model([network.input, *spares], [output, *map(ops.copy, spares)])
+    outputs = _rewire(wide, [inputs, *extras], call).output[0]
+    new_state = ops.concatenate(new_states, -1)
+    return keras.Model([*keras.tree.flatten(inputs), *extras], [outputs, new_state])
+
+
+class _Scan(keras.layers.Layer):
+    """Runs a `_cell_model` along `Unrolled` rows. To all other layers they are just a batch."""
+
+    def __init__(self, cell: keras.Model) -> None:
+        super().__init__(autocast=False)
+        self.cell, self.built = cell, True
+
+    def compute_output_spec(self, x: Any, state: Any, starts: Any) -> Any:
+        width = self.cell.outputs[0].shape[-1]
+        return [keras.KerasTensor((None, n), state.dtype) for n in (width, state.shape[-1])]
+
+    def call(self, x: Any, state: Any, starts: Any) -> Any:
+        def by_time(rows: Any) -> Any:
+            return tf.transpose(tf.reshape(rows, (*starts.shape, -1)), (1, 0, 2))
+
+        def advance(last: Any, given: Any) -> Any:
+            own, stored, is_start = given
+            results = self.cell([own, tf.where(is_start, stored, last[1])])
+            outputs, *parts = (tf.cast(part, state.dtype) for part in results)
+            return [outputs, tf.concat(parts, -1)]
+
+        sizes = self.cell.outputs[0].shape[-1], state.shape[-1]
+        zeros = [tf.zeros((starts.shape[0], size), state.dtype) for size in sizes]
+        steps = tf.scan(advance, list(map(by_time, (x, state, starts))), zeros)
+        return [tf.reshape(tf.transpose(y, (1, 0, 2)), (x.shape[0], -1)) for y in steps]
 
 
 def _cell_model(layer: keras.layers.RNN, *examples: Any) -> keras.Model:
