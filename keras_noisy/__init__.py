@@ -17,9 +17,12 @@ from keras_noisy import (
 )
 from keras_noisy.feeds import Rollout
 from keras_noisy.imitation import Problem
-from keras_noisy.replay import Transition
+from keras_noisy.replay import Dataset, Transition
+from keras_noisy.training import Interaction
 
 __all__ = [
+    "Dataset",
+    "Interaction",
     "Problem",
     "Rollout",
     "Transition",

@@ -1,7 +1,7 @@
 """Internal: from observations to actions, in training, in evaluation and in an export."""
 
 from keras_noisy.acting._actor import Actor
-from keras_noisy.acting._collector import Collector, Episode, Experience, Source
+from keras_noisy.acting._collector import Collector, Episode, Experience, NoSource, Outside, Source
 from keras_noisy.acting._distributions import Categorical, Gaussian, PolicySampling
 from keras_noisy.acting._evaluation import play, warn_of_cuts
 from keras_noisy.acting._export import export, policy_model

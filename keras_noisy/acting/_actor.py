@@ -1,5 +1,6 @@
 """Chooses actions for a group of environments, and holds their state within an episode."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 from keras_noisy.acting._policy import Policy, Variant
 from keras_noisy.envs import View
 from keras_noisy.exploration import Context, Strategy
+from keras_noisy.runtime import FastFunction
 
 
 class Actor:
     """Runs a policy, and the strategies on top of it.
+
+    `head_start` is added to the step that the strategies' schedules see.
 
     Attributes:
         state: The recurrent state of each environment, as the next step will see it.
@@ -24,6 +28,7 @@ class Actor:
         num_envs: int,
         strategies: Sequence[Strategy],
         rng: np.random.Generator,
+        head_start: int = 0,
     ) -> None:
         self.policy, noise = policy, (policy.noise_layout, policy.perturbation_size)
         self.context = Context(num_envs, policy.spaces.actions, rng, *noise)
@@ -35,7 +40,8 @@ class Actor:
         self._perturbed = any(strategy._sets_perturbation for strategy in strategies)
         self._names = [*policy.names, "state"]
         self._leaves = len(policy.spaces.leaves)
-        self._calls: dict[tuple[int, bool], Callable[..., list[np.ndarray]]] = {}
+        self._calls: dict[tuple[int, bool, bool], Callable[..., list[np.ndarray]]] = {}
+        self._head_start, self._reads_copy = head_start, False
         self._unannounced: Sequence[int] = ()
         self.state = np.zeros((num_envs, policy.network.state_size), np.float32)
         self.seen_state = self.state
@@ -51,7 +57,8 @@ class Actor:
         if self.policy.recurrent:
             self.seen_state, arguments = self.state, [*view, self.state]
         if explore:
-            context.step, context.mask = step, view[-1] if len(view) > self._leaves else None
+            context.step = step + self._head_start
+            context.mask = view[-1] if len(view) > self._leaves else None
             if self._unannounced:
                 for hook in self._begin_episode:
                     hook(context, self._unannounced)
@@ -60,7 +67,8 @@ class Actor:
                 hook(context)
             if self._noisy:
                 arguments = [*arguments, context._noise]
-        call = self._calls.get((len(view), explore)) or self._make_call(len(view), explore)
+        key = len(view), explore, self._reads_copy and self.policy.snapshot.is_held
+        call = self._calls.get(key) or self._make_call(*key)
         results = call(*arguments)
         if self.policy.recurrent:
             self.state = results[-1].astype(np.float32, copy=False)
@@ -76,10 +84,17 @@ class Actor:
         packed = self.context._noise
         return None if packed is None else self.policy.noise_layout.unpack(packed, np)
 
-    def describe(self) -> str:
-        """Says how the policy runs while exploring."""
-        variant = self._variant(len(self.policy.spaces.fields), True)
-        return self.policy.function(variant).description
+    def hold(self) -> None:
+        """Goes on with today's weights until the snapshot is released, whatever a burst writes."""
+        self._reads_copy = not self.exploring.reads_snapshot
+        if self._reads_copy:
+            self.policy.copy_weights()
+        self.policy.snapshot.hold()
+
+    @functools.cached_property
+    def exploring(self) -> FastFunction:
+        """The function that runs the policy while exploring."""
+        return self.policy.function(self._variant(len(self.policy.spaces.fields), True))
 
     def graph(self) -> tuple[Callable[..., Any], list[np.ndarray]]:
         """Returns the exploring policy as a function of tensors, and typical arguments for it."""
@@ -94,20 +109,22 @@ class Actor:
         """Returns the clean policy's actions for some rows of a view and a state."""
         return self.policy.decide_on(arguments, sizes=(8, 64))["action"]
 
-    def _make_call(self, view_size: int, explore: bool) -> Callable[..., list[np.ndarray]]:
-        variant = self._variant(view_size, explore)
+    def _make_call(self, view_size: int, explore: bool, lagging: bool) -> Callable[..., Any]:
+        variant = self._variant(view_size, explore)._replace(lagging=lagging)
         call = self.policy.function(variant).call
 
         def one_by_one(*arguments: np.ndarray) -> list[np.ndarray]:
             """Each environment has weights of its own, so each needs a call of its own."""
+            if self.context.num_envs == 1:
+                return call(*arguments, self.context._perturbation)
             rows = [
                 call(*(array[env : env + 1] for array in (*arguments, self.context._perturbation)))
                 for env in range(self.context.num_envs)
             ]
-            return rows[0] if len(rows) == 1 else list(map(np.concatenate, zip(*rows, strict=True)))
+            return list(map(np.concatenate, zip(*rows, strict=True)))
 
-        self._calls[view_size, explore] = one_by_one if variant.perturbed else call
-        return self._calls[view_size, explore]
+        self._calls[view_size, explore, lagging] = one_by_one if variant.perturbed else call
+        return self._calls[view_size, explore, lagging]
 
 
 def _overrides(strategy: Any, name: str) -> bool:

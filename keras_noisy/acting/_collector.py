@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_noisy._common.seeds import derive_seed
 from keras_noisy.acting._actor import Actor
-from keras_noisy.envs import Fault, NotFiniteError, Stepper
+from keras_noisy.envs import Fault, NotFiniteError, Stepper, View
 from keras_noisy.replay import Columns
 
 # Limits on what is held as Python objects before it is handed over.
@@ -51,7 +51,15 @@ class Experience(NamedTuple):
 
 
 class Source:
-    """Where an agent's experience comes from: a `Collector`, workers, or teachers."""
+    """Where an agent's experience comes from: a `Collector`, workers, or teachers.
+
+    Attributes:
+        actor: Whose actions it gathers, if that runs in this process.
+        plays: Whether it gathers anything at all.
+    """
+
+    actor: Actor | None = None
+    plays = True
 
     def __init__(self) -> None:
         self.received: list[Experience] = []
@@ -72,47 +80,27 @@ class Source:
         return received
 
 
-class Collector(Source):
-    """The source that steps environments in this process."""
+class NoSource(Source):
+    """For learning from logged data alone."""
 
-    def __init__(self, stepper: Stepper, actor: Actor, keep_noise: bool = False) -> None:
+    plays = False
+
+
+class _Recorder(Source):
+    """Holds an actor's steps as Python objects, and stacks them when they are taken."""
+
+    actor: Actor
+
+    def __init__(self, actor: Actor, on_policy: bool) -> None:
         super().__init__()
-        self._stepper, self._actor, self._keep_noise = stepper, actor, keep_noise
+        self.actor, self._on_policy, self._spaces = actor, on_policy, actor.policy.spaces
         self._rows: list[tuple[Any, ...]] = []
         self._ends: list[tuple[int, int, float | None]] = []
         self._fault: Fault | None = None
-        self._returns, self._lengths = np.zeros((2, stepper.num_envs))
+        self._returns, self._lengths = np.zeros((2, actor.context.num_envs))
         self._uncompared, self._disagreement = _FEWEST_BETWEEN_COMPARISONS, 0.0
-        step_bytes = 2 * sum(math.prod(s) * dtype.itemsize for s, dtype in stepper.spaces.specs)
+        step_bytes = 2 * sum(math.prod(s) * dtype.itemsize for s, dtype in self._spaces.specs)
         self._most = max(1, min(_MOST_STEPS, _MOST_BYTES // step_bytes))
-
-    @property
-    def disturbed(self) -> bool:
-        return self._stepper.disturbed
-
-    def collect(self, steps: int, first_step: int) -> None:
-        stepper, actor, rows, context = self._stepper, self._actor, self._rows, self._actor.context
-        step, end, actions = first_step, first_step + min(steps, self._most), np.zeros(0)
-        try:
-            if stepper.disturbed:
-                # With no seed, training would go on from that of the evaluation, time after time.
-                stepper.reset(derive_seed(stepper.seed, step))
-                stepper.use(stepper.spaces)
-                self._returns[:] = self._lengths[:] = 0
-            while step < end:
-                view = stepper.view
-                actions = actor.act(view, stepper.started, step)
-                result = stepper.step(actions)
-                rows.append((view, actions, actor.seen_state, context._noise, *result))
-                step += stepper.transitions
-                if stepper.ended:
-                    self._ends += [(len(rows) - 1, i, stepper.score(i)) for i in stepper.ended]
-                    stepper.restart()
-        except Fault as fault:
-            self._fault = _first_bad_action(actions[None])[1] or fault  # A cause before its effect.
-        except Exception as error:
-            error.add_note(f"This happened at step {step + 1} of training, on {stepper.name}.")
-            raise
 
     def take(self) -> list[Experience]:
         rows, ends, fault = self._rows, self._ends, self._fault
@@ -131,7 +119,7 @@ class Collector(Source):
 
     def _stack(self, rows: list[tuple[Any, ...]]) -> tuple[Columns, Any]:
         views, actions, states, noise, next_views, rewards, *flags = zip(*rows, strict=True)
-        spaces, shape = self._stepper.spaces, (len(rows), self._stepper.num_envs)
+        spaces, shape = self._spaces, (len(rows), len(self._returns))
 
         def join(arrays: Any) -> np.ndarray:
             return np.concatenate(arrays).reshape(*shape, *arrays[0].shape[1:])
@@ -142,9 +130,9 @@ class Collector(Source):
         columns["reward"] = np.array(rewards, np.float64)
         for name, values in zip(("terminated", "truncated", "valid"), flags, strict=True):
             columns[name] = np.array(values, bool).reshape(shape)
-        if self._keep_noise and noise[0] is not None:
+        if self._on_policy and noise[0] is not None:
             columns["noise"] = join(noise)
-        if self._keep_noise and states[0].size:
+        if self._on_policy and states[0].size:
             columns["state"] = join(states)
         return columns, np.concatenate(states) if states[0].size else None
 
@@ -174,12 +162,77 @@ class Collector(Source):
         chosen = valid if len(valid) <= 64 else valid[np.arange(64) * len(valid) // 64]
         *arguments, taken = (
             columns[name].reshape(-1, *columns[name].shape[2:]).take(chosen, 0)
-            for name in (*self._stepper.spaces.fields, "action")
+            for name in (*self._spaces.fields, "action")
         )
-        greedy = self._actor.greedy(arguments if states is None else [*arguments, states[chosen]])
+        greedy = self.actor.greedy(arguments if states is None else [*arguments, states[chosen]])
         changed = np.abs(greedy - taken).reshape(len(chosen), -1).max(1) > 1e-4
         self._uncompared, self._disagreement = 0, float(np.count_nonzero(changed)) / len(chosen)
         return self._disagreement
+
+
+class Collector(_Recorder):
+    """The source that steps environments in this process. `on_policy` keeps noise and states."""
+
+    def __init__(self, stepper: Stepper, actor: Actor, on_policy: bool = False) -> None:
+        super().__init__(actor, on_policy)
+        self._stepper = stepper
+
+    @property
+    def disturbed(self) -> bool:
+        return self._stepper.disturbed
+
+    def collect(self, steps: int, first_step: int) -> None:
+        stepper, actor, rows, context = self._stepper, self.actor, self._rows, self.actor.context
+        step, end, actions = first_step, first_step + min(steps, self._most), np.zeros(0)
+        try:
+            if stepper.disturbed:
+                # With no seed, training would go on from that of the evaluation, time after time.
+                stepper.reset(derive_seed(stepper.seed, step))
+                stepper.use(stepper.spaces)
+                self._returns[:] = self._lengths[:] = 0
+            while step < end:
+                view = stepper.view
+                actions = actor.act(view, stepper.started, step)
+                result = stepper.step(actions)
+                rows.append((view, actions, actor.seen_state, context._noise, *result))
+                step += stepper.transitions
+                if stepper.ended:
+                    self._ends += [(len(rows) - 1, i, stepper.score(i)) for i in stepper.ended]
+                    stepper.restart()
+        except Fault as fault:
+            self._fault = _first_bad_action(actions[None])[1] or fault  # A cause before its effect.
+        except Exception as error:
+            error.add_note(f"This happened at step {step + 1} of training, on {stepper.name}.")
+            raise
+
+
+class Outside(_Recorder):
+    """The source whose steps a user's own loop takes, while the training loop is paused.
+
+    Attributes:
+        is_open: Whether the training loop still waits for some.
+    """
+
+    is_open = False
+
+    def collect(self, steps: int, first_step: int) -> None:
+        self._step, self._end, self.is_open = first_step, first_step + min(steps, self._most), True
+
+    def act(self, view: View, started: list[int]) -> np.ndarray:
+        actions = self.actor.act(view, started, self._step)
+        if self._spaces.actions.continuous and (fault := _first_bad_action(actions[None])[1]):
+            raise fault.within(f"There is no action for step {self._step + 1}")
+        return actions
+
+    def record(self, view: View, actions: np.ndarray, result: Any, ended: list[int]) -> None:
+        """Takes a `result` as a stepper returns it."""
+        self._rows.append(
+            (view, actions, self.actor.seen_state, self.actor.context._noise, *result)
+        )
+        if ended:
+            self._ends += [(len(self._rows) - 1, env, None) for env in ended]
+        self._step += len(actions) if type(result[-1]) is tuple else np.count_nonzero(result[-1])
+        self.is_open = self._step < self._end
 
 
 def _first_bad_action(actions: np.ndarray) -> tuple[int, Fault | None]:

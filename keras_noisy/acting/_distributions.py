@@ -16,8 +16,6 @@ Tensor = Any
 
 # Draws for many steps are made in one go, up to this many values.
 _VALUES_A_DRAW = 4096
-# With the range at [-1, 1], nine first actions in ten lie inside it.
-_INITIAL_LOG_STDDEV = -0.5
 # An action that went through an environment's units comes back to its bound only this nearly.
 _ROUNDING = 1e-5
 
@@ -84,10 +82,10 @@ class Categorical:
 class Gaussian(keras.layers.Layer):
     """A diagonal Gaussian around the outputs. Its deviation is learned, and ignores the state."""
 
-    def __init__(self, actions: Actions, dtype: str) -> None:
+    def __init__(self, actions: Actions, log_stddev: float, dtype: str) -> None:
         super().__init__(name="gaussian", dtype=dtype)
         self._low, self._high = actions.low + _ROUNDING, actions.high - _ROUNDING
-        start = keras.initializers.Constant(_INITIAL_LOG_STDDEV)
+        start = keras.initializers.Constant(log_stddev)
         self.log_stddev = self.add_weight(
             name="log_stddev", shape=(actions.size,), initializer=start
         )

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
 from keras_noisy.envs import View
 from keras_noisy.exploration import Traits
 from keras_noisy.layers import NoiseLayout, NoisyLayer, layers_by_path, own_weights
 from keras_noisy.networks import Network
-from keras_noisy.runtime import FastFunction, Snapshot, as_tensors, compiling
+from keras_noisy.runtime import FastFunction, Snapshot, as_tensors, compiling, on_arrays, trace
 
 Tensor = Any
 #: Takes a network's outputs and a mask, and returns "action" and whatever exploration needs.
@@ -35,12 +36,14 @@ class Variant(NamedTuple):
     """Which arguments a policy function takes, for how many rows.
 
     Their order is: the leaves, the mask, a recurrent state, the noise, and one perturbation.
+    A `lagging` one reads the weights that `copy_weights` saw.
     """
 
     rows: int
     masked: bool
     noisy: bool = False
     perturbed: bool = False
+    lagging: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -71,6 +74,7 @@ class Policy:
         self._perturbable = _perturbable_weights(network.model)
         self.perturbation_size = sum(math.prod(weight.shape) for weight in self._perturbable)
         self._functions: dict[tuple[Variant, str], FastFunction] = {}
+        self._copies: list[tf.Variable] = []
         decided, wanted = decide(network.example_outputs, None), (2, *self.spaces.actions.shape)
         shapes = keras.tree.map_structure(np.shape, decided)
         if not isinstance(shapes, dict) or shapes.get("action") != wanted:
@@ -133,8 +137,22 @@ class Policy:
         if key not in self._functions:
             with _TRACING, compiling():
                 if key not in self._functions:  # Another thread may have made it meanwhile.
-                    self._functions[key] = FastFunction(*self.graph(variant), self.snapshot, key[1])
+                    options = self.snapshot, key[1], variant.noisy + variant.perturbed
+                    self._functions[key] = FastFunction(*self.graph(variant), *options)
         return self._functions[key]
+
+    def copy_weights(self) -> None:
+        """Lets a compiled policy go on acting while a burst changes the variables."""
+
+        def copy() -> list[Tensor]:
+            for own, weight in zip(self._copies, self.snapshot.source, strict=True):
+                own.assign(weight.value, read_value=False)
+            return [tf.constant(True)]
+
+        if not self._copies:
+            self._copies = [tf.Variable(x.value, trainable=False) for x in self.snapshot.source]
+            self._copy = on_arrays(trace(copy, []))
+        self._copy()
 
     def forget_functions(self) -> None:
         self._functions.clear()
@@ -155,10 +173,15 @@ class Policy:
 
         def body(*arguments: Tensor) -> list[Tensor]:
             given = dict(zip(extras, arguments[count:], strict=True))
-            perturbed = self._perturbed(given["perturbation"]) if variant.perturbed else []
-            with keras.StatelessScope(perturbed), self.noise_layout.supplying(given.get("noise")):
+            pairs = zip(self.snapshot.source, self._copies, strict=True) if variant.lagging else ()
+            lagging = list(pairs)
+            with keras.StatelessScope(lagging):
+                perturbed = self._perturbed(given["perturbation"]) if variant.perturbed else []
+            noise = self.noise_layout.supplying(given.get("noise"))
+            with keras.StatelessScope(lagging + perturbed), noise:
                 outputs, state = self.network.forward(arguments[:count], given.get("state"))
-            results = self.decide(self.unscale(outputs), given.get("mask"))
+            with keras.StatelessScope(lagging):
+                results = self.decide(self.unscale(outputs), given.get("mask"))
             return [results[name] for name in self.names] + [state] * self.recurrent
 
         return body, [*self.spaces.example(rows), *extras.values()]

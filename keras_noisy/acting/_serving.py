@@ -20,6 +20,7 @@ class Server:
         self._make_actor = make_actor
         self._actor: Actor | None = None
         self._started: set[int] = set()
+        self.has_explored = False
 
     def act(self, policy: Policy, view: View, step: int, explore: bool) -> np.ndarray:
         policy.snapshot.expire()
@@ -34,6 +35,7 @@ class Server:
                 )
             actor = self._actor = self._make_actor(policy, rows)
             self._started = set(range(rows))
+        self.has_explored |= explore
         started, self._started = sorted(self._started), set()
         return actor.act(view, started, step, explore)
 

@@ -3,24 +3,28 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import gymnasium as gym
 import keras
 import numpy as np
 import tensorflow as tf
+from gymnasium.vector import AutoresetMode
 
 from keras_noisy import acting
 from keras_noisy._common import checks, configs
 from keras_noisy._common.paths import PathLike
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
-from keras_noisy.acting import Actor, Collector, Policy, Server, Source
+from keras_noisy.acting import Actor, Collector, Outside, Policy, Server, Source
 from keras_noisy.agents import _saving
 from keras_noisy.distributed import Job, Ray, Replica, require_ray
-from keras_noisy.envs import Spaces, Stepper, open_stepper
+from keras_noisy.envs import MASK, Spaces, Stepper, View, open_stepper
 from keras_noisy.exploration import Strategy, as_strategies
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import layers_by_path, refresh_statistics
@@ -50,7 +54,18 @@ from keras_noisy.runtime import (
     trace_side_by_side,
     uninterrupted,
 )
-from keras_noisy.training import Budget, Callbacks, Progress, Streams, Trainer, train
+from keras_noisy.training import (
+    Budget,
+    Callbacks,
+    Interaction,
+    OpenBudget,
+    Progress,
+    Started,
+    Streams,
+    Trainer,
+    run_through,
+    training,
+)
 
 Tensor = Any
 
@@ -82,12 +97,13 @@ class Agent(keras.Model):
     # Plain attributes, in place of Keras's properties, which know no "auto".
     jit_compile: bool | str = "auto"
     run_eagerly: bool = False
+    overlap: bool | str = "auto"
     #: Set for an agent whose network is recurrent.
     sequence_length: int | None = None
     #: The scale of the returns does not fall below it.
     least_return_scale = 0.0
 
-    _keeps_noise = False
+    _is_on_policy = False
     _allows_dead_ends = False
     _networks: Networks
     _policy: Policy
@@ -132,6 +148,10 @@ class Agent(keras.Model):
         self._servers = {single: Server(self._user_actor) for single in (True, False)}
         self._last_server = self._servers[True]
         self._optimized: dict[str, list[int]] = {}
+        self._interaction: Callable[[], Interaction | None] | None = None
+        # Returns the position on the x-axis of the curves.
+        self._log_step: Callable[[], int] = Budget(self._progress, 1, 1).log_step
+        self._warned_of_loop = False
         self._saves_assets, self._copies_state, self._allows_xla = True, True, True
         self.steps_per_execution: int | str = "auto"
         self.optimizer: Any = None
@@ -211,7 +231,9 @@ class Agent(keras.Model):
         The default is saved with the agent, so a file keeps it whatever later code would make.
         """
         value = self._settings[name]
-        if value is None and name in (saved := self._saved_build.get("defaults", {})):
+        if value is None and name in self._resolved:
+            value = self._resolved[name]
+        elif value is None and name in (saved := self._saved_build.get("defaults", {})):
             value = configs.deserialize(saved[name])
         elif value is None:
             value = make_default()
@@ -311,6 +333,7 @@ class Agent(keras.Model):
         steps_per_execution: int | str = "auto",
         jit_compile: bool | str = "auto",
         run_eagerly: bool = False,
+        overlap: bool | str = "auto",
     ) -> None:
         """Sets how the agent learns. An agent that was not compiled compiles itself.
 
@@ -322,18 +345,35 @@ class Agent(keras.Model):
             jit_compile: Whether to use XLA. `"auto"` does where Keras allows it, and the network's
                 ops suit it.
             run_eagerly: Runs without graphs, for debugging.
+            overlap: Whether an agent with a replay learns on a second thread while it collects. Its
+                policy then lags by one burst, and a seed still gives the same bits. `"auto"` does
+                for bursts of 8 updates or more, if the policy runs in NumPy. Bursts of 1 never do.
         """
         if steps_per_execution != "auto":
             steps_per_execution = checks.integer("steps_per_execution", steps_per_execution)
         checks.choice("jit_compile", jit_compile, ("auto", True, False))
         checks.flag("run_eagerly", run_eagerly)
+        overlap = checks.flag_or_auto("overlap", overlap)
+        self._settle()
         self.optimizer = keras.optimizers.get(optimizer) or self.default_optimizer()
         self.steps_per_execution, self.jit_compile = steps_per_execution, jit_compile
-        self.run_eagerly, self.compiled = run_eagerly, True
+        self.run_eagerly, self.overlap, self.compiled = run_eagerly, overlap, True
         self._build_optimizers()
 
-    def build_for(self, env: Any) -> None:
-        """Makes the networks for `env` and checks them. It resets `env`, to look for a mask."""
+    def build_for(
+        self, env: Any = None, *, observation_space: Any = None, action_space: Any = None
+    ) -> None:
+        """Makes the networks for `env`, or for two Gymnasium spaces, and checks them.
+
+        It resets `env`, to look for a mask. With spaces, there is one if `mask_key` names it or the
+        observation holds it.
+        """
+        given = [x is not None for x in (env, observation_space, action_space)]
+        if given not in ([True, False, False], [False, True, True]) or isinstance(env, gym.Space):
+            raise ValueError("Pass `env`, or else both `observation_space=` and `action_space=`.")
+        if env is None:
+            self._spaces_for(observation_space, action_space, None)
+            return
         with contextlib.closing(open_stepper(env)) as stepper:
             self._start(stepper)
 
@@ -370,20 +410,13 @@ class Agent(keras.Model):
         """
         steps = checks.integer("steps", steps)
         per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
-        validation_episodes = checks.integer("validation_episodes", validation_episodes)
         require_ray(workers)
+        self._require_no_interaction()
         with contextlib.ExitStack() as opened:
             stepper = opened.enter_context(contextlib.closing(open_stepper(env, num_envs)))
             self._start(stepper)
-            thresholds = {"episode_return": stepper.reward_threshold}
-            if validation_env is not None:
-                other = opened.enter_context(contextlib.closing(open_stepper(validation_env)))
-                self._start(other)
-                thresholds["val_episode_return"] = other.reward_threshold
-
-            def validate() -> dict[str, float]:
-                results = self._play(other, None, False, validation_episodes)
-                return {key: results[key] for key in ("episode_return", "episode_length")}
+            validate, thresholds = self._validation(validation_env, validation_episodes, opened)
+            thresholds["episode_return"] = stepper.reward_threshold
 
             def open_source() -> Source:
                 if stepper.spaces is not self._policy.spaces:  # An older backup has rebuilt it.
@@ -398,12 +431,67 @@ class Agent(keras.Model):
                 replica = Replica(self._policy, self._strategies, weights, self._collector)
                 return self._remote_source(Job(workers, env, num_envs, seed, end or 0), replica)
 
-            if not self._strategies:
-                warnings.warn("This agent has no exploration: it acts greedily.", stacklevel=2)
+            self._warn_if_greedy()
             budget = Budget(self._progress, steps, per_epoch)
             params = {"reward_thresholds": thresholds, "env": stepper.name}
-            test = None if validation_env is None else validate
-            return self._train(open_source, budget, params, callbacks, verbose, validate=test)
+            return self._train(open_source, budget, params, callbacks, verbose, validate=validate)
+
+    def interact(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        num_envs: int | None = None,
+        steps_per_epoch: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: int | str = "auto",
+        *,
+        autoreset_mode: AutoresetMode | str | None = None,
+    ) -> Interaction:
+        """Trains within a loop of your own, as `fit` would on the same steps.
+
+        Args:
+            observation_space, action_space: The Gymnasium spaces of one environment.
+            num_envs: If given, every argument of `act` and `observe` is a batch of so many rows.
+            steps_per_epoch, callbacks, verbose: As in `fit`.
+            autoreset_mode: With `num_envs`, Gymnasium's name for how the rows reset. By its
+                `NEXT_STEP`, the step after an episode's end is no transition. `None` takes it for
+                such while that step always starts from the final observation and pays 0.
+
+        Returns:
+            What to call `act` and `observe` on. Use it in a `with` block, or `close` it.
+        """
+        num_envs = checks.optional_integer("num_envs", num_envs)
+        per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
+        mode = None if autoreset_mode is None else AutoresetMode(autoreset_mode)
+        self._require_no_interaction()
+        self._spaces_for(observation_space, action_space, None)
+        self._warn_if_greedy()
+        budget, sources = OpenBudget(self._progress, per_epoch), []
+        hooks, bar = self._watchers(budget, {"reward_thresholds": {}}, callbacks, verbose)
+
+        def start(view: View) -> Started:
+            def open_source() -> Outside:
+                self._networks.statistics.start(view)
+                self._policy.snapshot.expire()
+                actor = self._actor(self._policy, num_envs or 1, self._streams.explore)
+                sources.append(Outside(actor, self._is_on_policy))
+                return sources[0]
+
+            loop = training(open_source, self._ready_trainer, hooks, budget, bar, self._common_logs)
+            return Started(loop, lambda: sources[0], budget)
+
+        find_spaces = functools.partial(self._spaces_for, observation_space, action_space)
+        options = hooks.history, num_envs, mode, self._is_on_policy
+        interaction = Interaction(find_spaces, start, self._progress, *options)
+        self._interaction = weakref.ref(interaction)
+        return interaction
+
+    def fit_offline(self, data: Any, updates: int, **options: Any) -> keras.callbacks.History:
+        """Only the DQN family and TD3 have it. See `OffPolicyAgent.fit_offline`."""
+        raise ValueError(
+            f"{type(self).__name__} cannot learn from logged data. DQN, Rainbow and PosteriorDQN "
+            "can for Discrete actions, and TD3 for a Box; `Imitation.fit(dataset=...)` copies it."
+        )
 
     def evaluate(
         self,
@@ -512,6 +600,7 @@ class Agent(keras.Model):
 
     def train_on_batch(self, batch: Any) -> dict[str, float]:
         """Makes one update from a `kn.Transition`, or an on-policy agent's from a `kn.Rollout`."""
+        self._require_no_interaction()
         trainer = self._ready_trainer()
         burst = self._burst_of(batch, whole=False)
         with uninterrupted():
@@ -529,6 +618,7 @@ class Agent(keras.Model):
 
     def apply_gradients(self, gradients: Sequence[Any]) -> None:
         """Makes one update from what `compute_gradients` returned."""
+        self._require_no_interaction()
         trainer = self._ready_trainer()
         with uninterrupted():
             trainer.apply_gradients(gradients)
@@ -574,6 +664,7 @@ class Agent(keras.Model):
         A subclass with more to save adds its own keys, here and in `set_state`.
         """
         self._require_built()
+        self._settle()
         state = self._counters() | {"variables": _saving.values_of(self.variables)}
         state["exploration"] = [[type(s).__name__, s.get_state()] for s in self._strategies]
         if self.compiled:
@@ -725,6 +816,7 @@ class Agent(keras.Model):
     def _check_state(self, state: dict[str, Any]) -> None:
         """Refuses a state that does not fit, before anything is changed."""
         self._require_built()
+        self._settle()
         if not _saving.fit_together(self.variables, state["variables"]):
             raise ValueError(_saving.first_misfit(self.variables, state["variables"]))
         self._feed.check_state(state)
@@ -733,7 +825,7 @@ class Agent(keras.Model):
         return {"progress": dataclasses.asdict(self._progress), "random": self._streams.get_state()}
 
     def _set_counters(self, state: dict[str, Any]) -> None:
-        vars(self._progress).update(copy.deepcopy(state["progress"]))
+        vars(self._progress).update({"head_start": 0} | copy.deepcopy(state["progress"]))
         self._streams.set_state(state["random"])
 
     # Keras's side. Private attributes bypass its tracking, which would wrap every list and dict,
@@ -780,11 +872,14 @@ class Agent(keras.Model):
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
             return {}
-        names = ("optimizer", "steps_per_execution", "jit_compile", "run_eagerly")
+        names = ("optimizer", "steps_per_execution", "jit_compile", "run_eagerly", "overlap")
         return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**configs.deserialize(config))
+        config = configs.deserialize(config)
+        overlap = config.pop("overlap", False)  # 0.1.0 had none, nor has a subclass's `compile`.
+        self.compile(**config)
+        self.overlap = overlap
 
     def get_build_config(self) -> dict[str, Any]:
         if not self.built:
@@ -853,6 +948,24 @@ class Agent(keras.Model):
             self._build_optimizers()
         return self._policy
 
+    def _spaces_for(self, observation_space: Any, action_space: Any, masked: bool | None) -> Spaces:
+        """Builds for spaces that come with masks, without, or with `None` as far as is known."""
+        key = MASK if self.mask_key == "auto" else self.mask_key
+        known = self._policy.spaces if self.built else None
+        if masked is None:
+            masked = known.mask_in_info if known else self.mask_key != "auto"
+        masked = masked or bool(known and known.mask_in_info)
+        info = {key: None} if masked and key else {}
+        spaces = Spaces.detect(observation_space, action_space, info, self.mask_key)
+        is_untrained = not (self.env_steps or self.updates or len(getattr(self, "replay", ())))
+        if known and known.mask_key is None and spaces.mask_in_info and is_untrained:
+            Spaces(observation_space, action_space, None).require_same(known)
+            with self._all_or_nothing():  # With the same networks, which `_resolved` holds.
+                self.built, self._models, self._trainer = False, [], None
+                self.reset_state()
+                return self._policy_for(spaces).spaces
+        return self._policy_for(spaces).spaces
+
     def _given_models(self) -> list[keras.Model]:
         return [value for value in self._settings.values() if isinstance(value, keras.Model)]
 
@@ -865,9 +978,27 @@ class Agent(keras.Model):
         """Returns the updates of a user's batch. The statistics take it in after them."""
         burst = self._feed.from_batch(batch, whole)
         self._untaken["steps"] = self._feed.new_steps(burst)
+        if not self._warned_of_loop and (unused := self._unused_settings(burst)):
+            self._warned_of_loop = True
+            warnings.warn(
+                f"A loop of `replay.add` and `train_on_batch` skips {' and '.join(unused)}. "
+                "`agent.interact` is a loop of your own that uses every setting.",
+                stacklevel=3,
+            )
         if self._networks.statistics.is_unready():  # Or it would be learned in raw units.
             self._take_in(self._untaken.pop("steps"))
         return burst
+
+    def _unused_settings(self, burst: Burst) -> list[str]:
+        unused, normalizer = self._feed.unused_settings(burst), self._networks.normalizer
+        if normalizer is not None and burst.observed is None and not normalizer.count.numpy():
+            unused.append("`normalize_observations=True`")
+        explores = any(server.has_explored for server in self._servers.values())
+        for strategy in self._strategies if explores else ():
+            is_stuck = not self.env_steps and repr(strategy.logs(0)) != repr(strategy.logs(2**53))
+            if is_stuck or type(strategy)._after_updates is not Strategy._after_updates:
+                unused.append(f"what changes over time in `{type(strategy).__name__}`")
+        return unused
 
     def _take_in(self, steps: dict[str, np.ndarray] | None) -> None:
         """Updates the statistics at once, with steps that the loop did not collect."""
@@ -909,7 +1040,8 @@ class Agent(keras.Model):
         return self._policy_for(stepper.detect_spaces(self.mask_key, known))
 
     def _actor(self, policy: Policy, num_envs: int, rng: Any, explore: bool = True) -> Actor:
-        return Actor(policy, num_envs, self._strategies if explore else [], rng)
+        strategies = self._strategies if explore else []
+        return Actor(policy, num_envs, strategies, rng, self._progress.head_start)
 
     def _user_actor(self, policy: Policy, rows: int) -> Actor:
         return self._actor(policy, rows, self._streams.act)
@@ -934,7 +1066,7 @@ class Agent(keras.Model):
 
     def _collector(self, stepper: Stepper, rng: np.random.Generator) -> Collector:
         actor = self._actor(self._policy, stepper.num_envs, rng)
-        return Collector(stepper, actor, self._keeps_noise)
+        return Collector(stepper, actor, self._is_on_policy)
 
     def _play(self, stepper: Stepper, seed: int | None, explore: bool, *options: Any) -> Any:
         seed = self._streams.seed_for("evaluation", self.env_steps) if seed is None else seed
@@ -946,6 +1078,20 @@ class Agent(keras.Model):
 
         return acting.play(stepper, make_actor, seed, self.env_steps, *options)
 
+    def _validation(self, env: Any, episodes: int, opened: contextlib.ExitStack) -> tuple[Any, Any]:
+        """Returns what evaluates on `env`, if there is one, and its reward threshold by name."""
+        episodes = checks.integer("validation_episodes", episodes)
+        if env is None:
+            return None, {}
+        stepper = opened.enter_context(contextlib.closing(open_stepper(env)))
+        self._start(stepper)
+
+        def validate() -> dict[str, float]:
+            results = self._play(stepper, None, False, episodes)
+            return {key: results[key] for key in ("episode_return", "episode_length")}
+
+        return validate, {"val_episode_return": stepper.reward_threshold}
+
     def _train(
         self,
         open_source: Callable[[], Source],
@@ -955,20 +1101,43 @@ class Agent(keras.Model):
         verbose: Any,
         more_logs: Callable[[Any], dict[str, float]] = lambda _: {},
         validate: Callable[[], dict[str, float]] | None = None,
+        get_trainer: Callable[[], Trainer] | None = None,
     ) -> keras.callbacks.History:
         def logs(tally: Any) -> dict[str, float]:
             own = {f"val_{k}": v for k, v in callbacks.test(validate).items()} if validate else {}
-            own["learning_rate"] = rate_in_effect(self.optimizer)
-            scale = {"return_scale": self.get_return_scale()} if self.scales_rewards else {}
-            return more_logs(tally) | own | scale
+            return more_logs(tally) | own | self._common_logs(tally)
 
-        bar = ProgressBar(verbose, budget.length, budget.unit)
+        callbacks, bar = self._watchers(budget, params, given, verbose)
+        get_trainer = get_trainer or self._ready_trainer
+        run_through(training(open_source, get_trainer, callbacks, budget, bar, logs))
+        return callbacks.history
+
+    def _watchers(
+        self, budget: Budget, params: dict[str, Any], given: Any, verbose: Any
+    ) -> tuple[Callbacks, ProgressBar]:
+        bar = ProgressBar(verbose, budget.total, budget.unit)
         callbacks = self._callbacks(
             given, params | {"epochs": budget.epochs, "verbose": bar.verbose}
         )
-        self.history = callbacks.history
-        train(open_source, self._ready_trainer, callbacks, budget, bar, logs)
-        return callbacks.history
+        self.history, self._log_step = callbacks.history, budget.log_step
+        return callbacks, bar
+
+    def _common_logs(self, tally: Any) -> dict[str, float]:
+        scale = {"return_scale": self.get_return_scale()} if self.scales_rewards else {}
+        return {"learning_rate": rate_in_effect(self.optimizer)} | scale
+
+    def _warn_if_greedy(self) -> None:
+        if not self._strategies:
+            warnings.warn("This agent has no exploration: it acts greedily.", stacklevel=3)
+
+    def _require_no_interaction(self) -> None:
+        interaction = self._interaction and self._interaction()
+        if interaction is not None and not interaction.closed:
+            raise ValueError("This agent is learning in `interact`. Call `close()` on that first.")
+
+    def _settle(self) -> None:
+        if self._trainer is not None:
+            self._trainer.settle()
 
     def _callbacks(self, given: Any, params: dict[str, Any]) -> Callbacks:
         def expire() -> None:
@@ -1000,7 +1169,10 @@ class Agent(keras.Model):
             self._optimizers = Optimizers(self.optimizer)
         variables = self.trainable_variables, self.variables, self._optimized
         with compiling():
-            self._optimizers.build(self.objectives(), self._networks, *variables)
+            self._optimizers.build(self._objectives(), self._networks, *variables)
+
+    def _objectives(self) -> list[Objective]:
+        return self.objectives()
 
     def _optimizer_variables(self) -> list[keras.Variable]:
         is_current = self._optimizers is not None and self._optimizers.shown is self.optimizer
@@ -1011,9 +1183,12 @@ class Agent(keras.Model):
         self._require_built()
         if not self.compiled:
             names = ("steps_per_execution", "jit_compile", "run_eagerly")
+            overlap = self.overlap
             self.compile(**{name: getattr(self, name) for name in names})
+            self.overlap = overlap
         if self._trainer is not None and self._traced_with == self._traced_settings():
             return self._trainer
+        self._settle()
         if not self.trainable_variables:
             raise ValueError("The network has no trainable weights.")
         self._build_optimizers()
@@ -1030,7 +1205,7 @@ class Agent(keras.Model):
         learner = Learner(update, policy.snapshot, rng, mode)
         feed.set_burst_length(self.steps_per_execution, learner.drawn_bytes)
         parts = feed, learner, policy, self._strategies, self._progress, rng
-        self._trainer = Trainer(*parts, networks.statistics, self.after_updates)
+        self._trainer = Trainer(*parts, networks.statistics, self.after_updates, self.overlap)
         self._traced_with = self._traced_settings()
         return self._trainer
 
@@ -1064,6 +1239,8 @@ class Agent(keras.Model):
                 "The agent does not know its environment yet. Call `fit`, `build_for(env)` or "
                 "`load_weights` first."
             )
+        if self._trainer is not None:  # Whoever asks goes on to read or write the weights.
+            self._trainer.wait()
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -1079,19 +1256,16 @@ class Agent(keras.Model):
 
     # What callbacks and `summary` show.
 
-    def _log_step(self) -> int:
-        """Returns the position on the x-axis of the curves."""
-        return self.env_steps
-
     def _describe(self) -> dict[str, str]:
         learner, length = self._ready_trainer().learner, self._feed.burst_length
         mode = learner.mode(length).replace("xla", "XLA")
-        is_default = "network" in self._resolved
+        is_default, actor = "network" in self._resolved, self._actor(self._policy, 1, None)
+        beside = ", while it collects" if self._ready_trainer().overlaps(actor) else ""
         return {
             **(describe_images(self._networks.spaces, self.network) if is_default else {}),
             "Exploration": ", ".join(map(repr, self._strategies)) or "none",
-            "Acts with": self._actor(self._policy, 1, None).describe(),
-            "Learns with": f"{mode}, up to {length} updates in a burst",
+            "Acts with": actor.exploring.description,
+            "Learns with": f"{mode}, up to {length} updates in a burst{beside}",
         } | self._feed.describe()
 
     def _graph(self) -> tf.Graph:

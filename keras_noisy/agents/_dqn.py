@@ -1,5 +1,6 @@
 """Deep Q-learning."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,18 +12,20 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.agents._distributions import CategoricalValues, ValueDistribution
+from keras_noisy.agents._conservative import conservative
+from keras_noisy.agents._distributions import CategoricalValues, QuantileValues, ValueDistribution
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Strategy
 from keras_noisy.layers import DuelingHead
-from keras_noisy.learning import DecayingAdam
+from keras_noisy.learning import DecayingAdam, Objective
 from keras_noisy.networks import Builder, Target, require_scores
 from keras_noisy.replay import Transition, Uniform
 
 Tensor = Any
 
 _OWN_ARGUMENTS = "double", "huber_delta", "distribution", "dueling", "sequence_length", "burn_in"
+_CONSERVATISM = 0.3
 
 
 @register
@@ -152,6 +155,14 @@ class DQN(OffPolicyAgent):
             return {}
         taken = losses.select(outputs, batch.action)
         return {"_outside": self.distribution._share_outside(taken, batch.reward, batch.discount)}
+
+    def offline_objectives(self, conservatism: float | str) -> list[Objective]:
+        weight: Any = _CONSERVATISM if conservatism == "auto" else conservatism
+        if isinstance(self.distribution, QuantileValues):  # Its loss is a sum, of half weights.
+            weight *= self.distribution.num_quantiles / 2
+        first, *others = self.objectives()
+        loss = conservative(first.loss, weight, self.to_predictions, self.get_return_scale)  # type: ignore[arg-type]
+        return [dataclasses.replace(first, loss=loss), *others]
 
     def after_updates(self, results: dict[str, np.ndarray]) -> None:
         if np.mean(results.get("_outside", 0)) > 0.4 and not self._warned_of_range:

@@ -1,5 +1,7 @@
 """The base of algorithms that learn from a replay."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,17 +9,23 @@ import keras
 import numpy as np
 
 from keras_noisy._common import checks
+from keras_noisy.acting import NoSource
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._td_loss import TDLoss
 from keras_noisy.distributed import Feeding, Job, Replica
 from keras_noisy.envs import Spaces
-from keras_noisy.feeds import ReplayFeed
+from keras_noisy.feeds import LoggedFeed, ReplayFeed, ValueLimits
 from keras_noisy.learning import Objective
-from keras_noisy.replay import Storage, Transition, Unbuilt, Uniform
+from keras_noisy.replay import Dataset, Storage, Transition, Unbuilt, Uniform
+from keras_noisy.runtime import Arrays, uninterrupted
+from keras_noisy.training import Tally, Trainer, UpdateBudget
 
 Tensor = Any
 
 _DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES = 100_000, 2_000_000_000
+_UPDATES_PER_EPOCH = 1000
+# By then the default schedules have left their random start, however short the log was.
+_LEAST_HEAD_START = 10_000
 
 
 class OffPolicyAgent(Agent):
@@ -33,6 +41,9 @@ class OffPolicyAgent(Agent):
 
     burn_in = 0
     td_powers = 2, 1
+    _feed: ReplayFeed
+    # Set while `fit_offline` runs.
+    _conservatism: float | str | None = None
 
     def __init__(
         self,
@@ -83,6 +94,79 @@ class OffPolicyAgent(Agent):
         hooks = self.compute_td_loss, self.compute_td_logs, self.scale_outputs
         return [Objective("td", TDLoss(*hooks, self.td_powers, spaces), raw_rewards=True)]
 
+    def offline_objectives(self, conservatism: float | str) -> list[Objective]:
+        """Override it to offer `fit_offline`: `objectives`, with terms that keep to the log.
+
+        They must have the same names and train the same weights. Return a `"policy_q_value"`, in
+        the rewards' units, to have it watched. `conservatism` is a number or `"auto"`.
+        """
+        raise NotImplementedError
+
+    def fit_offline(  # type: ignore[override]
+        self,
+        data: Dataset,
+        updates: int,
+        *,
+        conservatism: float | str = "auto",
+        updates_per_epoch: int | None = None,
+        validation_env: Any = None,
+        validation_episodes: int = 10,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: int | str = "auto",
+    ) -> keras.callbacks.History:
+        """Trains for `updates` more updates on logged data: CQL for the DQN family, or TD3+BC.
+
+        The data stays in the replay. A later `fit` learns from its first step, and its exploration
+        goes on as if the logged steps, and at least 10,000, had been taken.
+
+        Args:
+            data: A `kn.Dataset`. A default replay grows to hold it.
+            updates: How many to make. The logs' `step` counts them.
+            conservatism: The weight of the term that keeps the policy to the logged actions. 0 is
+                none, and 1 is the papers' value.
+            updates_per_epoch: The updates between logs, 1,000 by default.
+            validation_env, validation_episodes, callbacks, verbose: As in `fit`.
+        """
+        if type(self).offline_objectives is OffPolicyAgent.offline_objectives:
+            return super().fit_offline(data, updates)
+        if not isinstance(data, Dataset):
+            raise TypeError(
+                "`data` must be a `kn.Dataset`, which `Dataset.load` and `Dataset.from_minari` "
+                f"make too. Received: {data!r:.200}"
+            )
+        per_epoch = checks.optional_integer("updates_per_epoch", updates_per_epoch)
+        length, conservatism = (
+            checks.integer("updates", updates),
+            checks.number_or_auto("conservatism", conservatism),
+        )
+        budget = UpdateBudget(self._progress, length, per_epoch or _UPDATES_PER_EPOCH)
+        self._require_no_interaction()
+        has_masks, limits = data.action_masks is not None, ValueLimits(data, self.gamma)
+        if (
+            self._spaces_for(data.observation_space, data.action_space, has_masks).mask_in_info
+            > has_masks
+        ):
+            raise ValueError("This agent learns with masks. Give the data set `action_masks`.")
+
+        def get_trainer() -> Trainer:
+            feed = LoggedFeed(self._feed, budget.steps_left)
+            return dataclasses.replace(self._ready_trainer(), feed=feed)
+
+        def logs(tally: Tally) -> dict[str, float]:
+            own = limits.logs(self._progress.measured)
+            return own | {"updates_per_second": tally.updates / tally.seconds}
+
+        with contextlib.ExitStack() as opened:
+            validate, thresholds = self._validation(validation_env, validation_episodes, opened)
+            self._conservatism = conservatism
+            opened.callback(setattr, self, "_conservatism", None)
+            params = {"reward_thresholds": thresholds, "env": "logged data"}
+            self._callbacks(callbacks, params)  # So that a wrong one is refused before any change.
+            self._store(data)
+            return self._train(
+                NoSource, budget, params, callbacks, verbose, logs, validate, get_trainer
+            )
+
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
@@ -116,14 +200,32 @@ class OffPolicyAgent(Agent):
             rate = own.tau if tau is None else checks.number("tau", tau, 0, 1)
             self._networks.move_target(name, rate)
 
+    def _store(self, data: Dataset) -> None:
+        def watch(steps: Arrays) -> None:
+            self._networks.statistics.normalize(steps)
+            self._take_in(steps)
+
+        with uninterrupted():
+            self._feed.add_dataset(data, watch)
+            self._networks.statistics.end_episodes()
+            self._policy.snapshot.expire()
+            least = max(len(data), _LEAST_HEAD_START, self.learning_starts + 1)
+            self._progress.head_start = max(self._progress.head_start, least)
+
+    def _objectives(self) -> list[Objective]:
+        is_online = self._conservatism is None
+        return self.objectives() if is_online else self.offline_objectives(self._conservatism)  # type: ignore[arg-type]
+
+    def _traced_settings(self) -> list[Any]:
+        return [*super()._traced_settings(), self._conservatism]
+
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> ReplayFeed:
         capacity = min(_DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES // Storage(1, spaces).row_bytes)
         replay = self.resolve_setting("replay", lambda: self.default_replay(capacity))
         names = "gamma n_step batch_size learning_starts updates_per_step sequence_length burn_in"
         settings = {name: getattr(self, name) for name in names.split()}
-        return ReplayFeed(
-            replay, spaces, rng, self.network.variable_dtype, self._take_in, **settings
-        )
+        grows, dtype = self._settings["replay"] is None, self.network.variable_dtype
+        return ReplayFeed(replay, spaces, rng, dtype, self._take_in, grows, **settings)
 
     def _remote_source(self, job: Job, replica: Replica) -> Feeding:
         return Feeding(job, replica, int(self._feed.burst_length / self.updates_per_step))

@@ -45,7 +45,7 @@ class OnPolicyAgent(Agent):
     """
 
     pushes_gradients = False
-    _keeps_noise = True
+    _is_on_policy = True
     _feed: RolloutFeed
 
     def __init__(

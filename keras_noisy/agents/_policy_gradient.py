@@ -30,6 +30,8 @@ class PolicyGradient(OnPolicyAgent):
 
     # Units of tanh are slow to learn a rule with a sharp switch, as a thermostat has.
     _activation = "relu"
+    # With the range at [-1, 1], nine first actions in ten lie inside it.
+    _log_stddev = -0.5
 
     def __init__(
         self,
@@ -105,7 +107,8 @@ class PolicyGradient(OnPolicyAgent):
         require_scores(network, outputs, [size], what, actions.space)
         self._categorical = None if actions.continuous else Categorical(actions)
         if actions.continuous:
-            self.add_network("gaussian", Gaussian(actions, network.variable_dtype), inputs=None)
+            gaussian = Gaussian(actions, self._log_stddev, network.variable_dtype)
+            self.add_network("gaussian", gaussian, inputs=None)
         self._linear = LinearBaseline(spaces, self.gamma) if self.baseline == "linear" else None
         if self._linear is None:
             values = self.add_network("value", self.resolve_setting("value_network", value_network))

@@ -44,6 +44,9 @@ class PPO(PolicyGradient):
         4
     """
 
+    # Wider noise trips a walker up, so that it learns to stand still, or to run on its back.
+    _log_stddev = -1.0
+
     def __init__(
         self,
         network: keras.Model | None = None,
@@ -51,11 +54,11 @@ class PPO(PolicyGradient):
         *,
         clip_range: float = 0.2,  # The paper's.
         update_epochs: int = 10,  # The paper's, for tasks with few inputs.
-        batch_size: int = 128,  # Eighty updates a rollout, at a cost like that of collecting it.
+        batch_size: int = 128,  # The updates then cost about as much as collecting does.
         target_kl: float | None = 0.05,  # Seldom reached: it stops only a runaway update.
         gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
         gae_lambda: float = 0.95,  # The paper's.
-        rollout_steps: int = 1024,  # Several episodes, and an update in every epoch of logs.
+        rollout_steps: int = 2000,  # A few long episodes, and an update in every epoch of logs.
         sequence_length: int | None = None,
         baseline: str = "network",
         normalize_advantages: bool = True,  # So the entropy bonus suits any scale of rewards.
@@ -92,5 +95,5 @@ class PPO(PolicyGradient):
         return results | ({"stop": results["kl"] > self.target_kl} if self.target_kl else {})
 
     def default_optimizer(self) -> keras.Optimizer:
-        # At twice this rate, a learned policy was sometimes lost again.
-        return DecayingAdam(5e-4, decay_updates=25_000, floor=0.2)
+        # The decay takes a million steps. A fall in a long episode can make one gradient huge.
+        return DecayingAdam(4e-4, 80_000, floor=0.1, global_clipnorm=0.5, epsilon=1e-5)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import keras
@@ -12,8 +12,9 @@ import numpy as np
 
 from keras_noisy import imitation
 from keras_noisy._common import checks
+from keras_noisy._common.paths import PathLike
 from keras_noisy.acting import Actor, Policy, warn_of_cuts
-from keras_noisy.agents._agent import Agent, PathLike
+from keras_noisy.agents._agent import Agent
 from keras_noisy.distributed import Ray, require_ray
 from keras_noisy.envs import Spaces
 from keras_noisy.imitation import LabelFeed, Player, Problem, TeacherSource, noting, require_same
@@ -53,9 +54,16 @@ class SupervisedAgent(Agent):
             **checks.shaping(network, hidden_units=hidden_units),
         )
 
-    def build_for(self, env: Any) -> None:
-        """Makes the network for a `kn.Problem` or an environment, and checks it."""
-        super().build_for(env.env if isinstance(env, Problem) else env)
+    def build_for(self, env: Any = None, **spaces: Any) -> None:
+        """Makes the network for a `kn.Problem`, an environment or spaces, and checks it."""
+        super().build_for(env.env if isinstance(env, Problem) else env, **spaces)
+
+    def interact(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """It is for agents that learn from rewards."""
+        raise ValueError(
+            "Imitation learns from a teacher or a log, not from rewards. Pass your steps to "
+            "`fit(dataset=kn.Dataset(...))`, or use `interact` of DQN, SAC or PPO."
+        )
 
     def fit(  # type: ignore[override]
         self,
@@ -198,6 +206,3 @@ class SupervisedAgent(Agent):
             "collect_seconds": tally.collect_seconds,
             "train_seconds": tally.seconds - tally.collect_seconds,
         }
-
-    def _log_step(self) -> int:
-        return self.updates

@@ -1,5 +1,7 @@
 """Twin delayed deep deterministic policy gradient."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, PinkNoise, Strategy
-from keras_noisy.learning import Step
+from keras_noisy.learning import Objective, Step
 from keras_noisy.networks import Target, require_scores
 from keras_noisy.replay import Transition, Uniform
 
@@ -18,6 +20,10 @@ Tensor = Any
 
 # The paper clips its noise of 0.2 at 0.5.
 _MOST_DEVIATIONS = 2.5
+# TD3+BC's weight of the value, over its mean magnitude (Fujimoto and Gu, 2021).
+_VALUE_WEIGHT = 2.5
+# The mean squared distance from the logged actions, past which a log counts as varied.
+_NARROW = 0.05
 
 
 @register
@@ -78,6 +84,11 @@ class TD3(WithCritics):
         spread = [(self.learning_starts, 1.0), (self.learning_starts + 1, 0.3), (50_000, 0.1)]
         return [LayerNoise(32, per_env=True), PinkNoise(spread[: 2 + (spread[1][0] < 50_000)])]
 
+    def offline_objectives(self, conservatism: float | str) -> list[Objective]:
+        critic, actor = self.objectives()
+        loss = functools.partial(self._offline_actor_loss, conservatism)
+        return [critic, dataclasses.replace(actor, loss=loss)]
+
     def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
         size = self._actions.size
         network = self.resolve_setting("network", lambda: make_default(size))
@@ -92,8 +103,27 @@ class TD3(WithCritics):
         return self._lowest(step.target, batch.next_observation, action)
 
     def _actor_loss(self, batch: Transition, step: Step) -> Tensor:
+        _, value, excess = self._try_actor(batch, step)
+        return excess - value
+
+    def _offline_actor_loss(self, weight: Any, batch: Transition, step: Step) -> dict[str, Tensor]:
+        wanted, value, excess = self._try_actor(batch, step)
+        distance = ops.mean(ops.square(wanted - ops.cast(batch.action, wanted.dtype)), -1)
+        if weight == "auto":
+            # The paper's 1 for a log that one policy explains. A varied log shows the critics what
+            # other actions do, and its mean action is nothing to keep to.
+            weight = ops.square(_NARROW / (_NARROW + ops.stop_gradient(ops.mean(distance))))
+        size = ops.maximum(ops.stop_gradient(ops.mean(ops.abs(value))), 1e-30)
+        return {
+            "loss": excess + weight * distance - _VALUE_WEIGHT * value / size,
+            "cloning_loss": distance,
+            "policy_q_value": value * step.return_scale,
+        }
+
+    def _try_actor(self, batch: Transition, step: Step) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the actor's outputs, their value, and a loss for what lies out of range."""
         wanted = step.online("network", batch.observation)
         action = self._clipped(wanted)
         value = ops.reshape(step.online("critic_1", batch.observation, action), (-1,))
         # A `tanh` would saturate, and keep an action at a bound that it was driven to early on.
-        return ops.sum(ops.square(wanted - action), -1) - value
+        return wanted, value, ops.sum(ops.square(wanted - action), -1)

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import weakref
 from typing import Any
 
 import gymnasium as gym
@@ -17,10 +18,10 @@ from keras_noisy.runtime import Snapshot
 from keras_noisy.training import Trainer
 
 #: What stays in the caller. A worker has `None` in its place.
-_LEFT_BEHIND = (Actor, Feed, Trainer, Uniform, keras.callbacks.Callback)
+_LEFT_BEHIND = (Actor, Feed, Trainer, Uniform, weakref.ref, keras.callbacks.Callback)
 #: Attributes that hold traces, which a worker makes again, and what they are before that.
 _TRACES: dict[type, dict[str, Any]] = {
-    Policy: {"_functions": {}},
+    Policy: {"_functions": {}, "_copies": [], "_copy": None},
     Snapshot: {"_reader": None, "_values": None},
 }
 _BY_ATTRIBUTES = (keras.Operation, keras.Optimizer, keras.Metric, keras.Loss, Policy, Snapshot)

@@ -18,10 +18,11 @@ class Feed:
     Attributes:
         burst_length: The most updates in a burst.
         prioritized: Whether `feedback` wants a "priority".
+        may_lag: Whether its bursts may run while the policy from before them goes on collecting.
     """
 
     burst_length: int
-    prioritized = False
+    prioritized = may_lag = False
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         """Takes `steps_per_execution`, and the size of one update's random draws."""
@@ -37,6 +38,10 @@ class Feed:
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
         """Yields the bursts that are due. With `flush`, at an epoch's end, short ones too."""
         raise NotImplementedError
+
+    def is_due(self) -> bool:
+        """For one that `may_lag`, whether a whole burst is due."""
+        return False
 
     def feedback(self, burst: Burst, results: Arrays) -> None:
         """Takes the results of a burst."""
@@ -59,6 +64,10 @@ class Feed:
     def from_batch(self, batch: Any, whole: bool) -> Burst:
         """Checks a user's batch, and returns its updates; with `whole`, one update on all of it."""
         raise NotImplementedError
+
+    def unused_settings(self, burst: Burst) -> list[str]:
+        """Returns the agent's settings that a user's batch has bypassed."""
+        return []
 
     def new_steps(self, burst: Burst) -> Arrays | None:
         """Returns the `(time, env, ...)` columns of a user's batch, if no statistics saw them."""

@@ -16,11 +16,13 @@ from keras_noisy.acting import Experience
 from keras_noisy.envs import Spaces, View
 from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed
 from keras_noisy.learning import Burst, Minibatch
-from keras_noisy.replay import LINKS, NStepWriter, SequenceReader, SequenceWriter, Uniform
+from keras_noisy.replay import LINKS, Dataset, NStepWriter, SequenceReader, SequenceWriter, Uniform
 from keras_noisy.runtime import Arrays, Tensors
 
 # An automatic burst: enough updates to hide the call, few enough steps for a fresh policy.
 _BURST_UPDATES, _PRIORITIZED_BURST_UPDATES, _BURST_STEPS, _BURST_BYTES = 64, 32, 256, 32_000_000
+# The steps that a later `fit` can add to a replay that has grown, before any logged row is lost.
+_ROOM_TO_GO_ON = 100_000
 
 
 @dataclasses.dataclass
@@ -28,7 +30,7 @@ class ReplayFeed(Feed):
     """Stores n-step transitions, or sequences if `sequence_length` is given.
 
     `dtype` is that in which a loss gets the rewards, and `watch` gets the steps that a user's own
-    loop adds. The other arguments are those of `DQN`.
+    loop adds. A replay that `grows` makes room for a data set. The other arguments are those of `DQN`.
     """
 
     replay: Uniform
@@ -36,6 +38,7 @@ class ReplayFeed(Feed):
     rng: np.random.Generator
     dtype: str
     watch: Callable[[Arrays], None]
+    grows: bool
     gamma: float
     n_step: int
     batch_size: int
@@ -44,17 +47,23 @@ class ReplayFeed(Feed):
     sequence_length: int | None
     burn_in: int
 
+    may_lag = True
+
     def __post_init__(self) -> None:
         # Counted in parts of an update, so that no rounding adds up.
         ratio = Fraction(self.updates_per_step).limit_denominator(10**9)
         self._earned, self._parts = ratio.as_integer_ratio()
         self._unprobed, self._lost_replay = 0, False
         self.prioritized = isinstance(self.replay, replays.Prioritized)
+        self._links = LINKS if self.sequence_length else ()
         self._start_empty()
 
     def _start_empty(self) -> None:
-        self.replay._open(self.spaces, self.rng, LINKS if self.sequence_length else ())
+        self.replay._open(self.spaces, self.rng, self._links)
         self.replay._on_add = self._added
+        self.replay._summed_with = self.gamma if self.n_step > 1 and not self._links else None
+        # The checksum of the last data set, the number of its first row, and its length.
+        self._logged: list[int] | None = None
         self._writers: dict[int, NStepWriter] = {}
         self._warm_up_left, self._owed = self.learning_starts, 0
 
@@ -88,11 +97,7 @@ class ReplayFeed(Feed):
         if actions.continuous:  # What the environment executed.
             steps = steps | {"action": np.clip(steps["action"], actions.low, actions.high)}
         if experience.stream not in self._writers:
-            self._writers[experience.stream] = (
-                SequenceWriter(self.gamma, self._storage)
-                if self.sequence_length
-                else NStepWriter(self.n_step, self.gamma)
-            )
+            self._writers[experience.stream] = self._new_writer()
         self.replay._add(self._writers[experience.stream].write(steps))
         warming = min(self._warm_up_left, experience.steps)
         self._warm_up_left -= warming
@@ -100,13 +105,51 @@ class ReplayFeed(Feed):
         self._unprobed += experience.steps
         return steps
 
+    def add_dataset(self, data: Dataset, watch: Callable[[Arrays], None]) -> None:
+        """Stores `data`, unless it holds all of it already, and shows `watch` its steps."""
+        if data._gamma not in (None, self.gamma) or (data._gamma and self.sequence_length):
+            raise ValueError(
+                f"This data set's rows span several steps, summed with gamma={data._gamma}, so "
+                "only an agent with that `gamma` and no memory can learn from it. A replay with "
+                "`n_step=1` gives rows for any."
+            )
+        checksum, first, _ = self._logged or (None, 0, 0)
+        if checksum != data._checksum or first < self._storage.written - len(self.replay):
+            self._make_room(len(data))
+            self._logged, writer = None, self._new_writer()
+            first = self._storage.written
+            for steps in data._steps(self.spaces):
+                cut, discount = steps.pop("cut"), steps.pop("discount", None)
+                watch(steps)  # It sums rewards across shuffled rows too, as a return's size needs.
+                if discount is None:
+                    self.replay._add(writer.write(steps | {"truncated": cut}))
+                else:
+                    self.replay._add(
+                        {k: x[:, 0] for k, x in (steps | {"discount": discount}).items()}
+                    )
+            if rows := writer.flush():
+                self.replay._add(rows)
+            self._logged = [data._checksum, first, len(data)]
+        self._warm_up_left, self._lost_replay = 0, False
+
+    def draw_logged(self, count: int) -> Burst:
+        """Returns updates on the last data set alone, whose rows are all equally likely."""
+        _, first, size = self._logged or ()
+        rows = first + self.rng.integers(size, size=(count, self.batch_size))
+        weight = np.ones(rows.shape, np.float32) if self.prioritized else None
+        inputs = self._read(self._storage, rows % self.replay.capacity, weight, self.rng)
+        return Burst(inputs, {}, self.burst_length)
+
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
         length = self.burst_length
         while len(self.replay) and self._owed // self._parts >= (1 if flush else length):
             count = min(length, self._owed // self._parts)
             slots, weight = self.replay._draw(count, self.batch_size, step)
-            yield Burst(self._read(self._storage, slots, weight, self.rng), {}, length, slots)
             self._owed -= count * self._parts
+            yield Burst(self._read(self._storage, slots, weight, self.rng), {}, length, slots)
+
+    def is_due(self) -> bool:
+        return self._owed // self._parts >= self.burst_length
 
     def feedback(self, burst: Burst, results: Arrays) -> None:
         if self.prioritized and burst.slots is not None:
@@ -129,9 +172,16 @@ class ReplayFeed(Feed):
 
     def from_batch(self, batch: Any, whole: bool) -> Burst:
         if self.sequence_length:
-            raise ValueError("A recurrent agent learns from sequences, which only `fit` makes.")
+            raise ValueError(
+                "A recurrent agent learns from sequences, which `fit` and `interact` make."
+            )
         columns, slots = replays.to_columns(batch, self.spaces), self.replay._slots_of(batch)
         return Burst({name: column[None] for name, column in columns.items()}, {}, slots=slots)
+
+    def unused_settings(self, burst: Burst) -> list[str]:
+        discounts = burst.inputs["discount"][burst.inputs["discount"] > 0]
+        are_single = len(discounts) > 3 and self.gamma < 1 and np.allclose(discounts, self.gamma)
+        return [f"`n_step={self.n_step}`"] if self.n_step > 1 and are_single else []
 
     def new_steps(self, burst: Burst) -> Arrays | None:
         if len(self.replay):  # The statistics follow what goes into it.
@@ -156,6 +206,7 @@ class ReplayFeed(Feed):
     def get_state(self, copy: bool) -> dict[str, Any]:
         contents = deepcopy(self.replay.get_state()) if copy else self.replay.get_state()
         due = [self._warm_up_left, [self._owed, self._parts], self._unprobed]
+        contents |= {"logged": list(self._logged)} if self._logged else {}
         return {"replay": [type(self.replay).__name__, self.replay.capacity, contents], "due": due}
 
     def adopt(self, state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
@@ -182,7 +233,12 @@ class ReplayFeed(Feed):
         if self._lost_replay:
             self._start_empty()
         else:
-            self.replay.set_state(contents := state["replay"][2])
+            _, capacity, contents = state["replay"]
+            if self.grows and "logged" in contents and capacity > self.replay.capacity:
+                self.replay._resize(capacity, self._links)
+            self.replay.set_state(contents)
+            is_renumbered = self._storage.written != contents.get("written")
+            self._logged = None if is_renumbered else contents.get("logged")
             if len(self.replay) < (saved := len(contents.get("columns", {}).get("reward", ()))):
                 message = f"{self.replay} keeps the newest {len(self.replay):,} of {saved:,} rows."
                 warnings.warn(message, stacklevel=2)
@@ -190,6 +246,23 @@ class ReplayFeed(Feed):
     def describe(self) -> dict[str, str]:
         replay, full = self.replay, self.replay.capacity * self._storage.row_bytes
         return {"Replay": f"{replay}, {len(replay):,} held, {full / 1e6:,.1f} MB when full"}
+
+    def _new_writer(self) -> NStepWriter:
+        if self.sequence_length:
+            return SequenceWriter(self.gamma, self._storage)
+        return NStepWriter(self.n_step, self.gamma)
+
+    def _make_room(self, rows: int) -> None:
+        capacity = self.replay.capacity
+        if self.grows and len(self.replay) + rows > capacity:
+            self.replay._resize(
+                len(self.replay) + rows + min(capacity, _ROOM_TO_GO_ON), self._links
+            )
+        elif rows > capacity:
+            raise ValueError(
+                f"The data set has {rows:,} rows, and {self.replay} cannot hold them all. Raise its "
+                "`capacity`, or pass `replay=None` for one that makes room."
+            )
 
     def _read(self, storage: Any, slots: np.ndarray, weight: Any, rng: Any) -> Arrays:
         if not self.sequence_length:

@@ -74,19 +74,27 @@ class Learner:
             return self._mode
         return "xla" if runtime.suits_xla(self._op_types, self._on_cpu and length > 1) else "graph"
 
-    def run(self, burst: Burst, updates: int) -> tuple[Arrays, np.ndarray]:
-        """Makes a burst's updates, after `updates` earlier ones. It returns as `BurstRunner.run`.
+    def load(self, burst: Burst, updates: int) -> tuple[Callable[[], Any], bool]:
+        """Draws for a burst that follows `updates` earlier ones, and returns what runs it.
 
-        An objective's results have a row only for the updates in which it ran.
+        That returns as `BurstRunner.run`, and an objective's results have a row only for the updates
+        in which it ran. The flag says whether it is compiled, so that another thread may call it.
         """
         plans, burst = self._plan(burst), self._with_draws(burst, self._rng)
-        schedules = self._update.schedules(updates, _count(burst))
-        results, weights = self._runner(burst, plans).run(burst.inputs | schedules, burst.shared)
-        for name, plan in plans.items():
-            if (due := schedules.get(f"@due/{name}")) is not None:
-                own = plan.zeros.keys() - {"loss", "stop"}
-                results |= {key: results[key][due[: len(results[key])]] for key in own}
-        return results, weights
+        schedules, runner = (
+            self._update.schedules(updates, _count(burst)),
+            self._runner(burst, plans),
+        )
+
+        def run() -> tuple[Arrays, np.ndarray]:
+            results, weights = runner.run(burst.inputs | schedules, burst.shared)
+            for name, plan in plans.items():
+                if (due := schedules.get(f"@due/{name}")) is not None:
+                    own = plan.zeros.keys() - {"loss", "stop"}
+                    results |= {key: results[key][due[: len(results[key])]] for key in own}
+            return results, weights
+
+        return run, runner.is_compiled
 
     def compute_gradients(self, burst: Burst) -> Gradients:
         """Returns the gradients of every objective, for a burst of one update."""

@@ -17,6 +17,7 @@ from keras_noisy.losses._policy import (
 from keras_noisy.losses._returns import discounted_returns, generalized_advantages, standardize
 from keras_noisy.losses._td import (
     best_action,
+    conservative_penalty,
     huber,
     mask_illegal,
     select,
@@ -31,6 +32,7 @@ __all__ = [
     "categorical_log_probability",
     "categorical_loss",
     "clipped_policy_loss",
+    "conservative_penalty",
     "discounted_returns",
     "gaussian_entropy",
     "gaussian_log_probability",

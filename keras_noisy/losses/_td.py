@@ -52,6 +52,15 @@ def huber(error: Tensor, delta: float | None = 1.0) -> Tensor:
     return ops.where(size <= delta, 0.5 * ops.square(error), delta * (size - 0.5 * delta))
 
 
+def conservative_penalty(values: Tensor, action: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Returns CQL's `logsumexp(values) - values[action]` over the legal actions, `(B,)`.
+
+    It holds down the values of actions that a log does not show (Kumar et al., 2020).
+    """
+    [values] = with_rank(2, values=values)
+    return -select(ops.log_softmax(mask_illegal(values, mask)), action)
+
+
 def weighted_mean(loss: Tensor, weight: Tensor | None = None) -> Tensor:
     """Returns the mean of `loss * weight`, each `(B,)`."""
     [loss] = with_rank(1, loss=loss)

@@ -57,6 +57,8 @@ class Uniform(Part):
 
     _rng: np.random.Generator
     _on_add: Any = None
+    #: The gamma of its rewards, if its agent sums several into a row.
+    _summed_with: float | None = None
 
     def __init__(self, capacity: int) -> None:
         self._capacity = checks.integer("capacity", capacity)
@@ -77,7 +79,7 @@ class Uniform(Part):
         """Stores a batch of transitions, for a training loop of your own."""
         storage = self._opened()
         if "previous" in storage.columns:
-            raise ValueError("A recurrent agent's replay is filled by `fit` alone.")
+            raise ValueError("A recurrent agent's replay is filled by `fit` or `interact`.")
         rows = to_columns(batch, self._spaces)
         self._add(rows)
         if self._on_add is not None:
@@ -116,6 +118,11 @@ class Uniform(Part):
         storage = Storage(self._capacity, spaces, links)
         storage.allocate()
         self._spaces, self._rng, self._storage = spaces, rng, storage
+
+    def _resize(self, capacity: int, links: tuple[str, ...]) -> None:
+        state, self._capacity = self.get_state(), capacity
+        self._open(self._spaces, self._rng, links)
+        self.set_state(state)
 
     def _opened(self) -> Storage:
         if self._storage is None:

@@ -56,6 +56,10 @@ class BurstRunner:
         self._function: Any = None
         self._result_shapes: dict[str, list[int]] = {}
 
+    @property
+    def is_compiled(self) -> bool:
+        return self._function is not None and self._mode != "eager"
+
     def run(self, inputs: Arrays, shared: Arrays) -> tuple[Arrays, np.ndarray]:
         """Makes one update for each row of `inputs`.
 

@@ -22,6 +22,7 @@ class FastFunction:
         examples: Typical arguments, on which the translation is checked.
         snapshot: Holds the weights for the translation.
         fallback: `"xla"` where that is possible, or `"graph"`. `"eager"` translates nothing.
+        held: As in `NumpyGraph`.
 
     Attributes:
         call: Takes and returns NumPy arrays.
@@ -34,6 +35,7 @@ class FastFunction:
         examples: Sequence[np.ndarray],
         snapshot: Snapshot,
         fallback: str,
+        held: int = 0,
     ) -> None:
         self.call: Callable[..., list[np.ndarray]] = eagerly_on_arrays(function)
         self.description = "eager"
@@ -42,7 +44,7 @@ class FastFunction:
         concrete = trace(function, examples)
         try:
             with np.errstate(all="ignore"):
-                translated = NumpyGraph(concrete, examples, snapshot)
+                translated = NumpyGraph(concrete, examples, snapshot, held)
                 results = translated(*examples), on_arrays(concrete)(*examples)
                 _check_agreement(*results, lambda: _rounding_chooses(function, examples, snapshot))
             self.call, self.description = translated.__call__, "NumPy"
@@ -50,6 +52,11 @@ class FastFunction:
             jit = fallback == "xla" and suits_xla(op_types(concrete.graph), in_cpu_loop=False)
             self.call = on_arrays(trace(function, examples, jit) if jit else concrete)
             self.description = f"{'XLA' if jit else 'graph'}, since {reason}"
+
+    @property
+    def reads_snapshot(self) -> bool:
+        """Otherwise it reads the variables themselves."""
+        return self.description == "NumPy"
 
 
 def _check_agreement(

@@ -71,6 +71,16 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def announcing(note: Callable[[str], Any]) -> Iterator[None]:
+    """Within the block, `note("compiling")` stands around each `compiling` block."""
+    before, _LOCAL.note = getattr(_LOCAL, "note", None), note
+    try:
+        yield
+    finally:
+        _LOCAL.note = before
+
+
+@contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """As `uninterrupted`, for a block that takes seconds, and in which an exception may be lost.
 
@@ -87,7 +97,8 @@ def compiling() -> Iterator[None]:
         listener = threading.Thread(target=_acknowledge, args=(reader, before), daemon=True)
         listener.start()
         try:
-            yield
+            with (getattr(_LOCAL, "note", None) or contextlib.nullcontext)("compiling"):
+                yield
         finally:
             signal.set_wakeup_fd(before)
             writer.send(b"\0")  # A forked process may hold it open, so closing is not enough.

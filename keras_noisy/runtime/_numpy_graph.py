@@ -3,6 +3,7 @@
 import enum
 import math
 from collections.abc import Callable, Sequence
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,9 @@ _UNARY, _MANY = -1, -2
 
 
 class _Stage(enum.IntEnum):
-    """How often a value changes: never, with the weights, or at each call."""
+    """How often a value changes: never, with the weights, with held noise, or at each call."""
 
-    CONSTANT, WEIGHTS, CALL = range(3)
+    CONSTANT, WEIGHTS, HELD, CALL = range(4)
 
 
 class NumpyGraph:
@@ -33,16 +34,21 @@ class NumpyGraph:
         concrete: The traced function.
         examples: Arguments for it. Translation evaluates each op on them, to learn its shape.
         snapshot: Supplies the values of the variables that it reads.
+        held: How many of the last arguments are often the very arrays of the call before. Their
+            contents must never change.
 
     Raises:
         UntranslatableError: If an op is not in the table, or TensorFlow would be faster.
     """
 
-    def __init__(self, concrete: Any, examples: Sequence[np.ndarray], snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(
+        self, concrete: Any, examples: Sequence[np.ndarray], snapshot: Snapshot, held: int = 0
+    ) -> None:
+        self._snapshot, self._first_held = snapshot, len(examples) - held
         self._weights = snapshot.values()
         self._values: list[Any] = [*examples, *self._weights]
-        self._stages = [_Stage.CALL] * len(examples) + [_Stage.WEIGHTS] * len(self._weights)
+        self._stages = [_Stage.CALL] * self._first_held + [_Stage.HELD] * held
+        self._stages += [_Stage.WEIGHTS] * len(self._weights)
         self._arity = len(examples)
         self._steps: dict[_Stage, list[_Step]] = {stage: [] for stage in _Stage}
         self._work = 0
@@ -61,17 +67,20 @@ class NumpyGraph:
             elif op.op_def.is_stateful and op.type not in RULES:
                 raise UntranslatableError(f"the op {op.type} has a side effect")
         self._outputs = [self._slots[tensor.name] for tensor in graph.outputs]
-        self._call_steps, self._prepared = self._steps[_Stage.CALL], (self._weights, self._values)
+        self._call_steps = self._steps[_Stage.CALL]
+        self._prepared = self._weights, (None,) * held, self._values
 
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
         # Each call works on a copy of the slots, so that several threads may call at once.
-        (known, values), weights = self._prepared, self._snapshot.values()
+        (known, held, values), weights = self._prepared, self._snapshot.values()
         values = values.copy()
-        if weights is not known:
-            values[self._arity : self._arity + len(weights)] = weights
-            _run(self._steps[_Stage.WEIGHTS], values)
-            self._prepared = weights, values.copy()
         values[: self._arity] = arguments
+        if weights is not known or (held and any(map(is_not, held, arguments[self._first_held :]))):
+            if weights is not known:
+                values[self._arity : self._arity + len(weights)] = weights
+                _run(self._steps[_Stage.WEIGHTS], values)
+            _run(self._steps[_Stage.HELD], values)
+            self._prepared = weights, arguments[self._first_held :], values.copy()
         _run(self._call_steps, values)
         return [values[slot] for slot in self._outputs]
 
@@ -101,7 +110,7 @@ class NumpyGraph:
             if op.type in ELEMENTWISE or op.type == "BiasAdd":
                 slots = self._expand_fixed(slots)
             self._slots[tensor.name] = slot = self._emit(function, slots)
-            if self._stages[slot] is _Stage.CALL and function is not unchanged:
+            if self._stages[slot] >= _Stage.HELD and function is not unchanged:
                 self._count_work(op.type, inputs, np.size(self._values[slot]))
 
     def _expand_fixed(self, slots: list[int]) -> list[int]:

@@ -17,9 +17,15 @@ _MOST_WEIGHTS = 1_000_000
 
 
 class Snapshot:
-    """Holds the values of `variables` in NumPy. Whoever changes them calls `set` or `expire`."""
+    """Holds the values of `variables` in NumPy. Whoever changes them calls `set` or `expire`.
+
+    Attributes:
+        source: All the variables that it was given. It holds only floats, and only a few.
+        is_held: Whether a burst is changing them, so that it keeps the values from before.
+    """
 
     def __init__(self, variables: Sequence[keras.Variable]) -> None:
+        self.source, self.is_held, self._is_stale = list(variables), False, False
         floats = [v for v in variables if v.dtype in ("float32", "float64")]
         small = sum(math.prod(v.shape) for v in floats) <= _MOST_WEIGHTS
         self.variables = floats if small else []
@@ -43,7 +49,22 @@ class Snapshot:
 
     def expire(self) -> None:
         """Makes the next use read the variables again."""
-        self._values = None
+        if self.is_held:
+            self._is_stale = True
+        else:
+            self._values = None
+
+    def hold(self) -> None:
+        self.values()
+        self.is_held, self._is_stale = True, False
+
+    def release(self, flat: np.ndarray | None) -> None:
+        """Ends a `hold`, with what the burst handed back, if it went well."""
+        self.is_held = False
+        if flat is None or self._is_stale:
+            self.expire()
+        else:
+            self.set(flat)
 
     def values(self) -> list[np.ndarray]:
         """Returns one array for each variable: the same list, until they change."""

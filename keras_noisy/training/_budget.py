@@ -12,6 +12,7 @@ class Budget:
 
     Attributes:
         length: How far this `fit` goes, in `unit`s.
+        total: The same, or `None` if it has no end in sight.
         epochs: The count of epochs at its end, over all `fit` calls.
     """
 
@@ -19,7 +20,9 @@ class Budget:
 
     def __init__(self, progress: Progress, length: int, per_epoch: int) -> None:
         self._progress, self._per_epoch, self._epoch_end = progress, per_epoch, 0
-        self.length, self.epochs = length, progress.epochs + math.ceil(length / per_epoch)
+        self.length = length
+        self.total: int | None = length
+        self.epochs: int | None = progress.epochs + math.ceil(length / per_epoch)
 
     def position(self) -> int:
         """Returns how far the agent has come, over all its `fit` calls."""
@@ -28,6 +31,9 @@ class Budget:
     def steps_left(self) -> int:
         """Returns the most steps that this epoch may still take. At 0 or less it is over."""
         return self._epoch_end - self.position()
+
+    def is_over(self, fit_end: int) -> bool:
+        return self._progress.stopping or self.position() >= fit_end
 
     def begin_epoch(self, fit_end: int) -> None:
         # Measured from the planned end, so that a vector step's overshoot does not add up.
@@ -40,6 +46,31 @@ class Budget:
 
     def where(self) -> str:
         return f"step {self.position()}"
+
+
+class OpenBudget(Budget):
+    """Steps until `is_closed`. A callback that asks to stop is the owner's to obey."""
+
+    is_closed = False
+
+    def __init__(self, progress: Progress, per_epoch: int) -> None:
+        super().__init__(progress, 2**53, per_epoch)
+        self.total = self.epochs = None
+
+    def is_over(self, fit_end: int) -> bool:
+        return self.is_closed
+
+
+class UpdateBudget(Budget):
+    """A number of updates."""
+
+    unit = "update"
+
+    def position(self) -> int:
+        return self._progress.updates
+
+    def where(self) -> str:
+        return f"update {self.position() + 1}"
 
 
 class EpochBudget(Budget):

@@ -4,11 +4,11 @@ import dataclasses
 import itertools
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy.acting import Source
-from keras_noisy.runtime import NonFiniteUpdateError, uninterrupted, watching
+from keras_noisy.runtime import Arrays, NonFiniteUpdateError, announcing, uninterrupted, watching
 from keras_noisy.training._budget import Budget
 from keras_noisy.training._callbacks import Callbacks
 from keras_noisy.training._progress import Logs, Tally
@@ -16,15 +16,23 @@ from keras_noisy.training._trainer import Trainer
 
 
 @watching()
-def train(
+def run_through(loop: Iterable[None]) -> None:
+    for _ in loop:
+        pass
+
+
+def training(
     open_source: Callable[[], Source],
     get_trainer: Callable[[], Trainer],
     callbacks: Callbacks,
     budget: Budget,
     bar: ProgressBar,
     more_logs: Callable[[Tally], Logs],
-) -> None:
+) -> Generator[None, None, None]:
     """Alternates between collecting experience and the updates that it makes due.
+
+    It pauses once it has asked the source for steps, and between epochs, so that a user's own loop
+    can take those steps. `run_through` runs it without a pause.
 
     Args:
         open_source: Called at the first epoch, when any backup has been restored.
@@ -41,25 +49,28 @@ def train(
         end = callbacks.begin(budget.position() + budget.length)
         if budget.position() >= end:
             warnings.warn("The backup is of a finished `fit`. Delete it to train on.", stacklevel=5)
-        while budget.position() < end and not progress.stopping:
+        while not budget.is_over(end):
             callbacks("on_epoch_begin", progress.epochs, {})
             trainer, source = get_trainer(), source or open_source()
             budget.begin_epoch(end)
-            epoch = _Epoch(source, trainer, budget)
+            epoch = _Epoch(source, trainer, budget, bar)
             for batch in itertools.count():
                 callbacks("on_train_batch_begin", batch, {})
-                batch_logs = epoch.advance()
+                batch_logs = yield from epoch.advance()
                 while epoch.episodes:
                     callbacks("on_episode_end", *epoch.episodes.pop(0))
                 callbacks("on_train_batch_end", batch, batch_logs)
                 bar.advance(budget.length - (end - budget.position()))
-                if budget.steps_left() <= 0 or progress.stopping:
+                if budget.steps_left() <= 0 or budget.is_over(end):
                     break
-            logs = epoch.end(is_last=progress.stopping or budget.position() >= end)
+            logs = epoch.end(is_last := budget.is_over(end))
             logs |= more_logs(epoch.tally)
             progress.epochs += 1
             callbacks("on_epoch_end", progress.epochs - 1, logs)
             bar.report(logs)
+            yield
+            if budget.is_over(end) and not (is_last or progress.stopping):
+                epoch.end(is_last=True)  # Its owner has closed it just as an epoch ended.
     except BaseException as error:
         if not (isinstance(error, FloatingPointError) and callbacks.stop_quietly):
             callbacks.abort()
@@ -89,43 +100,63 @@ class _Epoch:
     source: Source
     trainer: Trainer
     budget: Budget
+    bar: ProgressBar
 
     def __post_init__(self) -> None:
         self.progress, self.keys = self.trainer.progress, self.trainer.learner.log_keys
         self.tally = Tally(self.progress.measured)
         self.episodes: list[tuple[int, Logs]] = []
+        self.overlaps = self.trainer.overlaps(self.source.actor)
 
-    def advance(self) -> Logs:
-        """Collects until a burst is due, learns, and returns the logs of that batch."""
-        if self.source.disturbed:
-            self._work(self.trainer.cut_episodes)
-        wanted = min(self.trainer.feed.steps_until_due(), self.budget.steps_left())
-        started = time.perf_counter()
+    def advance(self) -> Generator[None, None, Logs]:
+        """Collects until a burst is due, learns, and returns the logs of that batch.
+
+        With overlap, it learns what the last call made due while it collects. Either way no burst
+        is running when it returns, so callbacks and the replay never meet one.
+        """
+        trainer, source = self.trainer, self.source
         self._logs: Logs = {}
+        if source.disturbed:
+            self._work(trainer.cut_episodes)
         try:
+            if self.overlaps:
+                self._work(lambda: self._tally(trainer.start(source.actor)))  # type: ignore[arg-type]
+            wanted = min(trainer.feed.steps_until_due(), self.budget.steps_left())
+            started = time.perf_counter()
             if wanted:
-                self.source.collect(wanted, self.progress.env_steps)
-        finally:
+                source.collect(wanted, self.progress.env_steps)
+                yield
             self.tally.collect_seconds += time.perf_counter() - started
+        finally:
             self._work(self._absorb)
-        self._work(self._learn)
+        self._work(trainer.probe if self.overlaps else self._learn)
         return {"step": self.budget.log_step(), **self._logs}
 
     def end(self, is_last: bool) -> Logs:
         trainer, tally = self.trainer, self.tally
+        self._work(lambda: self._learn(flush=True))
         if is_last:
             self._work(trainer.end_episodes)
-        self._work(lambda: self._learn(flush=True))
+            self._work(lambda: self._learn(flush=True))
         logs: Logs = {"step": self.budget.log_step(), "episodes": self.progress.episodes}
         logs |= tally.means(["episode_return", "episode_length", *self.keys])
         logs["steps_per_second"] = tally.steps / tally.seconds
         for strategy in trainer.strategies:
-            logs |= strategy.logs(self.progress.env_steps)
-        return logs | tally.means(["action_disagreement"])
+            logs |= strategy.logs(self.progress.env_steps + self.progress.head_start)
+        logs |= tally.means(["action_disagreement"])
+        if not self.source.plays:
+            logs = {key: logs[key] for key in ("step", *self.keys)}
+        return logs
 
     def _absorb(self) -> None:
+        self.trainer.wait()  # Taking runs the policy, which may read the variables.
+        try:
+            received = self.source.take()
+        finally:
+            results = self.trainer.join()
+        self._tally([] if results is None else [results])
         progress = self.progress
-        for experience in self.source.take():
+        for experience in received:
             if (results := self.trainer.observe(experience)) is not None:
                 self._logs |= self.tally.add_results(results, self.keys)
             self.tally.add_experience(experience)
@@ -142,12 +173,15 @@ class _Epoch:
                 )
 
     def _learn(self, flush: bool = False) -> None:
-        for results in self.trainer.learn(flush):
+        self._tally(self.trainer.learn(flush))
+
+    def _tally(self, bursts: Iterable[Arrays]) -> None:
+        for results in bursts:
             self._logs |= self.tally.add_results(results, self.keys)
 
     def _work(self, work: Callable[[], None]) -> None:
         try:
-            with uninterrupted():
+            with uninterrupted(), announcing(self.bar.noting):
                 work()
         except NonFiniteUpdateError as error:
             raise FloatingPointError(

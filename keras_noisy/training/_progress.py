@@ -24,6 +24,7 @@ class Progress:
         fit_end: Where the running `fit` will end, so that a backup can finish it.
         fit_began: Its starting time, so that loggers can tell its rows from an earlier run's.
         fit_bests: The best value that each of its monitoring callbacks has seen.
+        head_start: The steps that exploration's schedules skip, for what logged data has taught.
         stopping: Whether a callback has asked it to stop.
         resumed: Whether it began from a backup, so that some steps may be logged already.
     """
@@ -36,6 +37,7 @@ class Progress:
     fit_end: int | None = None
     fit_began: float | None = None
     fit_bests: list[float | None] | None = None
+    head_start: int = 0
 
     # Of the running `fit`. They have no annotation, so they are no fields and are not saved.
     stopping = resumed = False
@@ -87,6 +89,10 @@ class Tally:
     @property
     def steps(self) -> int:
         return sum(self._steps)
+
+    @property
+    def updates(self) -> int:
+        return len(self._values["loss"])
 
     def add_experience(self, experience: Experience) -> None:
         for episode in experience.episodes:

@@ -1,0 +1,193 @@
+"""The training loop, turned inside out for a system that calls the agent."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Generator
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+import keras
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from keras_noisy.acting import Outside
+from keras_noisy.envs import Reports, Spaces, View
+from keras_noisy.training._budget import OpenBudget
+from keras_noisy.training._progress import Progress
+
+
+class Started(NamedTuple):
+    """A training loop that has not run yet, and what an `Interaction` uses of its parts."""
+
+    loop: Generator[None, None, None]
+    source: Callable[[], Outside]
+    budget: OpenBudget
+
+
+class Interaction:
+    """Trains an agent on the steps that you report. `Agent.interact` makes it.
+
+    Call `act` and `observe` in turn. A call that is refused changes nothing, so correct it and call
+    again. Use it from one thread at a time.
+
+    Attributes:
+        history: The logs of each epoch so far, as `fit` returns them.
+        closed: Whether it has ended.
+    """
+
+    def __init__(
+        self,
+        find_spaces: Callable[[bool], Spaces],
+        start: Callable[[View], Started],
+        progress: Progress,
+        history: keras.callbacks.History,
+        num_envs: int | None,
+        autoreset_mode: AutoresetMode | None,
+        is_on_policy: bool,
+    ) -> None:
+        self._find_spaces, self._start, self._progress = find_spaces, start, progress
+        self._num_envs, self._is_on_policy, self._rows = num_envs, is_on_policy, num_envs or 1
+        self.history, self.closed = history, False
+        # Whether the step after an episode's end only resets. `None` is not known yet.
+        is_known = autoreset_mode is not None or num_envs is None
+        self._resets_next = autoreset_mode is AutoresetMode.NEXT_STEP if is_known else None
+        self._training: Started | None = None
+        self._pending: tuple[View, np.ndarray] | None = None
+        self._last_view: View = []
+        self._ended: list[int] = []
+        self._resetting: list[int] = []
+        self._fresh, self._all_valid = list(range(self._rows)), (True,) * self._rows
+        self._has_warned = progress.stopping = False
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a callback has asked to stop. Learning goes on until you `close`."""
+        return self._progress.stopping
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """Returns the action to take, with exploration. With `num_envs`, all are batches."""
+        if self.closed or self._pending is not None:
+            raise self._out_of_order(
+                "`act` was called twice. Report what its action led to with "
+                "`observe` first; if that is unknown, pass `truncated=True`."
+            )
+        if self._training is None:
+            self._reports = Reports(self._find_spaces(action_mask is not None), self._num_envs)
+        view = self._reports.view(observation, action_mask, self._last_view)
+        started, resetting = self._fresh, self._still_at_their_end(view) if self._ended else []
+        self._reports.require_legal(view, resetting)
+        if self._ended:
+            started = sorted({*started, *self._ended} - {*resetting})
+        if view is not self._last_view and self._last_view and not self._has_warned:
+            self._warn_of_jumps(view)
+        if self._training is None:
+            self._training = self._start(view)
+            self._resume()
+            self._source = self._training.source()
+        if not self._source.is_open:
+            self._resume()
+        actions = self._source.act(view, started)
+        self._pending, self._resetting, self._fresh, self._ended = (
+            (view, actions),
+            resetting,
+            [],
+            [],
+        )
+        return self._reports.to_env(actions)
+
+    def observe(
+        self,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any,
+        truncated: Any,
+        next_action_mask: Any = None,
+        *,
+        action: Any = None,
+    ) -> None:
+        """Takes what the last action led to, and learns if updates are due.
+
+        Args:
+            reward: What the action earned.
+            next_observation: What followed it, before any reset.
+            terminated: Whether the episode reached an end, after which nothing is earned.
+            truncated: Whether it was only cut short.
+            next_action_mask: The legal actions there, if `act` gets masks.
+            action: What was executed, if that was not what `act` returned.
+        """
+        if self.closed or self._pending is None:
+            raise self._out_of_order(
+                "`observe` reports on the action of the last `act`, and none "
+                "is waiting. Call `act` first, and `observe` once for each."
+            )
+        (view, actions), reports = self._pending, self._reports
+        if action is not None and self._is_on_policy:
+            raise ValueError(
+                "An on-policy agent learns only from its own actions, so it takes no `action=`. "
+                "Leave it out, and the override counts as part of the environment; or use an "
+                "agent with a replay, such as DQN or SAC."
+            )
+        actions = actions if action is None else reports.executed(action, actions)
+        outcomes, ended = reports.outcomes(reward, terminated, truncated)
+        following = reports.next_view(next_observation, next_action_mask, ended)
+        valid = self._which_are_steps(outcomes[0], ended) if self._resetting else self._all_valid
+        self._source.record(view, actions, (following, *outcomes, valid), ended)
+        self._pending, self._last_view, self._ended = None, following, ended
+        if not self._source.is_open:
+            self._resume()
+
+    def close(self) -> None:
+        """Counts open episodes as truncated, makes the last updates, and ends the callbacks."""
+        training, self.closed, self._training = self._training, True, None
+        if training is not None:
+            training.budget.is_closed = True
+            for _ in training.loop:
+                pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is not None and self._training is not None:
+            self._training.loop.close()  # As a `fit` that fails: it keeps steps, logs and backups.
+        self.close()
+
+    def _resume(self) -> None:
+        """Runs the loop until it wants steps, or an epoch has ended."""
+        assert self._training is not None
+        self.closed = True
+        with contextlib.suppress(StopIteration):  # `TerminateOnNaN` has ended it.
+            next(self._training.loop)
+            self.closed = False
+
+    def _still_at_their_end(self, view: View) -> list[int]:
+        """Returns the rows whose next step seems only to reset them, as a `VectorEnv`'s does."""
+        if self._resets_next is None and set(self._ended) & set(self._changed(view)):
+            self._resets_next = False
+        return [] if self._resets_next is False else self._ended
+
+    def _which_are_steps(self, rewards: np.ndarray, ended: list[int]) -> Any:
+        self._fresh, valid = self._resetting, np.ones(self._rows, bool)
+        if self._resets_next is None and (rewards[self._fresh].any() or {*ended} & {*self._fresh}):
+            self._resets_next = False
+        valid[self._fresh] = self._resets_next is False
+        return valid
+
+    def _changed(self, view: View) -> list[int]:
+        pairs = zip(view[: len(self._reports.spaces.leaves)], self._last_view, strict=False)
+        differs = [(new != old).reshape(self._rows, -1).any(1) for new, old in pairs]
+        return np.flatnonzero(np.any(differs, 0)).tolist()
+
+    def _warn_of_jumps(self, view: View) -> None:
+        if not self._ended and self._changed(view):
+            self._has_warned = True
+            warnings.warn(
+                "`act` got another observation than the `next_observation` before it, though the "
+                "episode had not ended. The steps count as one episode: before a reset, report "
+                "`truncated=True`.",
+                stacklevel=3,
+            )
+
+    def _out_of_order(self, message: str) -> ValueError:
+        closed = "This interaction is closed. Call `agent.interact` for a new one."
+        return ValueError(closed if self.closed else message)
