@@ -1,13 +1,16 @@
 """Argument checks that name what was expected and echo what was received."""
 
 import difflib
+import functools
 import importlib
 import inspect
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def integer(name: str, value: Any, minimum: int = 1) -> int:
@@ -114,6 +117,20 @@ def passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
     """Takes a constructor's `locals()`, and returns its arguments less its `own`, for its base."""
     left_out = ("self", "__class__", "kwargs", *own)
     return {k: v for k, v in arguments.items() if k not in left_out} | arguments.get("kwargs", {})
+
+
+def also_named(**others: str) -> Callable[[_Function], _Function]:
+    """Lets a function take each of these arguments under a second keyword."""
+    own = {other: name for name, other in others.items()}
+
+    def decorate(function: _Function) -> _Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **{own.get(key, key): value for key, value in kwargs.items()})
+
+        return cast(_Function, call)
+
+    return decorate
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -1026,6 +1026,9 @@ class Agent(keras.Model):
         chosen = [*([sampler] if sampler else []), *self.resolve_setting("exploration", defaults)]
         return [each for strategy in chosen for each in strategy._attach(traits)]
 
+    def _all_policies(self) -> list[Policy]:
+        return [self._policy]
+
     def _policy_seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
         """Returns the policy for a user's observation, which has `axes` leading batch axes."""
         return self._policy
@@ -1224,7 +1227,8 @@ class Agent(keras.Model):
         self._policy.snapshot.expire()
         if sum(map(refresh_statistics, self._models)):  # Traces hold those as constants.
             self.reset_state()
-            self._policy.forget_functions()
+            for policy in self._all_policies():
+                policy.forget_functions()
             if self._trainer is not None:
                 self._trainer.learner.forget_traces()
 

@@ -40,12 +40,15 @@ class Imitation(SupervisedAgent):
     and it learns from all the labels so far (Toyer et al., 2020; DAgger, Ross et al., 2011).
 
     Args:
-        network: Maps observations to logits `(B, A)`. If it takes any size, as
-            `kn.planning.ASNet` does, problems may differ in size. `None` makes one.
+        network: Maps observations to what `ActorCritic`'s does, such as logits `(B, A)`. If it
+            takes any size, as `kn.planning.ASNet` does,
+            problems may differ in size. `None` makes one.
         objective: `"any_good_action"` copies all the cheapest actions, `"single_action"` one of
-            them, and `"max_advantage"` lowers the expected cost.
+            them, and `"max_advantage"` lowers the expected cost. Spaces other than `Discrete` have
+            one right action: a `Box` learns it by squared error, and others by cross-entropy.
         batch_size: Shared equally among the problems that have data, each share rounded up.
-        rollouts_per_epoch: The episodes that are played on each problem.
+        rollouts_per_epoch: The episodes that are played on each problem. `None` is 25, or fewer
+            to make about 75 in all.
         batches_per_epoch: The updates of an epoch.
         l1, l2, group_lasso: The coefficient of each penalty on the weights.
         learning_rate_steps: `(epoch, rate)` pairs. Epochs count from 0, over all `fit` calls.
@@ -66,7 +69,7 @@ class Imitation(SupervisedAgent):
         *,
         objective: str = "any_good_action",  # It does not punish a tie broken the other way.
         batch_size: int = 64,  # The ASNets papers' value.
-        rollouts_per_epoch: int = 25,  # On three problems, about the papers' 70.
+        rollouts_per_epoch: int | None = None,
         batches_per_epoch: int = 300,  # The first paper's value.
         l1: float = 0.0,
         l2: float = 0.0,
@@ -86,23 +89,31 @@ class Imitation(SupervisedAgent):
         )
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+        actions = spaces.actions
+        size = len(actions.choices) if actions.binary else actions.size
+
         def default() -> keras.Model:
             inputs, x = builder.observe()
             x = builder.hidden_layers(x)
             # A start near the uniform policy lets the first rollouts see the most states.
-            x = builder.dense(spaces.actions.size, gain=0.01)(x)
+            x = builder.dense(size, gain=0.01)(x)
             return keras.Model(inputs, x, name="policy_network")
 
-        actions, network = spaces.actions, self.resolve_setting("network", default)
-        outputs = self.add_network("network", network)
-        require_scores(network, outputs, [actions.size], "logits", actions.space)
-        self._distribution = Categorical(actions)
+        network, what = (
+            self.resolve_setting("network", default),
+            "actions" if actions.continuous else "logits",
+        )
+        require_scores(network, self.add_network("network", network), [size], what, actions.space)
+        self._distribution = None if actions.continuous else Categorical(actions)
+        self._has_costs = actions.discrete
 
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
-        return self._distribution.decide(outputs, mask)
+        return (
+            self._distribution.decide(outputs, mask) if self._distribution else {"action": outputs}
+        )
 
-    def make_sampler(self) -> Strategy:
-        return PolicySampling(self._distribution)
+    def make_sampler(self) -> Strategy | None:
+        return PolicySampling(self._distribution) if self._distribution else None
 
     def default_exploration(self) -> list[Strategy]:
         return [LayerNoise()]
@@ -110,15 +121,23 @@ class Imitation(SupervisedAgent):
     def objectives(self) -> list[Objective]:
         return [Objective("imitation", self._loss)]
 
+    def _errors(self, outputs: Tensor, group: Any) -> Tensor:
+        distribution, costs, mask = self._distribution, group.costs, group.action_mask
+        if self._has_costs:
+            return _OBJECTIVES[self.objective](outputs, costs, mask, group.dead_end_cost)
+        if distribution is not None:
+            return -distribution.log_probability(outputs, distribution.best(-costs), mask)
+        return tf.reduce_mean(tf.square(outputs - tf.cast(group.action, outputs.dtype)), -1)
+
     def _loss(self, groups: list[Any], step: Step) -> dict[str, Tensor]:
         run = functools.partial(step.call, "network", training=True, noise=step.noise("network"))
-        inputs, sizes = [x.inputs for x in groups], {x.costs.shape[0] for x in groups}
+        inputs, sizes = (
+            [x.inputs for x in groups],
+            {keras.tree.flatten(x.inputs)[0].shape[0] for x in groups},
+        )
         together = len(groups) > len(sizes) == 1 and getattr(self.network, "takes_lists", False)
         outputs = run(inputs) if together else map(run, inputs)
-        values = [
-            _OBJECTIVES[self.objective](logits, group.costs, group.action_mask, group.dead_end_cost)
-            for logits, group in zip(outputs, groups, strict=True)
-        ]
+        values = list(map(self._errors, outputs, groups))
         results = {"imitation_loss": tf.reduce_mean(tf.concat(values, 0))}
         for name, penalty in PENALTIES.items():
             value = getattr(self, name) * penalty(self.network) if getattr(self, name) else 0.0

@@ -1,13 +1,12 @@
 """An agent's config and its files. Both formats hold the same HDF5 state."""
 
 import contextlib
-import functools
 import os
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import keras
 import numpy as np
@@ -32,7 +31,6 @@ _KIND = "agent"
 _SHAPING = ("hidden_units", "noisy", "dueling")
 _CHOSEN_IF_NONE = (*_SHAPING, "exploration", "seed")
 _CHOSEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def to_config(settings: dict[str, Any]) -> dict[str, Any]:
@@ -57,14 +55,8 @@ def from_config(config: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def takes_path(method: _Method) -> _Method:
-    """Lets `path=` stand for `filepath=`, which is the name that Keras's callbacks use."""
-
-    @functools.wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return method(*args, **{"filepath" if k == "path" else k: v for k, v in kwargs.items()})
-
-    return cast(_Method, call)
+#: `filepath` is the name that Keras's callbacks use.
+takes_path = checks.also_named(filepath="path")
 
 
 @contextlib.contextmanager

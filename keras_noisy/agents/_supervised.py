@@ -19,16 +19,20 @@ from keras_noisy.distributed import Ray, require_ray
 from keras_noisy.envs import Spaces
 from keras_noisy.imitation import LabelFeed, Player, Problem, TeacherSource, noting, require_same
 from keras_noisy.learning import inner_optimizer
+from keras_noisy.replay import Dataset
 from keras_noisy.runtime import uninterrupted
 from keras_noisy.training import EpochBudget, Tally
+
+# An epoch's episodes, about the ASNets papers' 70.
+_ROLLOUTS, _MOST_ROLLOUTS_EACH = 75, 25
 
 
 class SupervisedAgent(Agent):
     """Plays problems, has their teachers label the states, and learns from all labels so far.
 
     A loss gets a list with an entry for each size of problem, and returns a scalar. An entry has
-    `inputs`, which are ready for `step.call`, and `costs`, `action_mask` and `dead_end_cost`. The
-    arguments are those of `Imitation`.
+    `inputs`, which are ready for `step.call`, and `costs`, `action_mask` and `dead_end_cost`, or for
+    a `Box` the `action`. The arguments are those of `Imitation`.
     """
 
     _allows_dead_ends = True
@@ -39,7 +43,7 @@ class SupervisedAgent(Agent):
         network: keras.Model | None = None,
         *,
         batch_size: int = 64,
-        rollouts_per_epoch: int = 25,
+        rollouts_per_epoch: int | None = None,
         batches_per_epoch: int = 300,
         learning_rate_steps: Sequence[tuple[int, float]] | None = None,
         hidden_units: int | Sequence[int] | None = None,
@@ -48,7 +52,7 @@ class SupervisedAgent(Agent):
         super().__init__(network, normalize_rewards=False, **kwargs)
         self.add_settings(
             batch_size=checks.integer("batch_size", batch_size),
-            rollouts_per_epoch=checks.integer("rollouts_per_epoch", rollouts_per_epoch),
+            rollouts_per_epoch=checks.optional_integer("rollouts_per_epoch", rollouts_per_epoch),
             batches_per_epoch=checks.integer("batches_per_epoch", batches_per_epoch),
             learning_rate_steps=imitation.checked_steps(learning_rate_steps),
             **checks.shaping(network, hidden_units=hidden_units),
@@ -70,7 +74,7 @@ class SupervisedAgent(Agent):
         problems: Problem | Sequence[Problem] | None = None,
         *,
         epochs: int,
-        dataset: PathLike | None = None,
+        dataset: Dataset | PathLike | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         workers: Ray | None = None,
         verbose: int | str = "auto",
@@ -80,8 +84,8 @@ class SupervisedAgent(Agent):
         Args:
             problems: What to play. Each goes on with the data that it has under its name.
             epochs: Each plays every problem, and then makes `batches_per_epoch` updates.
-            dataset: A file from `save_dataset`, to train on all of it. No teacher is then asked,
-                and `problems`, which may be left out, only measure success.
+            dataset: A `kn.Dataset` whose actions to copy, or a file from `save_dataset`. No teacher
+                is then asked, and `problems`, which may be left out, only measure success.
             callbacks: As in `Agent.fit`.
             workers: A `kn.distributed.Ray`, to play and label the problems in parallel.
             verbose: As in `Agent.fit`.
@@ -91,12 +95,17 @@ class SupervisedAgent(Agent):
         """
         epochs, named = checks.integer("epochs", epochs), imitation.by_name(problems)
         require_ray(workers)
-        given = None if dataset is None else imitation.read_dataset(dataset)
+        given = (
+            None
+            if dataset is None
+            else imitation.read_dataset(dataset, next(iter(named), "dataset"), self.mask_key)
+        )
+        open_player = functools.partial(self._open_player, len(named))
         if not (named or given):
             raise ValueError("There is no data to train on. Pass `problems`, or a `dataset`.")
         with contextlib.ExitStack() as opened:
             players = {
-                name: opened.enter_context(contextlib.closing(self._open_player(name, problem)))
+                name: opened.enter_context(contextlib.closing(open_player(name, problem)))
                 for name, problem in named.items()
             }
             blanks = {name: player.blank for name, player in players.items()}
@@ -112,7 +121,7 @@ class SupervisedAgent(Agent):
                 arguments = players, self._streams.explore, given is None
                 if workers is None or not named:
                     return TeacherSource(*arguments)
-                copied = self._open_player, self.set_weights
+                copied = open_player, self.set_weights
                 return imitation.RemoteTeacherSource(workers, copied, self.get_weights, *arguments)
 
             known = {player.reward_threshold for player in players.values()}
@@ -137,7 +146,7 @@ class SupervisedAgent(Agent):
         """As `Agent.evaluate`, on a `kn.Problem` or an environment of any size that fits.
 
         `explore=True` samples the policy. The results add `success_rate`, except for a
-        `VectorEnv`. No teacher is asked.
+        `VectorEnv`. It is NaN if the environment gives no sign of success. No teacher is asked.
         """
         limit = checks.integer("max_episode_steps", max_episode_steps)
         if isinstance(env, Problem):
@@ -175,17 +184,20 @@ class SupervisedAgent(Agent):
         return LabelFeed(self._policies, rng, self.batch_size, self.batches_per_epoch, watch)
 
     def _policy_for(self, spaces: Spaces) -> Policy:
-        imitation.require_discrete(spaces)
         return self._policies.of(spaces) if self.built else super()._policy_for(spaces)
+
+    def _all_policies(self) -> list[Policy]:
+        return list(self._policies.by_sizes.values())
 
     def _policy_seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
         return self._policies.seeing(observation, mask, axes)
 
-    def _open_player(self, name: str, problem: Problem) -> Player:
+    def _open_player(self, problems: int, name: str, problem: Problem) -> Player:
         def make_actor(spaces: Spaces, rng: np.random.Generator) -> Actor:
             return self._actor(self._policy_for(spaces), 1, rng)
 
-        seed, episodes = self._streams.seed_for("envs"), self.rollouts_per_epoch
+        seed, share = self._streams.seed_for("envs"), math.ceil(_ROLLOUTS / problems)
+        episodes = self.rollouts_per_epoch or min(share, _MOST_ROLLOUTS_EACH)
         known = self._policy.spaces if self.built else None
         return Player(name, problem, make_actor, self.mask_key, seed, episodes, known)
 
@@ -197,9 +209,10 @@ class SupervisedAgent(Agent):
     def _epoch_logs(self, played: list[str], tally: Tally) -> dict[str, float]:
         rates = tally.means(f"success_rate/{name}" for name in played)
         sizes = {f"dataset_size/{name}": size for name, size in self._feed.sizes().items()}
+        known = [rate for rate in rates.values() if not math.isnan(rate)]
         return {
             "env_steps": self.env_steps,
-            "success_rate": sum(rates.values()) / len(rates) if rates else math.nan,
+            "success_rate": sum(known) / len(known) if known else math.nan,
             **rates,
             "dataset_size": sum(sizes.values()),
             **sizes,

@@ -1,10 +1,10 @@
 """Internal: problems, their teachers as a source of labels, and the data set of those."""
 
-from keras_noisy.imitation._dataset import Dataset, read_dataset, require_same, write_dataset
+from keras_noisy.imitation._dataset import read_dataset, require_same, write_dataset
 from keras_noisy.imitation._feed import LabelFeed
 from keras_noisy.imitation._learning_rates import checked_steps, take_step
 from keras_noisy.imitation._penalties import PENALTIES
-from keras_noisy.imitation._policies import Policies, require_discrete
+from keras_noisy.imitation._policies import Policies
 from keras_noisy.imitation._problem import Problem, by_name, is_agent, monitored, noting
 from keras_noisy.imitation._source import Player, TeacherSource
 from keras_noisy.imitation._workers import RemoteTeacherSource

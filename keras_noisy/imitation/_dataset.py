@@ -7,10 +7,12 @@ from typing import Any, Self
 import numpy as np
 from gymnasium.spaces import Box
 
-from keras_noisy.envs import Spaces, View
-from keras_noisy.runtime import Arrays, atomic_path, read_state, write_state
+from keras_noisy.envs import MASK, Actions, Spaces, View
+from keras_noisy.replay import Dataset
+from keras_noisy.runtime import Arrays, OtherKindError, atomic_path, read_state, write_state
 
 _KIND, _VERSION = "data set", 1
+_DEAD_END_COST = 500.0
 
 
 class Examples:
@@ -19,7 +21,7 @@ class Examples:
     Attributes:
         fixed: The parts of the observation that are a `Box` with equal bounds, such as a
             planning problem's wiring. They are in no row.
-        row: The other fields of a view, then `costs` and `dead_end_cost`.
+        row: The other fields of a view, then `costs` and `dead_end_cost`, or a `Box`'s `action`.
         counts: In how many epochs each example was seen.
     """
 
@@ -36,6 +38,8 @@ class Examples:
             if field not in self.fixed
         ]
         labels = [("costs", "float32", (spaces.actions.size,)), ("dead_end_cost", "float32", ())]
+        if spaces.actions.continuous:
+            labels = [("action", "float32", (spaces.actions.size,))]
         self.row = np.dtype(columns + labels)
         self.counts: dict[bytes, int] = {}
         self._table: tuple[np.ndarray, np.ndarray] | None = None
@@ -91,7 +95,7 @@ class Examples:
         return np.frombuffer(b"".join(self.counts), self.row)
 
 
-Dataset = dict[str, Examples]
+Labels = dict[str, Examples]
 
 
 def sizes_of(spaces: Spaces) -> tuple[Any, ...]:
@@ -103,7 +107,7 @@ def sizes_of(spaces: Spaces) -> tuple[Any, ...]:
     return *leaves, str(spaces.actions.space), spaces.mask_key
 
 
-def require_same(name: str, dataset: Dataset, examples: Examples, source: str) -> None:
+def require_same(name: str, dataset: Labels, examples: Examples, source: str) -> None:
     if name in dataset and dataset[name].layout != examples.layout:
         raise ValueError(
             f"{source} already has data under the name {name!r}, from a problem with other spaces "
@@ -111,24 +115,58 @@ def require_same(name: str, dataset: Dataset, examples: Examples, source: str) -
         )
 
 
-def to_state(dataset: Dataset) -> list[Any]:
+def to_state(dataset: Labels) -> list[Any]:
     """A list, so that no name of a user's is a key in the file."""
     return [{"name": name, **examples.get_state()} for name, examples in dataset.items()]
 
 
-def from_state(state: list[Any]) -> Dataset:
+def from_state(state: list[Any]) -> Labels:
     return {entry["name"]: Examples.from_state(entry) for entry in state}
 
 
-def write_dataset(dataset: Dataset, path: str | os.PathLike[str]) -> None:
+def write_dataset(dataset: Labels, path: str | os.PathLike[str]) -> None:
     with atomic_path(path) as partial:
         write_state(partial, _KIND, _VERSION, to_state(dataset))
 
 
-def read_dataset(path: str | os.PathLike[str]) -> Dataset:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"`dataset` must be a path that `save_dataset` wrote. Received: {path!r}")
-    state = read_state(path, _KIND, _VERSION)
+def label_of(actions: Actions, taken: np.ndarray, legal: Any, cap: float) -> Arrays:
+    """Returns the label columns for a batch of a network's actions, each the only right one."""
+    if actions.continuous:
+        return {"action": taken}
+    costs = np.full((len(taken), actions.size), min(1.0, cap), np.float32)
+    np.put_along_axis(costs, taken.reshape(len(taken), -1) + actions.starts, 0, 1)
+    return {"costs": np.where(legal, costs, cap), "dead_end_cost": np.float32([cap] * len(taken))}  # type: ignore[dict-item,arg-type]
+
+
+def from_logged(data: Dataset, mask_key: str | None) -> Examples:
+    """Returns each step's observation, labelled with the action that was taken."""
+    key = MASK if mask_key == "auto" else mask_key
+    info = {key: None} if data.action_masks is not None and key else {}
+    examples = Examples(Spaces.detect(data.observation_space, data.action_space, info, mask_key))
+    for steps in data._steps(examples.spaces):
+        columns = {name: column[:, 0] for name, column in steps.items()}
+        taken, legal = columns["action"], columns.get(MASK, True)
+        columns |= label_of(examples.spaces.actions, taken, legal, _DEAD_END_COST)
+        rows = np.zeros(len(taken), examples.row)
+        for name in examples.row.names or ():
+            rows[name] = columns[name]
+        examples.add(rows.view(f"V{rows.itemsize}").tolist())
+    return examples
+
+
+def read_dataset(given: Any, name: str, mask_key: str | None) -> Labels:
+    """Takes a `kn.Dataset`, which gets that `name`, or the path of either kind of data set."""
+    if isinstance(given, Dataset):
+        return {name: from_logged(given, mask_key)}
+    if not isinstance(path := given, str | os.PathLike):
+        raise TypeError(
+            "`dataset` must be a `kn.Dataset`, or a path that its `save` or `save_dataset` wrote. "
+            f"Received: {given!r:.200}"
+        )
+    try:
+        state = read_state(path, _KIND, _VERSION)
+    except OtherKindError:
+        return read_dataset(Dataset.load(path), name, mask_key)
     try:
         return from_state(state)
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_noisy.acting import Experience
 from keras_noisy.envs import MASK
 from keras_noisy.feeds import Feed
-from keras_noisy.imitation._dataset import Dataset, Examples, from_state, to_state
+from keras_noisy.imitation._dataset import Examples, Labels, from_state, to_state
 from keras_noisy.imitation._policies import Policies
 from keras_noisy.learning import Burst, Minibatch
 from keras_noisy.runtime import Arrays, Tensors
@@ -22,12 +22,16 @@ _BURST_UPDATES, _BURST_BYTES = 50, 32_000_000
 
 
 class Labelled(NamedTuple):
-    """The examples of the problems of one layout, which go through the network in one pass."""
+    """The examples of the problems of one layout, which go through the network in one pass.
+
+    For a `Box` they have an `action`, and no costs.
+    """
 
     inputs: Any
     costs: Any
     action_mask: Any
     dead_end_cost: Any
+    action: Any = None
 
 
 @dataclasses.dataclass
@@ -44,9 +48,9 @@ class LabelFeed(Feed):
     batch_size: int
     per_epoch: int
     watch: Callable[[Arrays], None] | None
-    data: Dataset = dataclasses.field(default_factory=dict)
+    data: Labels = dataclasses.field(default_factory=dict)
 
-    def begin_fit(self, played: list[str], given: Dataset | None) -> None:
+    def begin_fit(self, played: list[str], given: Labels | None) -> None:
         """Takes the names of the problems, and any data to train on in place of its own."""
         for name, examples in (given or {}).items():
             self.data.setdefault(name, Examples(examples.spaces)).include(examples)
@@ -118,11 +122,13 @@ class LabelFeed(Feed):
             groups.setdefault(tuple(map(int, prefix.split("."))), {})[field] = tensor
         batch, policies = [], list(self.policies.by_sizes.values())
         for (_, number), own in sorted(groups.items()):
-            network, costs = policies[number].network, own["costs"]
+            network, rows = policies[number].network, own.get("costs", own.get("action")).shape[0]  # type: ignore[union-attr]
             leaves = [own[name] for name in network.spaces.fields[: len(network.spaces.leaves)]]
-            leaves = [tf.broadcast_to(x, (costs.shape[0], *x.shape[1:])) for x in leaves]
+            leaves = [tf.broadcast_to(x, (rows, *x.shape[1:])) for x in leaves]
             inputs = network.encode(leaves)
-            batch.append(Labelled(inputs, costs, own.get(MASK), own["dead_end_cost"]))
+            batch.append(
+                Labelled(inputs, *map(own.get, ("costs", MASK, "dead_end_cost", "action")))
+            )
         return Minibatch(batch)
 
     def get_state(self, copy: bool) -> dict[str, Any]:

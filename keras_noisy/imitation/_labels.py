@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from keras_noisy.envs import View
-from keras_noisy.imitation._dataset import Examples
+from keras_noisy.imitation._dataset import Examples, label_of
 from keras_noisy.imitation._problem import Problem, is_agent
 
 
@@ -21,17 +21,21 @@ class Labeller:
     ) -> None:
         self._name, self._examples, self._rng = name, examples, rng
         self._teacher, self._cap = problem.teacher, np.float32(problem.dead_end_cost)
-        self._spaces = examples.spaces
+        self._spaces, self._plans = examples.spaces, hasattr(problem.teacher, "_continuation")
         self._seen: set[bytes] = set()
         self.rows: list[bytes] = []
 
     def begin_episode(self) -> None:
         if is_agent(self._teacher):
             self._teacher.reset_state()
+        elif self._plans:
+            self._teacher._begin_episode()
 
     def visit(self, view: View, observation: Any, info: dict[str, Any]) -> None:
         """Labels a state, and the teacher's own way on from it if the teacher can give that."""
-        if self._label(view, observation, info) and hasattr(self._teacher, "_continuation"):
+        if self._plans and not self._teacher._selects(observation):
+            return
+        if self._label(view, observation, info) and self._plans:
             for following in self._teacher._continuation(observation, self._rng):
                 # A state that was seen before has had its own continuation.
                 if not self._label(self._spaces.stack(following[:1]), *following):
@@ -43,7 +47,7 @@ class Labeller:
         masked = self._spaces.mask_key is not None
         legal = view[-1][0] if masked else np.ones(self._spaces.actions.size, bool)
         is_new = key not in self._seen
-        wanted = is_new and np.count_nonzero(legal) > 1
+        wanted = is_new and (self._spaces.actions.continuous or np.count_nonzero(legal) > 1)
         if is_new:
             self._seen.add(key)
             self._check(view)
@@ -56,11 +60,33 @@ class Labeller:
                 answer = teacher(observation, info)
             except TimeoutError:
                 answer = None
-        if wanted and answer is not None:
+        if wanted and answer is not None and not self._spaces.actions.discrete:
+            label = label_of(
+                self._spaces.actions, self._action(answer, legal), legal, float(self._cap)
+            )
+            self.rows.append(key + b"".join(np.float32(x).tobytes() for x in label.values()))
+        elif wanted and answer is not None:
             costs = np.where(legal, self._costs(answer, legal), self._cap).astype(np.float32)
             if costs.min() < self._cap:  # At a dead end there is nothing to learn.
                 self.rows.append(key + costs.tobytes() + self._cap.tobytes())
         return is_new
+
+    def _action(self, answer: Any, legal: np.ndarray) -> np.ndarray:
+        """Returns a batch of one action, as a network has it."""
+        actions = self._spaces.actions
+        try:
+            taken = actions.from_env(
+                np.reshape(np.asarray(answer, float), (1, *actions.space.shape))
+            )
+        except (TypeError, ValueError):
+            raise self._bad(f"{answer!r:.200}") from None
+        if not np.isfinite(taken).all():
+            raise self._bad(f"{answer!r:.200}")
+        if actions.continuous:  # As the environment would get it.
+            return np.clip(taken, actions.low, actions.high)
+        if not legal[taken[0] + actions.starts].all():
+            raise self._bad(f"the action {answer!r}, which the mask forbids")
+        return taken
 
     def _costs(self, answer: Any, legal: np.ndarray) -> np.ndarray:
         space = self._spaces.actions.space
@@ -84,9 +110,11 @@ class Labeller:
 
     def _bad(self, what: str) -> ValueError:
         teacher = getattr(self._teacher, "__name__", type(self._teacher).__name__)
+        actions = self._spaces.actions
+        wanted = f"a cost for each action, of shape ({actions.size},), one legal action,"
         return ValueError(
-            f"The teacher `{teacher}` of the problem {self._name!r} must return a cost for each "
-            f"action, of shape ({self._spaces.actions.size},), one legal action, or None. "
+            f"The teacher `{teacher}` of the problem {self._name!r} must return "
+            f"{wanted if actions.discrete else f'one action of {actions.space},'} or None. "
             f"Received: {what}"
         )
 

@@ -28,7 +28,9 @@ class Policies:
     def of(self, wanted: Spaces) -> Policy:
         first = self._first
         if sizes_of(wanted) not in self.by_sizes:
-            require_discrete(wanted)
+            if not (wanted.actions.discrete and first.spaces.actions.discrete):
+                first.spaces.require_same(wanted)
+                return first
             try:
                 network = dataclasses.replace(first.network, spaces=wanted)
                 shape, space = [wanted.actions.size], wanted.actions.space
@@ -43,6 +45,8 @@ class Policies:
 
     def seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
         """Returns the policy for a user's observation, which has `axes` leading batch axes."""
+        if not self._first.spaces.actions.discrete:
+            return self._first
         # What fits no size goes to the first policy, whose checks say what is wrong with it.
         with contextlib.suppress(KeyError, IndexError, TypeError, ValueError):
             key = _shapes_of(observation, axes), _shapes_of(mask, 0)
@@ -62,14 +66,6 @@ class Policies:
             actions = spaces.Discrete(size, start=found.actions.space.start)
             found = Spaces(found.observation_space, actions, found.mask_key)
         return self.of(found)
-
-
-def require_discrete(given: Spaces) -> None:
-    if not given.actions.discrete:
-        raise ValueError(
-            "Imitation needs Discrete actions. Wrap the environment in an ActionWrapper, such as "
-            f"`gymnasium.wrappers.DiscretizeAction`. Received: {given.actions.space}"
-        )
 
 
 def _shapes_of(observation: Any, axes: int) -> Any:

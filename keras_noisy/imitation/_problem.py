@@ -1,6 +1,7 @@
 """An environment together with its teacher, and what a teacher sees of it."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +12,14 @@ from keras_noisy.envs import ListStepper, open_stepper, read_outcomes, reported_
 
 
 class Problem:
-    """An environment with discrete actions, and a teacher for it.
+    """An environment, and a teacher for it.
 
     Args:
         env: A Gymnasium id, an `Env`, or a function that makes one.
-        teacher: A trained agent, or `teacher(observation, info)`. That returns a cost for each
-            action (lower is better), one action, or `None` for no answer. It is called while the
-            environment is in that state. With `teacher=None`, rollouts only measure success.
+        teacher: A trained agent, or `teacher(observation, info)`. That returns one action, `None`
+            for no answer, or for a `Discrete` space a cost for each action (lower is better). It is
+            called while the environment is in that state.
+            With `teacher=None`, rollouts only measure success.
         name: For logs and data sets. `None` is the environment's id, or else `problem`. A
             repeated name gets a number, in the order of the problems.
         max_episode_steps: Cuts a rollout short. `None` is the environment's registered limit,
@@ -97,7 +99,7 @@ class Monitor(gym.Wrapper):
     """Keeps the latest observation and `info`, and cuts an episode at `limit` steps.
 
     Attributes:
-        successes: How many episodes have succeeded.
+        successes: How many episodes have succeeded. NaN if the environment has not said of one.
         cuts: How many it has cut.
     """
 
@@ -105,7 +107,8 @@ class Monitor(gym.Wrapper):
         super().__init__(env)
         self.limit: int | None = None
         self.latest: tuple[Any, dict[str, Any]]
-        self.successes = self.cuts = 0
+        self.successes: float = 0
+        self.cuts = 0
         self._threshold = getattr(env.spec, "reward_threshold", None)
 
     def reset(self, **options: Any) -> Any:
@@ -123,20 +126,23 @@ class Monitor(gym.Wrapper):
         except (TypeError, ValueError, FloatingPointError):  # The stepper explains.
             return result
         self._steps, self._return = self._steps + 1, self._return + float(reward)
-        self.cuts += self._steps == self.limit and not (terminated or truncated)
-        truncated = truncated or self._steps == self.limit
+        is_cut = self._steps == self.limit and not (terminated or truncated)
+        self.cuts, truncated = self.cuts + is_cut, truncated or is_cut
         if terminated or truncated:
-            self.successes += bool(self._succeeded(reward, terminated, info))
+            self.successes += self._success(reward, terminated, is_cut, info)
         self.latest, self._last_reward = (observation, info), reward
         return observation, reward, terminated, truncated, info
 
-    def _succeeded(self, reward: Any, terminated: bool, info: dict[str, Any]) -> Any:
-        if "is_success" in info or self._threshold is None:
-            return info.get("is_success", terminated)
+    def _success(self, reward: Any, terminated: bool, is_cut: bool, info: dict[str, Any]) -> float:
+        if "is_success" in info:
+            return bool(info["is_success"])
         # A threshold is meant for the mean return, so an episode that ends on a prize counts too.
-        prize = terminated and reward > max(0, self._last_reward)
+        if terminated and reward > max(0, self._last_reward):
+            return 1
+        if self._threshold is None:  # An end may be a goal or a crash.
+            return 0 if is_cut else math.nan
         reported = reported_return(info)
-        return prize or (self._return if reported is None else reported) >= self._threshold
+        return bool((self._return if reported is None else reported) >= self._threshold)
 
 
 @contextlib.contextmanager

@@ -72,7 +72,9 @@ class Player:
                         if label and self._can_act():
                             labeller.visit(stepper.view, *env.latest)
                         action = actor.act(stepper.view, stepper.started, 0)
-                        disagreements += int(action[0] != actor.context.outputs["action"][0])
+                        disagreements += int(
+                            np.any(action != actor.context.outputs.get("action", action))
+                        )
                         length += 1
                         total += float(stepper.step(action)[1][0])
                         has_ended = bool(stepper.ended)

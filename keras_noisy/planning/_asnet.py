@@ -13,6 +13,7 @@ from keras_noisy._common.seeds import seed_stream
 from keras_noisy.envs import MASK
 from keras_noisy.layers import NoisyDense, copy_model, layers_by_path, noisy_layers
 from keras_noisy.planning import _union
+from keras_noisy.planning._env import ALONE, COUNTS, SHARED
 from keras_noisy.planning._modules import Modules
 from keras_noisy.planning._reading import read_domain
 from keras_noisy.planning._syntax import PathLike
@@ -34,7 +35,9 @@ class ASNet(keras.Model):
     `(B, actions)`. Its config holds the schemas, so it loads without the file and without plado.
 
     Args:
-        domain_path: The domain's PDDL file.
+        domain: The domain's PDDL file.
+        heuristics: Whether each action also gets its landmark flags and its execution count, which
+            tell it of things beyond its reach. Load the problems with `heuristics=True` too.
         hidden_units: The width of each module.
         proposition_layers: How many there are. Each lets an action see one action further.
         dropout: The rate after each hidden layer, in training.
@@ -45,10 +48,12 @@ class ASNet(keras.Model):
     #: Tells `Imitation` that one call can take the batches of several problems.
     takes_lists = True
 
+    @checks.also_named(domain="domain_path")
     def __init__(
         self,
-        domain_path: PathLike | Mapping[str, Any],
+        domain: PathLike | Mapping[str, Any],
         *,
+        heuristics: bool = False,
         hidden_units: int = 16,  # This and the next two are the papers' values.
         proposition_layers: int = 2,
         dropout: float = 0.1,
@@ -61,7 +66,8 @@ class ASNet(keras.Model):
         self.proposition_layers = checks.integer("proposition_layers", proposition_layers)
         self.dropout = checks.number("dropout", dropout, 0, 0.99)
         self.seed = checks.optional_integer("seed", seed, 0)
-        schemas = domain_path
+        self.heuristics = checks.flag("heuristics", heuristics)
+        schemas = domain
         if not isinstance(schemas, Mapping):
             schemas = {schema.name: schema.slots for schema in read_domain(schemas).schemas}
         self._schemas = tuple((name, tuple(map(tuple, schemas[name]))) for name in sorted(schemas))
@@ -70,8 +76,8 @@ class ASNet(keras.Model):
 
         layer = functools.partial(Modules, seeds=seed_stream(self.seed), dtype=self.dtype_policy)
         hidden = functools.partial(layer, width=width, dropout=self.dropout)
-        # At first a proposition has two flags, and an action one: whether it is legal.
-        stack, proposition_size, action_size = [], 2, 1
+        # At first a proposition has two flags, and an action whether it is legal, and heuristics.
+        stack, proposition_size, action_size = [], 2, 5 if heuristics else 1
         for depth in range(1, self.proposition_layers + 1):
             stack.append(hidden(slots, proposition_size, action_size, name=f"actions_{depth}"))
             stack.append(hidden(pools, width, proposition_size, name=f"propositions_{depth}"))
@@ -101,12 +107,18 @@ class ASNet(keras.Model):
         self._check(inputs)
         wiring = {key: ops.cast(x[0], "int32") for key, x in inputs.items() if len(x.shape) > 2}
 
-        def features(*keys: str) -> Tensor:
+        def features(*values: Tensor) -> Tensor:
             """Items come first and the batch second, so that a gather moves whole blocks."""
-            flags = [ops.transpose(ops.cast(inputs[key], self.compute_dtype)) for key in keys]
-            return ops.stack(flags, -1)
+            return ops.stack([ops.transpose(ops.cast(x, self.compute_dtype)) for x in values], -1)
 
-        return features("truth", "goal"), features(MASK), wiring
+        actions = [inputs[MASK]]
+        if self.heuristics:
+            alone, shared, count = (
+                ops.cast(inputs[key], "float32") for key in (ALONE, SHARED, COUNTS)
+            )
+            # A larger problem has longer episodes, so the count must not grow without bound.
+            actions += [alone, shared, 1 - ops.maximum(alone, shared), count / (1 + count)]
+        return features(inputs["truth"], inputs["goal"]), features(*actions), wiring
 
     def _logits(self, propositions: Tensor, actions: Tensor, wiring: Any, training: bool) -> Tensor:
         others, own = propositions, actions
@@ -117,6 +129,7 @@ class ASNet(keras.Model):
     def get_config(self) -> dict[str, Any]:
         return {
             "schemas": {name: list(map(list, atoms)) for name, atoms in self._schemas},
+            "heuristics": self.heuristics,
             "hidden_units": self.hidden_units,
             "proposition_layers": self.proposition_layers,
             "dropout": self.dropout,
@@ -142,6 +155,10 @@ class ASNet(keras.Model):
     def _check(self, inputs: Any) -> None:
         if not (isinstance(inputs, Mapping) and {"truth", "goal", MASK} <= inputs.keys()):
             raise ValueError("ASNet takes the observations of a problem from `kn.planning.load`.")
+        if self.heuristics and COUNTS not in inputs:
+            raise ValueError(
+                "This ASNet takes heuristics. Load the problem with `heuristics=True`."
+            )
         known = dict(self.stack[0].counts + self.stack[1].counts)
         for key, table in inputs.items():
             if len(table.shape) > 2 and known.get(key) != table.shape[2]:

@@ -16,7 +16,7 @@ from keras_noisy.planning._lifted import (
     Schema,
     readable,
 )
-from keras_noisy.planning._syntax import PathLike, parse, unsupported
+from keras_noisy.planning._syntax import EITHER, PathLike, parse, unsupported
 
 # Independent random effects multiply: this is ten coin tosses in one action.
 _MOST_OUTCOMES = 1024
@@ -59,20 +59,20 @@ def read_domain(path: PathLike) -> Domain:
         return Domain(tree.name, parents, _typed(tree.constants, parents), arities, kept)
 
 
-def read_instance(path: PathLike, domain: Domain, most_words: int) -> Instance:
+def read_instance(path: PathLike, domain: Domain, most_words: int, name: Any) -> Instance:
     with blaming(path):
-        tree = parse(path, "problem", most_words)
+        tree = parse(path, "problem", most_words, name)
         if tree.domain_name != domain.name:
             raise ValueError(
                 f"it is a problem of the domain `{tree.domain_name}`, not of `{domain.name}`. "
                 "Pass that domain's file, or correct its `(:domain ...)`."
             )
         members: dict[str, set[str]] = {kind: set() for kind in domain.parents}
-        for name, kind in domain.constants + _typed(tree.objects, domain.parents):
+        for item, kind in domain.constants + _typed(tree.objects, domain.parents):
             kinds = [kind]
             while kinds:
-                if name not in members[kind := kinds.pop()]:
-                    members[kind].add(name)
+                if item not in members[kind := kinds.pop()]:
+                    members[kind].add(item)
                     kinds += domain.parents[kind]
         scope, initial, values = _Scope("the problem", domain.arities, {}), set(), {}
         for fact in tree.initial:
@@ -185,8 +185,12 @@ class _Scope:
 
 def _typed(definitions: Any, parents: dict[str, set[str]]) -> list[tuple[str, str]]:
     for item in definitions:
-        if item.type_name not in parents:
-            raise ValueError(f"`{item.name}` has the type `{item.type_name}`. Add it to `:types`.")
+        for kind in item.type_name.split(EITHER):
+            if kind not in parents:
+                raise ValueError(f"`{item.name}` has the type `{kind}`. Add it to `:types`.")
+            if kind != item.type_name:  # A union is a supertype of each of its members.
+                parents[kind].add(item.type_name)
+                parents.setdefault(item.type_name, set())
     return [(item.name, item.type_name) for item in definitions]
 
 

@@ -18,9 +18,11 @@ from keras_noisy.planning._lifted import (
 #: The bits that matter, and their values: it holds where `state & test[0] == test[1]`.
 Test = tuple[int, int]
 _NEVER = (0, 1)
+#: Twice the difference within which actions count as equally good. Anything cheaper is free.
+LEAST_COST = 0.02
 
 
-class _Effect(NamedTuple):
+class Effect(NamedTuple):
     probability: float
     cost: float
     #: What each test, where it holds, deletes and adds.
@@ -35,6 +37,7 @@ class Task:
         propositions: The atoms that those mention, sorted.
         slots: For each action, the indices of the propositions in its schema's slots.
         goal: The goal's test.
+        tests, effects: Each action's precondition, and its outcomes.
     """
 
     def __init__(self, domain: Domain, instance: Instance, max_actions: int) -> None:
@@ -49,19 +52,20 @@ class Task:
         self.initial = sum(1 << i for atom, i in self._index.items() if atom in instance.initial)
         self.goal = self._test(instance.goal, ())
         self._has_costs = any(o.costs for schema in domain.schemas for o in schema.outcomes)
-        self._tests = [self._test(schema.precondition, args) for schema, args in grounded]
-        self._effects = [[self._effect(o, args) for o in s.outcomes] for s, args in grounded]
+        self.tests = [self._test(schema.precondition, args) for schema, args in grounded]
+        self.effects = [[self._effect(o, args) for o in s.outcomes] for s, args in grounded]
+        self.has_free_actions = any(x.cost < LEAST_COST for own in self.effects for x in own)
 
     def is_goal(self, state: int) -> bool:
         return state & self.goal[0] == self.goal[1]
 
     def legal(self, state: int) -> list[int]:
-        return [i for i, (bits, values) in enumerate(self._tests) if state & bits == values]
+        return [i for i, (bits, values) in enumerate(self.tests) if state & bits == values]
 
     def outcomes(self, state: int, action: int) -> list[tuple[float, float, int]]:
         """Returns the probability, the cost and the next state of each outcome."""
         results = []
-        for probability, cost, changes in self._effects[action]:
+        for probability, cost, changes in self.effects[action]:
             deleted = added = 0
             for (bits, values), deletes, adds in changes:
                 if state & bits == values:
@@ -96,7 +100,7 @@ class Task:
                     return _NEVER
         return _NEVER if bits[True] & bits[False] else (bits[True] | bits[False], bits[True])
 
-    def _effect(self, outcome: Outcome, arguments: Arguments) -> _Effect:
+    def _effect(self, outcome: Outcome, arguments: Arguments) -> Effect:
         changes: dict[Test, list[int]] = {}
         for atom, value, condition in outcome.changes:
             bit = 1 << self._index[substitute(atom, arguments)]
@@ -105,7 +109,7 @@ class Task:
         if cost < 0:
             raise ValueError(f"an action costs {cost:g}. Costs must not be negative.")
         listed = [(test, deletes, adds) for test, (deletes, adds) in changes.items()]
-        return _Effect(outcome.probability, cost if self._has_costs else 1.0, listed)
+        return Effect(outcome.probability, cost if self._has_costs else 1.0, listed)
 
     def _amount(self, part: float | Atom, arguments: Arguments) -> float:
         if not isinstance(part, tuple):

@@ -1,104 +1,128 @@
-"""An optimal teacher for small problems: value iteration over every reachable state."""
+"""The teacher of a planning problem: exact where it is small, and a heuristic search beyond."""
 
+import collections
 import time
 import warnings
-from array import array
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from keras_noisy.planning import _exact
 from keras_noisy.planning._env import Observation, PlanningEnv
+from keras_noisy.planning._tables import tables_of
+from keras_noisy.planning._task import LEAST_COST
 
-# Whatever the time limit, this keeps the search under about a gigabyte.
-_MOST_OUTCOMES = 10_000_000
-# Far below the 0.01 within which two actions count as equally good.
-_PRECISION = 1e-7
+# After each question that runs out of time, the next gets a quarter as long, but at least this.
+_LEAST_SECONDS = 0.05
+# A policy that is lost shows it within this many states, and a search for each would be slow.
+_STATES_AN_EPISODE = 20
+# With execution counts, each turn of a loop is a new observation.
+_VISITS_AN_EPISODE = 2
 
 
-class OptimalTeacher:
+class Teacher:
     """Gives each action's expected cost to the goal, capped at `dead_end_cost`.
 
-    The first question solves every state that can follow, and later ones are looked up. Once a
-    search has run out of time, no other is started, and unsolved states get no answer.
+    The first question tries to solve every state that can follow, and later ones are looked up. If
+    there are too many, each question is a search that builds on those before it. Where actions are
+    free, the longer of two equally cheap ways costs a little more.
     """
 
     def __init__(self, env: PlanningEnv, name: str, dead_end_cost: float, seconds: float) -> None:
         self._env, self._task, self._name = env, env._task, name
-        self._dead_end_cost, self._seconds = dead_end_cost, seconds
+        self._dead_end_cost, self._most_seconds, self._seconds = dead_end_cost, seconds, seconds
         self._values: dict[int, float] = {}
-        self._gave_up = False
+        self._steps: dict[int, float] = {}
+        self._search: Any = None
+        self._is_small, self._has_warned = True, False
+        self._begin_episode()
 
     def __call__(self, observation: Observation, info: Any = None) -> np.ndarray | None:
         return self._costs(self._task.from_flags(observation["truth"]))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_search": None}  # Its graph is large, and only a cache.
+
+    def _begin_episode(self) -> None:
+        self._visits: collections.Counter[int] = collections.Counter()
+        self._continued: set[int] = set()
+
+    def _selects(self, observation: Observation) -> bool:
+        """Whether a state of the learner's own episode is worth a label."""
+        state = self._task.from_flags(observation["truth"])
+        self._visits[state] += 1
+        is_early = self._is_small and not self._env._heuristics
+        # Every state at first, and then ever fewer.
+        count = len(self._visits)
+        is_due = is_early or count % (1 + count // _STATES_AN_EPISODE) ** 2 == 0
+        return is_due and self._visits[state] <= _VISITS_AN_EPISODE
+
     def _continuation(
         self, observation: Observation, rng: np.random.Generator
     ) -> Iterator[tuple[Observation, dict[str, Any]]]:
-        """Yields the states that follow in one run of the optimal policy, ties broken at random."""
-        task = self._task
-        state = task.from_flags(observation["truth"])
-        while (costs := self._costs(state)) is not None and costs.min() < self._dead_end_cost:
-            action = rng.choice(np.flatnonzero(costs <= costs.min() + 1e-5))
+        """Yields the states that follow in one run of its own policy, ties broken at random."""
+        task, env = self._task, self._env
+        state, counts = task.from_flags(observation["truth"]), env._counts_in(observation)
+        if env._heuristics and state in self._continued:
+            return
+        for _ in range(env._limit):
+            self._continued.add(state)
+            if (costs := self._costs(state)) is None or costs.min() >= self._dead_end_cost:
+                return
+            action = rng.choice(np.flatnonzero(costs <= costs.min() + 1e-3))
             state = task.sample(state, int(action), rng)[1]
+            counts[action] += 1
             if task.is_goal(state):
                 return
-            yield self._env._observe(state, task.legal(state)), {}
+            yield env._observe(state, task.legal(state), counts), {}
 
     def _costs(self, state: int) -> np.ndarray | None:
-        if self._task.is_goal(state):
+        task, cap = self._task, self._dead_end_cost
+        if task.is_goal(state):
             return None
-        if state not in self._values and not self._gave_up:
+        outcomes = {action: task.outcomes(state, action) for action in task.legal(state)}
+        values = self._values_of(state, [after for own in outcomes.values() for *_, after in own])
+        if values is None:
+            return None
+        costs = np.full(len(task.actions), cap)
+        for action, own in outcomes.items():
+            costs[action] = sum(p * (cost + values[after]) for p, cost, after in own)
+        if state in self._steps and costs.min() < cap:
+            tied = np.flatnonzero(costs < costs.min() + LEAST_COST / 2)
+            steps = np.array([sum(p * self._steps[x] for p, _, x in outcomes[a]) for a in tied])
+            is_best = costs[tied] < costs.min() + 1e-5
+            costs[tied] += LEAST_COST * np.clip(steps - steps[is_best].min(), 0, 1)
+        return np.minimum(costs, cap)
+
+    def _values_of(self, state: int, successors: list[int]) -> dict[int, float] | None:
+        if self._is_small and state not in self._values:
             try:
-                self._values |= self._solve(state, time.monotonic() + self._seconds)
-            except TimeoutError as error:
-                self._gave_up = True
+                deadline = time.monotonic() + self._most_seconds
+                values, steps = _exact.solve(self._task, state, self._dead_end_cost, deadline)
+                self._values, self._steps = self._values | values, self._steps | steps
+            except _exact.TooLargeError:
+                self._is_small = False
+        return self._values if state in self._values else self._searched(successors)
+
+    def _searched(self, states: list[int]) -> dict[int, float] | None:
+        if self._search is None:
+            from keras_noisy.planning._lrtdp import Search  # Late, since it needs Numba.
+
+            self._search = Search(tables_of(self._task, LEAST_COST), self._dead_end_cost)
+        deadline = time.monotonic() + self._seconds
+        try:
+            values = {x: self._search.value(self._task.to_flags(x), deadline) for x in states}
+        except TimeoutError:
+            self._seconds = min(self._most_seconds, max(self._seconds / 4, _LEAST_SECONDS))
+            if not self._has_warned:
+                self._has_warned = True
                 warnings.warn(
-                    f"The teacher gave up on '{self._name}' {error}. Train on smaller problems: "
-                    "this one can still be evaluated.",
-                    stacklevel=3,
+                    f"The teacher gave up on a state of '{self._name}' after "
+                    f"teacher_seconds={self._most_seconds:g}, and skips such states. Train on "
+                    "smaller problems: this one can still be evaluated.",
+                    stacklevel=5,
                 )
-        if state not in self._values:
             return None
-        costs = np.full(len(self._task.actions), self._dead_end_cost)
-        for action in self._task.legal(state):
-            outcomes = self._task.outcomes(state, action)
-            costs[action] = sum(p * (cost + self._values[after]) for p, cost, after in outcomes)
-        return np.minimum(costs, self._dead_end_cost)
-
-    def _solve(self, start: int, deadline: float) -> dict[int, float]:
-        task, states, numbers = self._task, [start], {start: 0}
-        # A choice is a state's action, and an outcome belongs to a choice.
-        owners, choices, targets = array("q"), array("q"), array("q")
-        chances, costs, goals = array("d"), array("d"), []
-        for number, state in enumerate(states):
-            self._check(deadline)
-            if len(targets) > _MOST_OUTCOMES:
-                raise TimeoutError(f"after {_MOST_OUTCOMES:,} transitions")
-            if task.is_goal(state):
-                goals.append(number)
-                continue
-            for action in task.legal(state):
-                for chance, cost, after in task.outcomes(state, action):
-                    if after not in numbers:
-                        numbers[after] = len(states)
-                        states.append(after)
-                    choices.append(len(owners))
-                    targets.append(numbers[after])
-                    chances.append(chance)
-                    costs.append(cost)
-                owners.append(number)
-        # From above, so that a loop which never reaches the goal stays a dead end, even if free.
-        values = np.full(len(states), self._dead_end_cost)
-        values[goals] = 0
-        while True:
-            self._check(deadline)
-            before = values.copy()
-            shares = np.asarray(chances) * (np.asarray(costs) + values[np.asarray(targets)])
-            np.minimum.at(values, np.asarray(owners), np.bincount(np.asarray(choices), shares))
-            if (before - values).max() < _PRECISION:
-                return dict(zip(states, values.tolist(), strict=True))
-
-    def _check(self, deadline: float) -> None:
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"after teacher_seconds={self._seconds:g}")
+        self._seconds = min(self._most_seconds, 1.25 * self._seconds)
+        return values

@@ -18,7 +18,7 @@ from keras_noisy.replay._transition import Columns
 from keras_noisy.replay._uniform import Uniform
 from keras_noisy.runtime import atomic_path, read_state, write_state
 
-_KIND, _VERSION = "Dataset", 1
+_KIND, _VERSION = "logged data set", 1
 _NUMBER = gym_spaces.Box(-np.inf, np.inf, (), np.float32)
 _FLAG = gym_spaces.Box(0, 1, (), np.bool_)  # type: ignore[arg-type]
 

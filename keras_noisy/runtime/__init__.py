@@ -19,6 +19,7 @@ from keras_noisy.runtime._snapshot import Snapshot
 from keras_noisy.runtime._state_file import (
     ByteRows,
     DamagedFileError,
+    OtherKindError,
     newer_format_error,
     read_state,
     write_state,

@@ -25,6 +25,10 @@ class DamagedFileError(ValueError, OSError):
     """It is an `OSError` too, since that makes `BackupAndRestore` try its older backup."""
 
 
+class OtherKindError(ValueError):
+    """The file is whole, and holds something else."""
+
+
 class ByteRows:
     """A uint8 matrix given as one `bytes` for each row. It is written without being joined."""
 
@@ -107,7 +111,7 @@ def _read(source: Any, kind: str, version: int, label: str) -> Any:
             f"file ({error})."
         ) from error
     if header.get("kind") != kind:
-        raise ValueError(f"'{label}' is not a keras_noisy {kind} file.")
+        raise OtherKindError(f"'{label}' is not a keras_noisy {kind} file.")
     raise newer_format_error(f"'{label}'", header["format_version"], version)
 
 

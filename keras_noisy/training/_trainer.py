@@ -103,13 +103,8 @@ class Trainer:
                 continue
             run, is_compiled = self.learner.load(burst, self.progress.updates)
             actor.hold()
-            future = self._submit(run) if is_compiled else futures.Future()
-            self._running = burst, future
-            if not is_compiled:  # Here, since only the main thread can answer Ctrl-C.
-                try:
-                    future.set_result(run())
-                except Exception as error:
-                    future.set_exception(error)
+            # The first runs here, since only the main thread can answer Ctrl-C while it compiles.
+            self._running = burst, self._submit(run) if is_compiled else _completed(run)
 
     def wait(self) -> None:
         """Returns when no burst is running. Any thread may call it."""
@@ -184,6 +179,15 @@ class Trainer:
 
         step = self.progress.env_steps + self.progress.head_start
         return Probe(step, self.rng, policy.perturbation_size, states)
+
+
+def _completed(run: Callable[[], Any]) -> futures.Future[Any]:
+    future: futures.Future[Any] = futures.Future()
+    try:
+        future.set_result(run())
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 def _on_device(device: str, run: Callable[[], Any]) -> Any:

@@ -1,0 +1,81 @@
+"""Trains an ASNet on small problems of each domain of the ASNets paper, and runs it on large ones.
+
+    python benchmarks/planning.py DIRECTORY
+    python benchmarks/planning.py DIRECTORY --domains cosanostra --seeds 0-1
+
+DIRECTORY has the published files in the folders `tireworld`, `cosanostra` and `blocksworld`, each
+with its `domain.pddl`. Training time counts grounding, the teacher, tracing and compiling. Seeds
+below 100 are for tuning, and seeds from 100 on are for reporting.
+"""
+
+import argparse
+import re
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from learning import seed_range
+
+
+class Domain(NamedTuple):
+    #: Finds a problem's size in its file's name.
+    pattern: str
+    largest_trained: int
+    epochs: int
+
+
+DOMAINS = {
+    "tireworld": Domain(r"triangle-tire-(\d+)", 3, 5),
+    "cosanostra": Domain(r"cosanostra-n(\d+)", 5, 5),
+    "blocksworld": Domain(r"prob_bw_n(\d+)_", 9, 12),
+}
+
+
+def files_by_size(folder: Path, pattern: str) -> list[tuple[int, Path]]:
+    found = ((re.match(pattern, path.name), path) for path in folder.glob("*.pddl"))
+    return sorted((int(match[1]), path) for match, path in found if match)
+
+
+def run(name: str, folder: Path, seed: int, runs: int) -> None:
+    import keras_noisy as kn
+
+    wall, cpu = time.perf_counter(), time.process_time()
+    pattern, largest, epochs = DOMAINS[name]
+    domain, files = folder / "domain.pddl", files_by_size(folder, pattern)
+    sources = [(path, None) for size, path in files if size <= largest]
+    if name == "tireworld":
+        sources = [(folder / "triangle-tire-small.pddl", f"triangle-tire-{n}") for n in (1, 2, 3)]
+    problems = [kn.planning.load(domain, path, name=key, heuristics=True) for path, key in sources]
+    network = kn.planning.ASNet(domain, heuristics=True, seed=seed)
+    agent = kn.agents.Imitation(network, l2=2e-4, batches_per_epoch=700, seed=seed)
+    agent.fit(problems, epochs=epochs, verbose=0)
+    seconds = f"{time.perf_counter() - wall:.0f} | {time.process_time() - cpu:.0f}"
+    cells = []
+    for path in (path for size, path in files if size > largest):
+        problem = kn.planning.load(domain, path, heuristics=True, max_episode_steps=300)
+        results = agent.evaluate(problem, runs, seed=1000 * seed, verbose=0)
+        cells.append(f"{path.stem}: {round(runs * results['success_rate'])}")
+    print(f"| {name} | {seed} | {seconds} | {', '.join(cells)} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("directory", type=Path)
+    parser.add_argument("--domains", nargs="+", choices=DOMAINS, default=list(DOMAINS))
+    parser.add_argument("--seeds", default="100-101", help="FIRST[-LAST]")
+    parser.add_argument("--runs", type=int, default=30, help="of each problem")
+    options = parser.parse_args()
+    for name in options.domains:
+        if not (options.directory / name / "domain.pddl").exists():
+            parser.error(f"There is no file {options.directory / name / 'domain.pddl'}.")
+    print(f"| Domain | Seed | Training, wall s | CPU s | Runs of {options.runs} that succeeded |")
+    print("|---|---|---|---|---|")
+    for name in options.domains:
+        for seed in seed_range(options.seeds):
+            run(name, options.directory / name, seed, options.runs)
+
+
+if __name__ == "__main__":
+    main()

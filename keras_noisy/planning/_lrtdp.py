@@ -1,0 +1,232 @@
+"""Labelled real-time dynamic programming (Bonet and Geffner, 2003). Importing it needs Numba."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_noisy.planning._heuristics import Scratch, compiled, explore, scratch_for
+from keras_noisy.planning._tables import Tables
+
+# A state is solved when no value that its policy can reach would change by more.
+_RESIDUAL = 1e-4
+# A full graph takes about 200 MB, and is then started afresh.
+_MOST_NODES, _MOST_STATE_BYTES, _EDGES_PER_NODE = 2_000_000, 100_000_000, 4
+_LONGEST_TRIAL = 5000
+# The backups between two looks at the clock.
+_SLICE = 2000
+_NODES, _EDGES, _STAMP, _RANDOM, _IS_FULL = range(5)
+
+
+class _Graph(NamedTuple):
+    """The states met so far. An edge is one outcome of a legal action.
+
+    Attributes:
+        counters: Indexed by `_NODES` and the like.
+        slots: A hash table of nodes, each plus one.
+        first, last: The range of a node's edges. `first` is -1 until it is expanded.
+        stamp: Marks the nodes that the running check has seen.
+    """
+
+    counters: np.ndarray
+    slots: np.ndarray
+    states: np.ndarray
+    value: np.ndarray
+    solved: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    stamp: np.ndarray
+    edge_outcome: np.ndarray
+    edge_target: np.ndarray
+    dead_end_cost: float
+
+
+class Search:
+    """Solves states on demand, guided by h-add, and keeps its values between questions.
+
+    That heuristic may overestimate, so a value is that of a good policy, not always the best.
+    """
+
+    def __init__(self, tables: Tables, dead_end_cost: float) -> None:
+        self._tables, self._dead_end_cost = tables, dead_end_cost
+        self._scratch = scratch_for(tables)
+        self._clear()
+        # Compiles now, so that no question's time goes into that.
+        _solve(tables, self._graph, self._scratch, np.zeros(tables.propositions, np.int8), 0)
+
+    def value(self, flags: np.ndarray, deadline: float) -> float:
+        """Returns the expected cost from the state whose propositions are `flags`."""
+        flags = np.ascontiguousarray(flags)
+        while True:
+            if self._graph.counters[_IS_FULL]:
+                self._clear()
+            if (value := _solve(self._tables, self._graph, self._scratch, flags, _SLICE)) >= 0:
+                return value
+            if time.monotonic() > deadline:
+                raise TimeoutError
+
+    def _clear(self) -> None:
+        words = self._tables.propositions // 64 + 1
+        size = min(_MOST_NODES, _MOST_STATE_BYTES // (8 * words))
+        self._graph = _Graph(
+            np.zeros(5, np.int64),
+            np.zeros(2 * size, np.int32),
+            np.zeros((size, words), np.int64),
+            np.zeros(size),
+            np.zeros(size, bool),
+            *np.zeros((3, size), np.int32),
+            *np.zeros((2, _EDGES_PER_NODE * size), np.int32),
+            self._dead_end_cost,
+        )
+
+
+@compiled
+def _solve(tables: Tables, graph: _Graph, scratch: Scratch, flags: np.ndarray, work: int) -> float:
+    """Runs trials for about `work` backups. Returns the state's value, or -1 if it is unsolved."""
+    root, trail = _node(tables, graph, scratch, flags), np.empty(_LONGEST_TRIAL, np.int32)
+    while work > 0 and not (graph.solved[root] or graph.counters[_IS_FULL]):
+        node, length = root, 0
+        while not graph.solved[node] and length < _LONGEST_TRIAL:
+            trail[length], length, work = node, length + 1, work - 1
+            graph.value[node], edge = _backup(tables, graph, scratch, node)
+            if edge < 0:
+                break
+            random = graph.counters[_RANDOM] = (graph.counters[_RANDOM] * 48271 + 1) % 2147483647
+            left = random / 2147483647 - tables.chance[graph.edge_outcome[edge]]
+            while left > 0 and _goes_on(tables, graph, node, edge):
+                edge += 1
+                left -= tables.chance[graph.edge_outcome[edge]]
+            node = graph.edge_target[edge]
+        while length:
+            length -= 1
+            work -= _check_solved(tables, graph, scratch, trail[length])
+            if not graph.solved[trail[length]]:
+                break
+    return graph.value[root] if graph.solved[root] and not graph.counters[_IS_FULL] else -1.0
+
+
+@compiled
+def _check_solved(tables: Tables, graph: _Graph, scratch: Scratch, root: int) -> int:
+    """Labels all that the greedy policy can reach, if it has converged. Returns the work done."""
+    graph.counters[_STAMP] += 1
+    stamp, has_converged, waiting, seen = graph.counters[_STAMP], True, [root], [root][:0]
+    graph.stamp[root] = stamp
+    while waiting:
+        node = waiting.pop()
+        if graph.solved[node]:
+            continue
+        seen.append(node)
+        value, edge = _backup(tables, graph, scratch, node)
+        if abs(value - graph.value[node]) > _RESIDUAL:
+            has_converged, edge = False, -1
+        while edge >= 0:
+            target = graph.edge_target[edge]
+            if graph.stamp[target] != stamp:
+                graph.stamp[target] = stamp
+                waiting.append(target)
+            edge = edge + 1 if _goes_on(tables, graph, node, edge) else -1
+    for node in seen[::-1]:
+        if has_converged:
+            graph.solved[node] = True
+        else:
+            graph.value[node] = _backup(tables, graph, scratch, node)[0]
+    return len(seen)
+
+
+@compiled
+def _backup(tables: Tables, graph: _Graph, scratch: Scratch, node: int) -> tuple[float, int]:
+    """Returns the least cost of an action, and its first edge. That is -1 for giving up."""
+    if graph.first[node] < 0:
+        _expand(tables, graph, scratch, node)
+    best, chosen, total, start = graph.dead_end_cost, -1, 0.0, graph.first[node]
+    outcomes, targets, actions = graph.edge_outcome, graph.edge_target, tables.action
+    for edge in range(graph.first[node], graph.last[node]):
+        outcome = outcomes[edge]
+        total += tables.chance[outcome] * (tables.cost[outcome] + graph.value[targets[edge]])
+        if edge + 1 == graph.last[node] or actions[outcomes[edge + 1]] != actions[outcome]:
+            if total < best:
+                best, chosen = total, start
+            total, start = 0.0, edge + 1
+    return best, chosen
+
+
+@compiled
+def _goes_on(tables: Tables, graph: _Graph, node: int, edge: int) -> bool:
+    """Whether the next edge is another outcome of the same action."""
+    action = tables.action[graph.edge_outcome[edge]]
+    return edge + 1 < graph.last[node] and tables.action[graph.edge_outcome[edge + 1]] == action
+
+
+@compiled
+def _expand(tables: Tables, graph: _Graph, scratch: Scratch, node: int) -> None:
+    count, counters, effects = tables.propositions, graph.counters, tables.effects
+    graph.first[node] = graph.last[node] = counters[_EDGES]
+    room = min(len(graph.value) - counters[_NODES], len(graph.edge_target) - counters[_EDGES])
+    if room <= len(tables.action):
+        counters[_IS_FULL] = 1
+        return
+    holds, after = np.zeros(2 * count + 2, np.int8), np.empty(count, np.int8)
+    for index in range(count):
+        holds[index] = graph.states[node, index >> 6] >> (index & 63) & 1
+        holds[count + index] = 1 - holds[index]
+    holds[2 * count] = 1
+    for action in range(len(tables.outcome_starts) - 1):
+        if not _all_hold(holds, tables.preconditions.starts, tables.preconditions.items, action):
+            continue
+        for outcome in range(tables.outcome_starts[action], tables.outcome_starts[action + 1]):
+            for index in range(count):
+                after[index] = holds[index]
+            for value in range(2):  # What is both deleted and added ends up true.
+                for operator in range(*_span(tables.operator_starts, outcome)):
+                    if _all_hold(holds, tables.needs.starts, tables.needs.items, operator):
+                        for place in range(*_span(effects.starts, operator)):
+                            if (effects.items[place] < count) == value:
+                                after[effects.items[place] % count] = value
+            graph.edge_outcome[counters[_EDGES]] = outcome
+            graph.edge_target[counters[_EDGES]] = _node(tables, graph, scratch, after)
+            counters[_EDGES] += 1
+    graph.last[node] = counters[_EDGES]
+
+
+@compiled
+def _node(tables: Tables, graph: _Graph, scratch: Scratch, flags: np.ndarray) -> int:
+    """Returns the node of a state. A new one starts at the heuristic's value."""
+    new, states, digest = graph.counters[_NODES], graph.states, 0
+    if new + 1 == len(graph.value):
+        graph.counters[_IS_FULL] = 1
+        return 0
+    for word in range(states.shape[1]):
+        bits = 0
+        for index in range(64 * word, min(64 * word + 64, len(flags))):
+            bits |= np.int64(flags[index]) << (index & 63)  # type: ignore[assignment]
+        states[new, word] = bits
+        digest = (digest ^ bits ^ bits >> 31) * 6364136223846793005
+    slot = (digest >> 24 & 0xFFFFFFFFFF) % len(graph.slots)
+    while graph.slots[slot]:
+        known, word = graph.slots[slot] - 1, 0
+        while word < states.shape[1] and states[known, word] == states[new, word]:
+            word += 1
+        if word == states.shape[1]:
+            return known
+        slot = (slot + 1) % len(graph.slots)
+    graph.slots[slot] = graph.counters[_NODES] = new + 1
+    estimate = explore(tables, flags, tables.cost, True, scratch)
+    graph.value[new], graph.first[new] = min(estimate, graph.dead_end_cost), -1
+    graph.solved[new] = estimate == 0 or estimate == np.inf  # The goal, or a sure dead end.
+    # An overestimate must not pass for a dead end, from which a search would never come back.
+    if graph.dead_end_cost <= estimate < np.inf:
+        graph.value[new] = explore(tables, flags, tables.cost, False, scratch)
+    return new
+
+
+@compiled
+def _all_hold(holds: np.ndarray, starts: np.ndarray, literals: np.ndarray, index: int) -> bool:
+    place = starts[index]
+    while place < starts[index + 1] and holds[literals[place]]:
+        place += 1
+    return place == starts[index + 1]
+
+
+@compiled
+def _span(starts: np.ndarray, index: int) -> tuple[int, int]:
+    return starts[index], starts[index + 1]

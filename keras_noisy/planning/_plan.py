@@ -1,0 +1,43 @@
+"""Runs a trained policy on a problem, and writes down what it did."""
+
+from typing import Any
+
+from keras_noisy._common import checks
+from keras_noisy.agents import Agent
+from keras_noisy.imitation import Problem
+from keras_noisy.planning._env import PlanningEnv
+
+
+def plan(agent: Agent, problem: Problem, *, seed: int | None = 0) -> str:
+    """Returns the greedy policy's way to the goal, with one action such as `(move a b)` a line.
+
+    Args:
+        agent: A trained agent.
+        problem: From `kn.planning.load`.
+        seed: Draws the outcomes of a probabilistic problem, whose plan is then that of one run.
+
+    Raises:
+        RuntimeError: If the policy does not reach the goal. The message has its last actions.
+    """
+    env: Any = getattr(problem, "env", None)
+    if not (isinstance(agent, Agent) and isinstance(env, PlanningEnv)):
+        raise TypeError(
+            "`plan` takes a trained agent and a problem from `kn.planning.load`. "
+            f"Received: {agent!r:.100} and {problem!r:.100}"
+        )
+    observation, _ = env.reset(seed=checks.optional_integer("seed", seed, 0))
+    lines, is_solved = [], env._task.is_goal(env._task.initial)
+    terminated, truncated = is_solved or not env._legal, False
+    agent.reset_state()
+    while not (terminated or truncated):
+        action = agent.act(observation)
+        lines.append(env.action_names[action])
+        observation, _, terminated, truncated, info = env.step(action)
+        is_solved = info["is_success"]
+    if not is_solved:
+        reason = "met a dead end" if terminated else "reached `max_episode_steps`"
+        raise RuntimeError(
+            f"The policy did not solve '{problem.name}': it {reason} after {len(lines)} actions. "
+            f"The last were {' '.join(lines[-5:])}."
+        )
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,113 @@
+"""A ground task as flat arrays, for compiled heuristics and search."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_noisy.planning._task import Task, Test
+
+
+class Lists(NamedTuple):
+    """Lists of integers: list `i` is `items[starts[i] : starts[i + 1]]`."""
+
+    starts: np.ndarray
+    items: np.ndarray
+
+
+class Tables(NamedTuple):
+    """The task with each outcome as a choice of its own, which is its determinisation.
+
+    With `P` propositions, the literal `p` says that `p` is true, and `P + p` that it is false. Two
+    more follow: one that always holds, and one that stands for the goal. An operator is one
+    conditional effect of an outcome. The last operator reaches the goal's literal for nothing.
+
+    Attributes:
+        preconditions: The literals of each action.
+        outcome_starts, operator_starts: Where each action's outcomes, and each outcome's
+            operators, begin.
+        action, chance, cost: Of each outcome.
+        outcome: Of each operator.
+        needs, effects: The literals of each operator, with those of its action.
+        gives: Its effects that some operator needs.
+        users, givers: For each literal, the operators that need it and those that give it.
+    """
+
+    propositions: int
+    preconditions: Lists
+    outcome_starts: np.ndarray
+    operator_starts: np.ndarray
+    action: np.ndarray
+    chance: np.ndarray
+    cost: np.ndarray
+    outcome: np.ndarray
+    needs: Lists
+    effects: Lists
+    gives: Lists
+    users: Lists
+    givers: Lists
+
+
+def tables_of(task: Task, least_cost: float = 0.0) -> Tables:
+    """No outcome costs less than `least_cost` there."""
+    count = len(task.propositions)
+    always, goal = 2 * count, 2 * count + 1
+
+    def literals(test: Test) -> list[int]:
+        bits, values = test
+        if values & ~bits:  # It never holds. Nothing but the goal gives the goal's literal.
+            return [goal]
+        return [*_ones(values), *(count + p for p in _ones(bits & ~values))]
+
+    preconditions = [literals(test) for test in task.tests]
+    outcomes = [(a, effect) for a, effects in enumerate(task.effects) for effect in effects]
+    operators = [
+        (number, sorted({*preconditions[a], *literals(test)}) or [always], deletes, adds)
+        for number, (a, effect) in enumerate(outcomes)
+        for test, deletes, adds in effect.changes
+    ]
+    needs = [own for _, own, *_ in operators] + [literals(task.goal) or [always]]
+    effects = [[*_ones(x), *(count + p for p in _ones(gone))] for *_, gone, x in operators] + [
+        [goal]
+    ]
+    needed = {goal, *itertools.chain(*needs)}
+    gives = [[literal for literal in own if literal in needed] for own in effects]
+    useful = [own if given else [] for own, given in zip(needs, gives, strict=True)]
+    return Tables(
+        count,
+        _lists(preconditions),
+        _starts(task.effects),
+        _starts([effect.changes for _, effect in outcomes]),
+        np.array([action for action, _ in outcomes], np.int32),
+        np.array([effect.probability for _, effect in outcomes]),
+        np.array([*(max(effect.cost, least_cost) for _, effect in outcomes), 0.0]),
+        np.array([*(number for number, *_ in operators), len(outcomes)], np.int32),
+        _lists(needs),
+        _lists(effects),
+        _lists(gives),
+        _inverse(useful, goal + 1),
+        _inverse(gives, goal + 1),
+    )
+
+
+def _ones(bits: int) -> Iterator[int]:
+    while bits:
+        yield (bits & -bits).bit_length() - 1
+        bits &= bits - 1
+
+
+def _starts(lists: Sequence[Sequence[object]]) -> np.ndarray:
+    return np.cumsum([0, *map(len, lists)], dtype=np.int32)
+
+
+def _lists(lists: Sequence[Sequence[int]]) -> Lists:
+    return Lists(_starts(lists), np.fromiter(itertools.chain(*lists), np.int32))
+
+
+def _inverse(lists: Sequence[Sequence[int]], size: int) -> Lists:
+    owners: list[list[int]] = [[] for _ in range(size)]
+    for owner, items in enumerate(lists):
+        for item in items:
+            owners[item].append(owner)
+    return _lists(owners)
