@@ -14,7 +14,8 @@ BASES = (
     kn.agents.OnPolicyAgent,
     kn.agents.SupervisedAgent,
 )
-ALGORITHMS = "dqn rainbow posterior_dqn naf policy_gradient ppo actor_critic imitation"
+ALGORITHMS = "dqn rainbow posterior_dqn naf with_critics sac td3 policy_gradient ppo actor_critic"
+ALGORITHMS += " imitation"
 
 
 def private_names(tree):

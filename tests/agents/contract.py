@@ -22,6 +22,11 @@ CASES = {
     "posterior": lambda: kn.agents.PosteriorDQN(**SMALL),
     "actor-critic": lambda: kn.agents.ActorCritic(noisy=True, baseline="linear", **ON_POLICY),
     "ppo": lambda: kn.agents.PPO(batch_size=16, update_epochs=2, noisy=True, **ON_POLICY),
+    "recurrent-ppo": lambda: kn.agents.PPO(
+        sequence_length=4, batch_size=16, update_epochs=1, **ON_POLICY
+    ),
+    "sac": lambda: kn.agents.SAC(noisy=True, **SMALL),
+    "td3": lambda: kn.agents.TD3(**SMALL),
     "munchausen": lambda: MunchausenDQN(temperature=0.1, **SMALL),
     "ddpg": lambda: DDPG(target_noise=0.2, policy_delay=2, noisy=True, **SMALL),
     "pqn": lambda: PQN(batch_size=16, update_epochs=2, **ON_POLICY),
@@ -29,6 +34,8 @@ CASES = {
 ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
     "naf": "Pendulum-v1",
     "ppo": "Pendulum-v1",
+    "sac": "Pendulum-v1",
+    "td3": "Pendulum-v1",
     "ddpg": "Pendulum-v1",
     "rainbow": "Taxi-v4",
 }

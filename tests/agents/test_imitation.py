@@ -174,6 +174,30 @@ def test_falling_into_a_hole_is_no_success():
         assert agent.evaluate(env, verbose=0)["success_rate"] == rate
 
 
+def test_an_end_with_no_sign_of_success_has_no_rate():
+    class Silent(Corridor):
+        def observe(self):
+            return super().observe()[0], {}
+
+    agent = kn.agents.Imitation(helpers.linear([1, 0, 0], inputs=2))
+    assert np.isnan(agent.evaluate(Silent(), verbose=0)["success_rate"])
+
+
+def test_set_weights_renews_the_statistics_for_every_size():
+    def scorer(mean):
+        inputs, layer = keras.Input((None, 1)), keras.layers.Normalization(axis=None)
+        outputs = layer(inputs)
+        layer.adapt(np.float32([mean - 1, mean + 1]).reshape(2, 1, 1))
+        return kn.agents.Imitation(keras.Model(inputs, keras.ops.abs(outputs)[..., 0]))
+
+    agent, other, numbers = scorer(0), scorer(9), np.float32([[0.1], [0.5], [0.9]])
+    for each in (agent, other):
+        each.build_for(PickLargest(2))
+    assert (agent.act(numbers), agent.act(numbers[:2])) == (2, 1)
+    agent.set_weights(other.get_weights())
+    assert (agent.act(numbers), agent.act(numbers[:2])) == (0, 0)
+
+
 def test_a_non_finite_observation_or_loss_leaves_the_agent_clean():
     agent = student(rate=1e38)
     broken = gym.wrappers.TransformObservation(Corridor(), lambda x: x * np.nan, None)

@@ -51,6 +51,19 @@ def test_the_loss_by_hand_with_a_regularizer():
     assert agent.act([0]).shape == (1, 1)
 
 
+def test_the_target_is_averaged_over_noise_and_the_curvature_has_a_floor():
+    head = kn.layers.NAFHead(1, min_diagonal=2)
+    inputs = keras.Input((1,))
+    agent = quick(NAF, keras.Model(inputs, head(inputs)), huber_delta=None, target_noise=0.5)
+    agent.build_for(Random(Aim.observation_space, spaces.Box(-1, 1, (1,))))
+    for layer, bias in ((head.value, 0), (head.mu, 0), (head.cholesky, np.log(2))):
+        layer.set_weights([np.zeros((1, 1)), np.full(1, bias)])
+    agent.update_target(1)
+    # The factor is 2 + 2, so the noise costs (4 * 0.5)**2 / 2.
+    batch = kn.Transition([[0]], [[0]], [7], [1], [[1]])
+    assert agent.train_on_batch(batch)["loss"] == pytest.approx((7 - 2) ** 2 / 2)
+
+
 def test_a_network_without_the_head_is_refused():
     with pytest.raises(ValueError, match=r"end it in `kn.layers.NAFHead\(1\)`"):
         NAF(network(3)).build_for("Pendulum-v1")

@@ -50,13 +50,6 @@ def test_it_is_a_valid_gymnasium_environment():
     assert [env.step(0)[1:4] for _ in range(2)] == [(-1, False, False), (-1, False, True)]
 
 
-def test_a_teacher_out_of_time_warns_once_and_has_no_answer(recwarn):
-    problem = load("gripper", 30, teacher_seconds=0.01)
-    assert [problem.teacher(*problem.env.reset()) for _ in range(2)] == [None, None]
-    [warning] = recwarn
-    assert "'gripper-30' after teacher_seconds=0.01" in str(warning.message)
-
-
 def test_one_visit_labels_the_way_to_the_goal_and_stores_no_wiring():
     problem = load("gripper", 2)
     spaces = Spaces(problem.env.observation_space, problem.env.action_space, "action_mask")

@@ -1,0 +1,140 @@
+"""SAC and TD3."""
+
+import keras
+import numpy as np
+import pytest
+import scipy.stats
+from gymnasium import spaces
+from keras import layers
+from numpy.testing import assert_allclose
+
+import keras_noisy as kn
+from keras_noisy.agents import SAC, TD3
+from keras_noisy.envs import Actions
+from keras_noisy.exploration import Context, GaussianNoise, ParameterNoise, PinkNoise
+from tests.agents.test_naf import Aim
+from tests.helpers import Random, events, linear, quick, stored
+
+LINE = Random(spaces.Box(-1, 1, (1,)), spaces.Box(0, 4, (1,)))
+
+
+def critic(kernel, bias):
+    inputs = [keras.Input((1,)), keras.Input((1,))]
+    model = keras.Model(inputs, layers.Dense(1)(layers.Concatenate()(inputs)))
+    model.set_weights([np.float32(kernel)[:, None], np.float32([bias])])
+    return model
+
+
+def with_twins(agent):
+    """Makes the first critic `s + 2 a`, and the second `3 s + 1`."""
+    agent.build_for(LINE)
+    agent.get_network("critic_2").set_weights([np.float32([[3], [0]]), np.float32([1])])
+    agent.update_target(1)
+    return agent
+
+
+@pytest.mark.parametrize("kind", [SAC, TD3])
+def test_it_learns_within_finite_and_infinite_bounds(kind):
+    rate, sizes = keras.optimizers.Adam(5e-3), {"batch_size": 32, "hidden_units": 32}
+    agent = quick(kind, optimizer=rate, burst=32, learning_starts=300, **sizes)
+    agent.fit(Aim(), 2000, verbose=0)
+    assert_allclose(agent.act([0.5]), [12.5, -0.5], atol=0.3)
+    assert_allclose(agent.policy_model()(np.float32([[0.5]]))[0], agent.act([0.5]), atol=1e-5)
+    executed = stored(agent)["action"]
+    assert np.abs(executed[:, 0]).max() <= 1 < np.abs(executed[:, 1]).max()
+
+
+def test_td3s_losses_by_hand():
+    settings = {"target_noise": 0, "policy_delay": 1, "optimizer": keras.optimizers.SGD(0.0)}
+    agent = with_twins(quick(TD3, linear([1.5]), critic([1, 2], 0), **settings))
+    # The actor's 1.5 is clipped to 1. At s = -1 the targets say 1 and -2, so the goal is 7 - 1.
+    logs = agent.train_on_batch(kn.Transition([[0]], [[3]], [7], [0.5], [[-1]]))
+    assert logs["critic_loss"] == pytest.approx(((6 - 1) ** 2 + (6 - 1) ** 2) / 2)
+    assert logs["actor_loss"] == pytest.approx(0.5**2 - 2)
+
+
+def test_sacs_target_pays_for_entropy_in_the_rewards_units():
+    values = []
+    for coef in (0.0, 2.0):
+        actor, flat = linear([0.0, 0.0]), critic([0, 0], 0)
+        agent = quick(SAC, actor, flat, entropy_coef=coef, optimizer=keras.optimizers.SGD(0.0))
+        agent.build_for(LINE)
+        rows = 4000
+        zeros = np.zeros((rows, 1))
+        batch = kn.Transition(zeros, zeros + 2, np.full(rows, 100), np.ones(rows), zeros)
+        values.append(agent.train_on_batch(batch)["critic_loss"] ** 0.5)
+    # The entropy of the `tanh` of a standard normal is 0.669.
+    assert_allclose(values, [100, 100 + 2 * 0.669], atol=0.05)
+
+
+def test_the_squashed_density_is_that_of_its_samples():
+    actions = Actions(spaces.Box(np.float32([0, -np.inf]), np.float32([4, np.inf])))
+    outputs = np.float32([[0.3, -2, -0.4, 0.7]])
+    gaussian = kn.acting.SquashedGaussian(actions, outputs, 1.0, "float32")
+    decided = {name: np.asarray(x)[0] for name, x in gaussian.decide(outputs).items()}
+    action, log_density = map(np.asarray, gaussian.sample(outputs, np.float32([[1.2, -0.5]])))
+    raw = np.array([np.arctanh(action[0, 0]), action[0, 1]])
+    assert_allclose(raw, decided["mean"] + decided["stddev"] * [1.2, -0.5], rtol=1e-5)
+    normal = scipy.stats.norm(decided["mean"], decided["stddev"]).logpdf(raw).sum()
+    assert_allclose(log_density, normal - np.log(1 - action[0, 0] ** 2), rtol=1e-5)
+    assert np.isfinite(gaussian.sample(1000 * outputs, np.float32([[1.2, -0.5]]))[1]).all()
+
+
+@pytest.mark.parametrize("form", ["joined", "pair", "means"])
+def test_sac_takes_each_form_of_actor_and_logs_every_sigma(form, tmp_path):
+    observation, action = keras.Input((1,)), keras.Input((1,))
+    x = kn.layers.NoisyDense(4, name="hidden")(observation)
+    ends = {"joined": [2], "pair": [1, 1], "means": [1]}[form]
+    outputs = [layers.Dense(units)(x) for units in ends]
+    actor = keras.Model(observation, outputs if form == "pair" else outputs[0])
+    value = kn.layers.NoisyDense(1, name="value", seed=1)(
+        layers.Concatenate()([observation, action])
+    )
+    agent = quick(SAC, actor, keras.Model([observation, action], value))
+    agent.build_for(LINE)
+    first, second = (agent.get_network(name).get_weights()[0] for name in agent.critic_names)
+    assert agent.get_network("critic_1") is agent.critic and not np.isin(first, second).any()
+    agent.fit(
+        LINE, 40, steps_per_epoch=20, callbacks=kn.callbacks.NoisyTensorBoard(tmp_path), verbose=0
+    )
+    for path in ("hidden", "critic_1/value", "critic_2/value"):
+        before, *_, after = events(tmp_path).Scalars(f"sigma/online/{path}")
+        assert before.value != after.value
+
+
+def test_wrong_networks_and_spaces_are_named():
+    with pytest.raises(ValueError, match=r"end it in `Dense\(2\)`"):
+        SAC(linear([0, 0, 0])).build_for(LINE)
+    with pytest.raises(ValueError, match="list of the observation and then 1 more"):
+        TD3(critic=linear([0])).build_for(LINE)
+    with pytest.raises(ValueError, match="SAC needs a Box"):
+        SAC().build_for("CartPole-v1")
+
+
+def test_parameter_noise_reaches_its_action_distance_with_td3():
+    noise = ParameterNoise(target_distance=0.1, adaptation_rate=1.1)
+    agent = quick(TD3, exploration=noise, hidden_units=8, burst=32, updates_per_step=0.1)
+    logs = agent.fit(Aim(), 8000, verbose=0).history
+    assert logs["parameter_noise_distance"][-1] == pytest.approx(0.1, rel=0.3)
+
+
+def test_a_half_open_range_and_images_in_a_dict():
+    picture = spaces.Box(0, 255, (8, 8, 1), np.uint8)
+    seen = spaces.Dict(picture=picture, action=spaces.Box(0, 1, (2,)), gear=spaces.Discrete(3))
+    env = Random(
+        seen, spaces.Box(np.float64([[2, -np.inf]]), np.float64([[np.inf, 5]]), dtype=float)
+    )
+    agent = quick(SAC, hidden_units=4)
+    assert np.isfinite(agent.fit(env, 20, verbose=0).history["loss"]).all()
+    assert env.action_space.contains(agent.act(seen.sample()))
+
+
+def test_pink_noise_is_standard_normal_and_lasts():
+    def draws(strategy):
+        context = Context(200, Actions(LINE.action_space), np.random.default_rng(0), None)
+        strategy.on_episode_begin(context, range(200))
+        return np.array([strategy.choose(context, np.zeros((200, 1))) for _ in range(400)])
+
+    pink, white = draws(PinkNoise(0.5)), draws(GaussianNoise(0.5))
+    assert_allclose([pink[0].std(), pink.std()], 0.5, rtol=0.12)
+    assert pink[:40].mean(0).std() > 3 * white[:40].mean(0).std()

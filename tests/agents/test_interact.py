@@ -1,0 +1,144 @@
+"""A loop that the user owns."""
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+
+import keras_noisy as kn
+from keras_noisy.agents import DQN, PPO, SAC
+from tests.helpers import Counter, assert_same, quick, stored
+
+SMALL = {"hidden_units": 4, "burst": 8}
+
+
+def on_policy(**settings):
+    agent = PPO(rollout_steps=24, update_epochs=1, hidden_units=4, seed=0, **settings)
+    agent.compile(jit_compile=False)
+    return agent
+
+
+def drive(agent, env, steps, **options):
+    """Returns the interaction, after `steps` steps from the reset that `fit` would make."""
+    is_vector, taken = isinstance(env, gym.vector.VectorEnv), 0
+    names = [f"{'single_' * is_vector}{name}_space" for name in ("observation", "action")]
+    observation, info = env.reset(seed=agent._streams.seed_for("envs", agent.env_steps))
+    resetting, options = False, options | {"num_envs": env.num_envs if is_vector else None}
+    with agent.interact(*(getattr(env, name) for name in names), verbose=0, **options) as run:
+        while taken < steps and not run.stopped:
+            action = run.act(observation, info.get("action_mask"))
+            observation, reward, terminated, truncated, info = env.step(action)
+            run.observe(reward, observation, terminated, truncated, info.get("action_mask"))
+            taken += np.size(reward) - np.sum(resetting)
+            resetting = (terminated | truncated) if is_vector else False
+            if not is_vector and (terminated or truncated):
+                observation, info = env.reset()
+    return run
+
+
+CASES = {
+    "masked": (lambda: quick(kn.agents.Rainbow, **SMALL), lambda: gym.make("Taxi-v4"), 90),
+    "vector": (
+        lambda: quick(DQN, sequence_length=2, **SMALL),
+        lambda: gym.make_vec("CartPole-v1", 3, "sync"),
+        130,
+    ),
+    "sac": (lambda: quick(SAC, **SMALL), lambda: gym.make("Pendulum-v1", max_episode_steps=9), 80),
+    "ppo": (lambda: on_policy(sequence_length=3, noisy=True), lambda: gym.make("CartPole-v1"), 80),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_gives_the_bits_of_fit(name):
+    make_agent, make_env, steps = CASES[name]
+    fitted, driven = make_agent(), make_agent()
+    expected = fitted.fit(make_env(), steps, steps_per_epoch=40, verbose=0).history
+    history = drive(driven, make_env(), steps, steps_per_epoch=40).history.history
+    assert_same(driven.get_state(), fitted.get_state())
+    assert history.keys() == expected.keys() and history["step"] == expected["step"]
+    assert driven.updates > 0
+
+
+def test_a_refused_call_loses_nothing():
+    agent, env = quick(n_step=1, **SMALL), Counter()
+    run = agent.interact(env.observation_space, env.action_space, verbose=0)
+    with pytest.raises(ValueError, match="Call `act` first"):
+        run.observe(1, [1], False, False)
+    chosen = run.act([0])
+    refusals = [
+        (lambda: run.act([0]), "`act` was called twice"),
+        (lambda: run.observe(np.nan, [1], False, False), "the reward is nan"),
+        (lambda: run.observe(1, [1, 2], False, False), r"of shape \(1,\)"),
+        (lambda: run.observe(1, [1], False, False, action=2), r"lie in Discrete\(2\)"),
+        (lambda: run.observe(1, [1], False, False, [1, 1]), "learns without masks"),
+        (lambda: agent.fit(env, 5), r"Call `close\(\)`"),
+    ]
+    for call, message in refusals:
+        with pytest.raises((ValueError, FloatingPointError), match=message):
+            call()
+    run.observe(5, [1], False, False, action=1 - chosen)
+    with pytest.warns(UserWarning, match="report `truncated=True`"):
+        run.act([0])
+    run.close()
+    with pytest.raises(ValueError, match="is closed"):
+        run.act([0])
+    assert (stored(agent)["action"].tolist(), stored(agent)["reward"].tolist()) == (
+        [1 - chosen],
+        [5],
+    )
+
+    with on_policy().interact(env.observation_space, env.action_space, verbose=0) as run:
+        action = run.act([0])
+        with pytest.raises(ValueError, match="only from its own actions"):
+            run.observe(1, [1], False, False, action=action)
+
+
+def test_a_callback_asks_to_stop_and_an_error_keeps_the_steps(tmp_path):
+    agent, stop = quick(**SMALL), kn.callbacks.StopOnReturn(3, monitor="episode_return")
+    run = drive(agent, Counter(), 100, steps_per_epoch=10, callbacks=[stop])
+    assert run.stopped and agent.env_steps == 10
+
+    env = Counter(reward=lambda step: 1 / (30 - step))
+    backup = keras.callbacks.BackupAndRestore(str(tmp_path))
+    with pytest.raises(ZeroDivisionError):
+        drive(agent, env, 100, steps_per_epoch=20, callbacks=[backup])
+    assert agent.env_steps == len(agent.replay) == 39
+    resumed = quick(**SMALL)
+    drive(resumed, Counter(), 5, callbacks=[backup])
+    assert resumed.env_steps == 35
+
+
+def test_saving_and_acting_beside_a_running_burst_change_nothing(tmp_path):
+    class Nosy(Counter):
+        def step(self, action):
+            if self.total % 5 == 0:
+                agent.act([1])
+                agent.save_weights(tmp_path / "a.weights.h5")
+            return super().step(action)
+
+    agent, quiet = quick(**SMALL), quick(**SMALL)
+    drive(agent, Nosy(), 50)
+    drive(quiet, Counter(), 50)
+    assert_same(agent.get_state(), quiet.get_state())
+
+
+@pytest.mark.parametrize("mode", [None, "SameStep"])
+def test_rows_that_restart_at_once_lose_no_step(mode):
+    agent, env = quick(n_step=1, learning_starts=99, **SMALL), Counter()
+    given = env.observation_space, env.action_space
+    with agent.interact(*given, num_envs=2, verbose=0, autoreset_mode=mode) as run:
+        for _ in range(3):
+            run.act([[0], [0]])
+            run.observe([0, 0], [[0], [0]] if mode else [[1], [1]], [True, True], [False, False])
+    assert len(agent.replay) == 6
+
+
+def test_the_old_loop_warns_once_of_what_it_skips(recwarn):
+    agent, env = quick(normalize_observations=True, **SMALL), Counter()
+    agent.build_for(observation_space=env.observation_space, action_space=env.action_space)
+    agent.replay.add(kn.Transition([[0]] * 8, [0] * 8, [1] * 8, [agent.gamma] * 8, [[1]] * 8))
+    agent.act([0], explore=True)
+    for _ in range(2):
+        agent.train_on_batch(agent.replay.sample(8))
+    [message] = [str(warning.message) for warning in recwarn if "interact" in str(warning.message)]
+    assert all(word in message for word in ("n_step=3", "normalize_obs", "EpsilonZGreedy"))
