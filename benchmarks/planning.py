@@ -12,23 +12,17 @@ import argparse
 import re
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from learning import seed_range
 
 
-class Domain(NamedTuple):
-    #: Finds a problem's size in its file's name.
-    pattern: str
-    largest_trained: int
-    epochs: int
-
-
+#: For each domain, what finds a problem's size in its file's name, and the largest size to train on.
 DOMAINS = {
-    "tireworld": Domain(r"triangle-tire-(\d+)", 3, 5),
-    "cosanostra": Domain(r"cosanostra-n(\d+)", 5, 5),
-    "blocksworld": Domain(r"prob_bw_n(\d+)_", 9, 12),
+    "tireworld": (r"triangle-tire-(\d+)", 3),
+    "cosanostra": (r"cosanostra-n(\d+)", 5),
+    "blocksworld": (r"prob_bw_n(\d+)_", 9),
 }
+EPOCHS = 5
 
 
 def files_by_size(folder: Path, pattern: str) -> list[tuple[int, Path]]:
@@ -40,7 +34,7 @@ def run(name: str, folder: Path, seed: int, runs: int) -> None:
     import keras_noisy as kn
 
     wall, cpu = time.perf_counter(), time.process_time()
-    pattern, largest, epochs = DOMAINS[name]
+    pattern, largest = DOMAINS[name]
     domain, files = folder / "domain.pddl", files_by_size(folder, pattern)
     sources = [(path, None) for size, path in files if size <= largest]
     if name == "tireworld":
@@ -48,7 +42,8 @@ def run(name: str, folder: Path, seed: int, runs: int) -> None:
     problems = [kn.planning.load(domain, path, name=key, heuristics=True) for path, key in sources]
     network = kn.planning.ASNet(domain, heuristics=True, seed=seed)
     agent = kn.agents.Imitation(network, l2=2e-4, batches_per_epoch=700, seed=seed)
-    agent.fit(problems, epochs=epochs, verbose=0)
+    agent.compile(jit_compile=False)  # XLA would take longer to compile than it saves here.
+    agent.fit(problems, epochs=EPOCHS, verbose=0)
     seconds = f"{time.perf_counter() - wall:.0f} | {time.process_time() - cpu:.0f}"
     cells = []
     for path in (path for size, path in files if size > largest):

@@ -5,9 +5,9 @@
     python benchmarks/speed.py --peers --beside ../an-earlier-checkout
 
 Each library has its own process, and the same network, batch, schedule and number of updates.
-After a warm-up they take turns, and the median is reported. Each peer is tried with one thread
-and with all, and goes on with the faster. keras_noisy is shown with both, and
-its lead is that of the faster.
+After a warm-up they take turns of five seconds or more, and the median is reported with the range.
+Each peer is tried with one thread and with all, and goes on with the faster. keras_noisy has
+TensorFlow's default threads.
 """
 
 import argparse
@@ -21,6 +21,8 @@ from pathlib import Path
 from speed_runs import ROWS
 
 NAMES = {"ours": "keras_noisy", "sb3": "Stable-Baselines3", "sbx": "SBX", "beside": "Beside"}
+
+TURN_SECONDS, TRIAL_SECONDS = 5, 1
 
 
 class Runner:
@@ -44,7 +46,7 @@ class Runner:
                 return json.loads(line.removeprefix("reply "))
         raise RuntimeError(f"The {self.library} process ended early.")
 
-    def ask(self, request: str = ""):
+    def ask(self, request: str | int):
         print(request, file=self.process.stdin, flush=True)
         return self.read()
 
@@ -52,21 +54,23 @@ class Runner:
 def compare(row: str, rounds: int, runners: list[Runner]) -> None:
     runners = [r for r in runners if r.library in ("ours", "beside", *ROWS[row].peers)]
     warm_up = {runner: runner.ask(row) for runner in runners}
-    trial = {runner: runner.ask()[0] for runner in runners}
+    libraries = [runner.library for runner in runners]
+    trial = {r: r.ask(TRIAL_SECONDS)[0] if libraries.count(r.library) > 1 else 0 for r in runners}
     best = {runner.library: runner for runner in sorted(runners, key=trial.get)}
-    results = {r: [] for r in runners if r in best.values() or r.library == "ours"}
+    results = {runner: [] for runner in runners if runner in best.values()}
     for _ in range(rounds):
         for runner, values in results.items():
-            values.append(runner.ask())
-    counts = {updates for values in results.values() for _, updates in values}
-    if len(counts) != 1:
-        raise RuntimeError(f"The libraries made different numbers of updates: {counts}")
-    speeds = {r: statistics.median(speed for speed, _ in values) for r, values in results.items()}
-    ours = max(speed for runner, speed in speeds.items() if runner.library == "ours")
-    for runner, speed in speeds.items():
+            values.append(runner.ask(TURN_SECONDS))
+    ratios = {round(ratio, 3) for values in results.values() for _, ratio in values}
+    if len(ratios) != 1:
+        raise RuntimeError(f"The libraries made different numbers of updates a step: {ratios}")
+    speeds = {runner: [speed for speed, _ in values] for runner, values in results.items()}
+    ours = statistics.median(speeds[best["ours"]])
+    for runner, own in speeds.items():
+        speed = statistics.median(own)
         print(
-            f"| {row} | {NAMES[runner.library]} | {runner.threads} | {speed:,.0f} "
-            f"| {ours / speed:.1f}x "
+            f"| {row} | {NAMES[runner.library]} | {runner.threads} "
+            f"| {speed:,.0f} ({min(own):,.0f} to {max(own):,.0f}) | {ours / speed:.2f}x "
             f"| {runner.start_up:.1f} | {warm_up[runner]:.1f} |",
             flush=True,
         )
@@ -80,12 +84,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", nargs="*", default=["sb3", "sbx"])
     parser.add_argument("--beside", help="another checkout of keras_noisy, to time as a peer")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count()}))
     options = parser.parse_args()
     print("| Row | Library | Threads | Steps/s | Our lead | Start-up s | Compile and warm-up s |")
     print("|---|---|---|---|---|---|---|")
-    names = ["ours", *options.peers, *["beside"] * bool(options.beside)]
-    runners = [Runner(name, n, options.beside) for name in names for n in options.threads]
+    cores = os.cpu_count()
+    runners = [Runner("ours", cores)]
+    runners += [Runner(name, threads) for name in options.peers for threads in sorted({1, cores})]
+    runners += [Runner("beside", cores, options.beside)] if options.beside else []
     for row in options.rows:
         compare(row, options.rounds, runners)
     for runner in runners:

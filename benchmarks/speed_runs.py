@@ -1,11 +1,13 @@
 """The rows of speed.py, and a process that times one library on them.
 
 It prints its start-up time. Given the name of a row, it builds and warms up, and prints that
-time. Given an empty line, it trains, and prints its speed and its number of updates.
+time. Given a number, it trains for at least so many seconds, and prints its speed and its updates
+for each step.
 """
 
 import importlib
 import json
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -22,21 +24,24 @@ class Row(NamedTuple):
     batch_size: int
     updates: int
     period: int
-    steps: int = 4096
+    #: The steps of the first call. Later ones are a multiple that fills the turn.
+    steps: int = 1024
     env: str = "CartPole-v1"
     peers: tuple[str, ...] = ("sb3", "sbx")
 
 
 ROWS = {
-    "dqn-64-16/64": Row("dqn", 64, 32, 16, 64, 8192),
+    "dqn-64-16/64": Row("dqn", 64, 32, 16, 64),
     "dqn-64-64/64": Row("dqn", 64, 64, 64, 64),
     "dqn-256-128/256": Row("dqn", 256, 64, 128, 256),
     "dqn-64-1/4": Row("dqn", 64, 32, 1, 4),
     "noisy-dueling": Row("noisy", 64, 64, 32, 64),
     "rainbow": Row("rainbow", 64, 64, 32, 64),
-    "naf": Row("naf", 64, 64, 64, 64, 1024, "Pendulum-v1"),
-    "ppo": Row("ppo", 64, 256, 4, 1024, 16_384),
-    "pong": Row("atari", 512, 32, 1, 4, 1000, "ALE/Pong-v5", ("sb3",)),
+    "naf": Row("naf", 64, 64, 64, 64, 256, "Pendulum-v1"),
+    "sac-64": Row("sac", 64, 128, 64, 64, 128, "Pendulum-v1"),
+    "sac-256": Row("sac", 256, 256, 64, 64, 64, "Pendulum-v1"),
+    "ppo": Row("ppo", 64, 256, 4, 1024, 2048),
+    "pong": Row("atari", 512, 32, 1, 4, 64, "ALE/Pong-v5", ("sb3",)),
 }
 
 #: Trains for a number of steps, and returns the total number of updates so far.
@@ -50,9 +55,9 @@ def ours(row: Row) -> Train:
 
     import keras_noisy as kn
 
-    def mlp(outputs: int, activation: str) -> keras.Model:
+    def mlp(outputs: int, activation: str, inputs: int = 4) -> keras.Model:
         hidden = [keras.layers.Dense(row.width, activation) for _ in range(2)]
-        return keras.Sequential([keras.Input((4,)), *hidden, keras.layers.Dense(outputs)])
+        return keras.Sequential([keras.Input((inputs,)), *hidden, keras.layers.Dense(outputs)])
 
     env, num_envs, optimizer = row.env, None, keras.optimizers.Adam(1e-4, global_clipnorm=10)
     schedule = {
@@ -78,6 +83,14 @@ def ours(row: Row) -> Train:
         layers += [keras.layers.Flatten(), keras.layers.Dense(row.width, "relu")]
         network = keras.Sequential([*layers, keras.layers.Dense(6)])
         agent, env = kn.agents.DQN(network, **as_peers), kn.envs.atari(row.env)
+    elif row.agent == "sac":
+        observation, action = keras.Input((3,)), keras.Input((1,))
+        value = mlp(1, "relu")(keras.layers.Concatenate()([observation, action]))
+        critic = keras.Model([observation, action], value)
+        same = {"n_step": 1, "policy_delay": 1, "tau": 0.005, "replay": as_peers["replay"]}
+        units = {"normalize_observations": False, "normalize_rewards": False}
+        agent = kn.agents.SAC(mlp(2, "relu", inputs=3), critic, **schedule, **same, **units)
+        optimizer = keras.optimizers.Adam(1e-4)
     elif row.agent == "ppo":
         agent = kn.agents.PPO(
             mlp(2, "tanh"),
@@ -123,6 +136,8 @@ def peer(library: Any, row: Row) -> Train:
     if row.agent == "ppo":
         rollout = {"n_steps": row.period // 8, "n_epochs": row.updates}
         model = library.PPO("MlpPolicy", make_vec_env(row.env, 8), **common, **rollout, **network)
+    elif row.agent == "sac":
+        model = library.SAC("MlpPolicy", row.env, **off_policy, **network)
     elif row.agent == "naf":
         model = library.DDPG("MlpPolicy", row.env, **off_policy, **network)
     elif row.agent == "atari":
@@ -164,14 +179,19 @@ def main(library: str, threads: str) -> None:
     reply(time.perf_counter() - STARTED)
     for name in map(str.strip, sys.stdin):
         start = time.perf_counter()
-        if name:
+        if name in ROWS:
             row = ROWS[name]
             train = ours(row) if library == "ours" else peer(module, row)
-            updates = train(LEARNING_STARTS + max(row.period, 256))
+            updates = train(LEARNING_STARTS + max(row.period, min(row.steps, 256)))
+            rate = 0.0
             reply(time.perf_counter() - start)
         else:
-            before, updates = updates, train(row.steps)
-            reply([row.steps / (time.perf_counter() - start), updates - before])
+            before, steps = updates, 0
+            while (left := float(name) - (time.perf_counter() - start)) > 0:
+                more = row.steps * max(1, math.ceil(1.05 * rate * left / row.steps))
+                updates, steps = train(more), steps + more
+                rate = steps / (time.perf_counter() - start)
+            reply([rate, (updates - before) / steps])
 
 
 if __name__ == "__main__":

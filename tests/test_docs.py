@@ -21,6 +21,7 @@ EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {REGRESSION})
 LIMITS = {
     "steps": 100,
     "learning_starts": 80,
+    "updates": 10,
     "epochs": 1,
     "episodes": 1,
     "validation_episodes": 1,
@@ -57,6 +58,7 @@ def shorten(patch, limits):
         patch.setattr(cls, "evaluate", capped(cls.evaluate))
         patch.setattr(cls, "fit", learning(capped(cls.fit)))
     replaying = kn.agents.OffPolicyAgent
+    patch.setattr(replaying, "fit_offline", learning(capped(replaying.fit_offline)))
     patch.setattr(replaying, "__init__", capped(replaying.__init__))
 
 

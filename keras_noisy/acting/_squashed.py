@@ -73,13 +73,13 @@ class SquashedGaussian(keras.layers.Layer):
 
 
 class SquashedSampling(Strategy):
-    """Draws each action from the policy, with pink noise in place of independent draws."""
+    """Draws each action from the policy, with the noise of `PinkNoise(1, share="auto")`."""
 
     def __init__(self, actions: Actions) -> None:
         self._finite = _finite(actions)
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
-        restart_pink(context, context.memory(self), envs)
+        restart_pink(context, context.memory(self), envs, 1 / context.action_size)
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
         outputs = context.outputs

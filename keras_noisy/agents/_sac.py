@@ -19,7 +19,7 @@ from keras_noisy.replay import Transition, Uniform
 Tensor = Any
 
 # In scales of the returns, of which a step's reward is about a tenth.
-_FIRST_COEF = 0.05
+_FIRST_COEF = 0.3
 _ENTROPY_PER_ENTRY = -1.0
 
 

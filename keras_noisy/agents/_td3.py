@@ -81,8 +81,10 @@ class TD3(WithCritics):
         return {"action": self._clipped(outputs)}
 
     def default_exploration(self) -> list[Strategy]:
-        spread = [(self.learning_starts, 1.0), (self.learning_starts + 1, 0.3), (50_000, 0.1)]
-        return [LayerNoise(32, per_env=True), PinkNoise(spread[: 2 + (spread[1][0] < 50_000)])]
+        # Before it learns, the whole range is tried.
+        start = self.learning_starts
+        spread = [(start, 1.0), (start + 1, 0.3), (start + 50_000, 0.1)]
+        return [LayerNoise(32, per_env=True), PinkNoise(spread, share="auto")]
 
     def offline_objectives(self, conservatism: float | str) -> list[Objective]:
         critic, actor = self.objectives()

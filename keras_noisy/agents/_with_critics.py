@@ -137,8 +137,12 @@ class WithCritics(OffPolicyAgent):
 
 
 def _with_fresh_weights(model: keras.Model, seed: int | None) -> keras.Model:
-    """Shuffles each trainable weight of a copy. A seeded initializer would only repeat itself."""
+    """Redraws each trainable weight of a copy, with its mean and its deviation.
+
+    Its own initializer would only repeat itself, if it has a seed.
+    """
     copy, rng = copy_model(model), np.random.default_rng(seed)
     for weight in copy.trainable_weights:
-        weight.assign(rng.permutation(np.ravel(weight)).reshape(weight.shape))
+        values = weight.numpy().astype(np.float64)
+        weight.assign(rng.normal(values.mean(), values.std(), values.shape))
     return copy

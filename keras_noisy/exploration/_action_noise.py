@@ -70,10 +70,20 @@ class PinkNoise(GaussianNoise):
 
     Args:
         stddev: As in `GaussianNoise`.
+        share: The share of the episodes that have it. The others have independent draws. `"auto"`
+            is one over the number of the action's entries: a lasting push on many joints at once
+            seldom finds anything, and often tips a body over.
     """
 
+    _config_names = ("stddev", "share")
+
+    def __init__(self, stddev: ScheduleLike, share: float | str = 1.0) -> None:
+        super().__init__(stddev)
+        self.share = share if share == "auto" else checks.number("share", share, 0, 1)
+
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
-        restart_pink(context, context.memory(self), envs)
+        share = 1 / context.action_size if self.share == "auto" else float(self.share)
+        restart_pink(context, context.memory(self), envs, share)
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
         return actions + self._stddev(context.step) * next_pink(context, context.memory(self))

@@ -46,15 +46,19 @@ def test_weights_in_one_vector_learn_as_they_do_apart(make, env, is_flat, monkey
     for agent in (apart, joined):
         agent.fit(env, 30, verbose=0)
     assert bool(loads) == is_flat
-    for key in ("variables", "optimizer"):
-        expected, found = (keras.tree.flatten(x.get_state()[key])[1:] for x in (apart, joined))
-        for a, b in zip(expected, found, strict=True):
-            assert_allclose(a, b, rtol=2e-3, atol=2e-5)
+    expected, found = ([*x.get_weights(), *x.get_state()["optimizer"][1]] for x in (apart, joined))
+    for a, b in zip(expected, found, strict=True):
+        assert_allclose(a, b, rtol=2e-3, atol=2e-5)
 
 
 def test_a_layer_that_writes_its_own_weights_keeps_them_apart():
-    layer = keras.layers.SpectralNormalization(keras.layers.Dense(3))
-    agent = dqn(optimizers.Adam, True, layer)
+    class Shrinking(keras.layers.Dense):
+        def call(self, inputs, training=False):
+            if training:
+                self.bias.assign(self.bias / 2)
+            return super().call(inputs)
+
+    agent = dqn(optimizers.Adam, True, Shrinking(3))
     agent.build_for("CartPole-v1")
     learner = agent._ready_trainer().learner
     assert learner._update.flat_weights(learner._written) is None

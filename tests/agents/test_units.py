@@ -76,6 +76,8 @@ AGENTS = {
     "posterior": lambda pay: kn.agents.PosteriorDQN(**SMALL),
     "posterior-no-floor": lambda pay: kn.agents.PosteriorDQN(least_return_scale=0, **SMALL),
     "naf": lambda pay: NAF(**SMALL),
+    "sac": lambda pay: kn.agents.SAC(**SMALL),
+    "td3": lambda pay: kn.agents.TD3(**SMALL),
     "ppo": lambda pay: PPO(update_epochs=2, **ROLLOUTS),
     "actor-critic": lambda pay: ActorCritic(**ROLLOUTS),
     "linear-baseline": lambda pay: ActorCritic(baseline="linear", **ROLLOUTS),
@@ -93,7 +95,10 @@ def test_a_power_of_two_in_the_units_changes_no_action(name):
         ((2.0**21, 2.0**-17, 8), 2.0**-23 if len(name) % 2 else 2.0**19),
     ):
         pay = 1 if name == "posterior" else pay  # Its prior states the size of the rewards.
-        agent, env = AGENTS[name](pay), Plant(name in ("naf", "ppo", "ddpg"), gains, pay)
+        agent, env = (
+            AGENTS[name](pay),
+            Plant(name in ("naf", "sac", "td3", "ppo", "ddpg"), gains, pay),
+        )
         env.unpaid *= name != "huber"  # Until a reward is seen, nothing says how large a delta is.
         agent.compile(steps_per_execution=4, jit_compile=name == "naf")
         agent.fit(env, 150, verbose=0)
