@@ -15,8 +15,8 @@ from pathlib import Path
 
 from learning import seed_range
 
-
-#: For each domain, what finds a problem's size in its file's name, and the largest size to train on.
+#: For each domain, what finds a problem's size in its file's name, and the largest size to train
+#: on.
 DOMAINS = {
     "tireworld": (r"triangle-tire-(\d+)", 3),
     "cosanostra": (r"cosanostra-n(\d+)", 5),

@@ -231,7 +231,7 @@ class Outside(_Recorder):
         )
         if ended:
             self._ends += [(len(self._rows) - 1, env, None) for env in ended]
-        self._step += len(actions) if type(result[-1]) is tuple else np.count_nonzero(result[-1])
+        self._step += len(actions) if type(result[-1]) is tuple else int(result[-1].sum())
         self.is_open = self._step < self._end
 
 

@@ -137,8 +137,8 @@ class Policy:
         if key not in self._functions:
             with _TRACING, compiling():
                 if key not in self._functions:  # Another thread may have made it meanwhile.
-                    options = self.snapshot, key[1], variant.noisy + variant.perturbed
-                    self._functions[key] = FastFunction(*self.graph(variant), *options)
+                    (body, examples), held = self.graph(variant), variant.noisy + variant.perturbed
+                    self._functions[key] = FastFunction(body, examples, self.snapshot, key[1], held)
         return self._functions[key]
 
     def copy_weights(self) -> None:

@@ -152,7 +152,11 @@ class NAF(OffPolicyAgent):
         # LayerNormalization blurs a precise controller, so it is there only for parameter noise.
         normalize = any(isinstance(s, ParameterNoise) for s in self.exploration or ())
         x = builder.hidden_layers(x, widths=self.hidden_units or (64, 64), normalize=normalize)
-        options = {"min_diagonal": _MIN_DIAGONAL, "noisy": noisy, "seed": builder.seed()}
+        options: dict[str, Any] = {
+            "min_diagonal": _MIN_DIAGONAL,
+            "noisy": noisy,
+            "seed": builder.seed(),
+        }
         outputs = NAFHead(actions.size, **options, name="head")(x)
         low, high = (np.nan_to_num(bound).tolist() for bound in (actions.low, actions.high))
         mu = Bound(low, high, name="bound")(outputs["mu"])

@@ -31,8 +31,8 @@ class SupervisedAgent(Agent):
     """Plays problems, has their teachers label the states, and learns from all labels so far.
 
     A loss gets a list with an entry for each size of problem, and returns a scalar. An entry has
-    `inputs`, which are ready for `step.call`, and `costs`, `action_mask` and `dead_end_cost`, or for
-    a `Box` the `action`. The arguments are those of `Imitation`.
+    `inputs`, which are ready for `step.call`, and `costs`, `action_mask` and `dead_end_cost`, or
+    for a `Box` the `action`. The arguments are those of `Imitation`.
     """
 
     _allows_dead_ends = True

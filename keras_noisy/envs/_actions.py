@@ -33,7 +33,9 @@ class Actions:
             self.offset = ((high + low) / 2).astype(space.dtype)
             self.size = len(low)
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            same = spaces.MultiDiscrete(np.full(space.shape, 2)) if self.binary else self.space
+            same: Any = (
+                spaces.MultiDiscrete(np.full(self.space.shape, 2)) if self.binary else self.space
+            )
             self.choices = np.ravel(same.n if self.discrete else same.nvec).tolist()
             self.offset = np.ravel(same.start).astype(space.dtype)
             self.size = sum(self.choices)

@@ -30,7 +30,8 @@ class ReplayFeed(Feed):
     """Stores n-step transitions, or sequences if `sequence_length` is given.
 
     `dtype` is that in which a loss gets the rewards, and `watch` gets the steps that a user's own
-    loop adds. A replay that `grows` makes room for a data set. The other arguments are those of `DQN`.
+    loop adds. A replay that `grows` makes room for a data set. The other arguments are those of
+    `DQN`.
     """
 
     replay: Uniform
@@ -134,7 +135,8 @@ class ReplayFeed(Feed):
 
     def draw_logged(self, count: int) -> Burst:
         """Returns updates on the last data set alone, whose rows are all equally likely."""
-        _, first, size = self._logged or ()
+        assert self._logged is not None
+        _, first, size = self._logged
         rows = first + self.rng.integers(size, size=(count, self.batch_size))
         weight = np.ones(rows.shape, np.float32) if self.prioritized else None
         inputs = self._read(self._storage, rows % self.replay.capacity, weight, self.rng)
@@ -260,8 +262,8 @@ class ReplayFeed(Feed):
             )
         elif rows > capacity:
             raise ValueError(
-                f"The data set has {rows:,} rows, and {self.replay} cannot hold them all. Raise its "
-                "`capacity`, or pass `replay=None` for one that makes room."
+                f"The data set has {rows:,} rows, and {self.replay} cannot hold them all. "
+                "Raise its `capacity`, or pass `replay=None` for one that makes room."
             )
 
     def _read(self, storage: Any, slots: np.ndarray, weight: Any, rng: Any) -> Arrays:

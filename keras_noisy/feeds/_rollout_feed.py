@@ -161,7 +161,7 @@ class RolloutFeed(Feed):
 
 
 def _as_rows(minibatches: Arrays, time: int, size: int) -> Arrays:
-    """Turns minibatches of sequences of `time` rows into those of the rows, of which `size` exist."""
+    """Turns minibatches of sequences of `time` rows into minibatches of the `size` rows."""
     first = minibatches["index"] * time
     index = (first[..., None] + np.arange(time, dtype=np.int32)).reshape(len(first), -1)
     real = np.repeat(minibatches["weight"] > 0, time, 1) & (index < size)

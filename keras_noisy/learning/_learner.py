@@ -77,8 +77,9 @@ class Learner:
     def load(self, burst: Burst, updates: int) -> tuple[Callable[[], Any], bool]:
         """Draws for a burst that follows `updates` earlier ones, and returns what runs it.
 
-        That returns as `BurstRunner.run`, and an objective's results have a row only for the updates
-        in which it ran. The flag says whether it is compiled, so that another thread may call it.
+        That returns as `BurstRunner.run`, and an objective's results have a row only for the
+        updates in which it ran. The flag says whether it is compiled, so that another thread may
+        call it.
         """
         plans, burst = self._plan(burst), self._with_draws(burst, self._rng)
         schedules, runner = (

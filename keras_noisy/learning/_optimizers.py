@@ -123,7 +123,7 @@ class Optimizers:
         return [(*name, seen.update([name]) or seen[name]) for name in names]  # type: ignore[func-returns-value]
 
     def slots(self, name: str, ending: str) -> list[keras.Variable]:
-        """Returns one kind of an objective's state, such as "_momentum", for each trained weight."""
+        """Returns one kind of an objective's state, such as "_momentum", for each weight."""
         own = [v for v in self._own[name].variables if v.name.endswith(ending)]
         by_weight = dict(zip(map(id, self._built_for[name]), own, strict=True))
         return [by_weight[id(variable)] for variable in self.trained[name]]

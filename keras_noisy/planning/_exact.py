@@ -53,7 +53,7 @@ def solve(
         return np.bincount(choices, chances * (costs + values[targets]), len(owners))
 
     def iterate(values: np.ndarray, costs: np.ndarray) -> np.ndarray:
-        """From above, so that a loop which never reaches the goal stays a dead end, even if free."""
+        """From above, so that a loop that misses the goal stays a dead end, even if it is free."""
         while time.monotonic() < deadline:
             before = values.copy()
             np.minimum.at(values, owners, expected(costs, values))

@@ -68,14 +68,19 @@ class Search:
     def _clear(self) -> None:
         words = self._tables.propositions // 64 + 1
         size = min(_MOST_NODES, _MOST_STATE_BYTES // (8 * words))
+        first, last, stamp = np.zeros((3, size), np.int32)
+        edge_outcome, edge_target = np.zeros((2, _EDGES_PER_NODE * size), np.int32)
         self._graph = _Graph(
             np.zeros(5, np.int64),
             np.zeros(2 * size, np.int32),
             np.zeros((size, words), np.int64),
             np.zeros(size),
             np.zeros(size, bool),
-            *np.zeros((3, size), np.int32),
-            *np.zeros((2, _EDGES_PER_NODE * size), np.int32),
+            first,
+            last,
+            stamp,
+            edge_outcome,
+            edge_target,
             self._dead_end_cost,
         )
 

@@ -89,7 +89,7 @@ class Teacher:
         for action, own in outcomes.items():
             costs[action] = sum(p * (cost + values[after]) for p, cost, after in own)
         if state in self._steps and costs.min() < cap:
-            tied = np.flatnonzero(costs < costs.min() + LEAST_COST / 2)
+            tied = np.flatnonzero(costs < costs.min() + LEAST_COST / 2).tolist()
             steps = np.array([sum(p * self._steps[x] for p, _, x in outcomes[a]) for a in tied])
             is_best = costs[tied] < costs.min() + 1e-5
             costs[tied] += LEAST_COST * np.clip(steps - steps[is_best].min(), 0, 1)

@@ -103,7 +103,7 @@ class Dataset:
 
     @classmethod
     def from_minari(cls, dataset: Any) -> Self:
-        """Takes a Minari data set, or the id of one on this machine. It needs the `minari` extra."""
+        """Takes a Minari data set, or the id of a local one. It needs the `minari` extra."""
         if isinstance(dataset, str):
             dataset = checks.import_extra("minari", "minari").load_dataset(dataset)
         if not hasattr(dataset, "iterate_episodes"):

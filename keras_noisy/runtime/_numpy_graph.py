@@ -68,7 +68,7 @@ class NumpyGraph:
                 raise UntranslatableError(f"the op {op.type} has a side effect")
         self._outputs = [self._slots[tensor.name] for tensor in graph.outputs]
         self._call_steps = self._steps[_Stage.CALL]
-        self._prepared = self._weights, (None,) * held, self._values
+        self._prepared: Any = self._weights, (None,) * held, self._values
 
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
         # Each call works on a copy of the slots, so that several threads may call at once.

@@ -47,7 +47,7 @@ class Trainer:
         self._finished: tuple[Arrays, np.ndarray] | None = None
 
     def overlaps(self, actor: Actor | None) -> bool:
-        """Whether bursts run while `actor` collects. It follows from settings, never from a clock."""
+        """Whether bursts run while `actor` collects. It never depends on a clock."""
         if actor is None or not (self.overlap and self.feed.may_lag) or self.feed.burst_length == 1:
             return False
         # A compiled policy would compete with the burst for the same cores.
@@ -96,7 +96,7 @@ class Trainer:
         self.probe()
 
     def start(self, actor: Actor) -> Iterator[Arrays]:
-        """As `learn`, but leaves the last burst running. Nothing but `actor` may run until `join`."""
+        """As `learn`, but leaves the last burst running. Only `actor` may run until `join`."""
         for burst in self.feed.bursts(self.progress.env_steps, False):
             if self.feed.is_due():
                 yield self.update(burst)
@@ -119,7 +119,7 @@ class Trainer:
             self._record(burst, self._finished[0])
 
     def join(self) -> Arrays | None:
-        """Gives the policy the weights of the burst that was left running, and returns its results."""
+        """Gives the policy the weights of the burst left running, and returns its results."""
         try:
             self.settle()
         finally:
