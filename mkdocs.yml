@@ -7,6 +7,9 @@ nav:
   - layers.md
   - agents.md
   - your-own-environment.md
+  - your-own-loop.md
+  - logged-data.md
+  - continuous-control.md
   - policy-gradient.md
   - exploration.md
   - reading-sigma.md
@@ -18,6 +21,7 @@ nav:
   - extending.md
   - scaling.md
   - imitation.md
+  - planning.md
   - migration.md
   - benchmarks.md
   - architecture.md

@@ -65,6 +65,8 @@ def shorten(patch, limits):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Compiling would take most of the time, and the agents' contract covers XLA.
+    monkeypatch.setattr("keras_noisy.runtime.suits_xla", lambda *_: False)
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
         monkeypatch.setenv(driver, "dummy")
     monkeypatch.syspath_prepend(ROOT / "examples")

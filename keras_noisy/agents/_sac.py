@@ -20,7 +20,8 @@ Tensor = Any
 
 # In scales of the returns, of which a step's reward is about a tenth.
 _FIRST_COEF = 0.3
-_ENTROPY_PER_ENTRY = -1.0
+# With the paper's -1 for each entry, a walker settles early on a gait that ends in a fall.
+_TARGET_ENTROPY = 0.0
 
 
 @register
@@ -29,7 +30,7 @@ class SAC(WithCritics):
 
     Each critic is fitted to `R + discount * (min Q_target(s', a') - entropy_coef * log pi(a'))`,
     and the actor minimises `entropy_coef * log pi(a) - min Q(s, a)`. It explores by sampling its
-    policy with pink noise, which lasts over many steps. The other arguments are those of `TD3`.
+    policy with noise that lasts, as `PinkNoise` has it. The other arguments are those of `TD3`.
 
     Args:
         network: The actor. It gives a Gaussian's means and log-deviations, side by side as
@@ -37,7 +38,7 @@ class SAC(WithCritics):
             learned apart. SAC applies the `tanh` for each finite range itself.
         entropy_coef: What a nat of entropy is worth, in the rewards' units. `"auto"` learns it.
         target_entropy: What `"auto"` steers the entropy to, with each finite range taken as
-            [-1, 1]. `"auto"` is minus the number of the action's entries.
+            [-1, 1]. `"auto"` is 0, which is a deviation of about 0.25.
         exploration: What is added to the sampling. `None` is `LayerNoise`, for noisy layers.
 
     Examples:
@@ -57,8 +58,8 @@ class SAC(WithCritics):
         policy_delay: int = 2,
         num_critics: int = 2,
         gamma: float = 0.99,
-        n_step: int = 3,
-        batch_size: int = 128,
+        n_step: int = 3,  # Rewards spread faster; 5 counts too much noise as the policy.
+        batch_size: int = 128,  # Half the usual 256, and so about half the time.
         learning_starts: int = 2000,
         updates_per_step: float = 1.0,
         target_update_interval: int | None = 1,
@@ -109,8 +110,7 @@ class SAC(WithCritics):
         return ops.stop_gradient(ops.exp(self.get_network("gaussian").log_entropy_coef))
 
     def _entropy_goal(self) -> float:
-        usual = _ENTROPY_PER_ENTRY * self._actions.size
-        return usual if self.target_entropy == "auto" else self.target_entropy
+        return _TARGET_ENTROPY if self.target_entropy == "auto" else self.target_entropy
 
     def _next_value(self, batch: Transition, step: Step) -> Tensor:
         action, log_density = self._sample(batch.next_observation, step)

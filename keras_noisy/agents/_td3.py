@@ -59,8 +59,8 @@ class TD3(WithCritics):
         target_noise: float = 0.2,
         num_critics: int = 2,
         gamma: float = 0.99,
-        n_step: int = 3,
-        batch_size: int = 128,
+        n_step: int = 3,  # Rewards spread faster; 5 counts too much noise as the policy.
+        batch_size: int = 128,  # Half the usual 256, and so about half the time.
         learning_starts: int = 2000,
         updates_per_step: float = 1.0,
         target_update_interval: int | None = 1,

@@ -15,12 +15,12 @@ from keras_noisy.envs import Spaces
 from keras_noisy.layers import copy_model
 from keras_noisy.learning import DecayingAdam, Objective, Step
 from keras_noisy.networks import Builder, Target
-from keras_noisy.replay import Transition, Uniform
+from keras_noisy.replay import Transition
 
 Tensor = Any
 
+# On a CPU, twice the width takes three times as long.
 _WIDTHS = 128, 128
-_ACTOR_NORM, _CRITIC_NORM, _ACTOR_WIDTHS, _MEAN = True, True, None, False
 
 
 class WithCritics(OffPolicyAgent):
@@ -63,16 +63,14 @@ class WithCritics(OffPolicyAgent):
 
         def actor_network(outputs: int) -> keras.Model:
             inputs, x = builder.observe()
-            x = builder.hidden_layers(x, widths=_ACTOR_WIDTHS or widths, normalize=_ACTOR_NORM)
+            x = builder.hidden_layers(x, widths=widths)
             return keras.Model(inputs, builder.dense(outputs, gain=0.01)(x), name="actor")
 
         def critic_network() -> keras.Model:
             (inputs, x), action = builder.observe(), keras.Input((actions.size,), name="action")
             x = keras.layers.Concatenate(name="with_action")([x, action])
             # LayerNormalization keeps the values of actions that were never tried in bounds.
-            x = builder.dense(1, gain=0.1)(
-                builder.hidden_layers(x, widths=widths, normalize=_CRITIC_NORM)
-            )
+            x = builder.dense(1, gain=0.1)(builder.hidden_layers(x, widths=widths))
             return keras.Model([inputs, action], builder.to_returns(x), name="critic")
 
         target = Target(self.tau, self.target_update_interval)
@@ -95,10 +93,8 @@ class WithCritics(OffPolicyAgent):
         ]
 
     def default_optimizer(self) -> keras.Optimizer:
-        return DecayingAdam(1e-3, decay_updates=200_000, floor=0.3)
-
-    def default_replay(self, capacity: int) -> Uniform:
-        return Uniform(capacity)
+        # The actor and the critics chase each other, so a long momentum overshoots.
+        return DecayingAdam(1e-3, decay_updates=100_000, floor=0.2, beta_1=0.5)
 
     def _critic_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
         goal = losses.td_target(batch.reward, batch.discount, self._next_value(batch, step))
@@ -115,8 +111,6 @@ class WithCritics(OffPolicyAgent):
         return [ops.reshape(run(name, observation, action), (-1,)) for name in self.critic_names]
 
     def _lowest(self, run: Callable[..., Tensor], observation: Any, action: Tensor) -> Tensor:
-        if _MEAN:
-            return sum(self._values(run, observation, action)) / self.num_critics
         return functools.reduce(ops.minimum, self._values(run, observation, action))
 
     def _clipped(self, action: Tensor) -> Tensor:
