@@ -14,11 +14,11 @@ import tracemalloc
 import gymnasium as gym
 import numpy as np
 from learning import seed_range
-from learning_runs import EVALUATION_SEED, default_steps, figures, make_env
+from learning_runs import EVALUATION_SEED, figures, make_env
 
 import keras_noisy as kn
 
-ROWS, UPDATES, EPISODES = 50_000, 15_000, 100
+ROWS, UPDATES, EPISODES = 50_000, 12_000, 100
 LOGS = {"mixed": 0.5, "expert": 0.0}
 
 
@@ -45,7 +45,7 @@ def compare(task: str, seed: int) -> None:
     is_box = isinstance(make_env(task).action_space, gym.spaces.Box)
     kind = kn.agents.TD3 if is_box else kn.agents.DQN
     online = kind(seed=seed)
-    online.fit(make_env(task), 20_000 if is_box else default_steps("dqn", task), verbose=0)
+    online.fit(make_env(task), 20_000 if is_box else 50_000, verbose=0)
     best = score(online)
     for name, share in LOGS.items():
         data, logged = write_log(online, make_env(task), share, seed)

@@ -24,6 +24,8 @@ _MOST_DEVIATIONS = 2.5
 _VALUE_WEIGHT = 2.5
 # The mean squared distance from the logged actions, past which a log counts as varied.
 _NARROW = 0.05
+# At first the critics know nothing, and an actor that follows them may never find the log again.
+_CLONING_UPDATES = 3000
 
 
 @register
@@ -59,7 +61,7 @@ class TD3(WithCritics):
         target_noise: float = 0.2,
         num_critics: int = 2,
         gamma: float = 0.99,
-        n_step: int = 3,  # Rewards spread faster; 5 counts too much noise as the policy.
+        n_step: int = 1,  # Further steps would count a log's poor actions as the policy's.
         batch_size: int = 128,  # Half the usual 256, and so about half the time.
         learning_starts: int = 2000,
         updates_per_step: float = 1.0,
@@ -115,6 +117,8 @@ class TD3(WithCritics):
             # The paper's 1 for a log that one policy explains. A varied log shows the critics what
             # other actions do, and its mean action is nothing to keep to.
             weight = ops.square(_NARROW / (_NARROW + ops.stop_gradient(ops.mean(distance))))
+            done = ops.cast(self.optimizer.iterations, weight.dtype) / _CLONING_UPDATES
+            weight = ops.maximum(weight, 1 - done)
         size = ops.maximum(ops.stop_gradient(ops.mean(ops.abs(value))), 1e-30)
         return {
             "loss": excess + weight * distance - _VALUE_WEIGHT * value / size,
