@@ -20,8 +20,6 @@ Tensor = Any
 
 # In scales of the returns, of which a step's reward is about a tenth.
 _FIRST_COEF = 0.3
-# With the paper's -1 for each entry, a walker settles early on a gait that ends in a fall.
-_TARGET_ENTROPY = 0.0
 
 
 @register
@@ -38,7 +36,8 @@ class SAC(WithCritics):
             learned apart. SAC applies the `tanh` for each finite range itself.
         entropy_coef: What a nat of entropy is worth, in the rewards' units. `"auto"` learns it.
         target_entropy: What `"auto"` steers the entropy to, with each finite range taken as
-            [-1, 1]. `"auto"` is 0, which is a deviation of about 0.25.
+            [-1, 1]. `"auto"` gives the noise a length of about 0.4, and no entry a deviation above
+            0.25.
         exploration: What is added to the sampling. `None` is `LayerNoise`, for noisy layers.
 
     Examples:
@@ -110,7 +109,11 @@ class SAC(WithCritics):
         return ops.stop_gradient(ops.exp(self.get_network("gaussian").log_entropy_coef))
 
     def _entropy_goal(self) -> float:
-        return _TARGET_ENTROPY if self.target_entropy == "auto" else self.target_entropy
+        if self.target_entropy != "auto":
+            return self.target_entropy
+        # With the paper's -1 for each entry, a hopper settles early on a gait that ends in a fall.
+        size = self._actions.size
+        return size * min(0.0, (1 - math.log(size)) / 2)
 
     def _next_value(self, batch: Transition, step: Step) -> Tensor:
         action, log_density = self._sample(batch.next_observation, step)
