@@ -141,7 +141,7 @@ class Strategy(Part):
         missing = [key for key in needs.outputs if key not in traits.outputs]
         if needs.actions is not None and not isinstance(space, needs.actions):
             usual = {
-                Box: "SAC, TD3, NAF agents and others",
+                Box: "NAF agents, SAC, TD3 and others",
                 Discrete: "Q-learning agents and others",
             }
             raise ValueError(

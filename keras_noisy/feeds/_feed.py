@@ -39,8 +39,8 @@ class Feed:
         """Yields the bursts that are due. With `flush`, at an epoch's end, short ones too."""
         raise NotImplementedError
 
-    def is_due(self) -> bool:
-        """For one that `may_lag`, whether a whole burst is due."""
+    def has_another(self) -> bool:
+        """For one that `may_lag`, whether a whole burst follows the one just yielded."""
         return False
 
     def feedback(self, burst: Burst, results: Arrays) -> None:

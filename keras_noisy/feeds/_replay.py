@@ -147,11 +147,11 @@ class ReplayFeed(Feed):
         while len(self.replay) and self._owed // self._parts >= (1 if flush else length):
             count = min(length, self._owed // self._parts)
             slots, weight = self.replay._draw(count, self.batch_size, step)
-            self._owed -= count * self._parts
             yield Burst(self._read(self._storage, slots, weight, self.rng), {}, length, slots)
+            self._owed -= count * self._parts
 
-    def is_due(self) -> bool:
-        return self._owed // self._parts >= self.burst_length
+    def has_another(self) -> bool:
+        return self._owed // self._parts >= 2 * self.burst_length
 
     def feedback(self, burst: Burst, results: Arrays) -> None:
         if self.prioritized and burst.slots is not None:

@@ -98,7 +98,7 @@ class Trainer:
     def start(self, actor: Actor) -> Iterator[Arrays]:
         """As `learn`, but leaves the last burst running. Only `actor` may run until `join`."""
         for burst in self.feed.bursts(self.progress.env_steps, False):
-            if self.feed.is_due():
+            if self.feed.has_another():
                 yield self.update(burst)
                 continue
             run, is_compiled = self.learner.load(burst, self.progress.updates)

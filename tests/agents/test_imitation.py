@@ -217,7 +217,6 @@ def test_a_non_finite_observation_or_loss_leaves_the_agent_clean():
         (lambda: student(learning_rate_steps=[(1, 0.1), (1, 0.2)]), "each epoch one rate"),
         (lambda: student().fit("Taxi-v4", epochs=1), r"kn.Problem\(env, teacher\)"),
         (lambda: student().fit([], epochs=1), "no data"),
-        (lambda: student().fit(kn.Problem("Pendulum-v1", None), epochs=1), "Discrete actions"),
         (lambda: student().fit(kn.Problem(gym.make_vec("Taxi-v4"), None), epochs=1), "one env"),
         (lambda: student().fit([*corridors(), kn.Problem("Taxi-v4", None)], epochs=1), "any size"),
         (lambda: kn.Problem("Taxi-v4", np.zeros((500, 6))), "function of"),

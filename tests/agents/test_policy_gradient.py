@@ -141,7 +141,7 @@ def test_the_linear_baseline_fits_returns_that_were_cut_short():
     rollout = kn.Rollout(states[:, None], never, states + 3, never, cuts, states[:, None])
     feed = ready(agent)._feed
     shared = {name: tf.constant(x) for name, x in feed.from_batch(rollout, True).shared.items()}
-    value, following = agent._linear.values(feed._steps_of(shared))
+    value, following = agent._linear.values(feed._steps_of(shared, None))
     assert_allclose(value[5:50] - value[:45], 10 * np.diff(states[::5]).mean(), rtol=1e-3)
     assert_allclose(states + 3 + 0.9 * following[:50], value[:50], atol=0.01)
 
@@ -203,6 +203,7 @@ def test_other_precisions_agree_with_float32(policy):
     def gradients(dtype):
         agent = kn.agents.PPO(linear(1, dtype=dtype), linear(1, 1, dtype=dtype), gamma=0.5)
         agent.build_for(Bandit(Box(-1, 1, (1,))))
+        agent.log_stddev.assign([-0.5])  # Narrower, the scaled gradient overflows float16.
         agent.compile(run_eagerly=True)
         rollout = THREE_STEPS._replace(action=[[0.5], [-1], [0.1]], reward=[0.1, -4.5, 0.3])
         return np.concatenate([np.ravel(x) for x in agent.compute_gradients(rollout)])

@@ -177,7 +177,9 @@ def test_what_a_user_reads_is_in_the_environments_units(own, tmp_path):
 
 
 def test_nafs_network_gives_q_in_the_environments_units():
-    agent = quick(NAF, hidden_units=4, learning_starts=999, huber_delta=None, tau=1.0)
+    agent = quick(
+        NAF, hidden_units=4, learning_starts=999, huber_delta=None, target_noise=0, tau=1.0
+    )
     agent.fit(Plant(True, pay=1000), 60, verbose=0)
     batch = agent.replay.sample(8)
     now, following = agent.predict(batch.observation), agent.predict(batch.next_observation)
