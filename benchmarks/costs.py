@@ -1,6 +1,6 @@
 """What logging, priorities, saving and scale cost. Run nothing else on the machine meanwhile.
 
-    python benchmarks/costs.py logging priorities saving long-run scale sweep
+    python benchmarks/costs.py logging priorities saving long-run scale sweep interact overlap
 
 Speeds are ratios of runs that take turns in one process.
 """
@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 import gymnasium as gym
 import keras
@@ -176,6 +177,41 @@ def sweep(_: str) -> None:
     )
 
 
+def interact(_: str) -> None:
+    def drive(agent, env, steps: int) -> None:
+        observation, _ = env.reset(seed=0)
+        with agent.interact(env.observation_space, env.action_space, verbose=0) as run:
+            for _ in range(steps):
+                observation, reward, terminated, truncated, _ = env.step(run.act(observation))
+                run.observe(reward, observation, terminated, truncated)
+                if terminated or truncated:
+                    observation, _ = env.reset()
+
+    for name, task, steps in (
+        ("DQN", ENV, 6000),
+        ("PPO", ENV, 12_000),
+        ("SAC", "Pendulum-v1", 1000),
+    ):
+        agent, env = getattr(kn.agents, name)(seed=0), gym.make(task)
+        agent.fit(env, 2200, verbose=0)
+        turns = partial(agent.fit, env, steps, verbose=0), partial(drive, agent, env, steps)
+        ratios = sorted(seconds(turns[0]) / seconds(turns[1]) for _ in range(5))
+        print(f"{name}: {ratios[2]:.0%} of `fit`'s speed ({ratios[0]:.0%} to {ratios[-1]:.0%})")
+
+
+def overlap(_: str) -> None:
+    """On an environment that sleeps as long as its share of the updates takes."""
+    agents = {flag: kn.agents.SAC(learning_starts=0, seed=0) for flag in (False, True)}
+    for flag, agent in agents.items():
+        agent.compile(overlap=flag)
+        agent.fit("Pendulum-v1", 200, verbose=0)
+    pause = seconds(lambda: agents[False].fit("Pendulum-v1", 1000, verbose=0)) / 1000
+    slow = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda x: time.sleep(pause) or x)
+    turns = [partial(agent.fit, slow, 2000, verbose=0) for agent in agents.values()]
+    ratios = sorted(seconds(turns[0]) / seconds(turns[1]) for _ in range(3))
+    print(f"{ratios[1]:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f}), at {1e3 * pause:.1f} ms a step")
+
+
 PARTS = {
     "logging": logging,
     "priorities": priorities,
@@ -183,6 +219,8 @@ PARTS = {
     "long-run": long_run,
     "scale": scale,
     "sweep": sweep,
+    "interact": interact,
+    "overlap": overlap,
 }
 
 if __name__ == "__main__":

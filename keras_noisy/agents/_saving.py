@@ -29,7 +29,7 @@ ASSET = "agent.h5"
 
 _KIND = "agent"
 _SHAPING = ("hidden_units", "noisy", "dueling")
-_CHOSEN_IF_NONE = (*_SHAPING, "exploration", "seed")
+_CHOSEN_IF_NONE = (*_SHAPING, "exploration", "rollouts_per_epoch", "seed")
 _CHOSEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
 
 

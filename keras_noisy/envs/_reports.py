@@ -50,6 +50,8 @@ class Reports:
     def outcomes(self, reward: Any, terminated: Any, truncated: Any) -> tuple[Any, list[int]]:
         """Returns the three as a stepper does, and the rows whose episode has ended."""
         try:
+            if type(terminated) is not bool or type(truncated) is not bool:
+                _require_flags(terminated=terminated, truncated=truncated)
             if self._num_envs is None:
                 read = read_outcomes((reward,), (terminated,), (truncated,))
                 return read, [0] if read[1][0] or read[2][0] else []
@@ -63,7 +65,7 @@ class Reports:
         own = self.spaces.actions
         return own.to_list(actions)[0] if self._single else own.to_env(actions)
 
-    def executed(self, action: Any, chosen: np.ndarray) -> np.ndarray:
+    def executed(self, action: Any, chosen: np.ndarray, view: View) -> np.ndarray:
         """Returns a user's actions as a network's. Those that were `chosen` keep their bits."""
         own, given = self.spaces.actions, np.asarray([action] if self._single else action)
         actions = own.from_env(given)
@@ -74,6 +76,14 @@ class Reports:
             and not (np.abs(np.clip(actions, own.low, own.high) - actions) < 1e-5).all()
         ):
             raise ValueError(f"`action` must lie in {own.space}. Received: {action!r}")
+        if self.spaces.mask_key is not None:
+            places = actions.reshape(len(actions), -1) + own.starts
+            if not (
+                np.take_along_axis(view[-1], places, 1) | ~view[-1].any(1, keepdims=True)
+            ).all():
+                raise ValueError(
+                    f"`action` must be legal by the mask of `act`. Received: {action!r}"
+                )
         is_same = (given == own.to_env(chosen)).reshape(chosen.shape)
         return np.where(is_same, chosen, actions)
 
@@ -96,6 +106,14 @@ class Reports:
         except (ValueError, FloatingPointError) as error:
             raise _refused(error, observation) from None
         return view
+
+
+def _require_flags(**flags: Any) -> None:
+    """Typed by hand, `observe`'s arguments are easily swapped."""
+    for name, given in flags.items():
+        values = np.asarray(given)
+        if values.dtype.kind != "b" and not ((values == 0) | (values == 1)).all():
+            raise ValueError(f"`{name}` must be true or false. Received: {given!r:.200}.")
 
 
 def _refused(error: Exception, observation: Any = None) -> Exception:

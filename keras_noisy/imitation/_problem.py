@@ -72,8 +72,8 @@ def by_name(problems: Any) -> dict[str, Problem]:
     for problem in listed:
         if not isinstance(problem, Problem):
             raise TypeError(
-                "`problems` must be a `kn.Problem(env, teacher)` or a list of them. "
-                f"Received: {problem!r:.200}"
+                "`problems` must be a `kn.Problem(env, teacher)` or a list of them. Pass a log "
+                f"as `dataset=`. Received: {problem!r:.200}"
             )
     given, named = {problem.name for problem in listed}, {}
     for problem in listed:

@@ -47,8 +47,8 @@ class Network:
                 self.example_outputs, _ = self.forward(as_tensors(spaces.example(2)), state)
             except Exception as error:
                 raise ValueError(
-                    f"'{model.name}' fails on an input of shape {self.encode.describe()}, which "
-                    f"is what {spaces.observation_space} gives it: {error}"
+                    f"'{model.name}' fails on an input of shape {self.encode.describe()!s:.100}, "
+                    f"which is what {spaces.observation_space!s:.100} gives it: {error!s:.700}"
                 ) from error
         self._noisy = noisy_layers(model)
         self._layouts: dict[int, NoiseLayout] = {}

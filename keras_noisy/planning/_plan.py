@@ -25,6 +25,8 @@ def plan(agent: Agent, problem: Problem, *, seed: int | None = 0) -> str:
             "`plan` takes a trained agent and a problem from `kn.planning.load`. "
             f"Received: {agent!r:.100} and {problem!r:.100}"
         )
+    if agent.built:  # So that a problem that does not suit the network says why.
+        agent.build_for(env)
     observation, _ = env.reset(seed=checks.optional_integer("seed", seed, 0))
     lines, is_solved = [], env._task.is_goal(env._task.initial)
     terminated, truncated = is_solved or not env._legal, False

@@ -19,6 +19,14 @@ def pieces(count: int, row_size: int = 1) -> Iterator[slice]:
     return (slice(start, min(count, start + rows)) for start in range(0, count, rows))
 
 
+def in_order_of(first: Any, second: Any) -> Any:
+    """Returns `second`, with its columns in the order of `first`'s if those are tables alike."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return {key: in_order_of(first.get(key), part) for key, part in second.items()}
+    names, others = (list(getattr(table, "columns", ())) for table in (first, second))
+    return second[names] if names != others and set(names) == set(others) else second
+
+
 def read_leaf(name: str, given: Any, leaf: Leaf) -> np.ndarray:
     """Takes nested columns, or a list of nested rows."""
     label = name + "".join(f"[{key!r}]" for key in leaf.path)
@@ -85,7 +93,9 @@ def _numbers(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Returns `(rows, *shape)` numbers, without a copy where they are an array already."""
     if isinstance(given, str | Mapping) or not hasattr(given, "__len__"):
         raise ValueError(f"`{name}` must have a value for each row. Received: {given!r:.200}")
-    values = _as_array(given)
+    if getattr(getattr(given, "dtype", None), "kind", None) in ("m", "M"):
+        raise ValueError(f"`{name}` must be numeric, not times. Convert it to seconds, say.")
+    values = _as_array(given.astype(float).filled(np.nan) if np.ma.is_masked(given) else given)
     if values is None:  # Rows that are arrays themselves, missing values, or text.
         rows = given.to_numpy() if hasattr(given, "to_numpy") else given
         values = _as_array(rows.tolist()) if isinstance(rows, np.ndarray) else None
@@ -111,17 +121,24 @@ def _row_by_row(name: str, rows: Any, fits: Callable[[Any], bool], shape: Any) -
             row = np.asarray(given, np.float64)
         except (TypeError, ValueError):
             row = None
-        if row is None or isinstance(given, str):
-            raise ValueError(f"Row {index} of `{name}` must be numeric. Received: {given!r:.200}")
+        if row is None:
+            raise _not_numeric(name, index, given)
         if not fits(row):
             raise _misshapen(name, index, shape, row.shape)
         values[index] = row.reshape(shape)
+    for index, given in enumerate(rows):  # Last, since one bad cell makes text of a whole column.
+        if isinstance(given, str):
+            raise _not_numeric(name, index, given)
     return values
 
 
 def _fits(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
     """A table's column stands for a vector of one entry, and the reverse."""
     return given == shape or {given, shape} == {(), (1,)}
+
+
+def _not_numeric(name: str, row: int, received: Any) -> ValueError:
+    return ValueError(f"Row {row} of `{name}` must be numeric. Received: {received!r:.200}")
 
 
 def _misshapen(name: str, row: int, shape: Any, received: Any) -> ValueError:

@@ -13,7 +13,7 @@ from gymnasium import spaces as gym_spaces
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
 from keras_noisy.envs import MASK, Spaces
-from keras_noisy.replay._columns import pieces, read_column, read_leaf, require
+from keras_noisy.replay._columns import in_order_of, pieces, read_column, read_leaf, require
 from keras_noisy.replay._transition import Columns
 from keras_noisy.replay._uniform import Uniform
 from keras_noisy.runtime import atomic_path, read_state, write_state
@@ -74,6 +74,7 @@ class Dataset:
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         spaces = self._spaces = Spaces(observation_space, action_space, None)
+        next_observations = in_order_of(observations, next_observations)
         nested = {"observations": observations, "next_observations": next_observations}
         leaves = {k: [read_leaf(k, x, leaf) for leaf in spaces.leaves] for k, x in nested.items()}
         self._leaves, self._next_leaves = leaves.values()
@@ -84,7 +85,9 @@ class Dataset:
         truncations = np.zeros(len(self), bool) if truncations is None else truncations
         self.truncations = read_column("truncations", truncations, _FLAG)
         self.action_masks = self._read_masks("action_masks", action_masks)
-        self.next_action_masks = self._read_masks("next_action_masks", next_action_masks)
+        self.next_action_masks = self._read_masks(
+            "next_action_masks", in_order_of(action_masks, next_action_masks)
+        )
         # Set where the rows come from a replay that has summed several rewards into each.
         self._discounts: np.ndarray | None = None
         self._gamma: float | None = None
@@ -124,7 +127,8 @@ class Dataset:
         replay = getattr(replay, "replay", replay)
         if not (isinstance(replay, Uniform) and len(replay)):
             raise ValueError(
-                f"Expected a replay with steps in it, or its agent. Received: {replay}"
+                "Expected a replay with steps in it, or its agent. Those of an open `interact` arrive "
+                f"with its next burst, or at `close()`. Received: {replay}"
             )
         storage, spaces = replay._opened(), replay._spaces
         rows = storage.take(

@@ -127,7 +127,7 @@ class Interaction:
                 "Leave it out, and the override counts as part of the environment; or use an "
                 "agent with a replay, such as DQN or SAC."
             )
-        actions = actions if action is None else reports.executed(action, actions)
+        actions = actions if action is None else reports.executed(action, actions, view)
         outcomes, ended = reports.outcomes(reward, terminated, truncated)
         following = reports.next_view(next_observation, next_action_mask, ended)
         valid = self._which_are_steps(outcomes[0], ended) if self._resetting else self._all_valid

@@ -71,6 +71,7 @@ def test_a_refused_call_loses_nothing():
         (lambda: run.observe(1, [1, 2], False, False), r"of shape \(1,\)"),
         (lambda: run.observe(1, [1], False, False, action=2), r"lie in Discrete\(2\)"),
         (lambda: run.observe(1, [1], False, False, [1, 1]), "learns without masks"),
+        (lambda: run.observe(1, [1], 0.3, False), "`terminated` must be true or false"),
         (lambda: agent.fit(env, 5), r"Call `close\(\)`"),
     ]
     for call, message in refusals:
@@ -91,6 +92,14 @@ def test_a_refused_call_loses_nothing():
         action = run.act([0])
         with pytest.raises(ValueError, match="only from its own actions"):
             run.observe(1, [1], False, False, action=action)
+
+
+def test_an_executed_action_must_be_legal():
+    env = Counter()
+    with quick(**SMALL).interact(env.observation_space, env.action_space, verbose=0) as run:
+        assert run.act([0], action_mask=[1, 0]) == 0
+        with pytest.raises(ValueError, match="legal by the mask"):
+            run.observe(1, [1], False, False, [1, 1], action=1)
 
 
 def test_a_callback_asks_to_stop_and_an_error_keeps_the_steps(tmp_path):

@@ -180,6 +180,8 @@ def test_subclasses_and_lambdas_need_no_config():
         (kn.agents.Rainbow, "CartPole-v1"),
         (kn.agents.PosteriorDQN, "CartPole-v1"),
         (kn.agents.NAF, "Pendulum-v1"),
+        (kn.agents.SAC, "Pendulum-v1"),
+        (kn.agents.TD3, "Pendulum-v1"),
         (DDPG, "Pendulum-v1"),
     ],
 )
@@ -188,6 +190,15 @@ def test_every_replay_agent_is_fed(make, env):
     agent.fit(gym.make_vec(env, 2, "sync"), 150, workers=InProcess(2), verbose=0)
     assert 150 <= agent.env_steps <= 152
     assert len(agent.replay) == agent.env_steps
+
+
+def test_workers_send_a_recurrent_policys_states():
+    agent = kn.agents.PPO(sequence_length=4, rollout_steps=30, update_epochs=1, **SMALL)
+    agent.compile(jit_compile=False)
+    with agent.interact(Match.observation_space, Match.action_space) as run:  # It must not travel.
+        pass
+    logs = agent.fit(Match, 60, workers=InProcess(2), verbose=0).history
+    assert run.closed and agent.updates == 2 and logs["kl"] == pytest.approx([0], abs=1e-6)
 
 
 def test_the_deviation_reaches_the_workers():

@@ -138,4 +138,4 @@ def test_a_policy_with_heuristics_writes_its_plan(load, tmp_path):
     with pytest.raises(RuntimeError, match="reached `max_episode_steps` after 2 actions"):
         kn.planning.plan(agent, load(CORRIDOR, heuristics=True, max_episode_steps=2))
     with pytest.raises(ValueError, match="Load the problem with `heuristics=True`"):
-        agent.evaluate(load(CORRIDOR))
+        kn.planning.plan(agent, load(CORRIDOR))

@@ -50,6 +50,9 @@ def test_lists_arrays_pandas_and_a_file_give_the_same(tmp_path):
         ({"rewards": [0, None, 1, 2]}, "Row 1 of `rewards` must be a finite"),
         ({"rewards": pd.Series([0, 1, 2, pd.NA])}, "Row 3 of `rewards` must be numeric"),
         ({"rewards": ["0", "1", "2", "3"]}, "Row 0 of `rewards` must be numeric"),
+        ({"rewards": ["0", "1", "n/a", "3"]}, "Row 2 of `rewards` must be numeric"),
+        ({"rewards": np.ma.masked_equal([0, -9, 1, 2], -9)}, "Row 1 of `rewards` must be a finite"),
+        ({"rewards": pd.Series(pd.to_timedelta([0, 1, 2, 3]))}, "not times"),
         ({"actions": [0, 1, 2, 0]}, r"Row 2 of `actions` must be in Discrete\(2\)"),
         ({"actions": [0, 0.5, 1, 0]}, "Row 1 of `actions`"),
         ({"terminations": [0, 0, 2, 1]}, "Row 2 of `terminations` must be true or false"),
@@ -65,6 +68,13 @@ def test_lists_arrays_pandas_and_a_file_give_the_same(tmp_path):
 def test_a_bad_value_names_its_column_and_row(changes, message):
     with pytest.raises(ValueError, match=message):
         make(**changes)
+
+
+def test_tables_with_the_same_names_are_read_in_one_order():
+    table = pd.DataFrame({"a": range(5), "b": range(5, 10)})
+    changes = {"observations": table[:-1], "next_observations": table[1:][["b", "a"]]}
+    data = kn.Dataset(SEEN["place"], spaces.Discrete(2), **COLUMNS | changes)
+    assert data.next_observations[0].tolist() == [1, 6]
 
 
 def test_rows_are_counted_across_the_pieces_of_a_long_column(monkeypatch):
