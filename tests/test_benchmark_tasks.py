@@ -68,7 +68,10 @@ def test_random_scores_zero_and_the_rule_one(runs):
 
 def test_each_default_agent_that_fits_gets_its_budget(runs):
     budgets = {name: runs.default_steps(name, "Battery") for name in runs.fitting_agents("Battery")}
-    assert budgets == {"naf": 60_000, "ppo": 200_000, "actor-critic": 400_000}
+    assert budgets == dict.fromkeys(("naf", "sac", "td3"), 60_000) | {
+        "ppo": 200_000,
+        "actor-critic": 400_000,
+    }
     assert set(runs.fitting_agents("Queue@small")) == set(runs.DEFAULT_AGENTS) - {"naf"}
     with pytest.raises(ValueError, match="Queue@tiny"):
         runs.make_env("Queue@tiny")

@@ -1,8 +1,6 @@
 """The base of every agent: its settings, the wiring of its parts, and the methods users call."""
 
 import contextlib
-import copy
-import dataclasses
 import functools
 import warnings
 import weakref
@@ -822,10 +820,10 @@ class Agent(keras.Model):
         self._feed.check_state(state)
 
     def _counters(self) -> dict[str, Any]:
-        return {"progress": dataclasses.asdict(self._progress), "random": self._streams.get_state()}
+        return {"progress": self._progress.get_state(), "random": self._streams.get_state()}
 
     def _set_counters(self, state: dict[str, Any]) -> None:
-        vars(self._progress).update({"head_start": 0} | copy.deepcopy(state["progress"]))
+        self._progress.set_state(state["progress"])
         self._streams.set_state(state["random"])
 
     # Keras's side. Private attributes bypass its tracking, which would wrap every list and dict,

@@ -25,7 +25,8 @@ from keras_noisy.replay import Transition, Uniform
 Tensor = Any
 
 _OWN_ARGUMENTS = "double", "huber_delta", "distribution", "dueling", "sequence_length", "burn_in"
-_CONSERVATISM = 0.3
+# The paper's. At a third of it, a learned policy was often lost again.
+_CONSERVATISM = 1.0
 
 
 @register

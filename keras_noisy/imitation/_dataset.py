@@ -154,7 +154,7 @@ def from_logged(data: Dataset, mask_key: str | None) -> Examples:
     return examples
 
 
-def read_dataset(given: Any, name: str, mask_key: str | None) -> Labels:
+def read_dataset(given: Any, name: str = "dataset", mask_key: str | None = "auto") -> Labels:
     """Takes a `kn.Dataset`, which gets that `name`, or the path of either kind of data set."""
     if isinstance(given, Dataset):
         return {name: from_logged(given, mask_key)}

@@ -127,8 +127,8 @@ class Dataset:
         replay = getattr(replay, "replay", replay)
         if not (isinstance(replay, Uniform) and len(replay)):
             raise ValueError(
-                "Expected a replay with steps in it, or its agent. Those of an open `interact` arrive "
-                f"with its next burst, or at `close()`. Received: {replay}"
+                "Expected a replay with steps in it, or its agent. Those of an open `interact` "
+                f"arrive with its next burst, or at `close()`. Received: {replay}"
             )
         storage, spaces = replay._opened(), replay._spaces
         rows = storage.take(

@@ -1,5 +1,6 @@
 """An agent's counters and random streams, and the tally of an epoch."""
 
+import copy
 import dataclasses
 import time
 from collections import defaultdict
@@ -41,6 +42,13 @@ class Progress:
 
     # Of the running `fit`. They have no annotation, so they are no fields and are not saved.
     stopping = resumed = False
+
+    def get_state(self) -> dict[str, Any]:
+        """It has a `head_start` only after learning from logged data."""
+        return {k: x for k, x in dataclasses.asdict(self).items() if x or k != "head_start"}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        vars(self).update({"head_start": 0} | copy.deepcopy(state))
 
 
 class Streams:
