@@ -15,14 +15,15 @@ from pathlib import Path
 
 from learning import seed_range
 
-#: For each domain, what finds a problem's size in its file's name, and the largest size to train
-#: on.
+#: For each domain: what finds a problem's size in its file's name, the largest size to train on,
+#: and the epochs.
 DOMAINS = {
-    "tireworld": (r"triangle-tire-(\d+)", 3),
-    "cosanostra": (r"cosanostra-n(\d+)", 5),
-    "blocksworld": (r"prob_bw_n(\d+)_", 9),
+    "tireworld": (r"triangle-tire-(\d+)", 3, 5),
+    "cosanostra": (r"cosanostra-n(\d+)", 5, 5),
+    "blocksworld": (r"prob_bw_n(\d+)_", 9, 10),
 }
-EPOCHS = 5
+#: A long run ends at a low rate, or its last updates' noise decides the rare situations.
+RATES = [(6, 3e-4), (9, 1e-4)]
 
 
 def files_by_size(folder: Path, pattern: str) -> list[tuple[int, Path]]:
@@ -34,23 +35,24 @@ def run(name: str, folder: Path, seed: int, runs: int) -> None:
     import keras_noisy as kn
 
     wall, cpu = time.perf_counter(), time.process_time()
-    pattern, largest = DOMAINS[name]
+    pattern, largest, epochs = DOMAINS[name]
     domain, files = folder / "domain.pddl", files_by_size(folder, pattern)
     sources = [(path, None) for size, path in files if size <= largest]
     if name == "tireworld":
         sources = [(folder / "triangle-tire-small.pddl", f"triangle-tire-{n}") for n in (1, 2, 3)]
     problems = [kn.planning.load(domain, path, name=key, heuristics=True) for path, key in sources]
     network = kn.planning.ASNet(domain, heuristics=True, seed=seed)
-    agent = kn.agents.Imitation(network, l2=2e-4, batches_per_epoch=700, seed=seed)
+    agent = kn.agents.Imitation(
+        network, l2=2e-4, batches_per_epoch=700, learning_rate_steps=RATES, seed=seed
+    )
     agent.compile(jit_compile=False)  # XLA would take longer to compile than it saves here.
-    agent.fit(problems, epochs=EPOCHS, verbose=0)
+    agent.fit(problems, epochs=epochs, verbose=0)
     seconds = f"{time.perf_counter() - wall:.0f} | {time.process_time() - cpu:.0f}"
-    cells = []
     for path in (path for size, path in files if size > largest):
         problem = kn.planning.load(domain, path, heuristics=True, max_episode_steps=300)
         results = agent.evaluate(problem, runs, seed=1000 * seed, verbose=0)
-        cells.append(f"{path.stem}: {round(runs * results['success_rate'])}")
-    print(f"| {name} | {seed} | {seconds} | {', '.join(cells)} |", flush=True)
+        solved = round(runs * results["success_rate"])
+        print(f"| {name} | {seed} | {seconds} | {path.stem} | {solved} |", flush=True)
 
 
 def main() -> None:
@@ -65,8 +67,8 @@ def main() -> None:
     for name in options.domains:
         if not (options.directory / name / "domain.pddl").exists():
             parser.error(f"There is no file {options.directory / name / 'domain.pddl'}.")
-    print(f"| Domain | Seed | Training, wall s | CPU s | Runs of {options.runs} that succeeded |")
-    print("|---|---|---|---|---|")
+    print(f"| Domain | Seed | Training, wall s | CPU s | Problem | Successes of {options.runs} |")
+    print("|---|---|---|---|---|---|")
     for name in options.domains:
         for seed in seed_range(options.seeds):
             run(name, options.directory / name, seed, options.runs)

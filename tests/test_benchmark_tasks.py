@@ -72,6 +72,10 @@ def test_each_default_agent_that_fits_gets_its_budget(runs):
         "ppo": 200_000,
         "actor-critic": 400_000,
     }
-    assert set(runs.fitting_agents("Queue@small")) == set(runs.DEFAULT_AGENTS) - {"naf"}
+    assert set(runs.fitting_agents("Queue@small")) == set(runs.DEFAULT_AGENTS) - {
+        "naf",
+        "sac",
+        "td3",
+    }
     with pytest.raises(ValueError, match="Queue@tiny"):
         runs.make_env("Queue@tiny")
