@@ -36,7 +36,8 @@ class ValueLimits:
     def __init__(self, data: Dataset, gamma: float) -> None:
         discounts = gamma if data._discounts is None else data._discounts
         with np.errstate(all="ignore"):
-            for_ever = np.nan_to_num(data.rewards / np.float32(1 - discounts), 0, np.inf, -np.inf)  # type: ignore[call-overload]
+            for_ever = data.rewards / np.asarray(1 - discounts, np.float32)
+        for_ever[data.rewards == 0] = 0  # With no discount, that was 0 over 0.
         self._low, self._high = float(for_ever.min(initial=0)), float(for_ever.max(initial=0))
         self._has_warned = False
 

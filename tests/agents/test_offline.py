@@ -76,6 +76,12 @@ def test_it_learns_what_the_log_does_not_do_and_goes_on_online(kind, settings):
         assert (agent.updates, len(agent.replay)) == (405, 310) and logs["epsilon"][0] <= 0.1
 
 
+@pytest.mark.parametrize(("rewards", "limit"), [([1, 0], np.inf), ([-1, 0], 0)])
+def test_the_limit_of_the_values_with_no_discount(rewards, limit):
+    limits = kn.feeds.ValueLimits(log([0, 1], [0, 0], rewards, [1, 2], [0, 1]), gamma=1.0)
+    assert limits.logs({"policy_q_value": 0}) == {"q_value_limit": limit}
+
+
 def test_a_default_replay_grows_and_the_run_resumes_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(kn.agents._off_policy, "_DEFAULT_CAPACITY", 20)
     agent, data = quick(hidden_units=4, normalize_observations=True), chain()
