@@ -47,7 +47,7 @@ def sigma(
         raise ValueError("Some of these runs count steps and some count epochs. Draw them apart.")
     if len(sources) == 1 and not labels and not _is_list(sources[0]):
         by_name = read[0][0][0]
-        if list(by_name) == [""] and statistic == "mean":  # Nothing says that its runs are alike.
+        if list(by_name) == [""] and statistic == "mean":  # Unnamed runs may not be comparable.
             return _layers_together(by_name[""], unit, "", None)
         groups = [(name or "unnamed", curves) for name, curves in by_name.items()]
     else:
@@ -144,7 +144,7 @@ def _layers_apart(groups: list[tuple[str, SigmaCurves]], unit: str, statistic: s
 
 def _finish_sigma(axes: Any, title: str) -> None:
     axes.set_title(title, parse_math=False, fontsize="medium")
-    axes.update_datalim([(0, 0)], updatex=False)  # So that the margin above is of the whole axis.
+    axes.update_datalim([(0, 0)], updatex=False)  # So the top margin is based on the full axis.
     axes.set_ylim(bottom=0)
 
 
@@ -166,7 +166,7 @@ def _draw(
         # A run counts only over the steps that it has.
         table = np.array([np.interp(steps, *run, np.nan, np.nan) for run in runs])
         middle, low, high = np.transpose([_summary(column, statistic) for column in table.T])
-        if not dashed:  # A target's band would lie on the online one's.
+        if not dashed:  # A target's band would overlap the online network's.
             axes.fill_between(steps, low, high, color=color, alpha=0.2, linewidth=0)
     style, marker = "--" if dashed else "-", "." if len(steps) < 3 else ""
     [line] = axes.plot(steps, middle, linestyle=style, color=color, marker=marker)
@@ -212,4 +212,4 @@ def _legend(figure: Any, lines: Sequence[Any], statistic: str | None) -> None:
         frameon=False,
     )
     for text in legend.get_texts():
-        text.set_parse_math(False)  # A name is no formula.
+        text.set_parse_math(False)  # Do not parse `$` in a label as math.

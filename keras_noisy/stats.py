@@ -49,7 +49,7 @@ class Comparison:
 def compare(scores: Mapping[str, Any], seed: int = 0) -> Comparison:
     """Returns each interquartile mean with its interval, and how often one beats another.
 
-    The interval is a stratified bootstrap: runs are drawn again within each task, 10,000 times,
+    The interval is a stratified bootstrap: runs are resampled within each task, 10,000 times,
     and the 2.5th and 97.5th percentiles are taken. With few runs it is too narrow.
 
     Args:
@@ -107,7 +107,7 @@ def _table(name: str, values: Any) -> np.ndarray:
 
 
 def _iqm(scores: np.ndarray) -> np.ndarray:
-    """Reduces the last axis. A quarter is rounded down, so up to three scores all count."""
+    """Returns the IQM over the last axis. Trimming rounds down, so up to three scores all count."""
     count = scores.shape[-1]
     return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
 

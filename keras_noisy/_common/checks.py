@@ -73,12 +73,12 @@ def flag_or_auto(name: str, value: Any) -> bool | str:
 
 
 def truth(name: str, value: Any) -> bool:
-    """Returns the truth of anything but a string, since `"False"` would count as true."""
+    """Returns `bool(value)`, but rejects a string, since `"False"` would count as true."""
     return flag(name, value) if isinstance(value, str) else bool(value)
 
 
 def keywords(agent_class: Any, given: Iterable[str]) -> None:
-    """Refuses a keyword that no constructor of the class takes, and says what may be meant."""
+    """Rejects a keyword that no constructor of the class takes, and suggests a fix."""
     known = {"name", "input_shape", "input_dim"}
     for base in agent_class.__mro__:
         known.update(inspect.signature(base.__init__).parameters)
@@ -101,7 +101,7 @@ def widths(name: str, value: Any) -> tuple[int, ...]:
 
 
 def shaping(network: Any, **settings: Any) -> dict[str, Any]:
-    """Checks arguments that shape a default network: `hidden_units`, and flags."""
+    """Checks the arguments that configure a default network: `hidden_units`, and flags."""
     for name, value in settings.items():
         if value is not None and network is not None:
             raise ValueError(
@@ -114,13 +114,13 @@ def shaping(network: Any, **settings: Any) -> dict[str, Any]:
 
 
 def passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
-    """Takes a constructor's `locals()`, and returns its arguments less its `own`, for its base."""
+    """Returns a constructor's `locals()` as arguments for its base class, except those in `own`."""
     left_out = ("self", "__class__", "kwargs", *own)
     return {k: v for k, v in arguments.items() if k not in left_out} | arguments.get("kwargs", {})
 
 
 def also_named(**others: str) -> Callable[[_Function], _Function]:
-    """Lets a function take each of these arguments under a second keyword."""
+    """Gives arguments an alias: `name="alias"` lets the function take `alias=` for `name=`."""
     own = {other: name for name, other in others.items()}
 
     def decorate(function: _Function) -> _Function:

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-# What stock classes have gained between Keras 3.8 and 3.16, and the value that changes nothing.
+# Arguments that built-in classes gained from Keras 3.8 to 3.16, each with its no-op value.
 _LATER_ARGUMENTS = {
     "antialias": False,
     "input_axes": None,

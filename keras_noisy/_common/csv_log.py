@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_noisy._common.paths import PathLike, read_bytes
 
-# A spreadsheet runs a cell that starts with one of these. An apostrophe before it keeps it text.
+# Spreadsheets treat a cell with one of these prefixes as a formula. A leading ' keeps it text.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none")
 _Rows = list[tuple[int, list[str]]]
@@ -37,7 +37,7 @@ class Log:
         return [row[self.names.index(name)] for _, row in self._rows]
 
     def steps(self) -> np.ndarray:
-        """Returns the column `step`. Steps are whole, so a mark in one separates thousands."""
+        """Returns the `step` column. Steps are integers, so separators mark thousands."""
         cells = [re.sub(r"[.,]0{1,2}$", "", cell) for cell in self.text("step")]
         grouped = r"\d{1,3}([.,' \xa0\u202f]\d{3})+"
         cells = [re.sub(r"\D", "", cell) if re.fullmatch(grouped, cell) else cell for cell in cells]
@@ -103,7 +103,7 @@ def _fitted(path: PathLike, rows: _Rows, names: list[str]) -> _Rows:
     if not rows:
         raise ValueError(f"'{path}' has a header, and no rows below it.")
     width = max(index + 1 for index, name in enumerate(names) if name)
-    # A spreadsheet may drop a last cell that is empty, as an unnamed run's is.
+    # A spreadsheet may drop an empty last cell, such as the `run` of an unnamed run.
     least = width - (names[width - 1] == "run")
     for line, row in rows:
         if any(row[len(names) :]) or len(row) < least:

@@ -14,7 +14,7 @@ SigmaCurves = dict[tuple[str, str], list[Curve]]
 
 
 def sigma_curves(source: Any) -> tuple[dict[str, SigmaCurves], str]:
-    """Returns the curves under their runs' name, which may be empty, and the unit of the steps."""
+    """Returns the curves by run name (which may be empty), and the unit of the x-axis."""
     if isinstance(source, str | os.PathLike):
         log = read_log(source, lambda name: name == "mean_abs" or name.startswith("sigma/"))
         if "mean_abs" in log.names:
@@ -75,8 +75,8 @@ def _logged_curves(log: Log) -> dict[str, SigmaCurves]:
 
 
 def _runs(steps: np.ndarray, values: np.ndarray) -> list[Curve]:
-    """Cuts a curve wherever its steps start again."""
+    """Splits a curve into runs wherever the step count restarts."""
     if len(np.unique(steps)) == len(steps) and (np.diff(steps) < 0).sum() != 1:
-        return [(np.sort(steps), values[np.argsort(steps)])]  # One run, perhaps sorted otherwise.
+        return [(np.sort(steps), values[np.argsort(steps)])]  # One run, possibly out of order.
     restarts = np.flatnonzero(np.diff(steps) <= 0) + 1
     return list(zip(np.split(steps, restarts), np.split(values, restarts), strict=True))

@@ -8,7 +8,7 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def register(cls: _Class) -> _Class:
-    """Lets Keras load `cls` without `custom_objects`. The class's name becomes file format."""
+    """Lets Keras load `cls` without `custom_objects`. Saved files depend on the class's name."""
     keras.saving.register_keras_serializable("keras_noisy")(cls)
     return cls
 
@@ -33,7 +33,7 @@ class Part:
         return {}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """Takes back what `get_state` returned."""
+        """Restores the state that `get_state` returned."""
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in self.get_config().items())

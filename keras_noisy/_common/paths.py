@@ -1,4 +1,4 @@
-"""Paths as users write them: local, under `~`, or a URL that TensorFlow's file layer serves."""
+"""Handles user paths: local, under `~`, or a URL that `tf.io.gfile` supports."""
 
 import contextlib
 import errno
@@ -35,7 +35,7 @@ def is_url(path: PathLike) -> bool:
 
 @contextlib.contextmanager
 def os_errors() -> Iterator[None]:
-    """Raises the errors of TensorFlow's file layer as Python's own."""
+    """Re-raises `tf.io.gfile` errors as `FileNotFoundError` or `OSError`."""
     try:
         yield
     except tf.errors.NotFoundError as error:
@@ -51,7 +51,7 @@ def read_bytes(path: PathLike) -> bytes:
 
 @contextlib.contextmanager
 def local_copy(path: PathLike) -> Iterator[Path]:
-    """Yields the file itself, or for a URL a copy that lasts for the block."""
+    """Yields a local path: the file itself, or a temporary copy if `path` is a URL."""
     path = resolve(path)
     if not is_url(path):
         yield Path(path)

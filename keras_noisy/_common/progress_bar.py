@@ -63,7 +63,7 @@ class ProgressBar:
 
     @contextlib.contextmanager
     def noting(self, text: str) -> Iterator[None]:
-        """Says on the bar's line what a long wait is for. The next redraw wipes that out."""
+        """Shows `text` beside the bar during a long wait, and erases it afterwards."""
         is_shown = self.verbose == 1 and (sys.stdout.isatty() or "ipykernel" in sys.modules)
         if is_shown:
             print(note := f" {text}...", end="", flush=True)

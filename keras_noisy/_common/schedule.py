@@ -11,7 +11,7 @@ ScheduleLike = float | Sequence[tuple[float, float]]
 
 
 class Schedule:
-    """A number, or `(step, value)` points joined by straight lines and level outside them."""
+    """A constant, or `(step, value)` points: interpolated linearly, and constant past the ends."""
 
     def __init__(self, name: str, given: Any, low: float = 0.0, high: float = math.inf) -> None:
         self._constant = not isinstance(given, list | tuple)

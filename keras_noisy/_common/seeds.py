@@ -1,4 +1,4 @@
-"""Independent seeds from one."""
+"""Derives independent seeds from one seed."""
 
 import itertools
 import random
@@ -13,7 +13,7 @@ def fresh_seed() -> int:
 
 
 def derive_seed(seed: int, *key: int) -> int:
-    """Unlike `seed + 1`, the result does not collide with a neighbour's seed."""
+    """Returns a child seed. Unlike `seed + 1`, it does not collide with those of nearby seeds."""
     return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1)[0] >> 2)
 
 

@@ -1,4 +1,4 @@
-"""Writes one run's TensorBoard summaries, with steps that only rise."""
+"""Writes one run's TensorBoard summaries, with steps that never go backwards."""
 
 import contextlib
 import os
@@ -18,10 +18,10 @@ _PREFIX = "events.out.tfevents."
 
 
 class EventLog:
-    """The folder of the run that is at `step`.
+    """Writes the event files of a run that is currently at `step`.
 
-    That is `log_dir`. If it holds a run that got further, and this one does not resume it, the
-    folder is `log_dir/run_2`, and so on.
+    They go in `log_dir`. If that holds a run with later steps, which this run does not resume,
+    they go in `log_dir/run_2`, and so on.
 
     Attributes:
         last_step: The last step that the folder held when it was opened, or -1.
@@ -43,10 +43,10 @@ class EventLog:
         self._waiting += [(write, tag, value, step) for tag, value in values.items()]
 
     def flush(self) -> None:
-        """Writes what is queued. If it cannot, it warns, and keeps that for the next time."""
+        """Writes the queued summaries. On failure, warns and keeps them for the next call."""
         try:
             if self._writer is None:
-                step, tags = _last_step(self.folder)  # A failed write may have got part of the way.
+                step, tags = _last_step(self.folder)  # A failed write may be partly on disk.
                 self._waiting = [
                     x
                     for x in self._waiting
@@ -85,7 +85,7 @@ def _new_writer(folder: str) -> Any:
     tf.io.gfile.makedirs(folder)
     before = _event_files(folder)
     writer = tf.summary.create_file_writer(folder, max_queue=10_000)
-    # TensorBoard reads files in the order of their names. Within one second, number 10 precedes 9.
+    # TensorBoard reads files in name order, and within one second file 10 sorts before file 9.
     if before and _event_files(folder)[-1] == before[-1] and f".{int(time.time())}." in before[-1]:
         writer.close()
         time.sleep(1 - time.time() % 1)
@@ -99,14 +99,14 @@ def _event_files(folder: str) -> list[str]:
 
 
 def _last_step(folder: str) -> tuple[int, set[str]]:
-    """Returns the last step that has a scalar, or -1, and the tags that it has."""
+    """Returns the last step that has a scalar (or -1), and the scalar tags at that step."""
     for name in reversed(_event_files(folder)):
         tags: dict[int, set[str]] = {}
-        with contextlib.suppress(tf.errors.DataLossError):  # A kill may cut the last event short.
+        with contextlib.suppress(tf.errors.DataLossError):  # A crash may truncate the last event.
             for record in tf.data.TFRecordDataset(f"{folder}/{name}").as_numpy_iterator():
                 event = tf.compat.v1.Event.FromString(record)
                 for value in event.summary.value:
-                    is_old = value.HasField("simple_value")  # As 0.1.0 wrote scalars.
+                    is_old = value.HasField("simple_value")  # The scalar format of 0.1.0.
                     if is_old or value.metadata.plugin_data.plugin_name == "scalars":
                         tags.setdefault(event.step, set()).add(value.tag)
         if tags:

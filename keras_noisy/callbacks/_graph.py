@@ -14,18 +14,18 @@ _TRACED: "weakref.WeakKeyDictionary[Any, Traced]" = weakref.WeakKeyDictionary()
 
 
 class Traced(NamedTuple):
-    """A graph's definition, and the folders that have it."""
+    """A graph's definition, and the log folders that it has been written to."""
 
     definition: Any
     folders: set[str]
 
 
 def write_graph(agent_or_model: keras.Model, log_dir: paths.PathLike) -> None:
-    """Writes the graph alone, with boxes that carry the layers' names, and runs nothing.
+    """Writes only the graph, with nodes named after the layers. The model is not run.
 
     Args:
         agent_or_model: A built agent, whose policy and one update are shown, or a built model,
-            whose training pass is.
+            whose training pass is shown.
         log_dir: The folder to give to `tensorboard --logdir`.
     """
     graph = _trace(agent_or_model)

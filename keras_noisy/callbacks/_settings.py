@@ -1,4 +1,4 @@
-"""An agent's settings as they came out, for TensorBoard's HParams and Text tabs."""
+"""An agent's resolved settings, for TensorBoard's HParams and Text tabs."""
 
 from typing import Any
 
@@ -37,13 +37,14 @@ def settings_of(agent: Agent, env: str | None) -> dict[str, Any]:
 
 
 def as_hparams(settings: dict[str, Any]) -> dict[str, Any]:
-    """HParams takes only flags, numbers and strings."""
+    """Converts values with `repr` where needed: HParams takes only bools, numbers and strings."""
     return {k: v if type(v) in (bool, int, float, str) else repr(v) for k, v in settings.items()}
 
 
 def as_text(settings: dict[str, Any]) -> str:
     lines = [settings["agent"], *(f"{k} = {v!r}" for k, v in settings.items() if k != "agent")]
-    return "".join(f"    {line}\n" for line in "\n".join(lines).splitlines())  # Not Markdown.
+    # Indented, so that TensorBoard does not render the text as Markdown.
+    return "".join(f"    {line}\n" for line in "\n".join(lines).splitlines())
 
 
 class _Text(str):
@@ -60,6 +61,6 @@ def _optimizer_settings(optimizer: keras.Optimizer) -> dict[str, Any]:
     if isinstance(rate, dict):
         rate = f"{rate['class_name']}({rate['config']})"
     own = {f"optimizer.{k}": v for k, v in config.items() if k != "name" and v is not None}
-    # The rate is a float32 variable, so 0.001 would show as 0.0010000000474974513.
+    # The learning rate is a float32 variable, so 0.001 would show as 0.0010000000474974513.
     rate = float(f"{rate:.7g}") if isinstance(rate, float) else rate
     return {"optimizer": type(inner).__name__, "learning_rate": rate} | own

@@ -23,7 +23,7 @@ class SigmaCallback(keras.callbacks.Callback):
         self._found: list[tuple[str, str, NoisyLayer]] | None = None
 
     def _noisy_layers(self) -> list[tuple[str, str, NoisyLayer]]:
-        """Returns network, path and layer. It looks late, as a model may build in `fit`."""
+        """Returns `(network, path, layer)` tuples. Lazy, since a model may be built in `fit`."""
         if self._found is None:
             self._found = [
                 (name, prefix + path, layer)

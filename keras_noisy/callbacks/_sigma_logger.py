@@ -13,7 +13,7 @@ from keras_noisy.callbacks._sigma_tables import CsvTable, Logged, SqlTable
 from keras_noisy.layers import layer_sigma_stats
 from keras_noisy.runtime import uninterrupted
 
-# The pauses before the further tries at the end of `fit`, after which no epoch will try again.
+# Seconds to wait before each retry at the end of `fit`, when no later epoch can retry.
 _LAST_PAUSES = (0, 1, 4)
 
 
@@ -53,7 +53,8 @@ class SigmaLogger(SigmaCallback):
         text = os.fspath(destination) if isinstance(destination, str | os.PathLike) else ""
         if text.lower().endswith(".csv") and not text.startswith("sqlite:"):
             self._table = CsvTable(text, self._run)
-        elif text and not any(mark in text for mark in ":@="):  # Those may come with a password.
+        # Text with `:`, `@` or `=` may contain a password, so it must not reach this message.
+        elif text and not any(mark in text for mark in ":@="):
             raise ValueError(
                 "`destination` must be a path that ends in `.csv`, or an SQLAlchemy URL such as "
                 f"'sqlite:///sigma.db'. Received: {destination!r}"
@@ -61,7 +62,7 @@ class SigmaLogger(SigmaCallback):
         elif destination is not None:
             self._table = SqlTable(text or destination, self._run)
 
-    @uninterrupted()  # A statement that is cut short may keep its lock.
+    @uninterrupted()  # An interrupted SQL statement may keep its lock.
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
         if self._waiting:
@@ -71,7 +72,7 @@ class SigmaLogger(SigmaCallback):
         except Exception as error:
             if getattr(getattr(error, "orig", None), "sqlite_errorname", "") != "SQLITE_BUSY":
                 raise
-            self._earlier, self._has_failed = [], True  # A locked file is no wrong destination.
+            self._earlier, self._has_failed = [], True  # The database is only locked; retry later.
         self._logged_before, self._started = -1, False
         if self._is_resumed():
             began = self.model._progress.fit_began
@@ -90,13 +91,13 @@ class SigmaLogger(SigmaCallback):
         if self._table is None or not (rows := self._rows()):
             return
         step = rows[0]["step"]
-        # Keras does not say that it restored a plain model's backup, but starts at a later epoch.
+        # Keras does not report restoring a plain model's backup; the sign is a later first epoch.
         resumes = epoch > 0 and step > 0 and not isinstance(self.model, Agent)
         if resumes and earlier and (self._run is not None or _last_run_has(earlier, rows)):
             self._logged_before = earlier[-1].step
         if step:
             is_logged = any(row.step == step for row in earlier)
-        else:  # Every run has a step 0. It is this run's if the same start got no further.
+        else:  # Every run logs step 0. Skip it only if the last run ended there with these sigmas.
             is_logged = _last_run_has(earlier, rows) and earlier[-1].step == 0
         if not is_logged and step > self._logged_before:
             self._write(rows)
@@ -126,7 +127,7 @@ class SigmaLogger(SigmaCallback):
         assert self._table is not None
         self._waiting += rows
         try:
-            if self._has_failed:  # The write may have got through, and only its answer not.
+            if self._has_failed:  # The failed write may have succeeded, with only its reply lost.
                 logged = collections.Counter((x.step, x.time) for x in self._table.open())
                 self._waiting = _unlogged(self._waiting, logged)
             self._has_failed = True
@@ -152,7 +153,7 @@ class SigmaLogger(SigmaCallback):
 
 
 def _unlogged(rows: list[dict[str, Any]], logged: Any) -> list[dict[str, Any]]:
-    """Returns the rows that remain once as many of each epoch as `logged` counts are left out."""
+    """Returns the rows not yet written. `logged` counts written rows by `(step, timestamp)`."""
     left = []
     for row in rows:
         logged[key := (row["step"], row["timestamp"])] -= 1
@@ -162,19 +163,19 @@ def _unlogged(rows: list[dict[str, Any]], logged: Any) -> list[dict[str, Any]]:
 
 
 def _first_run(rows: list[Logged]) -> list[Logged]:
-    """Returns the rows of the run that comes first. Unnamed runs may have written in between."""
+    """Returns the first run's rows, skipping those that other unnamed runs wrote in between."""
     own: list[Logged] = []
     is_own = True
     for before, row in zip(rows[:1] + rows, rows, strict=False):
         if row.step < before.step or (row.step == before.step and row.time != before.time):
-            is_own = row.step > own[-1].step  # Steps have started again, or it was resumed.
+            is_own = row.step > own[-1].step  # Steps went back: a new run, or this one resumed.
         if is_own:
             own.append(row)
     return own
 
 
 def _last_run_has(earlier: list[Logged], rows: list[dict[str, Any]]) -> bool:
-    """Whether these very sigmas were logged at this step, since the steps last started again."""
+    """Whether the last run in `earlier` has logged exactly these sigmas at this step."""
     restarts = (i for i in range(1, len(earlier)) if earlier[i].step < earlier[i - 1].step)
     logged = collections.Counter((x.step, x.mean_abs) for x in earlier[max(restarts, default=0) :])
     return collections.Counter((row["step"], row["mean_abs"]) for row in rows) <= logged

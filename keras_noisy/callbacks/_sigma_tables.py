@@ -16,13 +16,13 @@ from keras_noisy._common.csv_log import with_guard
 from keras_noisy.runtime import atomic_path
 
 STATISTICS = ("mean_abs", "mean", "std", "min", "max")
-# A table from 0.1.0 has only these. It gets `run` when a named run first comes to it.
+# A table from 0.1.0 has only these columns. `run` is added when a named run first writes to it.
 OLD_COLUMNS = ("step", "timestamp", "network", "layer", "variable", *STATISTICS)
 COLUMNS = (*OLD_COLUMNS, "run")
 
 
 class Logged(NamedTuple):
-    """What a row says about how far a run has got."""
+    """The fields of a logged row that show how far a run has got."""
 
     step: int
     time: datetime
@@ -52,7 +52,7 @@ class CsvTable:
                 f"Cannot append to '{self._path}': its first line is not {','.join(COLUMNS)}. If "
                 "a spreadsheet saved it, or it is another log, choose a new file."
             )
-        elif is_open and len(rows[-1]) < len(OLD_COLUMNS):  # A kill cut it short.
+        elif is_open and len(rows[-1]) < len(OLD_COLUMNS):  # A crash truncated the last row.
             self._replace(data[: data.rfind(b"\n") + 1])
             return self.open()
         elif self._columns == OLD_COLUMNS and self._run:
@@ -74,7 +74,7 @@ class CsvTable:
             names = {"layer": with_guard(row["layer"]), "run": self._run}
             cells = row | names | {"timestamp": row["timestamp"].isoformat()}
             lines.append([cells[column] for column in self._columns])
-        # A spreadsheet may also split a bare cell at these, and run what follows.
+        # A spreadsheet may split an unquoted cell at `;` or a tab, and run the rest as a formula.
         self._write(lines, quoted=";" in self._run or "\t" in self._run)
 
     def close(self) -> None:
@@ -86,10 +86,10 @@ class CsvTable:
 
     def _write(self, lines: list[Any], quoted: bool = False) -> None:
         data = _encoded(lines, quoted)
-        if paths.is_url(self._path):  # A bucket cannot append, and replaces its file either way.
+        if paths.is_url(self._path):  # Object stores cannot append, so rewrite the whole file.
             exists = tf.io.gfile.exists(self._path)
             return self._replace((paths.read_bytes(self._path) if exists else b"") + data)
-        # In one piece, so that neither a kill nor another run's rows split an epoch.
+        # A single write, so that neither a crash nor another run's rows split an epoch's rows.
         with open(self._path, "ab", buffering=0) as file:
             written = file.write(data)
             if written < len(data):
@@ -114,7 +114,7 @@ class SqlTable:
         self._table, self._run = sql.Table("sigma", sql.MetaData(), *columns), run
 
     def __deepcopy__(self, memo: Any) -> "SqlTable":
-        """KerasTuner copies its callbacks. An engine cannot be copied, and may be shared."""
+        """Returns `self`: KerasTuner copies callbacks, but an engine can only be shared."""
         return self
 
     def open(self) -> list[Logged]:
@@ -131,7 +131,7 @@ class SqlTable:
             rows = rows.where(columns.run == self._run)
         nothing = sql.select(columns.step).where(sql.false())
         with self._engine.begin() as connection:
-            # So that a table that can only be read is found out now.
+            # Insert zero rows, so that a read-only table fails before training starts.
             connection.execute(self._table.insert().from_select(["step"], nothing))
             return [_logged(*row) for row in connection.execute(rows.order_by(columns.timestamp))]
 
@@ -147,7 +147,7 @@ class SqlTable:
             self._engine.dispose()
 
     def _ensure(self, holds: Callable[[list[str]], bool], statement: Any) -> list[str]:
-        """Runs `statement` if the columns are not as wanted. Another run may get there first."""
+        """Runs `statement` unless `holds(columns)`. Tolerates another run doing so first."""
         if not holds(self._column_names()):
             try:
                 with self._engine.begin() as connection:
@@ -164,7 +164,7 @@ class SqlTable:
 
 
 def _new_engine(sql: Any, text: Any) -> Any:
-    """No message repeats the URL, in which a mistake may have put the password anywhere."""
+    """Creates an engine. Errors omit the URL: a malformed one may have the password anywhere."""
     try:
         url = sql.make_url(text)
     except (sql.exc.ArgumentError, ValueError):

@@ -20,7 +20,7 @@ from keras_noisy.callbacks._settings import as_hparams, as_text, settings_of
 from keras_noisy.callbacks._sigma import SigmaCallback, run_name
 from keras_noisy.layers import layer_sigma_stats, read
 
-# The HParams table starts with the first tags of the alphabet, so the scores get a second name.
+# The HParams table shows the alphabetically first tags, so returns also get a tag that sorts early.
 _SCORES = {
     "episode_return": "return/train",
     "val_episode_return": "return/validation",
@@ -69,7 +69,7 @@ class NoisyTensorBoard(SigmaCallback):
             if isinstance(update_freq, str)
             else checks.integer("update_freq", update_freq)
         )
-        if update_freq != "epoch":  # Only then does a batch cost anything.
+        if update_freq != "epoch":  # Otherwise there is no per-batch overhead.
             self.on_train_batch_end = self._write_if_due
         self._log: EventLog | None = None
 
@@ -131,7 +131,7 @@ class NoisyTensorBoard(SigmaCallback):
         return scalars
 
     def _describe_once(self, log: EventLog) -> None:
-        """Writes what lasts for a `fit`: the graph, the settings and the overlay charts."""
+        """Writes the graph, the settings and the overlay charts, once per `fit`."""
         if self._is_described:
             return
         self._is_described, model, step = True, self.model, self._step()

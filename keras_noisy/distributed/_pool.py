@@ -1,4 +1,4 @@
-"""A pool of Ray actors, each of which holds one object and outlives none of its callers."""
+"""A pool of Ray actors. Each holds one object, and never outlives its caller."""
 
 import contextlib
 import pickle
@@ -13,22 +13,22 @@ import tensorflow as tf
 from keras_noisy._common import checks
 from keras_noisy.runtime import uninterrupted
 
-# A worker that dies this often with no answer in between is killed by its own work.
+# After this many deaths in a row with no reply, assume that the work itself crashes the worker.
 _MOST_DEATHS = 3
 _DEATHS = "RayActorError", "WorkerCrashedError", "OutOfMemoryError", "ObjectLostError"
-# Ray waits for ever for a CPU that another job holds.
+# Timeout for starting a worker: Ray would wait forever for a CPU that another job holds.
 _START_SECONDS = 300
-# For a worker to close its environments, and then for its process to end.
+# Timeout for a worker to close its environments, and again for its process to exit.
 _CLOSE_SECONDS = 5
 
 
 class Reply(NamedTuple):
-    """The end of a call.
+    """The result of a call to a worker.
 
     Attributes:
         worker: The worker's index.
         value: What the method returned. Arrays in it are read-only.
-        lost: Whether the worker died instead. A new one, made afresh, has taken its index.
+        lost: Whether the worker died instead. A new worker has replaced it at that index.
     """
 
     worker: int
@@ -39,14 +39,15 @@ class Reply(NamedTuple):
 class Pool:
     """Calls methods of `make_worker(index)` objects in other processes, one call each at a time.
 
-    `make_worker` travels by cloudpickle, and runs in the worker before its first call. If the
+    `make_worker` is sent by cloudpickle, and runs in the worker before its first call. If the
     object has a `close` method, it is called when the pool closes, unless the worker is busy.
     """
 
     def __init__(self, ray: Any, size: int, make_worker: Callable[[int], Any]) -> None:
         self._ray, self.size = ray, size
         try:
-            # As bytes: Ray would make its arrays read-only, and load it before the GPU is hidden.
+            # Send bytes: otherwise Ray makes the arrays read-only, and unpickles the function
+            # before the GPU is hidden.
             self._make_worker = ray.put(ray.cloudpickle.dumps(make_worker))
         except Exception as error:
             raise TypeError(
@@ -61,7 +62,7 @@ class Pool:
 
     @property
     def idle(self) -> list[int]:
-        """The workers that have no call to answer."""
+        """The workers that have no pending call."""
         busy = set(self._calls.values())
         return [index for index in range(self.size) if index not in busy]
 
@@ -73,7 +74,7 @@ class Pool:
             self._calls[self._actors[worker].call.remote(method, *arguments)] = worker
 
     def share(self, value: Any) -> Any:
-        """Returns a stand-in for an argument of several calls, so that it is copied only once."""
+        """Returns an object reference to pass to several calls, so `value` is copied once."""
         return self._ray.put(value)
 
     def wait(self) -> Reply:
@@ -87,13 +88,13 @@ class Pool:
         ready: list[Any] = []
         assert self._calls, "No call was submitted."
         while not ready:
-            # Of the calls that have ended this gives the oldest, so no worker is starved.
+            # `ray.wait` returns the oldest finished call, so no worker is starved.
             ready, _ = ray.wait(list(self._calls), timeout=1)
             self._check_starts()
         worker = self._calls.pop(ready[0])
         try:
             value = ray.get(ready[0])
-        except ray.exceptions.RayTaskError:  # It may be a death of some actor of the user's.
+        except ray.exceptions.RayTaskError:  # May wrap the death of a user's actor, not ours.
             raise
         except tuple(getattr(ray.exceptions, name) for name in _DEATHS) as error:
             self._replace(worker, error)
@@ -116,7 +117,7 @@ class Pool:
             finally:
                 for actor in actors.values():
                     ray.kill(actor)
-            # Killing only sends a message. This call cannot end before the worker does.
+            # `ray.kill` is asynchronous. `linger` blocks, so its call ends when the worker dies.
             self._wait_for([actor.linger.remote() for actor in actors.values()])
 
     def _wait_for(self, calls: list[Any]) -> None:
@@ -152,12 +153,12 @@ class Pool:
 
 
 class Host:
-    """The actor. It makes its object in a call, so that an error there is not taken for a death."""
+    """The Ray actor. Builds its object in the first call, so errors do not look like crashes."""
 
     def __init__(self, make_worker: bytes, index: int) -> None:
         self._make_worker, self._index = make_worker, index
         self._worker: Any = None
-        # A worker has one CPU. TensorFlow refuses if a user's module has already run an op.
+        # A worker has one CPU. TensorFlow rejects these settings if user code already ran an op.
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices([], "GPU")
             tf.config.threading.set_intra_op_parallelism_threads(1)

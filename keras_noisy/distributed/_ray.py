@@ -1,4 +1,4 @@
-"""What `fit` takes as `workers`. It starts or joins Ray, and undoes only that."""
+"""The `workers` argument of `fit`. Starts or joins Ray, and stops only a Ray that it started."""
 
 import builtins
 import contextlib
@@ -20,9 +20,9 @@ _STATISTICS = "RAY_USAGE_STATS_ENABLED"
 class Ray:
     """Spreads an agent's `fit` over Ray workers. Callbacks, logs and saving stay in the caller.
 
-    ActorCritic's workers push gradients without waiting for each other. PPO's collect each
-    rollout together. Those of an agent with a replay explore, and feed it. Each has `num_envs`
-    environments of its own. They start with `fit` and end with it; one that dies is replaced.
+    ActorCritic's workers send gradients asynchronously. PPO's workers collect each rollout
+    together. For an agent with a replay buffer, workers explore and fill the buffer. Each worker
+    has `num_envs` environments. Workers start and end with `fit`; one that dies is replaced.
 
     Args:
         num_workers: How many processes step environments. Each takes one of Ray's CPUs.
@@ -67,9 +67,9 @@ def connected(num_workers: int, address: str | None) -> Iterator[Any]:
         if ray.is_initialized():
             _require_same(ray, address)
         else:
-            stack.callback(setattr, builtins, "print", print)  # Ray replaces it, for its logs.
+            stack.callback(setattr, builtins, "print", print)  # Ray patches `print` for its logs.
             stack.callback(_leave, ray)
-            # Cut short, `ray.init` loses track of what it has started.
+            # If interrupted, `ray.init` loses track of the processes that it has started.
             with uninterrupted(), _keeping_handlers():
                 _enter(ray, num_workers, address or os.environ.get("RAY_ADDRESS"))
         cpus = int(ray.cluster_resources().get("CPU", 0))
@@ -90,7 +90,7 @@ def _keeping_handlers() -> Iterator[None]:
     finally:
         sys.excepthook = hook
         if handler is not None:
-            with contextlib.suppress(ValueError):  # Only the main thread may set one.
+            with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
                 signal.signal(signal.SIGTERM, handler)
 
 
@@ -118,7 +118,7 @@ def _leave(ray: Any) -> None:
 
 
 def _require_same(ray: Any, address: str | None) -> None:
-    if address is None or address == "auto" or "://" in address:  # A client's cannot be compared.
+    if address is None or address == "auto" or "://" in address:  # Cannot compare Ray Client URLs.
         return
     current = ray.get_runtime_context().gcs_address
     if address != current and not _endpoints(ray, address) & _endpoints(ray, current):
@@ -135,5 +135,5 @@ def _endpoints(ray: Any, address: str) -> set[tuple[str, str]]:
         found = {str(info[4][0]) for info in socket.getaddrinfo(host.strip("[]"), None)}
     except OSError:
         return set()
-    own = ray.util.get_node_ip_address()  # Ray puts it in the place of "localhost".
+    own = ray.util.get_node_ip_address()  # Ray replaces "localhost" with this address.
     return {(own if ipaddress.ip_address(ip).is_loopback else ip, port) for ip in found}

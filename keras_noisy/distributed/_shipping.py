@@ -17,9 +17,9 @@ from keras_noisy.replay import Uniform
 from keras_noisy.runtime import Snapshot
 from keras_noisy.training import Trainer
 
-#: What stays in the caller. A worker has `None` in its place.
+#: Types that are not sent to workers. A worker gets `None` in their place.
 _LEFT_BEHIND = (Actor, Feed, Trainer, Uniform, weakref.ref, keras.callbacks.Callback)
-#: Attributes that hold traces, which a worker makes again, and what they are before that.
+#: Attributes that cache traced functions, with their initial values. A worker traces its own.
 _TRACES: dict[type, dict[str, Any]] = {
     Policy: {"_functions": {}, "_copies": [], "_copy": None},
     Snapshot: {"_reader": None, "_values": None},
@@ -31,7 +31,7 @@ def pack(parts: Any) -> bytes:
     """Pickles a built agent or its parts, for `pickle.loads`, without any replay or trace.
 
     Keras pickles a model by saving it, which needs a config and a registered name for every
-    class. Here it goes attribute by attribute, so subclasses and lambdas need neither.
+    class. This function pickles the attributes instead, so subclasses and lambdas need neither.
     """
     cloudpickle = checks.import_extra("ray.cloudpickle", "ray")
 
@@ -51,7 +51,7 @@ def pack(parts: Any) -> bytes:
 
 
 def portable(env: Any) -> Any:
-    """Replaces an id with what makes its environment, since a worker's registry may not have it."""
+    """Replaces an environment id with a factory, since a worker's registry may lack the id."""
     is_known = isinstance(env, str) and env in gym.registry
     return functools.partial(gym.make, gym.spec(env)) if is_known else env
 
@@ -77,7 +77,8 @@ def _reduce(value: Any) -> Any:
             return list, (), None, iter(list(value))
         if isinstance(value, set):
             return set, (list(value),)
-        if "__getattr__" in vars(type(value)):  # It would be asked for `__setstate__` while empty.
+        # Unpickling would look up `__setstate__` through `__getattr__` on a still empty object.
+        if "__getattr__" in vars(type(value)):
             return object.__new__, (type(value),), vars(value), None, None, _set_attributes
     return None
 

@@ -12,7 +12,8 @@ from keras_noisy.distributed._ray import Ray
 from keras_noisy.distributed._shipping import pack, portable
 from keras_noisy.distributed._worker import Replica, Sync, Worker
 
-# The steps of one message to a replay: enough to repay it, and few enough for fresh weights.
+# Steps per message to the replay buffer: enough to amortise the overhead, few enough to keep the
+# workers' weights fresh.
 _FEWEST_STEPS, _MOST_STEPS = 64, 256
 
 
@@ -21,8 +22,8 @@ class Job(NamedTuple):
 
     Attributes:
         env, num_envs: As in `fit`.
-        seed: Each stream of steps derives its own from this.
-        last_step: Where `fit` ends.
+        seed: The seed from which each worker's stream of steps derives its seeds.
+        last_step: The step at which `fit` ends.
     """
 
     workers: Ray
@@ -35,8 +36,8 @@ class Job(NamedTuple):
 class PoolSource(Source):
     """Asks workers for steps. Each has one request at most, so nothing queues up.
 
-    A worker's steps are one stream. Its replacement begins another, with other seeds.
-    `burst_steps` is how many steps make a burst of updates due.
+    A worker's steps are one stream. A replacement worker starts a new stream, with new seeds.
+    `burst_steps` is the number of environment steps between bursts of updates.
     """
 
     _method = "collect"
@@ -54,7 +55,7 @@ class PoolSource(Source):
         self._pool = self.opened.enter_context(workers._pool(make_worker))
 
     def _ask(self, steps: int, most: int, first_step: int) -> None:
-        """Splits up to `steps` among the idle workers, in whole steps of their environments."""
+        """Splits up to `steps` among the idle workers, in multiples of their `num_envs`."""
         idle, parameters = self._pool.idle, None
         for place, worker in enumerate(idle):
             even = min(most, -(-steps // (len(idle) - place)))
@@ -70,7 +71,7 @@ class PoolSource(Source):
             steps -= share
 
     def _receive(self) -> None:
-        """Waits for one worker. What a dead one owed is asked for again, as it is still missing."""
+        """Waits for one worker. If it died, its steps are still missing and get requested again."""
         reply = self._pool.wait()
         del self._asked[reply.worker]
         if reply.lost:
@@ -79,7 +80,7 @@ class PoolSource(Source):
             self.received += pickle.loads(reply.value)
 
     def _ask_ahead(self, most: int, first_step: int) -> None:
-        """Keeps every worker busy, short of the end of `fit`."""
+        """Keeps every worker busy, without requesting steps past the end of `fit`."""
         first_step += sum(experience.steps for experience in self.received)
         left = self._last_step - first_step - sum(self._asked.values())
         self._ask(left, most, first_step)
@@ -101,7 +102,7 @@ class Feeding(PoolSource):
     _largest_request = 0
 
     def collect(self, steps: int, first_step: int) -> None:
-        # The agent never asks for more than an epoch, so no message skips one.
+        # The agent never requests more than an epoch of steps, so no message skips an epoch.
         self._largest_request = max(self._largest_request, steps)
         most = min(max(self._burst_steps, _FEWEST_STEPS), _MOST_STEPS, self._largest_request)
         self._ask_ahead(most, first_step)

@@ -18,7 +18,7 @@ from keras_noisy.runtime import Packing, on_arrays, trace
 
 
 class Parameters(NamedTuple):
-    """All that training changes about how an agent acts.
+    """Everything that training changes and that affects how an agent acts.
 
     Attributes:
         weights: Every weight but the target networks', as one flat array for each dtype.
@@ -43,7 +43,7 @@ class Sync:
         self._states: dict[int, bytes] = {}
 
     def read(self, sharing: int) -> Parameters:
-        """Returns them for a worker that takes one in `sharing` of the agent's steps."""
+        """Returns the parameters for a worker that takes `1 / sharing` of the agent's steps."""
         self._reader = self._reader or on_arrays(trace(self._flatten, []))
         strategies = []
         for strategy in self._strategies:
@@ -61,9 +61,9 @@ class Sync:
             own = strategy.get_config()
             for name, value in settings.items():
                 if own[name] != value:
-                    with contextlib.suppress(AttributeError):  # It follows from the state.
+                    with contextlib.suppress(AttributeError):  # Read-only: derived from the state.
                         setattr(strategy, name, value)
-            # What a strategy gathers in the worker's own hooks stays, until the caller's changes.
+            # Keep the state that the worker's hooks built up, unless the caller's state changed.
             if self._states.get(index) != state:
                 self._states[index] = state
                 strategy.set_state(pickle.loads(state))
@@ -87,9 +87,9 @@ class Replica(NamedTuple):
     """What a worker gets a copy of.
 
     Attributes:
-        weights: Those that training changes, and that acting or `gradients` reads.
-        collector: Makes the collector of a stepper, which explores with a generator.
-        gradients: Returns those of a rollout, for workers that push them.
+        weights: The weights that training changes and that acting or `gradients` reads.
+        collector: Makes a collector from a stepper and a random generator for exploration.
+        gradients: Returns a rollout's gradients, for workers that send gradients.
     """
 
     policy: Policy
@@ -113,7 +113,7 @@ class Worker:
         return pickle.dumps(self._collect(parameters, stream, steps, first_step))
 
     def push(self, parameters: Parameters, stream: int, steps: int, first_step: int) -> bytes:
-        """As `collect`, but the rollout's gradients take the place of its steps."""
+        """Like `collect`, but returns the rollout's gradients in place of its transitions."""
         experiences = self._collect(parameters, stream, steps, first_step)
         results = [experience._replace(data=None) for experience in experiences]
         if not results[-1].fault:

@@ -7,9 +7,9 @@ from gymnasium import spaces
 
 
 class Actions:
-    """A network counts discrete actions from 0, and its [-1, 1] spans each finite range.
+    """For a network, discrete actions start at 0 and each finite range is scaled to [-1, 1].
 
-    Its actions are `(B,)` for `Discrete`, and flat `(B, d)` for the others. A `MultiBinary`
+    Network actions are `(B,)` for `Discrete`, and flat `(B, d)` for the others. A `MultiBinary`
     counts as a `MultiDiscrete` of twos.
 
     Attributes:

@@ -39,7 +39,7 @@ def atari(
 
 
 class _EpisodicLife(gym.Wrapper):
-    """Ends an episode when a life is lost. Only a reset with a seed then starts a new game."""
+    """Ends an episode when a life is lost. The next reset continues the game, unless seeded."""
 
     _paused: Any = None
 
@@ -57,7 +57,7 @@ class _EpisodicLife(gym.Wrapper):
 
 
 class _Clipped(gym.Wrapper):
-    """Puts the frames last, and clips rewards while it keeps the true score in `info`."""
+    """Moves the frame axis last and clips rewards. The unclipped score goes in `info`."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)

@@ -1,8 +1,8 @@
 """The checks of every value that comes from an environment, directly or through a user.
 
 They run at each step, so that no policy acts on a bad value and no environment gets the result.
-Each therefore starts with the cheapest test that a good value passes. Their messages are clauses,
-to which the caller adds where the value came from.
+For speed, each starts with the cheapest test that a valid value passes. Error messages are
+sentence fragments: the caller adds where the value came from.
 """
 
 import math
@@ -16,15 +16,15 @@ from gymnasium import spaces
 from keras_noisy.envs._actions import Actions
 
 _LIMIT, _FLOAT32_MAX = 1e18, 3e38
-# Python's lists are quicker than NumPy up to one size, and BLAS may start threads above the other.
+# Python lists beat NumPy up to the first size. Above the second, BLAS may start threads.
 _MOST_FOR_LIST, _MOST_FOR_DOT = 24, 8192
-# Immutable, so that an environment cannot change one that it has returned.
+# These types are immutable, so an environment cannot change a value after returning it.
 _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32])
 _FLAGS = frozenset([bool, np.bool_])
 
 
 class Fault(Exception):
-    """An environment returned something bad. Whoever counts the steps calls `within`."""
+    """An environment returned an invalid value. The caller adds the step through `within`."""
 
     def within(self, before: str, after: str = "") -> Exception:
         """Returns the error for the user."""
@@ -37,7 +37,7 @@ class BadValueError(Fault, ValueError):
 
 
 class NotFiniteError(Fault, FloatingPointError):
-    """A value is no finite float32."""
+    """A value is not finite in float32."""
 
 
 class LeafCheck:
@@ -65,7 +65,7 @@ class LeafCheck:
             )
 
     def read(self, batch: Any, axes: int = 1, single: bool = True) -> np.ndarray:
-        """Takes `axes` leading axes. With `single`, errors speak of one row's shape."""
+        """Returns a checked copy. `axes` counts leading axes; `single` errors show one row."""
         try:
             given = np.array(batch)  # A copy, since an environment may reuse its buffer.
         except ValueError:
@@ -128,7 +128,7 @@ class LeafCheck:
 def read_masks(masks: Any, actions: Actions) -> np.ndarray:
     """Returns a batch of masks as booleans `(B, A)`.
 
-    That of a `MultiDiscrete` is flat, or has a part for each entry, as Gymnasium's tuples do.
+    A `MultiDiscrete` mask is either flat, or has one part per entry, like Gymnasium's tuples.
     """
     if actions.continuous:
         raise ValueError(f"an action mask needs discrete actions, not {actions.space}.")
@@ -153,8 +153,9 @@ def read_masks(masks: Any, actions: Actions) -> np.ndarray:
 
 
 def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()) -> None:
-    """Refuses a mask that leaves no choice, unless its row is among those that `ended`."""
-    if bytes(min(actions.choices)) not in masks.tobytes():  # No run of zeros is long enough.
+    """Rejects a mask with no legal action, except in the rows listed in `ended`."""
+    # Fast path: without this many consecutive zeros, every entry has a legal action.
+    if bytes(min(actions.choices)) not in masks.tobytes():
         return
     playable = np.logical_or.reduceat(masks, actions.starts, 1)
     if np.count_nonzero(playable) < playable.size:
@@ -167,7 +168,7 @@ def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()
 
 
 def read_outcomes(rewards: Any, terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
-    """Takes a tuple of each, and returns them as numbers and booleans that cannot change."""
+    """Checks three tuples, and returns their values as immutable numbers and booleans."""
     for reward in rewards:
         if type(reward) not in _NUMBERS or not -_LIMIT < reward < _LIMIT:
             rewards = [read_reward(each) for each in rewards]
@@ -220,7 +221,7 @@ def _one_number(what: str, value: Any) -> float:
 
 
 def _is_below(values: np.ndarray, limit: float) -> bool:
-    """Whether all floats are smaller in magnitude than `limit`. NaN is not."""
+    """Whether every value's magnitude is below `limit`. False if any is NaN."""
     if values.size <= _MOST_FOR_LIST and math.hypot(*values.ravel().tolist()) < limit:
         return True
     if values.size <= _MOST_FOR_DOT and float(np.vdot(values, values)) < limit * limit / 2:

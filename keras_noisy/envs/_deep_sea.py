@@ -9,7 +9,7 @@ from keras_noisy._common import checks
 
 
 class DeepSea(gym.Env):
-    """A grid in which one path of `2**size` pays, and every step along it costs a little.
+    """A grid in which one of `2**size` paths is rewarded, and each step on it has a small cost.
 
     The agent starts at the top left. Each of `size` steps goes one row down, and one column left
     or right. Right costs `0.01 / size`, and right in the last column pays 1, so the best return

@@ -11,7 +11,7 @@ from keras_noisy.envs._vector_stepper import VectorStepper
 
 
 def open_stepper(env: Any, num_envs: int | None = None) -> Stepper:
-    """Takes an id, an `Env`, a `VectorEnv` or a function. Closing closes only what this made."""
+    """Takes an id, `Env`, `VectorEnv` or function. `close` closes only environments made here."""
     num_envs = checks.optional_integer("num_envs", num_envs)
     if isinstance(env, gym.Env | gym.vector.VectorEnv):
         stepper = ListStepper([env], False) if isinstance(env, gym.Env) else VectorStepper(env)

@@ -1,4 +1,4 @@
-"""Checks what a user's own loop reports of its environments, as a stepper does."""
+"""Checks the values that a user's own loop passes to `act` and `observe`, as a stepper would."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from keras_noisy.envs._spaces import Spaces, View
 
 
 class Reports:
-    """With `num_envs` the user's values are batches, and else single ones."""
+    """Checks a user's values: batches if `num_envs` is given, otherwise single values."""
 
     def __init__(self, spaces: Spaces, num_envs: int | None) -> None:
         self.spaces, self._num_envs, self._single = spaces, num_envs, num_envs is None
@@ -19,7 +19,7 @@ class Reports:
         self._shape = self._shape if num_envs is None else (num_envs, *self._shape)
 
     def view(self, observation: Any, mask: Any, last: View) -> View:
-        """Returns `last` itself if that is what was passed again, since checks take time."""
+        """Returns a checked view. Reuses `last` if the observation is the same, to save time."""
         is_array = type(observation) is np.ndarray and self._is_one_array and mask is None
         is_alike = (
             is_array and observation.dtype is self._dtype and observation.shape == self._shape
@@ -48,7 +48,7 @@ class Reports:
                 raise _refused(error) from None
 
     def outcomes(self, reward: Any, terminated: Any, truncated: Any) -> tuple[Any, list[int]]:
-        """Returns the three as a stepper does, and the rows whose episode has ended."""
+        """Returns the checked rewards and flags, and the rows whose episode has ended."""
         try:
             if type(terminated) is not bool or type(truncated) is not bool:
                 _require_flags(terminated=terminated, truncated=truncated)
@@ -66,7 +66,7 @@ class Reports:
         return own.to_list(actions)[0] if self._single else own.to_env(actions)
 
     def executed(self, action: Any, chosen: np.ndarray, view: View) -> np.ndarray:
-        """Returns a user's actions as a network's. Those that were `chosen` keep their bits."""
+        """Converts a user's actions to network actions. Unchanged ones equal `chosen` exactly."""
         own, given = self.spaces.actions, np.asarray([action] if self._single else action)
         actions = own.from_env(given)
         if len(actions) != len(chosen):
@@ -109,7 +109,7 @@ class Reports:
 
 
 def _require_flags(**flags: Any) -> None:
-    """Typed by hand, `observe`'s arguments are easily swapped."""
+    """Rejects non-boolean flags, since `observe`'s arguments are easy to swap by mistake."""
     for name, given in flags.items():
         values = np.asarray(given)
         if values.dtype.kind != "b" and not ((values == 0) | (values == 1)).all():

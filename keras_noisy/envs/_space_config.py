@@ -45,7 +45,7 @@ def space_from_config(config: dict[str, Any]) -> spaces.Space:
 
 
 def _bound(values: np.ndarray) -> Any:
-    """One value if all are equal. Floats go as text, since JSON has no infinity."""
+    """Returns a bound for JSON: a scalar if uniform, and floats as text to allow infinity."""
     if values.size and (values == values.flat[0]).all():
         values = np.asarray(values.flat[0])
     return (values.astype(str) if values.dtype.kind == "f" else values).tolist()

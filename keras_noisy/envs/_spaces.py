@@ -12,7 +12,7 @@ from keras_noisy.envs._actions import Actions
 from keras_noisy.envs._checks import LeafCheck, read_masks, require_legal
 from keras_noisy.envs._space_config import space_from_config, space_to_config
 
-#: What a policy sees: a batch of each leaf of the observation, then of the mask if there is one.
+#: A policy's input: a batch of each leaf of the observation, then of the action mask if any.
 View = list[np.ndarray]
 Path = tuple[str | int, ...]
 
@@ -24,7 +24,7 @@ class Leaf(NamedTuple):
 
     path: Path
     space: Any
-    #: Tells its name from that of an earlier leaf, as with the keys "a b" and "a_b".
+    #: A suffix that keeps the name unique, as with the keys "a b" and "a_b".
     tail: str = ""
 
     @property
@@ -49,7 +49,7 @@ class Leaf(NamedTuple):
 
 
 class Spaces:
-    """What an agent knows of an environment.
+    """An environment's observation space, action space and action-mask key.
 
     Args:
         observation_space: The space of one environment's observations.
@@ -107,7 +107,7 @@ class Spaces:
         return self._view(observations, masks, is_list=True)
 
     def flatten(self, batch: Any, masks: Any = None) -> View:
-        """Makes a checked view of a nested batch. With no `masks`, all is legal."""
+        """Makes a checked view of a nested batch. With no `masks`, every action is legal."""
         return self._view(batch, masks, is_list=False)
 
     def _view(
@@ -132,7 +132,7 @@ class Spaces:
         return [*view, read_masks(masks, self.actions)]
 
     def newest_mask(self, values: Any) -> Any:
-        """Takes a batch of `mask_leaf`, as an array or a tensor. Frames may be stacked over it."""
+        """Returns the latest frame of a batch of `mask_leaf`, which may be frame-stacked."""
         assert self.mask_leaf is not None
         shape = self.mask_leaf.space.shape
         for _ in shape[1:] if shape[-1:] == (self.actions.size,) else ():
@@ -142,9 +142,9 @@ class Spaces:
     def checked(
         self, batch: Any, masks: Any = None, *, single: bool = False, axes: int = 1
     ) -> View:
-        """As `flatten`, for a user's arrays with `axes` leading axes, or a `single` one.
+        """Like `flatten`, for a user's arrays with `axes` leading axes or a `single` observation.
 
-        A mask is taken even where the spaces have none. Sequences get no mask.
+        A mask is accepted even where the spaces have none. Sequences get no mask.
         """
         try:
             if single:
@@ -180,7 +180,7 @@ class Spaces:
         return view
 
     def example(self, rows: int) -> View:
-        """Returns a made-up batch of each leaf, within its space."""
+        """Returns a dummy batch of each leaf, within its space."""
         rng, view = np.random.default_rng(0), []
         for leaf in self.leaves:
             space, shape = leaf.space, (rows, *leaf.space.shape)
@@ -204,7 +204,7 @@ class Spaces:
         return build(self.observation_space)
 
     def require_same(self, other: "Spaces") -> None:
-        """Refuses spaces that the same network and replay could not serve."""
+        """Raises unless the same network and replay buffer would work for `other`."""
         if self._signature() != other._signature() or not all(
             np.can_cast(theirs, ours) or ours.kind == "f"
             for (_, ours), (_, theirs) in zip(self.specs, other.specs, strict=True)

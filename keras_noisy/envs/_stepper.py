@@ -17,7 +17,7 @@ from keras_noisy.envs._checks import (
 )
 from keras_noisy.envs._spaces import MASK, Spaces, View
 
-#: The true next view, rewards, terminations, truncations, and which rows are transitions at all.
+#: The true next view, rewards, terminations, truncations, and which rows are valid transitions.
 Step = tuple[View, Any, Any, Any, Sequence[bool] | np.ndarray]
 
 #: An `info` entry that replaces an episode's return in reports, where rewards are clipped.
@@ -29,7 +29,7 @@ OLD_API = (
     "or wrap it with `shimmy`."
 )
 
-# The stepper that last reset each environment, by its `id`, since not all are hashable.
+# The stepper that last reset each environment, keyed by `id(env)`: some are not hashable.
 _USERS: "weakref.WeakValueDictionary[int, Stepper]" = weakref.WeakValueDictionary()
 
 
@@ -40,11 +40,11 @@ class Stepper:
     that ended an episode, call `restart` before the next.
 
     Attributes:
-        view: What the next actions answer.
+        view: The observations and masks to choose the next actions from.
         started: The environments whose row of `view` is the first of an episode.
         ended: The environments whose episode ended at the last step.
         transitions: How many transitions the last step made.
-        seed: That of the last `reset`.
+        seed: The seed of the last `reset`.
         disturbed: Whether another stepper has reset one of these environments since then.
         allows_dead_ends: Whether a mask may allow nothing while its episode goes on.
     """
@@ -81,7 +81,7 @@ class Stepper:
         return getattr(env.spec, "reward_threshold", None)
 
     def reset(self, seed: int) -> None:
-        """Starts an episode everywhere. Environment `i` gets `seed + i`."""
+        """Resets every environment. Environment `i` gets `seed + i`."""
         for core in self._cores:
             _USERS.get(id(core), self).disturbed = True
             _USERS[id(core)] = self
@@ -89,7 +89,7 @@ class Stepper:
         self._first = self._reset(seed)
 
     def detect_spaces(self, mask_key: str | None, known: Spaces | None = None) -> Spaces:
-        """Returns the spaces that the last reset showed. `known` are those of a built agent."""
+        """Infers the spaces from the last reset. `known` is a built agent's spaces."""
         given = self.observation_space, self.action_space
         found = Spaces.detect(*given, self._first_info(), mask_key)
         if mask_key != "auto" or found.mask_key or found.actions.continuous:
@@ -106,7 +106,7 @@ class Stepper:
         return found
 
     def use(self, spaces: Spaces) -> None:
-        """Reads the last reset's observations, and later ones, by `spaces`."""
+        """Sets the spaces used to read the last reset's observations and all later ones."""
         self.spaces = spaces
         is_missing = spaces.mask_in_info and spaces.mask_key not in self._first_info()
         self._mask_methods = self._find_mask_methods() if is_missing else []
@@ -119,11 +119,11 @@ class Stepper:
             env.close()
 
     def step(self, actions: np.ndarray) -> Step:
-        """Takes a network's actions."""
+        """Steps every environment, given actions in the network's format."""
         raise NotImplementedError
 
     def restart(self) -> None:
-        """Starts a new episode in the environments that `ended`, unless they do so themselves."""
+        """Resets the environments in `ended`, unless they reset automatically."""
         raise NotImplementedError
 
     def score(self, index: int) -> float | None:
@@ -140,7 +140,7 @@ class Stepper:
         return self._first[1] if isinstance(self._first[1], dict) else self._first[1][0]
 
     def _find_mask_methods(self) -> list[Callable[[], Any]]:
-        """Returns `action_masks` of each of `envs`, or nothing."""
+        """Returns each environment's `action_masks` method, or `[]` if any lacks one."""
         methods = [mask_method(env) for env in self.envs]
         return methods if all(methods) else []
 
@@ -182,7 +182,7 @@ class ListStepper(Stepper):
     def step(self, actions: np.ndarray) -> Step:
         envs = self.envs
         chosen = self.spaces.actions.to_list(actions)
-        if len(envs) == 1:  # The usual case, where a comprehension's microsecond counts.
+        if len(envs) == 1:  # Fast path for the usual case: a comprehension costs a microsecond.
             results = [envs[0].step(chosen[0])]
         else:
             results = [env.step(action) for env, action in zip(envs, chosen, strict=True)]
@@ -199,7 +199,7 @@ class ListStepper(Stepper):
         if any(terminated) or any(truncated):
             ended += [index for index in range(len(envs)) if terminated[index] or truncated[index]]
         called = None
-        if self._mask_methods:  # A terminal state needs no mask, and its method may fail there.
+        if self._mask_methods:  # A terminal state needs no mask, and `action_masks` may fail there.
             asked = zip(self._mask_methods, terminated, strict=True)
             called = [None if is_over else method() for method, is_over in asked]
         self.view = self._read("step", observations, infos, called, ended)
@@ -217,7 +217,7 @@ class ListStepper(Stepper):
         try:
             results = [env.reset(seed=seed + index) for index, env in enumerate(self.envs)]
         except TypeError as error:
-            if type(self._cores[0]).reset is gym.Env.reset:  # A wrapper has tripped over `None`.
+            if type(self._cores[0]).reset is gym.Env.reset:  # A wrapper failed on `reset`'s `None`.
                 raise self._no_reset(None) from error
             if "seed" not in str(error):
                 raise
@@ -245,7 +245,7 @@ class ListStepper(Stepper):
     def _read(
         self, method: str, observations: Any, infos: Any, called: Any, ended: Sequence[int] = ()
     ) -> View:
-        """`called` has what `action_masks` returned, if that is in use."""
+        """Returns a checked view. `called` holds the results of `action_masks`, if it is used."""
         spaces, masks = self.spaces, None
         try:
             if spaces.mask_key is None:

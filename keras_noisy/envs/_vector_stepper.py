@@ -25,7 +25,7 @@ class VectorStepper(Stepper):
         self.action_space = env.single_action_space
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        # Asked now, since a worker that has failed answers nothing.
+        # Read the name up front, since a worker that has failed no longer responds.
         core = env.unwrapped
         self._worker_name = core.call("__str__")[0] if isinstance(core, AsyncVectorEnv) else None
 
@@ -92,7 +92,7 @@ class VectorStepper(Stepper):
             return own
         if isinstance(core, SyncVectorEnv):
             found = [mask_method(env) for env in core.envs]
-        elif isinstance(core, AsyncVectorEnv):  # To ask for a missing name would end its workers.
+        elif isinstance(core, AsyncVectorEnv):  # Calling a missing method kills its workers.
             found = list(core.call("has_wrapper_attr", "action_masks"))
         else:
             return []
@@ -102,7 +102,7 @@ class VectorStepper(Stepper):
         return self._mask_methods[0]() if self._mask_methods else None
 
     def _explain_batching(self) -> None:
-        """A `SyncVectorEnv` fails on an observation that it cannot batch, and does not say why."""
+        """Raises a clear error if a `SyncVectorEnv` failed because of a bad observation."""
         core = self.envs[0].unwrapped
         if hasattr(core, "_env_obs") and core.single_observation_space == self.observation_space:
             try:
@@ -123,7 +123,7 @@ class VectorStepper(Stepper):
             raise self._fault(error, "reset") from None
 
     def _read(self, observations: Any, info: Any, called: Any, excused: Sequence[int]) -> View:
-        """The rows in `excused` need no mask, and theirs may allow nothing."""
+        """Returns a checked view. Rows in `excused` may have no mask, or no legal action."""
         masks = self._masks_in(info, excused) if called is None else called
         view = self.spaces.flatten(observations, masks)
         for array in view:
@@ -143,7 +143,7 @@ class VectorStepper(Stepper):
             absent = (~np.broadcast_to(present, self.num_envs)).nonzero()[0].tolist()
             if any(index not in excused for index in absent):
                 raise self._no_mask()
-            if masks is not None and masks.dtype == object:  # The environments gave no arrays.
+            if masks is not None and masks.dtype == object:  # The masks were not arrays.
                 return [np.ones(self.spaces.actions.size) if x is None else x for x in masks]
         return masks
 

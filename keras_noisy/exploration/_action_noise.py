@@ -63,15 +63,15 @@ class OrnsteinUhlenbeck(GaussianNoise):
 
 @register
 class PinkNoise(GaussianNoise):
-    """Adds normal noise that has as much slow drift as quick jitter (Eberhard et al., 2023).
+    """Adds temporally correlated (1/f) Gaussian noise (Eberhard et al., 2023).
 
-    Independent draws cancel out within a few steps. This noise has equal power at each duration
+    Independent draws cancel out within a few steps. This noise has equal power at each time scale
     from one step to some hundreds, so it needs no time constant that suits the task.
 
     Args:
         stddev: As in `GaussianNoise`.
-        share: The share of the episodes that have it. The others have independent draws. `"auto"`
-            is one over the number of the action's entries: a lasting push on many joints at once
+        share: The fraction of episodes with pink noise. The others get white noise. `"auto"`
+            is one over the action dimension: a sustained push on many joints at once
             seldom finds anything, and often tips a body over.
     """
 

@@ -7,7 +7,7 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.exploration._strategy import Context, Needs, Strategy
 
-# Noise for many steps is drawn in one go, up to this many values.
+# Noise for many steps is drawn at once, up to this many values.
 _VALUES_A_DRAW = 16_384
 
 
@@ -42,7 +42,7 @@ class LayerNoise(Strategy):
         self._resample = checks.choice_or_integer("resample", value, ("step", "episode"))
 
     def get_config(self) -> dict[str, Any]:
-        # A subclass's constructor need not take it.
+        # Omit the default `per_env`, since a subclass's constructor may not accept it.
         return super().get_config() | ({"per_env": True} if self.per_env else {})
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:

@@ -22,7 +22,7 @@ class ParameterNoise(Strategy):
 
     Each environment has its own `z`. The trained weights are never touched, and normalisation
     layers are not perturbed. Every 50 steps, `stddev` grows if the perturbed policy is closer to
-    the clean one than `target_distance`, and shrinks if not. The distance is the KL divergence
+    the unperturbed one than `target_distance`, and otherwise shrinks. Distance is the KL divergence
     between the softmax of the Q-values, or the root mean square difference of continuous actions.
 
     Args:
@@ -114,7 +114,7 @@ class ParameterNoise(Strategy):
             target = _CONTINUOUS_DISTANCE
         self._target = self.target_distance or target
         self.stddev *= self.adaptation_rate ** (1 if distance <= self._target else -1)
-        # The rule balances draws above and below the target, so a running geometric mean is shown.
+        # Adaptation balances distances above and below the target, so log a running geometric mean.
         distance = max(float(distance), 1e-12)
         shown = distance if math.isnan(self._distance) else self._distance
         self._distance = shown**0.95 * distance**0.05

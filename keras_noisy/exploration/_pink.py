@@ -1,4 +1,4 @@
-"""Standard normal noise that lasts."""
+"""Temporally correlated (pink) noise with a standard normal marginal."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,8 @@ import numpy as np
 
 from keras_noisy.exploration._strategy import Context
 
-# One process for each factor of four in duration, all of equal power: a spectrum of 1 / f.
+# Decay rates of equal-power AR(1) processes with time scales 4x apart. Their sum has a 1/f
+# spectrum.
 _KEPT = np.exp(-1 / 4.0 ** np.arange(-0.5, 4))[:, None, None].astype(np.float32)
 _WEIGHT = np.float32(len(_KEPT) ** -0.5)
 
@@ -15,7 +16,7 @@ _WEIGHT = np.float32(len(_KEPT) ** -0.5)
 def restart_pink(
     context: Context, memory: dict[str, Any], envs: Sequence[int], share: float
 ) -> None:
-    """Starts new noise in `envs`. It is pink in this `share` of the episodes, and else white."""
+    """Restarts the noise in `envs`: pink with probability `share`, otherwise white."""
     shape, rows = (len(_KEPT), context.num_envs, context.action_size), list(envs)
     parts, kept = (
         memory.setdefault(name, np.zeros(shape, np.float32)) for name in ("parts", "kept")

@@ -48,11 +48,11 @@ class EpsilonGreedy(Strategy):
 class EpsilonZGreedy(EpsilonGreedy):
     """Repeats each random action for `n` steps, with `P(n) ~ 1 / n**2` (Dabney et al., 2021).
 
-    Single random actions cancel out, and lasting ones carry the agent somewhere new. A repeat ends
+    Single random actions cancel out, and repeated ones take the agent somewhere new. A repeat ends
     early with its episode, or when a mask forbids the action.
 
     Args:
-        epsilon: The share of the steps that are random. A number, or `(step, value)` points.
+        epsilon: The fraction of steps that are random. A number, or `(step, value)` points.
         max_duration: The largest `n`.
 
     Examples:
@@ -108,7 +108,7 @@ def _random_action(context: Context, env: int) -> int:
 class Boltzmann(Strategy):
     """Draws a legal action from `softmax(Q / temperature)`.
 
-    It sets aside the choice of a strategy before it, so put it first in a list.
+    It ignores the action that an earlier strategy chose, so put it first in a list.
 
     Args:
         temperature: In the units of Q; 0 is greedy. A number, or `(step, value)` points.
@@ -123,7 +123,7 @@ class Boltzmann(Strategy):
         self.temperature = temperature
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
-        # The largest of Gumbel-perturbed values is a softmax draw, and nothing can overflow.
+        # The Gumbel-max trick samples from the softmax without any risk of overflow.
         values = context.outputs["values"]
         scores = values + self._temperature(context.step) * context.rng.gumbel(size=values.shape)
         if context.mask is not None:

@@ -27,7 +27,7 @@ class Needs(NamedTuple):
 
 
 class Traits(NamedTuple):
-    """What an agent has, to hold against a strategy's `Needs`."""
+    """What an agent provides, to check against a strategy's `Needs`."""
 
     actions: Actions
     outputs: Sequence[str]
@@ -38,8 +38,8 @@ class Probe(NamedTuple):
     """Lets a strategy try the policy on recent states.
 
     Attributes:
-        states: Draws some, and returns their mask and a function. That takes one row of weight
-            perturbations or `None`, and returns what the agent's `decide` does.
+        states: Samples states, and returns their action mask and a function. The function takes
+            one row of weight perturbations or `None`, and returns the outputs of `decide`.
     """
 
     step: int
@@ -73,13 +73,14 @@ class Context:
         self.mask: np.ndarray | None = None
         self.outputs: dict[str, np.ndarray] = {}
         self._noise_layout, self._perturbation_size = noise_layout, perturbation_size
-        # A row for each environment, replaced and never changed in place. They go into the network.
+        # Network inputs, with a row per environment. Replace these arrays; never edit them in
+        # place.
         self._noise: Any = None
         self._perturbation: Any = None
         self._memories: dict[int, dict[str, Any]] = defaultdict(dict)
 
     def memory(self, strategy: "Strategy") -> dict[str, Any]:
-        """Returns a dict for what `strategy` holds during these environments' episodes.
+        """Returns a dict in which `strategy` can keep state for these environments' episodes.
 
         Training, evaluation and `act` each have their own, so they do not disturb each other.
         """
@@ -101,9 +102,9 @@ class Strategy(Part):
         ...         return memory["last"]
     """
 
-    #: What it needs of an agent.
+    #: What the strategy needs from an agent.
     needs = Needs()
-    #: Whether it fills the context's noise, or its perturbation, which the network then takes.
+    #: Whether the strategy sets the context's layer noise, or its weight perturbation.
     _sets_noise = _sets_perturbation = False
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
@@ -125,7 +126,7 @@ class Strategy(Part):
         return {}
 
     def _attach(self, traits: Traits) -> list["Strategy"]:
-        """Refuses an agent that it does not suit, and returns the strategies to run for it."""
+        """Checks that the agent suits this strategy, and returns the strategies to run."""
         self._require(self.needs, traits)
         return [self]
 
@@ -133,7 +134,7 @@ class Strategy(Part):
         """Called after the updates that were due, once for every 50 steps of a `fit`."""
 
     def _settings_for_worker(self, sharing: int) -> dict[str, Any]:
-        """Returns the settings for a copy that sees one in `sharing` of the agent's steps."""
+        """Returns the settings for a worker's copy, which sees `1 / sharing` of the steps."""
         return self.get_config()
 
     def _require(self, needs: Needs, traits: Traits) -> None:

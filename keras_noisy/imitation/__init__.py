@@ -1,4 +1,4 @@
-"""Internal: problems, their teachers as a source of labels, and the data set of those."""
+"""Internal: imitation problems, labelling by their teachers, and the labelled data set."""
 
 from keras_noisy.imitation._dataset import read_dataset, require_same, write_dataset
 from keras_noisy.imitation._feed import LabelFeed

@@ -16,11 +16,11 @@ _DEAD_END_COST = 500.0
 
 
 class Examples:
-    """One problem's data. An example is the bytes of a `row`, so equal ones share a count.
+    """One problem's data. Each example is stored as the bytes of a `row`, with a count.
 
     Attributes:
         fixed: The parts of the observation that are a `Box` with equal bounds, such as a
-            planning problem's wiring. They are in no row.
+            planning problem's wiring. They are not stored in the rows.
         row: The other fields of a view, then `costs` and `dead_end_cost`, or a `Box`'s `action`.
         counts: In how many epochs each example was seen.
     """
@@ -49,11 +49,11 @@ class Examples:
 
     @property
     def layout(self) -> tuple[Any, ...]:
-        """Equal for problems whose examples can go through the network together."""
+        """A key that is equal for problems whose examples can share a forward pass."""
         return sizes_of(self.spaces), *((field, x.tobytes()) for field, x in self.fixed.items())
 
     def key(self, view: View) -> bytes:
-        """Returns the start of the row for a view of one observation."""
+        """Returns the observation's bytes, which start its row. `view` has one observation."""
         pairs = zip(self.spaces.fields, view, strict=True)
         return b"".join(array.tobytes() for field, array in pairs if field not in self.fixed)
 
@@ -63,7 +63,7 @@ class Examples:
         self._table = None
 
     def include(self, other: "Examples") -> None:
-        """Takes in the examples of `other`. Doing so twice changes nothing more."""
+        """Merges in the examples of `other`. Merging twice is the same as merging once."""
         for row, count in other.counts.items():
             self.counts[row] = max(count, self.counts.get(row, 0))
         self._table = None
@@ -99,7 +99,7 @@ Labels = dict[str, Examples]
 
 
 def sizes_of(spaces: Spaces) -> tuple[Any, ...]:
-    """Returns all that a traced policy depends on."""
+    """Returns a key of everything in `spaces` that a traced policy depends on."""
     leaves = (
         (x.path, x.space.shape, x.space.dtype.name, str(x.space) if x.choices else None)
         for x in spaces.leaves
@@ -116,7 +116,7 @@ def require_same(name: str, dataset: Labels, examples: Examples, source: str) ->
 
 
 def to_state(dataset: Labels) -> list[Any]:
-    """A list, so that no name of a user's is a key in the file."""
+    """Returns a list, not a dict, so that user-chosen names never become keys in the file."""
     return [{"name": name, **examples.get_state()} for name, examples in dataset.items()]
 
 
@@ -130,7 +130,7 @@ def write_dataset(dataset: Labels, path: str | os.PathLike[str]) -> None:
 
 
 def label_of(actions: Actions, taken: np.ndarray, legal: Any, cap: float) -> Arrays:
-    """Returns the label columns for a batch of a network's actions, each the only right one."""
+    """Returns label columns that mark each action in `taken` as the only correct one."""
     if actions.continuous:
         return {"action": taken}
     costs = np.full((len(taken), actions.size), min(1.0, cap), np.float32)

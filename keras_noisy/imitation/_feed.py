@@ -17,7 +17,7 @@ from keras_noisy.imitation._policies import Policies
 from keras_noisy.learning import Burst, Minibatch
 from keras_noisy.runtime import Arrays, Tensors
 
-# An automatic burst: enough updates to hide the call, few enough for Ctrl-C to be prompt.
+# Limits of an automatic burst: enough updates to amortise the call, few enough for a quick Ctrl-C.
 _BURST_UPDATES, _BURST_BYTES = 50, 32_000_000
 
 
@@ -36,7 +36,7 @@ class Labelled(NamedTuple):
 
 @dataclasses.dataclass
 class LabelFeed(Feed):
-    """Wants one round of rollouts at the start of an epoch, and then makes its updates.
+    """Requests one round of rollouts at the start of each epoch, then supplies the minibatches.
 
     Attributes:
         watch: Gets a sample of the data at each epoch's start, for a network's statistics.
@@ -51,7 +51,7 @@ class LabelFeed(Feed):
     data: Labels = dataclasses.field(default_factory=dict)
 
     def begin_fit(self, played: list[str], given: Labels | None) -> None:
-        """Takes the names of the problems, and any data to train on in place of its own."""
+        """Sets the problems' names. `given` is data to train on instead of the collected data."""
         for name, examples in (given or {}).items():
             self.data.setdefault(name, Examples(examples.spaces)).include(examples)
         self._names, self._given = list(dict.fromkeys([*played, *(given or {})])), given

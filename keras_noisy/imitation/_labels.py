@@ -32,12 +32,12 @@ class Labeller:
             self._teacher._begin_episode()
 
     def visit(self, view: View, observation: Any, info: dict[str, Any]) -> None:
-        """Labels a state, and the teacher's own way on from it if the teacher can give that."""
+        """Labels a state and, if the teacher can plan, the states of its rollout from there."""
         if self._plans and not self._teacher._selects(observation):
             return
         if self._label(view, observation, info) and self._plans:
             for following in self._teacher._continuation(observation, self._rng):
-                # A state that was seen before has had its own continuation.
+                # The teacher's rollout from an already seen state has been labelled before.
                 if not self._label(self._spaces.stack(following[:1]), *following):
                     break
 
@@ -53,7 +53,7 @@ class Labeller:
             self._check(view)
         answer = None
         if is_agent(teacher):
-            if wanted or teacher.sequence_length:  # Its memory must follow every step.
+            if wanted or teacher.sequence_length:  # A recurrent teacher must see every step.
                 answer = teacher.act(observation, action_mask=legal if masked else None)
         elif wanted:
             try:
@@ -72,7 +72,7 @@ class Labeller:
         return is_new
 
     def _action(self, answer: Any, legal: np.ndarray) -> np.ndarray:
-        """Returns a batch of one action, as a network has it."""
+        """Returns the teacher's answer as a batch of one action, in the network's format."""
         actions = self._spaces.actions
         try:
             taken = actions.from_env(
@@ -82,7 +82,7 @@ class Labeller:
             raise self._bad(f"{answer!r:.200}") from None
         if not np.isfinite(taken).all():
             raise self._bad(f"{answer!r:.200}")
-        if actions.continuous:  # As the environment would get it.
+        if actions.continuous:  # Clip as for the environment.
             return np.clip(taken, actions.low, actions.high)
         if not legal[taken[0] + actions.starts].all():
             raise self._bad(f"the action {answer!r}, which the mask forbids")
@@ -95,7 +95,7 @@ class Labeller:
         except (TypeError, ValueError):
             raise self._bad(f"{answer!r:.200}") from None
         if values.shape == legal.shape:
-            # A teacher may say anything of an illegal action.
+            # The costs of illegal actions are not checked.
             if not (values[legal] > -1e30).all():
                 raise self._bad(f"the costs {values}, with a NaN or minus infinity")
             return np.minimum(values, self._cap)

@@ -32,7 +32,10 @@ def checked_steps(steps: Any) -> Steps | None:
 
 
 def take_step(steps: Steps, epoch: int, optimizer: keras.Optimizer) -> None:
-    """Sets the rate at a step, and on a new optimizer. In between, a callback may change it."""
+    """Sets the learning rate at a listed epoch, or on a new optimizer.
+
+    Between those epochs, a callback may change it.
+    """
     if isinstance(optimizer.get_config()["learning_rate"], dict):
         raise ValueError(
             "`learning_rate_steps` cannot change an optimizer that has a schedule. Compile with a "

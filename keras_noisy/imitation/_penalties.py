@@ -9,7 +9,7 @@ from keras_noisy.layers import layers_by_path, own_weights
 
 Tensor = Any
 
-# A bias cannot amplify an input, so it is held back less.
+# A bias cannot amplify an input, so it is penalised less.
 _BIAS_SHARE = 0.05
 # Keeps the square root's gradient finite for a unit that is all zero.
 _TINY = 1e-12
@@ -24,7 +24,7 @@ def l2(network: keras.Model) -> Tensor:
 
 
 def group_lasso(network: keras.Model) -> Tensor:
-    """Sums the length of each unit's incoming weights and bias, in all layers but the last."""
+    """Sums the L2 norm of each unit's incoming weights and bias, in all layers but the last."""
     last = network
     while isinstance(last, keras.Model) and any(layer.weights for layer in last.layers):
         last = [layer for layer in last.layers if layer.weights][-1]

@@ -15,10 +15,10 @@ from keras_noisy.networks import require_scores
 
 
 class Policies:
-    """A policy for each set of sizes, over the weights of the first.
+    """One policy for each problem size. All share the first policy's weights.
 
     Attributes:
-        by_sizes: Those that were made so far, in that order.
+        by_sizes: The policies, in order of creation.
     """
 
     def __init__(self, first: Policy) -> None:
@@ -47,7 +47,7 @@ class Policies:
         """Returns the policy for a user's observation, which has `axes` leading batch axes."""
         if not self._first.spaces.actions.discrete:
             return self._first
-        # What fits no size goes to the first policy, whose checks say what is wrong with it.
+        # An invalid observation goes to the first policy, whose checks explain the error.
         with contextlib.suppress(KeyError, IndexError, TypeError, ValueError):
             key = _shapes_of(observation, axes), _shapes_of(mask, 0)
             if key not in self._by_shapes:
@@ -78,7 +78,7 @@ def _shapes_of(observation: Any, axes: int) -> Any:
 
 
 def _resized(known: Spaces, observation: Any, mask: Any, axes: int) -> Spaces:
-    """Returns spaces like `known` that fit `observation`. Only a mask tells of other actions."""
+    """Returns `known` resized to `observation`. The action count changes only with a mask."""
     if mask is None and known.mask_leaf is not None:
         mask = known.mask_leaf.pick(observation)
     actions = known.actions.space
@@ -89,7 +89,7 @@ def _resized(known: Spaces, observation: Any, mask: Any, axes: int) -> Spaces:
 
 def _fitted(space: Any, value: Any, axes: int) -> Any:
     if isinstance(space, spaces.Dict):
-        # In the known order, in which a network with one input has the parts joined.
+        # Keep the known key order: a single-input network concatenates the parts in that order.
         keys = [key for key in {**space.spaces, **value} if key in value]
         return spaces.Dict([(key, _fitted(space.get(key), value[key], axes)) for key in keys])
     if isinstance(space, spaces.Tuple):
@@ -100,10 +100,10 @@ def _fitted(space: Any, value: Any, axes: int) -> Any:
     if isinstance(space, spaces.MultiDiscrete):
         if example.shape == space.shape:
             return space
-        # Unpacking fails unless all entries are alike, and only then is the larger space known.
+        # Unpacking fails unless all entries have one range; otherwise the resized space is unknown.
         [count], [start] = np.unique(space.nvec), np.unique(space.start)
         return spaces.MultiDiscrete(
             np.full_like(example, count), start=np.full_like(example, start)
         )
-    # A policy is tried on a value within the bounds, and indices must then be valid ones.
+    # A policy is test-run on a value within the bounds, so these bounds keep any indices valid.
     return spaces.Box(np.asarray(example), np.asarray(example), dtype=example.dtype.type)

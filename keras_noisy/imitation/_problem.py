@@ -22,9 +22,9 @@ class Problem:
             With `teacher=None`, rollouts only measure success.
         name: For logs and data sets. `None` is the environment's id, or else `problem`. A
             repeated name gets a number, in the order of the problems.
-        max_episode_steps: Cuts a rollout short. `None` is the environment's registered limit,
+        max_episode_steps: Truncates a rollout. `None` is the environment's registered limit,
             or else 1,000.
-        dead_end_cost: Costs are capped at it, and an action that reaches it is never copied.
+        dead_end_cost: Costs are capped at it, and an action that reaches it is never imitated.
 
     Examples:
         >>> problem = kn.Problem("CartPole-v1", lambda state, info: int(state[2] + state[3] > 0))
@@ -66,7 +66,7 @@ def is_agent(teacher: Any) -> bool:
 
 
 def by_name(problems: Any) -> dict[str, Problem]:
-    """Takes one problem or several, and gives each a name of its own."""
+    """Returns one or several problems as a dict, with a unique name for each."""
     several = hasattr(problems, "__iter__") and not isinstance(problems, str)
     listed = list(problems) if several else [] if problems is None else [problems]
     for problem in listed:
@@ -96,11 +96,11 @@ def noting(name: str) -> Iterator[None]:
 
 
 class Monitor(gym.Wrapper):
-    """Keeps the latest observation and `info`, and cuts an episode at `limit` steps.
+    """Keeps the latest observation and `info`, and truncates an episode at `limit` steps.
 
     Attributes:
-        successes: How many episodes have succeeded. NaN if the environment has not said of one.
-        cuts: How many it has cut.
+        successes: How many episodes have succeeded. NaN if any episode's outcome is unknown.
+        cuts: How many episodes this wrapper has truncated.
     """
 
     def __init__(self, env: gym.Env) -> None:
@@ -123,7 +123,7 @@ class Monitor(gym.Wrapper):
             [reward], [terminated], [truncated] = read_outcomes(
                 (reward,), (terminated,), (truncated,)
             )
-        except (TypeError, ValueError, FloatingPointError):  # The stepper explains.
+        except (TypeError, ValueError, FloatingPointError):  # The stepper reports the error.
             return result
         self._steps, self._return = self._steps + 1, self._return + float(reward)
         is_cut = self._steps == self.limit and not (terminated or truncated)
@@ -136,10 +136,11 @@ class Monitor(gym.Wrapper):
     def _success(self, reward: Any, terminated: bool, is_cut: bool, info: dict[str, Any]) -> float:
         if "is_success" in info:
             return bool(info["is_success"])
-        # A threshold is meant for the mean return, so an episode that ends on a prize counts too.
+        # The threshold is for the mean return, so an episode that terminates with a positive reward
+        # above the previous step's also counts as a success.
         if terminated and reward > max(0, self._last_reward):
             return 1
-        if self._threshold is None:  # An end may be a goal or a crash.
+        if self._threshold is None:  # The episode may have ended in success or in failure.
             return 0 if is_cut else math.nan
         reported = reported_return(info)
         return bool((self._return if reported is None else reported) >= self._threshold)

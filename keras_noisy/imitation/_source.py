@@ -21,8 +21,8 @@ class Player:
     """Holds a problem's open environment, until `close`.
 
     Attributes:
-        make_actor: Returns an exploring actor for some spaces, which draws from a generator.
-        seed: Of the reset that shows the spaces.
+        make_actor: Returns an exploring actor, given the spaces and a random generator.
+        seed: The seed of the first reset, which is used to detect the spaces.
         episodes: How many to play at a time.
         known: The spaces of the agent, if it is built.
         blank: An empty data set of the problem's spaces.
@@ -47,7 +47,7 @@ class Player:
             self.close = on_error.pop_all().close
 
     def play(self, seed: int, label: bool) -> Experience:
-        """Given the weights and the teacher, the result depends on `seed` alone."""
+        """Plays the episodes. For fixed weights and teacher, the result depends only on `seed`."""
         stepper, env = self._stepper, self._env
         rng, spaces = np.random.default_rng([seed, 1]), self.blank.spaces
         actor = self.make_actor(spaces, rng)
@@ -67,7 +67,7 @@ class Player:
                     if label:
                         labeller.begin_episode()
                     has_ended = False
-                    # Where nothing is legal, the episode has failed, whatever the environment says.
+                    # With no legal action, the episode fails even if the environment continues.
                     while not has_ended and (not length or self._can_act()):
                         if label and self._can_act():
                             labeller.visit(stepper.view, *env.latest)
@@ -95,7 +95,7 @@ class Player:
 
 
 class TeacherSource(Source):
-    """Plays every problem each time that it is asked. `label` is whether teachers are asked."""
+    """Plays every problem at each `collect`. With `label`, the teachers label the states."""
 
     def __init__(self, players: dict[str, Player], rng: np.random.Generator, label: bool) -> None:
         super().__init__()

@@ -46,8 +46,8 @@ class RemoteTeacherSource(TeacherSource):
     The first epoch waits for every problem, so that none is left out of a short run.
 
     Args:
-        functions: What opens a `Player` in a worker, and what sets its weights.
-        get_weights: Returns what the latter takes.
+        functions: Two functions for a worker: one opens a `Player`, and one sets the weights.
+        get_weights: Returns the weights to set.
         arguments: Those of `TeacherSource`.
     """
 
@@ -57,11 +57,11 @@ class RemoteTeacherSource(TeacherSource):
         for name, player in self._players.items():
             problem = problems[name] = copy.copy(player.problem)
             problem.env = portable(problem.env)
-            teacher = problem.teacher if self._label else None  # One not asked need not travel.
+            teacher = problem.teacher if self._label else None  # Send it only if it is needed.
             problem.teacher = pack(teacher) if is_agent(teacher) else teacher
         self._pool = self.opened.enter_context(workers._pool(lambda _: Worker(packed, problems)))
         self._running: dict[int, str] = {}
-        # Where each problem was last played, which is where its teacher's cache is.
+        # The worker that last played each problem, and so holds its teacher's cache.
         self._homes: dict[str, int] = {}
 
     def _play(self, seeds: dict[str, int]) -> Iterator[Experience]:

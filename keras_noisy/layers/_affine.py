@@ -164,7 +164,7 @@ class NoisyAffine(NoisyLayer):
         return pairs | {"bias": (self.bias, self.bias_sigma)} if self.use_bias else pairs
 
     def _stock_arguments(self) -> dict[str, Any]:
-        """Returns arguments for the stock layer: the live objects, which need no config."""
+        """Returns arguments for the plain Keras layer, as objects, so that none needs a config."""
         names = (
             "activation",
             "use_bias",

@@ -54,7 +54,7 @@ class NoisyConv2D(NoisyAffine):
         **kwargs: Any,
     ) -> None:
         super().__init__(activation=activation, use_bias=use_bias, **kwargs)
-        # The stock layer checks and standardises the geometry, with its own messages.
+        # A plain `Conv2D` validates and normalises these arguments, with Keras's error messages.
         stock = keras.layers.Conv2D(
             filters, kernel_size, strides, padding, data_format, dilation_rate, groups, name="stock"
         )

@@ -57,7 +57,7 @@ def add_noise(
 
 
 def strip_noise(model: keras.Model) -> keras.Model:
-    """Returns a copy of `model` in which noisy layers are stock layers that hold the means.
+    """Returns a copy of `model` with each noisy layer replaced by a plain one with its means.
 
     A head stays a head, with `noisy=False`.
     """

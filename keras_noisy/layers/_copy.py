@@ -26,7 +26,7 @@ def copy_model(model: Layer, replacements: dict[int, Layer] | None = None) -> La
 
 
 def refresh_statistics(model: Layer) -> bool:
-    """Makes `Normalization` layers, which cache their weights, see new ones. Says if it has any."""
+    """Refreshes the cached statistics of `Normalization` layers. Returns whether there are any."""
     found = [x for x in layers_by_path(model).values() if isinstance(x, keras.layers.Normalization)]
     for layer in found:
         layer.finalize_state()
@@ -62,7 +62,7 @@ def shared_paths(first: Layer, second: Layer) -> list[list[str]]:
 
 
 def share_again(first: Layer, second: Layer, pairs: list[list[str]]) -> Layer:
-    """Returns a copy of `second` that uses the layers of `first` where `shared_paths` said."""
+    """Returns a copy of `second` that shares the layers of `first`, given `shared_paths` pairs."""
     own, other = layers_by_path(first) | {"": first}, layers_by_path(second)
     return copy_model(second, {id(other[there]): own[here] for here, there in pairs})
 
@@ -75,12 +75,12 @@ def is_graph_model(layer: Layer) -> bool:
 
 
 def attributes(value: Any) -> dict[str, Any]:
-    """Returns what a copy or a pickle of `value` is made from, less what Keras makes on demand."""
+    """Returns the attributes to copy or pickle, without those that Keras recreates on demand."""
     # On PyTorch, a sub-layer is an attribute that `vars` does not list.
     found = vars(value) | dict(getattr(value, "named_children", tuple)())
     # TensorFlow's checkpoint bookkeeping starts with "_self_".
     state = {name: x for name, x in found.items() if not name.startswith("_self_")}
-    if "_losses" in state:  # Those of the last call, which may be tensors of a trace.
+    if "_losses" in state:  # The last call's losses, which may be symbolic tensors.
         state["_losses"] = []
     return state | _MODEL_TRACES if isinstance(value, keras.Model) else state
 
@@ -138,7 +138,7 @@ class _Copier:
         return copy
 
     def _copy_attributes(self, layer: Layer) -> Layer:
-        """Copies a layer without its constructor, by way of what the constructor left on it."""
+        """Copies a layer attribute by attribute, without calling its constructor."""
         cls: Any = type(layer)
         copy = self._copies[id(layer)] = cls.__new__(cls)
         base = keras.Model if isinstance(layer, keras.Model) else Layer

@@ -12,7 +12,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.layers._affine import NoisyAffine
 from keras_noisy.layers._noisy import LayerSample, Shape, Tensor
 
-# From this many rows, or up to this size, forming a noisy kernel is cheaper than a second product.
+# With this many rows, or a kernel this small, building the noisy kernel beats a second matmul.
 _MANY_ROWS, _SMALL_KERNEL = 8, 128 * 128
 
 

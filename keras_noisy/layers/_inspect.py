@@ -22,7 +22,7 @@ def sublayers(layer: Layer) -> list[Layer]:
 
 
 def layers_by_path(model: Layer) -> dict[str, Layer]:
-    """Returns every layer below `model`, each once. A layer with none below stands for itself."""
+    """Returns each layer nested in `model`, once. A layer with no sub-layers returns itself."""
     if not isinstance(model, Layer):
         raise TypeError(f"Expected a Keras model or layer. Received: {model!r}")
     found: dict[str, Layer] = {}

@@ -1,4 +1,4 @@
-"""Products that look rows up when their input turns out to be one-hot."""
+"""A matrix product that becomes a row look-up when its input is one-hot."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from keras_noisy._common import configs
 from keras_noisy._common.parts import register
 from keras_noisy.layers._noisy import Tensor
 
-#: Below this width, or this many rows, a dense product costs no more than the test.
+#: Below this width or number of rows, a dense matmul costs no more than the one-hot check.
 LOOKUP_WIDTH, _LOOKUP_ROWS = 256, 16
 
 
 def product(inputs: Tensor, kernel: Any) -> Tensor:
-    """Returns `inputs @ kernel`, by a look-up if no row of `inputs` has two entries that are not 0.
+    """Returns `inputs @ kernel`, by a look-up if each input row has at most one non-zero entry.
 
     A space does not say that it is one-hot, so a traced function tests each batch.
     """
@@ -25,10 +25,11 @@ def product(inputs: Tensor, kernel: Any) -> Tensor:
     if rows < _LOOKUP_ROWS or width < LOOKUP_WIDTH:
         return ops.matmul(inputs, kernel)
 
-    # TensorFlow's own gradient of a branch is a hundred times slower in an XLA loop.
+    # TensorFlow's default gradient of `tf.cond` is a hundred times slower in an XLA loop.
     @tf.custom_gradient
     def multiply(x: tf.Tensor, weights: tf.Tensor) -> Any:
-        # A product is faster than a reduction. Two digits stay exact where a GPU rounds factors.
+        # A matmul finds the non-zero entries faster than a reduction. The index is split into two
+        # base-1024 digits, which stay exact when a GPU multiplies at reduced precision.
         probe = np.stack([np.ones(width), *np.divmod(np.arange(width), 1024)], 1).astype("float32")
         count, high, low = tf.unstack(tf.cast(x != 0, tf.float32) @ probe, axis=1)
         is_one_hot = tf.reduce_max(count) <= 1
@@ -50,7 +51,7 @@ def product(inputs: Tensor, kernel: Any) -> Tensor:
 
 @register
 class Dense(keras.layers.Dense):
-    """Keras's `Dense`, with `product`. It keeps that name, under which weight files hold it."""
+    """Keras's `Dense`, using `product`. The class name is the same, since weight files use it."""
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:

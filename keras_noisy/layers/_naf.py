@@ -35,7 +35,7 @@ class NAFHead(Head):
         action_dim: The dimension `d` of an action.
         covariance: `"full"` or `"diagonal"`.
         mu_activation: Activation of `mu`; `"tanh"` keeps it within [-1, 1].
-        min_diagonal: Is added to that diagonal. Where Q is flat, `mu` has no gradient.
+        min_diagonal: Added to the diagonal of `cholesky`. Where Q is flat, `mu` has no gradient.
         noisy: Whether the sub-layers `value`, `mu` and `cholesky` are `NoisyDense`.
         sigma0: As in `NoisyDense`.
         kernel_regularizer: Regularizer of every sub-layer's kernel.
@@ -82,7 +82,8 @@ class NAFHead(Head):
                 f"(batch, features). Received features of shape {features_shape}."
             )
         self.value = self._dense("value", features_shape, 1)
-        # Both start small. A bowl that starts flat or off centre pushes `mu` out of its range.
+        # Small initial weights: a quadratic that starts flat or off centre pushes `mu` out of
+        # range.
         self.mu = self._dense("mu", features_shape, self.action_dim, self.mu_activation, gain=0.1)
         self.cholesky = self._dense("cholesky", features_shape, len(self._positions()[0]), gain=0.1)
 
@@ -97,7 +98,7 @@ class NAFHead(Head):
         size = self.action_dim
         bounded = ops.clip(entries, -_LOG_DIAGONAL_LIMIT, _LOG_DIAGONAL_LIMIT)
         entries = ops.where(rows == columns, ops.exp(bounded) + self.min_diagonal, entries)
-        # Each cell of the matrix takes its entry, or else a zero that is put after them.
+        # Build the matrix with a gather. Cells with no entry index a zero appended at the end.
         places = np.full((size, size), len(rows), np.int32)
         places[rows, columns] = np.arange(len(rows))
         entries = ops.concatenate([entries, ops.zeros_like(entries[:, :1])], 1)

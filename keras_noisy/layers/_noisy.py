@@ -14,7 +14,7 @@ Tensor = Any
 Shape = tuple[Any, ...]
 LayerSample = dict[str, Tensor]
 
-# Keras passes only `training` down to nested layers, so samples travel beside the call.
+# Keras passes only `training` to nested layers, so noise samples go through a context variable.
 _SUPPLIED: contextvars.ContextVar[dict[int, LayerSample] | None] = contextvars.ContextVar(
     "keras_noisy_samples", default=None
 )
@@ -33,7 +33,7 @@ def supply(samples: dict[int, LayerSample]) -> Iterator[None]:
 class NoisyLayer(keras.layers.Layer):
     """A layer that is a pure function of its weights, its inputs and a noise sample."""
 
-    #: Whether a sample may have a second axis of draws, which becomes the output's last.
+    #: Whether a sample may hold several draws on its second axis, which becomes the output's last.
     _takes_many_draws = False
 
     def __init__(self, *, per_sample: bool, seed: int | None, **kwargs: Any) -> None:
@@ -55,7 +55,7 @@ class NoisyLayer(keras.layers.Layer):
         raise NotImplementedError
 
     def _without_noise(self) -> keras.layers.Layer:
-        """Returns an unbuilt layer whose weights are named as this one's means are."""
+        """Returns an unbuilt noise-free layer whose weights are named like this layer's means."""
         raise NotImplementedError
 
     def _noise(self, inputs: Tensor, training: bool | None) -> LayerSample | None:

@@ -12,7 +12,10 @@ from keras_noisy.layers._noisy import Tensor
 
 @register
 class LayerNormalization(keras.layers.LayerNormalization):
-    """Keras's layer, in half the kernels. It keeps that name, under which weight files hold it."""
+    """Keras's layer, with half as many compute kernels.
+
+    The class name is the same, since weight files use it.
+    """
 
     def call(self, inputs: Tensor) -> Tensor:
         is_traced_batch = tf.is_symbolic_tensor(inputs) and len(inputs.shape) == 2
@@ -24,7 +27,7 @@ class LayerNormalization(keras.layers.LayerNormalization):
 
 def _normalize(inputs: tf.Tensor, gamma: Any, beta: Any, epsilon: float) -> tf.Tensor:
     width = inputs.shape[1]
-    mean = np.full((width, 1), 1 / width, np.float32)  # A product is faster than a reduction.
+    mean = np.full((width, 1), 1 / width, np.float32)  # A matmul is faster than a reduction.
 
     @tf.custom_gradient
     def normalize(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> Any:

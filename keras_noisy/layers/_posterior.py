@@ -1,4 +1,4 @@
-"""A Q head whose noise is its uncertainty."""
+"""A Q head whose noise represents its uncertainty about the Q-values."""
 
 import math
 from typing import Any

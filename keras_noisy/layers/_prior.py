@@ -14,14 +14,15 @@ from keras_noisy.layers._noisy import Shape, Tensor
 _WAVES = 64
 # Two one-hot inputs get nearly unrelated values, and inputs 0.3 apart get similar ones.
 _FREQUENCY = 1.5
-#: The prior's mean is small beside its spread: a low mean would hide an action from most samples.
+#: Keeps the prior's mean small relative to its spread: with a low mean, most noise samples would
+#: never choose that action.
 MEAN_SHARE = 0.1
 
 
 class Prior(keras.layers.Layer):
-    """A sum of random waves: each output is like a draw of a Gaussian process with variance 1.
+    """Random Fourier features: each output approximates a unit-variance Gaussian process sample.
 
-    Unlike a random ReLU network's, its size does not depend on the size of the input.
+    Unlike a random ReLU network's, the output's magnitude does not depend on the input's.
     """
 
     def __init__(self, units: int, seed: int | None = None, **kwargs: Any) -> None:

@@ -83,7 +83,7 @@ class _Slot(NamedTuple):
 
 
 class NoiseLayout:
-    """Lays all of a model's noise side by side in one array, which is cheap to draw and pass.
+    """Packs all of a model's noise into one array, which is cheap to draw and pass.
 
     Args:
         model: A built model.

@@ -1,4 +1,4 @@
-"""Objectives for copying a teacher. Its values are costs: lower is better."""
+"""Losses for imitating a teacher. The teacher's values are costs: lower is better."""
 
 from keras import ops
 
@@ -21,7 +21,7 @@ def any_good_action_loss(
         mask: True for each legal action, `(B, A)`.
         dead_end_cost: Costs are capped at it, and no action that reaches it is good. A number,
             or `(B,)`.
-        tolerance: A good action costs less than this above the cheapest legal one.
+        tolerance: A good action costs less than the cheapest legal action plus this.
     """
     logits, costs, cap = _capped(logits, costs, mask, dead_end_cost)
     good = ops.logical_and(costs < cap, costs - ops.min(costs, -1, keepdims=True) < tolerance)

@@ -9,7 +9,7 @@ from keras_noisy.losses._shapes import Tensor, alike, with_rank
 from keras_noisy.losses._td import mask_illegal, select
 
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
-# Past this many deviations a series takes over from erfc, which underflows at 13 in float32.
+# Past this many standard deviations a series replaces erfc, which underflows at 13 in float32.
 _FAR = 10.0
 
 
@@ -78,7 +78,7 @@ def policy_gradient_loss(log_probability: Tensor, advantage: Tensor) -> Tensor:
 def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip_range: float = 0.2) -> Tensor:
     """Returns PPO's `-min(ratio * advantage, clip(ratio, 1 ± clip_range) * advantage)`, `(B,)`.
 
-    `ratio` is an action's probability now over its probability when it was taken.
+    `ratio` is an action's current probability divided by its probability when it was taken.
     """
     ratio, advantage = alike(ratio=ratio, advantage=advantage)
     advantage = ops.stop_gradient(advantage)

@@ -1,4 +1,4 @@
-"""Returns and advantages along a first axis of time."""
+"""Returns and advantages, with time as the first axis."""
 
 import numpy as np
 from keras import ops
@@ -18,7 +18,7 @@ def discounted_returns(reward: Tensor, discount: Tensor) -> Tensor:
     def later(values: Tensor, steps: int) -> Tensor:
         return ops.concatenate([values[steps:], ops.zeros_like(values[:steps])])
 
-    # Each pass doubles the steps that an entry has summed: ten passes in place of 1,024.
+    # Each pass doubles the number of steps summed, so 1,024 steps take ten passes.
     reach = 1
     while reach < total.shape[0]:
         total, factor = total + factor * later(total, reach), factor * later(factor, reach)
@@ -37,8 +37,8 @@ def generalized_advantages(
 ) -> Tensor:
     """Returns GAE (Schulman et al., 2016), with no gradient. Add `value` for the value's target.
 
-    All arrays are `(T, ...)`. `next_value` is that of each step's real next observation. It counts
-    unless the step `terminated`, so a truncated or unfinished episode is bootstrapped.
+    All arrays are `(T, ...)`. `next_value` is the value of each step's real next observation. It
+    is used unless the step `terminated`, so a truncated or unfinished episode is bootstrapped.
 
     Examples:
         >>> no = [False, False]
@@ -58,7 +58,7 @@ def generalized_advantages(
 
 
 def standardize(values: Tensor, valid: Tensor | None = None) -> Tensor:
-    """Shifts and scales `values` to mean 0 and deviation 1. Equal values all become 0.
+    """Shifts and scales `values` to mean 0 and standard deviation 1. Equal values become 0.
 
     Entries where `valid` is false do not count, and become 0.
     """
@@ -67,6 +67,6 @@ def standardize(values: Tensor, valid: Tensor | None = None) -> Tensor:
     mean = ops.sum(values * valid) / count
     centred = (values - mean) * valid
     deviation = ops.sqrt(ops.sum(ops.square(centred)) / count)
-    # Differences that are only the mean's rounding error must not be blown up.
+    # Do not amplify differences that are only the rounding error of the mean.
     rounding = 16 * float(np.finfo("float32").eps) * ops.abs(mean)
     return ops.where(deviation > rounding, centred / (deviation + 1e-8), ops.zeros_like(values))

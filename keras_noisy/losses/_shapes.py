@@ -1,4 +1,4 @@
-"""Shape checks: `(B,)` against `(B, 1)` would broadcast without a word."""
+"""Shape checks: `(B,)` against `(B, 1)` would broadcast silently."""
 
 from typing import Any
 

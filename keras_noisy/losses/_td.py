@@ -45,7 +45,7 @@ def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
 
 
 def huber(error: Tensor, delta: float | None = 1.0) -> Tensor:
-    """Returns `error**2 / 2` up to `delta`, and a straight line past it. `None` has no limit."""
+    """Returns `error**2 / 2` up to `delta`, and is linear beyond. `None` is always quadratic."""
     if delta is None:
         return 0.5 * ops.square(error)
     size = ops.abs(error)
@@ -55,7 +55,7 @@ def huber(error: Tensor, delta: float | None = 1.0) -> Tensor:
 def conservative_penalty(values: Tensor, action: Tensor, mask: Tensor | None = None) -> Tensor:
     """Returns CQL's `logsumexp(values) - values[action]` over the legal actions, `(B,)`.
 
-    It holds down the values of actions that a log does not show (Kumar et al., 2020).
+    It lowers the values of actions that are absent from the data set (Kumar et al., 2020).
     """
     [values] = with_rank(2, values=values)
     return -select(ops.log_softmax(mask_illegal(values, mask)), action)

@@ -1,4 +1,4 @@
-"""Internal: an agent's named models with their targets, and what feeds them observations."""
+"""Internal: an agent's named models, their target networks, and observation encoding."""
 
 from keras_noisy.networks._builder import Builder
 from keras_noisy.networks._encoder import encoded_shape, one_hot

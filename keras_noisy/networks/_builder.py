@@ -45,10 +45,10 @@ class Builder:
         return next(self._seeds)
 
     def observe(self, spread: float = 1.0) -> tuple[Any, keras.KerasTensor]:
-        """Returns new inputs for the observation, and one vector of features of them.
+        """Returns new Keras inputs for the observation, and one feature vector computed from them.
 
         Discrete parts are one-hot, and images go through convolutions. Under
-        `normalize_observations="auto"`, quantities are standardised to a deviation of `spread`.
+        `normalize_observations="auto"`, quantities are scaled to a standard deviation of `spread`.
         """
         spaces, time = self._spaces, (None,) if self._recurrent else ()
         leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
@@ -87,10 +87,10 @@ class Builder:
         Args:
             x: The features.
             activation: Follows each layer.
-            widths: `None` is the builder's.
-            normalize: Whether `LayerNormalization` comes before it.
-            noisy: Whether the last layer is noisy, as in the NoisyNet paper. `None` is as the
-                user asked.
+            widths: `None` uses the builder's `widths`.
+            normalize: Whether `LayerNormalization` comes before the activation.
+            noisy: Whether the last layer is noisy, as in the NoisyNet paper. `None` uses the
+                builder's `noisy`.
             gain: As in `dense`.
         """
         noisy, widths = self.noisy if noisy is None else noisy, widths or self.widths
@@ -114,7 +114,7 @@ class Builder:
         gain: float | None = None,
         name: str = "head",
     ) -> layers.Layer:
-        """Returns a `Dense` or a `NoisyDense`. A `gain` gives it an orthogonal kernel to start."""
+        """Returns a `Dense` or a `NoisyDense`. A `gain` selects orthogonal initialisation."""
         return self._layer(NoisyDense if noisy else layers.Dense, units, activation, gain, name)
 
     def _layer(
@@ -126,15 +126,15 @@ class Builder:
             start["bias_initializer"] = "zeros"
         elif not noisy:
             start = {"kernel_initializer": initializers.GlorotUniform(seed)}
-            # With no bias, LayerNormalization would make the layer blind to its input's size.
+            # With a zero bias, LayerNormalization would cancel the magnitude of the layer's input.
             start["bias_initializer"] = initializers.RandomUniform(-0.1, 0.1, seed and seed + 1)
         return kind(units, activation, name=name, **start, **({"seed": seed} if noisy else {}))
 
     def to_returns(self, x: keras.KerasTensor, power: float = 1.0) -> keras.KerasTensor:
-        """Ends an output that estimates a return, so that it is in the environment's units.
+        """Rescales an output that estimates a return to the environment's reward units.
 
-        The layer starts values at the mean return. A loss sees its outputs divided by the scale,
-        as it sees the rewards. Another `power` is for an output in that power of their units.
+        Values start at the mean return. In a loss, outputs and rewards are both divided by the
+        return scale. Use `power` for an output whose units are that power of the reward's.
         """
         if self._normalize_rewards is False:
             return x

@@ -59,7 +59,7 @@ class Encoder:
             self._routes = [self._route([index], None, dtype) for index in range(len(leaves))]
 
     def __call__(self, leaves: Sequence[Tensor], further: Any = (), frozen: bool = False) -> Any:
-        """Takes a batch of each leaf, with or without a time axis. `frozen` is for an export."""
+        """Encodes a batch of each leaf, with or without a time axis. Exports set `frozen`."""
         inputs = []
         for route in self._routes:
             parts = [self._encode(leaves[i], i, route, frozen) for i in route.leaves]
@@ -78,7 +78,7 @@ class Encoder:
         return shapes[0] if len(shapes) == 1 else shapes
 
     def _set_aside(self, further: int) -> None:
-        """Leaves the observation's part of the inputs: one entry, or several side by side."""
+        """Drops the last `further` inputs, leaving the one or more that take the observation."""
         if not isinstance(self._structure, list | tuple) or len(self._structure) <= further:
             raise ValueError(
                 f"'{self._name}' must take a list of the observation and then {further} more, as "
@@ -93,7 +93,7 @@ class Encoder:
         paths, plain = [leaf.path for leaf in leaves], [leaf.name for leaf in leaves]
         if path in paths and any(isinstance(key, str) for key in path):
             return [paths.index(path)]
-        # With the keys "x" and "input_x", only the other inputs tell what "input_x" stands for.
+        # With keys "x" and "input_x", the name "input_x" is ambiguous; the other inputs decide.
         prefixed = [f"input_{name}" for name in plain]
         for known in [plain] if set(names) <= set(plain) else [prefixed, plain]:
             if tensor.name in known:

@@ -14,7 +14,7 @@ from keras_noisy.layers import layers_by_path
 # Filters, size and stride: Mnih et al. (2015) for screens, and one layer for small grids.
 _LARGE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL_CONVOLUTIONS = ((16, 3, 1),)
-# The shortest sides. Two axes need more, since a few stacked rows of bytes have two as well.
+# Minimum side lengths. A 2D array needs longer sides, since a few stacked byte vectors are 2D too.
 _GRID, _GREY_FRAME, _SCREEN = 5, 16, 36
 
 
@@ -58,7 +58,7 @@ def image_layers(
 
 
 def describe_images(spaces: Spaces, network: keras.Model) -> dict[str, str]:
-    """Says how a default network reads each image. One from an older file may convolve fewer."""
+    """Describes how a default network reads each image. Older saved networks may convolve fewer."""
     names, lines = {layer.name for layer in layers_by_path(network).values()}, {}
     for leaf in spaces.leaves:
         if is_image(leaf) and names & {"conv_1", f"conv_1_{leaf.name}"}:
@@ -75,7 +75,7 @@ def _read(shape: tuple[int, ...]) -> tuple[list[int], tuple[int, ...], int]:
     if len(shape) == 3:
         first = int(shape[0] < min(shape[1:]))
     else:
-        # The largest pair of neighbours; of equals a square one, then one with an axis after it.
+        # Pick the largest adjacent axes. Ties prefer a square, then a pair followed by one axis.
         first = max(
             range(len(shape) - 1),
             key=lambda i: (min(shape[i : i + 2]), shape[i] == shape[i + 1], i == len(shape) - 3),

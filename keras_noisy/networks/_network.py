@@ -25,7 +25,7 @@ class Network:
     Attributes:
         normalizer: Standardises the observations before the model gets them.
         encode: Turns a batch of each leaf into the model's inputs.
-        example_outputs: What it gave for two made-up observations.
+        example_outputs: The model's outputs for two dummy observations.
     """
 
     model: Any
@@ -106,7 +106,7 @@ class Network:
 
 
 def require_scores(model: Any, outputs: Any, shape: list[int], what: str, space: Any) -> None:
-    """Refuses a model whose example `outputs` are not one array of `shape`, or are squashed."""
+    """Rejects a model whose `outputs` are not one array of `shape`, or come from a softmax."""
     given = keras.tree.map_structure(lambda part: (None, *part.shape[1:]), outputs)
     if given != (None, *shape):
         raise ValueError(

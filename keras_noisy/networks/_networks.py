@@ -17,11 +17,11 @@ from keras_noisy.networks._units import ReturnScale, Standardize
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """How a network's target follows it.
+    """How a target network is updated from its online network.
 
     Attributes:
-        tau: The share of the way that it moves each time; 1 copies.
-        every: The updates between moves. `None` leaves them to `update_target`.
+        tau: The Polyak averaging rate; 1 is a hard copy.
+        every: Training updates per target update. `None` leaves that to `update_target`.
     """
 
     tau: float = 1.0
@@ -33,13 +33,13 @@ class Target:
 
 
 class Networks:
-    """Holds the networks of one agent. The one called "network" acts.
+    """Holds the networks of one agent. The one called "network" chooses the actions.
 
     Attributes:
         online, targets: The networks, and the targets of those that have one, by name.
-        schedules: How each target moves.
-        models: Every model and layer, in the order of the file.
-        statistics: Those of the observations and the returns, after `track_units`.
+        schedules: How each target network is updated.
+        models: Every model and layer, in the order in which they are saved.
+        statistics: Running statistics of observations and returns, set by `track_units`.
         scales_outside: Whether returns are scaled, and the acting network does not carry the scale.
     """
 
@@ -78,7 +78,7 @@ class Networks:
         gamma: float,
         least_scale: float,
     ) -> None:
-        """Finds the layers that scale, once all networks are added.
+        """Finds the observation and return scaling layers. Call it after adding all networks.
 
         Args:
             given: The user's own models.
@@ -108,10 +108,10 @@ class Networks:
         )
 
     def _followed(self, kind: type, given: list[keras.Model]) -> list[Any]:
-        """Returns the layers of a kind whose statistics follow training, with those of targets.
+        """Returns the `kind` layers whose statistics training updates, target networks included.
 
-        A user's model has some if it was another agent's default network. They stay fixed once they
-        are frozen, or no longer stand at its inputs and outputs.
+        A user's model has such layers if it was another agent's default network. They are not
+        updated if they are frozen, or are not directly at the model's inputs or outputs.
         """
         found: dict[int, Any] = {}
         for name, network in self.online.items():
@@ -129,12 +129,12 @@ class Networks:
         return known[name]
 
     def acting_weights(self) -> list[keras.Variable]:
-        """Returns the acting network's, the statistics, and those that `decide` may read."""
+        """Returns the acting network's weights, the statistics, and others `decide` may read."""
         layers = [model for model in self.models if not isinstance(model, keras.Model)]
         return [w for model in (self.online["network"].model, *layers) for w in model.weights]
 
     def target_pairs(self, name: str) -> list[tuple[keras.Variable, keras.Variable]]:
-        """Returns each weight of a target, with the weight that it follows."""
+        """Returns `(target weight, online weight)` pairs."""
         slow, fast = self.targets[name].model.weights, self.online[name].model.weights
         return list(zip(slow, fast, strict=True))
 
@@ -143,7 +143,7 @@ class Networks:
         return {id(x.statistics) for x in self.statistics.inputs + self.statistics.returns}
 
     def move_target(self, name: str, rate: Any, skipped: Container[int] = ()) -> None:
-        """Moves each weight whose `id` is not `skipped` by `rate`. At 0 and 1 that is exact."""
+        """Polyak-updates target weights whose `id` is not in `skipped`. Exact at rates 0 and 1."""
         for slow, fast in self.target_pairs(name):
             if id(slow) in skipped:
                 continue

@@ -14,9 +14,10 @@ from keras_noisy.networks._units import MOST_DEVIATIONS
 
 
 class Normalizer(keras.layers.Layer):
-    """Standardises each entry of an observation's `Box` parts by all that training has seen.
+    """Standardises each entry of an observation's `Box` parts by its running mean and variance.
 
-    `epsilon` is added to the variance. Only an agent that 0.1.0 saved has one, since it has units.
+    `epsilon` is added to the variance. It depends on the units, so only agents saved by 0.1.0
+    have one.
     """
 
     def __init__(self, spaces: Spaces, epsilon: float) -> None:
@@ -38,7 +39,7 @@ class Normalizer(keras.layers.Layer):
         self.trainable, self.built = False, True
 
     def standardize(self, index: int, values: Any, shape: tuple[int, ...], frozen: bool) -> Any:
-        """Standardises leaf `index`. `frozen` takes today's statistics as constants."""
+        """Standardises leaf `index`. `frozen` uses the current statistics as constants."""
         if index not in self._columns:
             return values
         mean, variance = (x.value[slice(*self._columns[index])] for x in (self.mean, self.variance))
@@ -51,13 +52,13 @@ class Normalizer(keras.layers.Layer):
         return ops.clip(standard, -MOST_DEVIATIONS, MOST_DEVIATIONS)
 
     def start(self, leaves: Sequence[np.ndarray]) -> None:
-        """If it has seen nothing, centres it on a batch that does not count."""
+        """Initialises empty statistics from a batch, without adding it to the count."""
         if not self.count.numpy():
             self.update(leaves)
             self.count.assign(0)
 
     def update(self, leaves: Sequence[np.ndarray]) -> None:
-        """Takes in a batch of each leaf."""
+        """Updates the statistics with a batch of each leaf."""
         count = len(leaves[0])
         if not count:
             return

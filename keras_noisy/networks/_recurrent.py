@@ -18,11 +18,11 @@ _FORM = (
 
 
 class Unrolled(NamedTuple):
-    """Sequences as flat rows, one sequence's after another's.
+    """Sequences flattened into rows, one sequence after another.
 
     Attributes:
-        inputs: The network's, with no time axis.
-        state: For each row, the state to go on from if it is among the `starts`.
+        inputs: The network's inputs, with no time axis.
+        state: For each row, the recurrent state to start from where `starts` is true.
         starts: Booleans `(sequences, time)`. Each sequence's first is true.
     """
 
@@ -72,7 +72,7 @@ class Recurrent:
         return outputs, state, self._unrolled.losses
 
     def _check_agreement(self) -> None:
-        """Refuses a network in which anything but its RNN layers carries the past."""
+        """Rejects a network in which any layer but an RNN mixes time steps."""
         rng, length = np.random.default_rng(0), 3
         inputs = [
             rng.random((1, length, *tensor.shape[2:])).astype(tensor.dtype)
@@ -109,10 +109,10 @@ def _stepwise(network: keras.Model, size: int, run: Any, has_starts: bool = Fals
         new_states.extend(ops.cast(part, state.dtype) for part in new)
         return ops.expand_dims(outputs, 1)
 
-    # A clone may use only its original's inputs, so the original is given one for each extra.
+    # A clone may use only the original model's inputs, so add a placeholder for each extra input.
     extras, inputs = [state, starts][: 1 + has_starts], _inputs_like(network, 1)
     spares = [keras.Input(x.shape[1:], dtype=x.dtype) for x in extras]
-    # A call unpacks a list of one output, as a model that Keras 3.8 saved has.
+    # Calling a model unwraps a one-element output list, which models saved by Keras 3.8 have.
     output = network.output
     output = output[0] if isinstance(output, list | tuple) and len(output) == 1 else output
     wide = keras.Model([network.input, *spares], [output, *map(ops.copy, spares)])
@@ -149,7 +149,7 @@ class _Scan(keras.layers.Layer):
 
 
 def _cell_model(layer: keras.layers.RNN, *examples: Any) -> keras.Model:
-    """Maps one step's input and the layer's flat state to its output and each part of the next.
+    """Returns a model from one step's input and flat state to the output and next state's parts.
 
     It is a model of its own because the cells of all LSTM layers have the same name.
     """

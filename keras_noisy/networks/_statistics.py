@@ -16,10 +16,10 @@ from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._units import Returns, ReturnScale, Standardize
 from keras_noisy.runtime import Arrays
 
-# Writing the weights costs several steps. So steps wait until they would add this share to all
-# that was seen, or are too many.
+# Writing the statistics costs as much as several steps, so steps are buffered until they would add
+# this fraction to the count, or reach the step or byte limit.
 _GROWTH, _MOST_STEPS, _MOST_BYTES = 1 / 8, 4096, 32_000_000
-# How long units that nothing scales are watched, and what counts as near 1.
+# How many steps to monitor unscaled inputs and returns for, and the ranges that give no warning.
 _WATCHED_STEPS, _NEAR_INPUTS, _NEAR_RETURNS = 10_000, (0.01, 100.0), (0.1, 3000.0)
 _SCALING_LAYERS = "BatchNormalization", "Embedding", "Normalization", "Rescaling", "Standardize"
 _ENDS = "reward", "terminated", "truncated"
@@ -27,13 +27,13 @@ _ENDS = "reward", "terminated", "truncated"
 
 @dataclasses.dataclass(eq=False)
 class Statistics:
-    """Updates the layers that scale, and warns of units that need one and have none.
+    """Updates the scaling layers, and warns if unscaled inputs or returns are far from 1.
 
     Attributes:
         normalizer: Standardises observations outside the networks.
-        inputs, returns: The layers to keep up to date. Of each kind, the first is read.
+        inputs, returns: The layers to keep up to date. Statistics are read from each list's first.
         least_scale: A floor for the scale of the returns.
-        watched: The arguments that were left at "auto", and scale nothing.
+        watched: The `normalize_` arguments that were left at "auto" and have no effect.
     """
 
     spaces: Spaces
@@ -58,11 +58,11 @@ class Statistics:
         return self.returns[0].statistics[0] if self.returns else 1.0
 
     def is_unready(self) -> bool:
-        """Whether returns are to be scaled, and there has been no reward but 0."""
+        """Whether returns are to be scaled, but every reward so far has been 0."""
         return bool(self.returns) and not Returns(*self.returns[0].read()).peak
 
     def wanted(self, steps: Arrays) -> Arrays:
-        """Returns the columns that it reads."""
+        """Returns the columns of `steps` that the statistics need."""
         parts = {layer.part for layer in self.inputs}
         if self.normalizer is not None or "normalize_observations" in self.watched:
             parts = set(range(len(self.spaces.leaves)))
@@ -70,20 +70,20 @@ class Statistics:
         return {name: steps[name] for name in names if name in steps}
 
     def start(self, view: View) -> None:
-        """Centres statistics that have seen nothing, so that not even a first action has units."""
+        """Initialises empty statistics, so that even the first action is independent of units."""
         if self.normalizer is not None:
             self.normalizer.start(view)
         self._update_inputs(view, counts=False)
 
     def normalize(self, steps: Arrays) -> bool:
-        """Takes steps into the `normalizer` at once, and says whether there is one."""
+        """Updates the `normalizer` immediately, and returns whether there is one."""
         if self.normalizer is not None:
             names = self.spaces.fields[: len(self.spaces.leaves)]
             self.normalizer.update([steps[name][steps["valid"]] for name in names])
         return self.normalizer is not None
 
     def add(self, steps: Arrays, stream: Any = 0) -> bool:
-        """Takes `(time, env, ...)` columns, and says whether that changed a weight."""
+        """Buffers `(time, env, ...)` columns, and returns whether the statistics were updated."""
         if not (self.inputs or self.returns or self.watched):
             return False
         steps = self.wanted(steps)
@@ -97,7 +97,7 @@ class Statistics:
         return self.flush() if is_new or min(self._steps_left, self._bytes_left) <= 0 else False
 
     def flush(self) -> bool:
-        """Takes in the steps that wait, and says whether that changed a weight."""
+        """Merges the buffered steps into the statistics, and returns whether a weight changed."""
         waiting, self._waiting = self._waiting, []
         if not any(steps["valid"].any() for _, steps in waiting):
             return False
@@ -119,7 +119,7 @@ class Statistics:
         return bool(self.inputs or self.returns)
 
     def end_episodes(self) -> None:
-        """Takes in the steps that wait. Later ones belong to new episodes."""
+        """Flushes the buffered steps. Later steps belong to new episodes."""
         self.flush()
         self._open_sums = {}
 

@@ -1,7 +1,8 @@
-"""The layers through which a default network takes and gives the environment's own units.
+"""Layers that scale a default network's observations and returns.
 
-Each keeps its running statistics in one weight, so that they travel with the network. No absolute
-number touches an unscaled value here: a power of two in the units then changes no bit inside.
+Each keeps its running statistics in one weight, so that they are saved and copied with the network.
+No absolute constant, such as an epsilon, is applied to an unscaled value, so scaling the units by a
+power of two leaves the network's internal values bit-identical.
 """
 
 import contextlib
@@ -19,17 +20,17 @@ from keras_noisy.layers import is_graph_model
 
 Tensor = Any
 
-#: An entry that has barely varied so far must not swamp the network when it does.
+#: Clip at this many standard deviations, so a near-constant entry cannot swamp the network later.
 MOST_DEVIATIONS = 10.0
-# A value counts in the statistics as at most this far out, so that one glitch does not flatten an
-# entry for good.
+# Values are clipped to this many standard deviations before they enter the statistics, so that one
+# outlier does not shrink an entry permanently.
 _OUTLIER_DEVIATIONS, _FEWEST_VALUES = 100.0, 8
-# Returns vary by about ten scales. A network then resolves small differences between actions, and
-# still reaches the extremes within some hundreds of updates.
+# The return scale as a fraction of the returns' spread. A network then resolves small differences
+# between actions, and still reaches the extremes within some hundreds of updates.
 _SHARE_OF_SPREAD = 0.1
-# A rare large return must lie within this many spreads (Lee et al., 2025).
+# The spread is at least the largest return divided by this (Lee et al., 2025).
 _MOST_SPREADS = 5.0
-# The steps over which it is decided whether rewards are all alike.
+# The number of initial steps used to decide whether all rewards are equal.
 _FIRST_STEPS = 1000
 
 _SCALED: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar(
@@ -39,7 +40,7 @@ _SCALED: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar(
 
 @contextlib.contextmanager
 def in_scaled_units(layers: Iterable["ReturnScale"]) -> Iterator[None]:
-    """Within the block, these layers give multiples of their scale, as a loss needs."""
+    """Within the block, these layers output returns divided by their scale, as a loss needs."""
     token = _SCALED.set(frozenset(map(id, layers)))
     try:
         yield
@@ -83,19 +84,19 @@ class _Running(keras.layers.Layer):
 
 @register
 class Standardize(_Running):
-    """Gives each entry of one `Box` a mean of 0 and a deviation of `spread`. It starts as identity.
+    """Scales each entry of one `Box` to mean 0 and standard deviation `spread`. Starts as identity.
 
     Args:
         part: The index of that `Box` among the observation's leaves.
         shape: Its shape.
-        spread: The deviation of the outputs.
+        spread: The standard deviation of the outputs.
     """
 
-    #: The `Box`'s low and high, where the agent has told it.
+    #: The `Box`'s low and high, if the agent has set them.
     bounds: Any = None
 
     def __init__(self, part: int, shape: Any, spread: float = 1.0, **kwargs: Any) -> None:
-        # The rows are the centre, the gain, the limit of the outputs, the deviation and the count.
+        # Rows: mean, gain, output limit, standard deviation and count.
         start = np.multiply.outer([0, 1, float(np.finfo("float32").max), 0, 0], np.ones(shape))
         super().__init__(start, **kwargs)
         self.part, self.shape, self.spread = part, tuple(shape), spread
@@ -105,14 +106,14 @@ class Standardize(_Running):
         return ops.minimum(ops.maximum((inputs - centre) * gain, -limit), limit)
 
     def merged(self, values: np.ndarray, counts: bool = True) -> np.ndarray:
-        """Returns its statistics with a batch taken in. One that `counts` not is only a start."""
+        """Returns the statistics updated with a batch. `counts=False` only initialises them."""
         centre, _, _, deviation, count = before = self.read()
         seen, size = count.max(), len(values)
         if seen < 0 or (seen and not counts):
             return before
         values = values.reshape(size, *self.shape).astype(self.variable_dtype).astype(np.float64)
         start = 0
-        while start < size:  # In growing pieces, so that a first batch has its outliers too.
+        while start < size:  # Growing chunks, so that outliers in the first batch are clipped too.
             known = seen + start
             piece = values[start : start + max(int(known), _FEWEST_VALUES)]
             if known >= _FEWEST_VALUES:
@@ -120,14 +121,14 @@ class Standardize(_Running):
                 piece = np.clip(piece, centre - reach, centre + reach)
             centre, deviation = _moments(centre, deviation, known, piece)
             start += len(piece)
-        # Until an entry has varied, only its range tells how far it might.
+        # Until an entry has varied, scale it by its bounds instead.
         low, high = self.bounds
         width = np.where(deviation > 0, deviation, np.where(high > low, (high - low) / 2, np.inf))
         limit, count = MOST_DEVIATIONS * self.spread, seen + size * counts
         return np.stack(np.broadcast_arrays(centre, self.spread / width, limit, deviation, count))
 
     def rounds_away(self, values: np.ndarray) -> bool:
-        """Whether an entry of a large batch spans only a few of the numbers that it can become."""
+        """Whether an entry of a large batch varies by only a few float32 rounding steps."""
         if len(values) < 100 or values.dtype.itemsize < 8 or self.variable_dtype == "float64":
             return False
         span, size = np.ptp(values, 0), np.abs(values).max(0).astype(np.float32)
@@ -136,7 +137,7 @@ class Standardize(_Running):
         return bool(((span > 1e-10 * size) & (span < 8 * np.spacing(size))).any())
 
     def serves(self, model: keras.Model, spaces: Any) -> bool:
-        """Whether its input is the one through which `model` takes its part of the observation."""
+        """Whether this layer is applied directly to `model`'s input for its observation part."""
         leaf = spaces.leaves[self.part] if self.part < len(spaces.leaves) else None
         if leaf is None or not is_graph_model(model) or leaf.choices:
             return False
@@ -167,7 +168,7 @@ class Returns(NamedTuple):
         scale: What a loss's rewards are divided by.
         offset: Where values start: the mean reward times the mean horizon.
         mean_end: The mean of one minus the discount, which is one over that horizon.
-        varied: Whether the first rewards differed.
+        varied: Whether the rewards of the first steps were not all equal.
     """
 
     scale: float = 1.0
@@ -181,15 +182,15 @@ class Returns(NamedTuple):
     varied: float = 0.0
 
     def merged(self, sums: Any, rewards: Any, ends: Any, least_scale: float) -> "Returns":
-        """Takes in some steps: the sum at each, its reward, and one minus its discount."""
+        """Returns updated statistics, given each step's discounted sum, reward and 1 - discount."""
         if self.steps < 0:
             return self
         share, peak = len(sums) / (self.steps + len(sums)), max(self.peak, np.abs(sums).max())
         mean, deviation = _moments(self.mean, self.deviation, self.steps, sums)
         reward = self.mean_reward + share * (rewards.mean() - self.mean_reward)
         end = self.mean_end + share * (ends.mean() - self.mean_end)
-        # Where all rewards are alike, only an episode's end tells states apart. Values then start
-        # at 0, so that with a cost for each step the unseen looks better than the seen.
+        # If all rewards are equal, only episode ends distinguish states. Values then start at 0,
+        # which with a per-step cost is optimistic about unvisited states.
         usual = self.mean_reward if self.steps else rewards[0]
         varied = self.varied or (self.steps < _FIRST_STEPS and (rewards != usual).any())
         scale = max(least_scale, _SHARE_OF_SPREAD * max(deviation, peak / _MOST_SPREADS)) or 1.0
@@ -212,7 +213,7 @@ class ReturnScale(_Running):
         return inputs + offset / scale if is_scaled else inputs * scale + offset
 
     def serves(self, model: keras.Model, spaces: Any) -> bool:
-        """Whether it gives an output of `model`."""
+        """Whether this layer's output is an output of `model`."""
         return is_graph_model(model) and any(x is self.output for x in model.outputs)
 
     def _without_statistics(self) -> np.ndarray:
@@ -223,7 +224,7 @@ class ReturnScale(_Running):
 
 
 def _moments(mean: Any, deviation: Any, count: float, values: np.ndarray) -> tuple[Any, Any]:
-    """Returns the mean and the deviation of `count` earlier values and a batch together."""
+    """Returns the mean and standard deviation of `count` earlier values and a batch together."""
     share, own = len(values) / (count + len(values)), values.mean(0)
     mean = mean if count else own
     variance = (1 - share) * (deviation**2 + share * (own - mean) ** 2) + share * values.var(0)

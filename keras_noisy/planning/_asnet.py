@@ -37,11 +37,11 @@ class ASNet(keras.Model):
     Args:
         domain: The domain's PDDL file.
         heuristics: Whether each action also gets its landmark flags and its execution count, which
-            tell it of things beyond its reach. Load the problems with `heuristics=True` too.
+            inform it beyond its receptive field. Load the problems with `heuristics=True` too.
         hidden_units: The width of each module.
-        proposition_layers: How many there are. Each lets an action see one action further.
+        proposition_layers: Their number. Each extends the receptive field by one action.
         dropout: The rate after each hidden layer, in training.
-        seed: Fixes the first weights and the dropout. `None` follows
+        seed: Seeds the initial weights and the dropout. `None` follows
             `keras.utils.set_random_seed`.
     """
 
@@ -76,7 +76,7 @@ class ASNet(keras.Model):
 
         layer = functools.partial(Modules, seeds=seed_stream(self.seed), dtype=self.dtype_policy)
         hidden = functools.partial(layer, width=width, dropout=self.dropout)
-        # At first a proposition has two flags, and an action whether it is legal, and heuristics.
+        # Input features: two flags per proposition; per action, its legality and any heuristics.
         stack, proposition_size, action_size = [], 2, 5 if heuristics else 1
         for depth in range(1, self.proposition_layers + 1):
             stack.append(hidden(slots, proposition_size, action_size, name=f"actions_{depth}"))
@@ -87,7 +87,7 @@ class ASNet(keras.Model):
         self.built = True
 
     def call(self, inputs: Any, training: bool = False) -> Any:
-        """Takes one problem's batch, or a list of equally large batches, and returns the like."""
+        """Returns logits for one problem's batch, or a list for a list of equal-sized batches."""
         if not isinstance(inputs, list):
             return ops.transpose(self._logits(*self._read(inputs), training))
         propositions, actions, wirings = zip(*map(self._read, inputs), strict=True)
@@ -103,7 +103,7 @@ class ASNet(keras.Model):
         return [ops.transpose(ops.take(logits, places, axis=0)) for places in action_places]
 
     def _read(self, inputs: Any) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """Returns the first features of the propositions and of the actions, and the wiring."""
+        """Returns the input features of the propositions and of the actions, and the wiring."""
         self._check(inputs)
         wiring = {key: ops.cast(x[0], "int32") for key, x in inputs.items() if len(x.shape) > 2}
 
@@ -116,7 +116,7 @@ class ASNet(keras.Model):
             alone, shared, count = (
                 ops.cast(inputs[key], "float32") for key in (ALONE, SHARED, COUNTS)
             )
-            # A larger problem has longer episodes, so the count must not grow without bound.
+            # Larger problems have longer episodes, so squash the count into [0, 1).
             actions += [alone, shared, 1 - ops.maximum(alone, shared), count / (1 + count)]
         return features(inputs["truth"], inputs["goal"]), features(*actions), wiring
 

@@ -14,8 +14,8 @@ from keras_noisy.planning._wiring import wiring
 
 Observation = dict[str, np.ndarray]
 
-#: With heuristics, the observation says of each action whether it is a landmark alone, whether it
-#: is in one with others, and how often it has run in this episode.
+#: Observation keys with heuristics. For each action: whether it is a landmark by itself, whether it
+#: is in a landmark with other actions, and how often it has run in this episode.
 ALONE, SHARED, COUNTS = "landmark_alone", "landmark_shared", "execution_count"
 _CACHED_BYTES = 20_000_000
 
@@ -23,7 +23,7 @@ _CACHED_BYTES = 20_000_000
 class PlanningEnv(gym.Env):
     """The reward is minus the cost. An episode ends at the goal, or where no action is legal.
 
-    The latter costs `dead_end_cost` more. An illegal action costs 1 and changes nothing.
+    A dead end costs an extra `dead_end_cost`. An illegal action costs 1 and changes nothing.
 
     Attributes:
         action_names: Such as `"(move room-a room-b)"`, for each action.
@@ -39,7 +39,7 @@ class PlanningEnv(gym.Env):
         bits, values = task.goal
         goal = task.to_flags(bits & values) - task.to_flags(bits & ~values)
         self._fixed = {"goal": goal, **wiring(task)}
-        # Equal bounds mark what never changes, which a data set then keeps only once.
+        # Equal bounds mark the constant parts, which a data set then stores only once.
         parts: dict[str, Any] = {
             key: spaces.Box(x, x, dtype=x.dtype.type) for key, x in self._fixed.items()
         }
@@ -96,7 +96,7 @@ class PlanningEnv(gym.Env):
 
     def _landmarks_of(self, state: int, truth: np.ndarray) -> np.ndarray:
         if state not in self._landmarks:
-            from keras_noisy.planning import _heuristics  # Late, since it needs Numba.
+            from keras_noisy.planning import _heuristics  # Imported lazily: needs Numba.
 
             if len(self._landmarks) * (200 + 2 * len(self._counts)) > _CACHED_BYTES:
                 self._landmarks.clear()

@@ -1,4 +1,4 @@
-"""Value iteration over every state that can follow from one."""
+"""Value iteration over every state that is reachable from a start state."""
 
 import time
 from array import array
@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_noisy.planning._task import Task
 
-# About two seconds of listing. Beyond these, a heuristic search is quicker.
+# Enumerating this many takes about two seconds. Beyond that, heuristic search is faster.
 _MOST_STATES, _MOST_OUTCOMES = 50_000, 500_000
 # Far below the difference within which two actions count as equally good.
 _PRECISION = 1e-7
@@ -20,12 +20,12 @@ class TooLargeError(Exception):
 def solve(
     task: Task, start: int, dead_end_cost: float, deadline: float
 ) -> tuple[dict[int, float], dict[int, float]]:
-    """Returns each state's least expected cost, and the fewest steps in which that is had.
+    """Returns each state's optimal expected cost, and the fewest steps that achieve it.
 
     The steps are worked out only for a task with free actions, where a loop may cost nothing.
     """
     states, numbers = [start], {start: 0}
-    # A choice is a state's action, and an outcome belongs to a choice.
+    # A choice is a (state, action) pair. Each outcome belongs to one choice.
     listed_owners, listed_choices, listed_targets = array("q"), array("q"), array("q")
     listed_chances, listed_costs, goals = array("d"), array("d"), []
     for number, state in enumerate(states):
@@ -53,7 +53,7 @@ def solve(
         return np.bincount(choices, chances * (costs + values[targets]), len(owners))
 
     def iterate(values: np.ndarray, costs: np.ndarray) -> np.ndarray:
-        """From above, so that a loop that misses the goal stays a dead end, even if it is free."""
+        """Iterates down from upper bounds, so a zero-cost loop with no goal stays a dead end."""
         while time.monotonic() < deadline:
             before = values.copy()
             np.minimum.at(values, owners, expected(costs, values))

@@ -1,4 +1,4 @@
-"""Finds the ground actions that could ever apply, if nothing were deleted."""
+"""Finds the ground actions that are reachable when delete effects are ignored."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from keras_noisy.planning._lifted import Atom, Domain, Instance, Schema, substit
 Arguments = tuple[str, ...]
 Binding = dict[str, str]
 
-# Most partial matches lead to no action. This bounds the time to a refusal at a few seconds.
+# Most partial matches yield no action. With this limit, an oversized problem fails in seconds.
 _TRIES_PER_ACTION = 50
 
 
@@ -33,7 +33,7 @@ class _Grounder:
         self._tries_left = _TRIES_PER_ACTION * max(max_actions, 1000)
         self._reached, self._queue = set(instance.initial), list(instance.initial)
         self._found: set[tuple[int, Arguments]] = set()
-        # By predicate, position and term. Position 0, the predicate itself, lists them all.
+        # Processed atoms by (predicate, position, term). Position 0 lists all of a predicate's.
         self._taken: dict[tuple[str, int, str], list[Atom]] = defaultdict(list)
 
     def run(self) -> set[tuple[int, Arguments]]:

@@ -1,4 +1,4 @@
-"""Estimates of the cost to the goal if nothing were ever deleted. Importing it needs Numba."""
+"""Delete-relaxation heuristics for the cost to the goal. Importing this module needs Numba."""
 
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ class Scratch(NamedTuple):
 
     Attributes:
         distance: The cost of each literal.
-        unmet: How many of each operator's needs are out of reach.
-        supporter: Each operator's costliest need.
+        unmet: How many of each operator's preconditions are not reached.
+        supporter: Each operator's costliest precondition.
     """
 
     distance: np.ndarray
@@ -74,8 +74,8 @@ def explore(tables: Tables, flags: np.ndarray, cost: np.ndarray, adds: bool, own
 def lm_cut(tables: Tables, flags: np.ndarray, own: Scratch) -> tuple[float, np.ndarray]:
     """Returns the LM-cut estimate (Helmert and Domshlak, 2009), and `(2, actions)` flags.
 
-    A landmark is a set of actions, one of which is in every plan. The first row marks the actions
-    that are one alone, and the second those that share one.
+    A landmark is a set of actions, one of which is in every plan. The first row marks actions
+    that are a landmark by themselves, and the second those in a landmark with other actions.
     """
     cost, estimate = tables.cost.copy(), 0.0
     marks = np.zeros((2, len(tables.outcome_starts) - 1), np.int8)
@@ -95,7 +95,7 @@ def lm_cut(tables: Tables, flags: np.ndarray, own: Scratch) -> tuple[float, np.n
 
 @compiled
 def _cut(tables: Tables, flags: np.ndarray, cost: np.ndarray, own: Scratch) -> list[int]:
-    """Returns the outcomes that lead, from the state, into the zone whence the goal is free."""
+    """Returns the outcomes that cross from the state's side into the zero-cost goal zone."""
     users, gives, givers, count = tables.users, tables.gives, tables.givers, tables.propositions
     unseen, near_goal, near_state = 0, 1, 2
     zone, stack = np.zeros(len(own.distance), np.int8), np.empty(len(own.distance), np.int32)
@@ -140,7 +140,7 @@ def _sift_up(keys: np.ndarray, items: np.ndarray, place: int, key: float, item: 
 
 @compiled
 def _sift_down(keys: np.ndarray, items: np.ndarray, size: int) -> None:
-    """Puts the entry just past `size` in place of the first."""
+    """Removes the heap's root: moves the entry at index `size` there, and sifts it down."""
     key, item, place = keys[size], items[size], 0
     while 2 * place + 1 < size:
         child = 2 * place + 1

@@ -46,7 +46,7 @@ class Schema(NamedTuple):
 
     @property
     def slots(self) -> list[Atom]:
-        """Its distinct atoms. They are sorted, so that a reordered file fits the same weights."""
+        """The schema's distinct atoms, sorted so that a reordered file fits the same weights."""
         atoms = {change.atom for change in self.changes}
         for condition in (self.precondition, *(change.condition for change in self.changes)):
             atoms.update(condition.positive, condition.negative)

@@ -10,7 +10,7 @@ from keras_noisy.planning._teacher import Teacher
 
 # The ASNets papers' limit on an episode.
 _LEAST_STEPS = 300
-# Problems have a few words for each action. A longer file would take long even to parse.
+# Problem files have a few words per action. Longer ones are rejected, as even parsing is slow.
 _WORDS_PER_ACTION = 15
 
 
@@ -24,7 +24,7 @@ def load(
     max_episode_steps: int | None = None,
     dead_end_cost: float = 500.0,  # The ASNets papers' value.
     teacher_seconds: float = 30.0,
-    max_actions: int = 20_000,  # Grounded, or refused, within seconds.
+    max_actions: int = 20_000,  # Grounding succeeds or fails within seconds.
 ) -> Problem:
     """Reads a deterministic or probabilistic PDDL problem, and gives it a teacher.
 
@@ -41,7 +41,7 @@ def load(
             for an `ASNet` with `heuristics=True`.
         max_episode_steps: `None` is 300, or the number of ground actions if that is more.
         dead_end_cost: The cost of not reaching the goal. Keep it above that of any good plan.
-        teacher_seconds: How long the teacher may plan for one state, before it skips that.
+        teacher_seconds: How long the teacher may plan for one state, before skipping the state.
         max_actions: A problem with more reachable ground actions is refused.
 
     Returns:

@@ -8,12 +8,12 @@ import numpy as np
 from keras_noisy.planning._heuristics import Scratch, compiled, explore, scratch_for
 from keras_noisy.planning._tables import Tables
 
-# A state is solved when no value that its policy can reach would change by more.
+# A state is solved when a backup changes no value reachable under its policy by more than this.
 _RESIDUAL = 1e-4
-# A full graph takes about 200 MB, and is then started afresh.
+# A full graph takes about 200 MB, and is then cleared.
 _MOST_NODES, _MOST_STATE_BYTES, _EDGES_PER_NODE = 2_000_000, 100_000_000, 4
 _LONGEST_TRIAL = 5000
-# The backups between two looks at the clock.
+# The number of backups between checks of the deadline.
 _SLICE = 2000
 _NODES, _EDGES, _STAMP, _RANDOM, _IS_FULL = range(5)
 
@@ -23,7 +23,7 @@ class _Graph(NamedTuple):
 
     Attributes:
         counters: Indexed by `_NODES` and the like.
-        slots: A hash table of nodes, each plus one.
+        slots: A hash table of node indices plus one, so that 0 means empty.
         first, last: The range of a node's edges. `first` is -1 until it is expanded.
         stamp: Marks the nodes that the running check has seen.
     """
@@ -42,7 +42,7 @@ class _Graph(NamedTuple):
 
 
 class Search:
-    """Solves states on demand, guided by h-add, and keeps its values between questions.
+    """Solves states on demand, guided by h-add, and caches their values between queries.
 
     That heuristic may overestimate, so a value is that of a good policy, not always the best.
     """
@@ -51,7 +51,7 @@ class Search:
         self._tables, self._dead_end_cost = tables, dead_end_cost
         self._scratch = scratch_for(tables)
         self._clear()
-        # Compiles now, so that no question's time goes into that.
+        # Compile up front, so that compilation does not count against a query's time limit.
         _solve(tables, self._graph, self._scratch, np.zeros(tables.propositions, np.int8), 0)
 
     def value(self, flags: np.ndarray, deadline: float) -> float:
@@ -112,7 +112,7 @@ def _solve(tables: Tables, graph: _Graph, scratch: Scratch, flags: np.ndarray, w
 
 @compiled
 def _check_solved(tables: Tables, graph: _Graph, scratch: Scratch, root: int) -> int:
-    """Labels all that the greedy policy can reach, if it has converged. Returns the work done."""
+    """Marks the greedy policy's reachable states as solved if converged. Returns their count."""
     graph.counters[_STAMP] += 1
     stamp, has_converged, waiting, seen = graph.counters[_STAMP], True, [root], [root][:0]
     graph.stamp[root] = stamp
@@ -140,7 +140,7 @@ def _check_solved(tables: Tables, graph: _Graph, scratch: Scratch, root: int) ->
 
 @compiled
 def _backup(tables: Tables, graph: _Graph, scratch: Scratch, node: int) -> tuple[float, int]:
-    """Returns the least cost of an action, and its first edge. That is -1 for giving up."""
+    """Returns the best action's cost and its first edge. The edge is -1 if giving up is best."""
     if graph.first[node] < 0:
         _expand(tables, graph, scratch, node)
     best, chosen, total, start = graph.dead_end_cost, -1, 0.0, graph.first[node]
@@ -218,7 +218,7 @@ def _node(tables: Tables, graph: _Graph, scratch: Scratch, flags: np.ndarray) ->
     estimate = explore(tables, flags, tables.cost, True, scratch)
     graph.value[new], graph.first[new] = min(estimate, graph.dead_end_cost), -1
     graph.solved[new] = estimate == 0 or estimate == np.inf  # The goal, or a sure dead end.
-    # An overestimate must not pass for a dead end, from which a search would never come back.
+    # Fall back to h-max: if an overestimate looked like a dead end, search would never revisit it.
     if graph.dead_end_cost <= estimate < np.inf:
         graph.value[new] = explore(tables, flags, tables.cost, False, scratch)
     return new

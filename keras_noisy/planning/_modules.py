@@ -14,7 +14,7 @@ class Modules(keras.layers.Layer):
 
     Args:
         counts: For each wiring table, how many neighbours an item has: its slots or its pools.
-        neighbour_size, own_size: The features of a neighbour, and the item's previous ones.
+        neighbour_size, own_size: The feature widths of a neighbour and of the item itself.
         width: `None` gives one logit.
     """
 
@@ -41,7 +41,7 @@ class Modules(keras.layers.Layer):
             module.build((None, count * neighbour_size + own_size))
             dense.append(module)
         self.dense = dense
-        # A batch shares its mask: drawing one for each row took three quarters of an update.
+        # One dropout mask per batch: a mask per row would take three quarters of an update's time.
         self.drop = keras.layers.Dropout(
             dropout, (None, 1, None), seed=next(seeds), name="dropout", dtype=self.dtype_policy
         )
@@ -52,7 +52,7 @@ class Modules(keras.layers.Layer):
     ) -> Tensor:
         """Takes `(neighbours, B, size)` and `(items, B, size)`, and returns `(items, B, width)`."""
         if self.counts[0][0].startswith("pools"):
-            # The padding of a pool points here. No ELU gives less, and an empty pool gives this.
+            # Padding indexes this row of -1. No ELU output is lower, and an empty pool gives -1.
             others = ops.concatenate([others, ops.zeros_like(others[:1]) - 1], 0)
         parts, start = [], 0
         for (key, count), module in zip(self.counts, self.dense, strict=True):

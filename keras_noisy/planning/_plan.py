@@ -1,4 +1,4 @@
-"""Runs a trained policy on a problem, and writes down what it did."""
+"""Runs a trained policy on a problem, and returns its actions as a plan."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from keras_noisy.planning._env import PlanningEnv
 
 
 def plan(agent: Agent, problem: Problem, *, seed: int | None = 0) -> str:
-    """Returns the greedy policy's way to the goal, with one action such as `(move a b)` a line.
+    """Returns the greedy policy's plan, with one action such as `(move a b)` per line.
 
     Args:
         agent: A trained agent.
@@ -25,7 +25,7 @@ def plan(agent: Agent, problem: Problem, *, seed: int | None = 0) -> str:
             "`plan` takes a trained agent and a problem from `kn.planning.load`. "
             f"Received: {agent!r:.100} and {problem!r:.100}"
         )
-    if agent.built:  # So that a problem that does not suit the network says why.
+    if agent.built:  # Raises a clear error if the problem does not suit the network.
         agent.build_for(env)
     observation, _ = env.reset(seed=checks.optional_integer("seed", seed, 0))
     lines, is_solved = [], env._task.is_goal(env._task.initial)

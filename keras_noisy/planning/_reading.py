@@ -18,14 +18,14 @@ from keras_noisy.planning._lifted import (
 )
 from keras_noisy.planning._syntax import EITHER, PathLike, parse, unsupported
 
-# Independent random effects multiply: this is ten coin tosses in one action.
+# Independent random effects multiply the outcomes: this allows ten coin tosses in one action.
 _MOST_OUTCOMES = 1024
 _COSTS = {("IncreaseEffect", "total-cost"), ("DecreaseEffect", "reward")}
 
 
 @contextlib.contextmanager
 def blaming(path: PathLike) -> Iterator[None]:
-    """Puts the file's name into the block's errors."""
+    """Adds the file's name to any `ValueError` raised in the block."""
     try:
         yield
     except ValueError as error:
@@ -202,5 +202,5 @@ def _number(node: Any) -> Fraction:
 
 
 def _kind(node: Any) -> str:
-    """plado's classes are told apart by name, so that this module imports without it."""
+    """Returns a plado node's class name, so that this module need not import plado."""
     return type(node).__name__

@@ -1,4 +1,4 @@
-"""Gets a PDDL file, however it was saved, through plado's parser."""
+"""Decodes and normalises a PDDL file, and parses it with plado."""
 
 import codecs
 import re
@@ -53,7 +53,7 @@ def parse(path: PathLike, kind: str, most_words: int | None = None, name: Any = 
         if match[1] in _UNSUPPORTED:
             where = f"line {_line(text, match.start())} has `{match[1]}`"
             raise unsupported(f"{where}, and {_UNSUPPORTED[match[1]]}")
-    # What a file uses decides whether it is read, not what it declares.
+    # Drop `:requirements`: support depends on the features that a file uses, not those it declares.
     text = re.sub(r"\(\s*:requirements[^()]*\)", lambda match: "\n" * match[0].count("\n"), text)
     text = re.sub(r"(?<=\s)-(?=[a-z])", "- ", text)  # As in `?x -block`.
     text = re.sub(r"(:effect\s*\()(?=\s*\))", r"\1and", text)

@@ -17,11 +17,11 @@ class Lists(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """The task with each outcome as a choice of its own, which is its determinisation.
+    """The all-outcomes determinisation of a task: each outcome is a separate choice.
 
     With `P` propositions, the literal `p` says that `p` is true, and `P + p` that it is false. Two
     more follow: one that always holds, and one that stands for the goal. An operator is one
-    conditional effect of an outcome. The last operator reaches the goal's literal for nothing.
+    conditional effect of an outcome. The last operator reaches the goal's literal at zero cost.
 
     Attributes:
         preconditions: The literals of each action.
@@ -30,7 +30,7 @@ class Tables(NamedTuple):
         action, chance, cost: Of each outcome.
         outcome: Of each operator.
         needs, effects: The literals of each operator, with those of its action.
-        gives: Its effects that some operator needs.
+        gives: Each operator's effects that some operator needs.
         users, givers: For each literal, the operators that need it and those that give it.
     """
 
@@ -50,13 +50,13 @@ class Tables(NamedTuple):
 
 
 def tables_of(task: Task, least_cost: float = 0.0) -> Tables:
-    """No outcome costs less than `least_cost` there."""
+    """Builds the tables, raising any outcome's cost to at least `least_cost`."""
     count = len(task.propositions)
     always, goal = 2 * count, 2 * count + 1
 
     def literals(test: Test) -> list[int]:
         bits, values = test
-        if values & ~bits:  # It never holds. Nothing but the goal gives the goal's literal.
+        if values & ~bits:  # Unsatisfiable test: use the goal's literal, which only the goal sets.
             return [goal]
         return [*_ones(values), *(count + p for p in _ones(bits & ~values))]
 

@@ -15,17 +15,17 @@ from keras_noisy.planning._lifted import (
     substitute,
 )
 
-#: The bits that matter, and their values: it holds where `state & test[0] == test[1]`.
+#: A condition as (bit mask, values). It holds where `state & test[0] == test[1]`.
 Test = tuple[int, int]
 _NEVER = (0, 1)
-#: Twice the difference within which actions count as equally good. Anything cheaper is free.
+#: Twice the tolerance within which actions count as equally good. A cheaper action counts as free.
 LEAST_COST = 0.02
 
 
 class Effect(NamedTuple):
     probability: float
     cost: float
-    #: What each test, where it holds, deletes and adds.
+    #: Conditional effects, as (test, bits to delete, bits to add).
     changes: list[tuple[Test, int, int]]
 
 

@@ -1,4 +1,4 @@
-"""The teacher of a planning problem: exact where it is small, and a heuristic search beyond."""
+"""The teacher of a planning problem: exact for small problems, heuristic search for large ones."""
 
 import collections
 import time
@@ -13,20 +13,21 @@ from keras_noisy.planning._env import Observation, PlanningEnv
 from keras_noisy.planning._tables import tables_of
 from keras_noisy.planning._task import LEAST_COST
 
-# After each question that runs out of time, the next gets a quarter as long, but at least this.
+# After a query times out, the next gets a quarter of the time, but at least this much.
 _LEAST_SECONDS = 0.05
-# A policy that is lost shows it within this many states, and a search for each would be slow.
+# Label about this many states before thinning out: a failing policy shows its mistakes by then, and
+# searching from every state would be slow.
 _STATES_AN_EPISODE = 20
-# With execution counts, each turn of a loop is a new observation.
+# Limits labels per state: with execution counts, each pass through a loop is a new observation.
 _VISITS_AN_EPISODE = 2
 
 
 class Teacher:
     """Gives each action's expected cost to the goal, capped at `dead_end_cost`.
 
-    The first question tries to solve every state that can follow, and later ones are looked up. If
-    there are too many, each question is a search that builds on those before it. Where actions are
-    free, the longer of two equally cheap ways costs a little more.
+    The first query tries to solve every reachable state, and later queries are look-ups. With too
+    many states, each query is a search that reuses earlier results. With zero-cost actions, the
+    longer of two equally cheap plans costs a little more.
     """
 
     def __init__(self, env: PlanningEnv, name: str, dead_end_cost: float, seconds: float) -> None:
@@ -53,7 +54,7 @@ class Teacher:
         state = self._task.from_flags(observation["truth"])
         self._visits[state] += 1
         is_early = self._is_small and not self._env._heuristics
-        # Every state at first, and then ever fewer.
+        # Label every state at first, then fewer and fewer as the episode goes on.
         count = len(self._visits)
         is_due = is_early or count % (1 + count // _STATES_AN_EPISODE) ** 2 == 0
         return is_due and self._visits[state] <= _VISITS_AN_EPISODE
@@ -61,7 +62,7 @@ class Teacher:
     def _continuation(
         self, observation: Observation, rng: np.random.Generator
     ) -> Iterator[tuple[Observation, dict[str, Any]]]:
-        """Yields the states that follow in one run of its own policy, ties broken at random."""
+        """Yields the next states of one rollout of the teacher's policy, breaking ties randomly."""
         task, env = self._task, self._env
         state, counts = task.from_flags(observation["truth"]), env._counts_in(observation)
         if env._heuristics and state in self._continued:
@@ -107,7 +108,7 @@ class Teacher:
 
     def _searched(self, states: list[int]) -> dict[int, float] | None:
         if self._search is None:
-            from keras_noisy.planning._lrtdp import Search  # Late, since it needs Numba.
+            from keras_noisy.planning._lrtdp import Search  # Imported lazily: needs Numba.
 
             self._search = Search(tables_of(self._task, LEAST_COST), self._dead_end_cost)
         deadline = time.monotonic() + self._seconds

@@ -15,7 +15,7 @@ Wiring = Mapping[str, Tensor]
 
 
 def places(wirings: Sequence[Wiring], keys: Sequence[str]) -> list[np.ndarray]:
-    """Returns where each problem's items go, if all are ordered by table and then by problem."""
+    """Returns each problem's item indices in the union, ordered by table and then by problem."""
     parts: list[list[int]] = [[] for _ in wirings]
     start = 0
     for key in keys:
@@ -34,7 +34,7 @@ def join_items(features: Sequence[Tensor], places: list[np.ndarray]) -> Tensor:
 def join_tables(
     wirings: Sequence[Wiring], keys: Sequence[str], places: list[np.ndarray]
 ) -> dict[str, Tensor]:
-    """Stacks the tables of each key. `places` are those of the items that the tables point to."""
+    """Stacks the tables of each key. `places` gives the new indices of the items they point to."""
     padding, joined = np.int32(sum(map(len, places))), {}
     for key in keys:
         pairs = zip(wirings, places, strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_noisy.planning._task import Task
 
-# The network gathers a feature vector for each entry: at width 16, this is 320 MB a state.
+# The network gathers a feature vector per entry: at width 16, this limit is 320 MB per state.
 _MOST_ENTRIES = 5_000_000
 
 
@@ -23,7 +23,7 @@ def wiring(task: Task) -> dict[str, np.ndarray]:
     """Returns a table for each schema that has actions, and each predicate with propositions.
 
     `slots_SCHEMA` is `(actions, slots)` and holds indices of propositions. `pools_PREDICATE` is
-    `(propositions, pools, longest pool)` and holds indices of actions, padded with their number.
+    `(propositions, pools, longest pool)` and holds action indices, padded with the action count.
     """
     pools = pools_of({schema.name: schema.slots for schema in task.domain.schemas})
     users: list[dict[tuple[str, int], list[int]]] = [
