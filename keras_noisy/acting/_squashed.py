@@ -73,13 +73,14 @@ class SquashedGaussian(keras.layers.Layer):
 
 
 class SquashedSampling(Strategy):
-    """Draws each action from the policy, with the noise of `PinkNoise(1, share="auto")`."""
+    """Draws each action from the policy, with pink noise in some episodes and white in the rest."""
 
     def __init__(self, actions: Actions) -> None:
         self._finite = _finite(actions)
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
-        restart_pink(context, context.memory(self), envs, 1 / context.action_size)
+        # A lasting push on many joints tends to tip a body over.
+        restart_pink(context, context.memory(self), envs, 1 / context.action_size**2)
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
         outputs = context.outputs

@@ -12,7 +12,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.acting import SquashedGaussian, SquashedSampling
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, Strategy
-from keras_noisy.learning import Step
+from keras_noisy.learning import DecayingAdam, Step
 from keras_noisy.networks import Target
 from keras_noisy.replay import Transition, Uniform
 
@@ -35,9 +35,9 @@ class SAC(WithCritics):
             `(B, 2 * d)` or as a list of two `(B, d)`; or means alone, whose deviations are then
             learned apart. SAC applies the `tanh` for each finite range itself.
         entropy_coef: What a nat of entropy is worth, in the rewards' units. `"auto"` learns it.
+            With an `n_step` above 1, a target counts the entropy of its last step only.
         target_entropy: What `"auto"` steers the entropy to, with each finite range taken as
-            [-1, 1]. `"auto"` gives the noise a length of about 0.4, and no entry a deviation above
-            0.25.
+            [-1, 1]. `"auto"` is -0.5 for each entry of the action.
         exploration: What is added to the sampling. `None` is `LayerNoise`, for noisy layers.
 
     Examples:
@@ -57,12 +57,12 @@ class SAC(WithCritics):
         policy_delay: int = 2,
         num_critics: int = 2,
         gamma: float = 0.99,
-        n_step: int = 3,  # Rewards spread faster; 5 counts too much noise as the policy.
+        n_step: int = 1,  # Further steps would count old policies' actions as this one's.
         batch_size: int = 128,  # Half the usual 256, and so about half the time.
         learning_starts: int = 2000,
         updates_per_step: float = 1.0,
         target_update_interval: int | None = 1,
-        tau: float = 0.01,
+        tau: float = 0.02,  # Normalised critics stay stable with a fast target, and learn sooner.
         replay: Uniform | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         hidden_units: int | Sequence[int] | None = None,
@@ -86,6 +86,9 @@ class SAC(WithCritics):
 
     def default_exploration(self) -> list[Strategy]:
         return [LayerNoise(32, per_env=True)]
+
+    def default_optimizer(self) -> keras.Optimizer:
+        return DecayingAdam(1e-3, decay_updates=100_000, floor=0.2)
 
     def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
         network = self.resolve_setting("network", lambda: make_default(2 * self._actions.size))
@@ -112,8 +115,7 @@ class SAC(WithCritics):
         if self.target_entropy != "auto":
             return self.target_entropy
         # With the paper's -1 for each entry, a hopper settles early on a gait that ends in a fall.
-        size = self._actions.size
-        return size * min(0.0, (1 - math.log(size)) / 2)
+        return -self._actions.size / 2
 
     def _next_value(self, batch: Transition, step: Step) -> Tensor:
         action, log_density = self._sample(batch.next_observation, step)

@@ -12,7 +12,7 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, PinkNoise, Strategy
-from keras_noisy.learning import Objective, Step
+from keras_noisy.learning import DecayingAdam, Objective, Step
 from keras_noisy.networks import Target, require_scores
 from keras_noisy.replay import Transition, Uniform
 
@@ -87,6 +87,10 @@ class TD3(WithCritics):
         start = self.learning_starts
         spread = [(start, 1.0), (start + 1, 0.3), (start + 50_000, 0.1)]
         return [LayerNoise(32, per_env=True), PinkNoise(spread, share="auto")]
+
+    def default_optimizer(self) -> keras.Optimizer:
+        # The actor and the critics chase each other, so a long momentum overshoots.
+        return DecayingAdam(1e-3, decay_updates=100_000, floor=0.2, beta_1=0.5)
 
     def offline_objectives(self, conservatism: float | str) -> list[Objective]:
         critic, actor = self.objectives()

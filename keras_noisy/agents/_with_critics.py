@@ -13,7 +13,7 @@ from keras_noisy._common import checks
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import copy_model
-from keras_noisy.learning import DecayingAdam, Objective, Step
+from keras_noisy.learning import Objective, Step
 from keras_noisy.networks import Builder, Target
 from keras_noisy.replay import Transition
 
@@ -91,10 +91,6 @@ class WithCritics(OffPolicyAgent):
             Objective("critic", self._critic_loss, self.critic_names),
             Objective("actor", self._actor_loss, self._actor_names(), self.policy_delay),
         ]
-
-    def default_optimizer(self) -> keras.Optimizer:
-        # The actor and the critics chase each other, so a long momentum overshoots.
-        return DecayingAdam(1e-3, decay_updates=100_000, floor=0.2, beta_1=0.5)
 
     def _critic_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
         goal = losses.td_target(batch.reward, batch.discount, self._next_value(batch, step))
