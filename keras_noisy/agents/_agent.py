@@ -958,10 +958,12 @@ class Agent(keras.Model):
         is_untrained = not (self.env_steps or self.updates or len(getattr(self, "replay", ())))
         if known and known.mask_key is None and spaces.mask_in_info and is_untrained:
             Spaces(observation_space, action_space, None).require_same(known)
+            weights = self.get_weights()
             with self._all_or_nothing():  # With the same networks, which `_resolved` holds.
                 self.built, self._models, self._trainer = False, [], None
                 self.reset_state()
-                return self._policy_for(spaces).spaces
+                self._policy_for(spaces)
+                self.set_weights(weights)
         return self._policy_for(spaces).spaces
 
     def _given_models(self) -> list[keras.Model]:
@@ -1045,7 +1047,7 @@ class Agent(keras.Model):
         return Actor(policy, num_envs, strategies, rng, self._progress.head_start)
 
     def _user_actor(self, policy: Policy, rows: int) -> Actor:
-        return self._actor(policy, rows, self._streams.act)
+        return Actor(policy, rows, self._strategies, self._streams.act)
 
     def _act(self, observation: Any, mask: Any, explore: Any, single: bool) -> tuple[Any, Any]:
         """Returns the environment's `Actions`, and those that were chosen."""
@@ -1053,8 +1055,10 @@ class Agent(keras.Model):
         policy = self._policy_seeing(observation, mask, axes=int(not single))
         view = policy.spaces.checked_to_act(observation, mask, single)
         explore = checks.truth("explore", explore)
-        server = self._last_server = self._servers[single]
-        return policy.spaces.actions, server.act(policy, view, self.env_steps, explore)
+        server, step = self._servers[single], self.env_steps + self._progress.head_start
+        if explore:
+            self._last_server = server
+        return policy.spaces.actions, server.act(policy, view, step, explore)
 
     def _can_use_xla(self) -> bool:
         layers = [x for model in self._models for x in (model, *layers_by_path(model).values())]

@@ -39,8 +39,8 @@ class NAF(OffPolicyAgent):
 
     Args:
         network: Maps observations alone to the dict of a `kn.layers.NAFHead`.
-        huber_delta: `"auto"` is one scale of the returns, where they are scaled. `None` is the
-            paper's squared error.
+        huber_delta: `"auto"` is one scale of the returns where they are scaled, and else 1. `None`
+            is the paper's squared error.
         target_noise: The deviation of that noise. A parabola that is fitted across a cliff peaks
             too high, and with the paper's 0 the policy seeks such places out. `"auto"` is 0.3,
             as the default exploration has, or 0 with your own network.
@@ -98,7 +98,7 @@ class NAF(OffPolicyAgent):
         """The error at which the loss turns from squared to linear, in the rewards' units."""
         if self._delta != "auto":
             return self._delta
-        return self.get_return_scale() if self.scales_rewards else None
+        return self.get_return_scale() if self.scales_rewards else 1.0
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]

@@ -62,7 +62,7 @@ class ReplayFeed(Feed):
     def _start_empty(self) -> None:
         self.replay._open(self.spaces, self.rng, self._links)
         self.replay._on_add = self._added
-        self.replay._summed_with = self.gamma if self.n_step > 1 and not self._links else None
+        self.replay._gamma, self.replay._sums = self.gamma, self.n_step > 1 and not self._links
         # The checksum of the last data set, the number of its first row, and its length.
         self._logged: list[int] | None = None
         self._writers: dict[int, NStepWriter] = {}

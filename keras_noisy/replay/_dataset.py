@@ -145,8 +145,10 @@ class Dataset:
             terminations=rows["discount"] == 0,
             **masks,
         )
-        if replay._summed_with is not None:
-            data._discounts, data._gamma = rows["discount"], replay._summed_with
+        discounts, gamma = rows["discount"], replay._gamma
+        # A one-step agent may have loaded a replay whose rows span several steps.
+        if gamma and (replay._sums or not np.allclose(discounts[discounts > 0], gamma)):
+            data._discounts, data._gamma = discounts, gamma
         return data
 
     def save(self, path: PathLike) -> None:

@@ -57,8 +57,9 @@ class Uniform(Part):
 
     _rng: np.random.Generator
     _on_add: Any = None
-    #: The gamma of its rewards, if its agent sums several into a row.
-    _summed_with: float | None = None
+    #: Its agent's gamma, and whether that agent sums several rewards into a row.
+    _gamma: float | None = None
+    _sums = False
 
     def __init__(self, capacity: int) -> None:
         self._capacity = checks.integer("capacity", capacity)

@@ -151,3 +151,12 @@ def test_the_old_loop_warns_once_of_what_it_skips(recwarn):
         agent.train_on_batch(agent.replay.sample(8))
     [message] = [str(warning.message) for warning in recwarn if "interact" in str(warning.message)]
     assert all(word in message for word in ("n_step=3", "normalize_obs", "EpsilonZGreedy"))
+
+
+def test_weights_that_were_set_outlast_the_first_mask():
+    env, agent = Counter(masked=True), quick(hidden_units=4, normalize_observations=True)
+    agent.build_for(observation_space=env.observation_space, action_space=env.action_space)
+    agent.set_weights(weights := [weight + 1 for weight in agent.get_weights()])
+    with agent.interact(env.observation_space, env.action_space, verbose=0) as run:
+        assert run.act([0], action_mask=[1, 0]) == 0
+        assert_same(agent.get_weights(), weights)

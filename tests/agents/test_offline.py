@@ -41,6 +41,25 @@ def test_targets_sum_rewards_within_a_stretch_alone():
         quick(hidden_units=4).fit_offline(summed, 1)
 
 
+def test_summed_rows_stay_summed_in_a_one_step_agent(tmp_path):
+    agent, heir = (quick(gamma=0.5, n_step=n, hidden_units=4) for n in (2, 1))
+    agent.fit(Counter(), 6, verbose=0)
+    agent.save_weights(tmp_path / "a.weights.h5")
+    with pytest.warns(UserWarning, match="n_step"):
+        heir.load_weights(tmp_path / "a.weights.h5")
+    with pytest.raises(ValueError, match="summed with gamma=0.5"):
+        quick(hidden_units=4).fit_offline(kn.Dataset.from_replay(heir), 1)
+
+
+def test_act_explores_less_once_the_log_is_learned():
+    strategy = kn.exploration.EpsilonGreedy([(0, 1.0), (10, 0.0)])
+    agent = quick(hidden_units=4, exploration=strategy)
+    agent.build_for(Counter())
+    assert len({agent.act([1], explore=True) for _ in range(30)}) == 2
+    agent.fit_offline(chain(), 1, verbose=0)
+    assert {agent.act([1], explore=True) for _ in range(30)} == {agent.act([1])}
+
+
 def test_the_cql_penalty_by_hand_skips_illegal_actions():
     masks = {"action_masks": [[1, 1, 0]], "next_action_masks": [[1, 1, 0]]}
     data = log([0], [0], [3], [1], [True], spaces.Discrete(3), **masks)

@@ -187,6 +187,7 @@ def test_an_update_uses_the_noise_that_acted():
     for _ in range(20):
         agent.reset_state()
         actions.append(agent.act([1], explore=True))
+        agent.act_batch([[1]])  # A greedy call has no noise to show.
         noise.append(agent.last_noise)
     ones = np.ones(20)
     rollout = kn.Rollout(ones[:, None], actions, ones, ones, ones, ones[:, None], noise=noise)

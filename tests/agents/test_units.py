@@ -289,11 +289,11 @@ def test_an_entry_that_float32_cannot_resolve_gets_a_warning():
         quick(hidden_units=4, learning_starts=999).fit(Clock(60), 200, verbose=0)
 
 
-def test_nafs_automatic_delta_is_none_where_nothing_is_scaled():
+def test_nafs_automatic_delta_is_one_where_nothing_is_scaled():
     for on in (False, True):
         agent = NAF(normalize_rewards=on, hidden_units=4)
         agent.fit(Plant(box=True, unpaid=0), 20, verbose=0)
-        assert agent.huber_delta == (agent.get_return_scale() if on else None)
+        assert agent.huber_delta == (agent.get_return_scale() if on else 1)
 
 
 def test_imitation_standardises_its_default_network():
