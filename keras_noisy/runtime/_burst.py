@@ -19,6 +19,9 @@ Tensors = dict[str, tf.Tensor]
 #: Opens a block around a burst's updates, and gives every variable that they may change.
 Guard = Callable[[], contextlib.AbstractContextManager[Sequence[keras.Variable]]]
 
+# Past this size, a matrix product sums a weight several times faster than XLA's reduction.
+_MOST_TO_REDUCE = 16_384
+
 
 class NonFiniteUpdateError(FloatingPointError):
     """A burst gave a loss or a weight that is not finite, and was undone."""
@@ -112,10 +115,9 @@ class BurstRunner:
         with self._guard() as guarded:
             before = [tf.identity(variable.value) for variable in guarded]
             done, table = self._loop(tensors, dtype)
-            # One check after the loop is far cheaper than a branch in each update. Times zero, a
-            # finite number is zero and any other is NaN.
+            # One check after the loop is far cheaper than a branch in each update.
             watched = [table[:, 0], *(v.value for v in guarded if "float" in v.dtype)]
-            total = tf.add_n([tf.cast(tf.reduce_sum(value * 0), dtype) for value in watched])
+            total = tf.add_n([tf.cast(_zero_if_finite(value), dtype) for value in watched])
             finite = tf.math.is_finite(total)
             for variable, value in zip(guarded, before, strict=True):
                 variable.assign(tf.where(finite, variable.value, value))
@@ -148,3 +150,12 @@ class BurstRunner:
             parallel_iterations=1,
         )
         return done, rows.stack()
+
+
+def _zero_if_finite(value: tf.Tensor) -> tf.Tensor:
+    """Returns 0, or NaN if any entry is not finite."""
+    if len(value.shape) > 1 and value.shape.num_elements() > _MOST_TO_REDUCE:
+        rows = tf.reshape(value, (-1, value.shape[-1]))
+        shrink = tf.constant(2.0**-40, rows.dtype, (1, rows.shape[0]))  # No finite sum overflows.
+        value = shrink @ rows
+    return tf.reduce_sum(value * 0)

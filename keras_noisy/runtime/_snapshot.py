@@ -31,7 +31,11 @@ class Snapshot:
         self.variables = floats if small else []
         self.dtype = np.result_type("float32", *(v.dtype for v in self.variables))
         edges = itertools.accumulate((math.prod(v.shape) for v in self.variables), initial=0)
-        self._spans = [slice(start, end) for start, end in itertools.pairwise(edges)]
+        # Keras takes microseconds to give a variable's shape, and `set` runs after every burst.
+        self._layout = [
+            (slice(*span), tuple(v.shape), np.dtype(v.dtype))
+            for v, span in zip(self.variables, itertools.pairwise(edges), strict=True)
+        ]
         self._reader: Any = None
         self._values: list[np.ndarray] | None = None
 
@@ -42,8 +46,8 @@ class Snapshot:
     def set(self, flat: np.ndarray) -> list[np.ndarray]:
         """Takes the value of `flat()`, and returns it as `values` does."""
         values = self._values = [
-            flat[span].reshape(variable.shape).astype(variable.dtype, copy=False)
-            for variable, span in zip(self.variables, self._spans, strict=True)
+            flat[span].reshape(shape).astype(dtype, copy=False)
+            for span, shape, dtype in self._layout
         ]
         return values
 

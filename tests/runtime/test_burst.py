@@ -1,0 +1,29 @@
+import contextlib
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_noisy.runtime import BurstRunner, NonFiniteUpdateError, Snapshot
+
+
+@pytest.mark.parametrize("mode", ["xla", "graph"])
+@pytest.mark.parametrize("shape", [(3,), (2, 100, 100)])
+def test_one_entry_that_is_not_finite_undoes_the_burst(mode, shape):
+    weight = keras.Variable("zeros", shape, "float32")
+
+    def update(row):
+        weight.assign(row["value"])
+        return {"loss": tf.zeros(())}
+
+    guard, snapshot = lambda: contextlib.nullcontext([weight]), Snapshot([])
+    runner = BurstRunner(update, length=1, guard=guard, snapshot=snapshot, mode=mode)
+    largest = np.full((1, *shape), np.finfo("float32").max)
+    runner.run({"value": largest}, {})
+    for bad in (np.inf, -np.inf, np.nan):
+        values = np.ones_like(largest)
+        values.flat[-2] = bad
+        with pytest.raises(NonFiniteUpdateError, match="a weight overflowed"):
+            runner.run({"value": values}, {})
+        np.testing.assert_array_equal(weight.numpy(), largest[0])
