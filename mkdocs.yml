@@ -4,6 +4,7 @@ theme:
   highlightjs: false
 nav:
   - index.md
+  - tutorial.md
   - layers.md
   - agents.md
   - your-own-environment.md
@@ -13,17 +14,20 @@ nav:
   - policy-gradient.md
   - exploration.md
   - reading-sigma.md
+  - replay.md
   - logging.md
   - comparing.md
   - sweeps.md
   - saving.md
   - deploying.md
   - extending.md
+  - speed.md
   - scaling.md
   - imitation.md
   - planning.md
   - migration.md
   - benchmarks.md
+  - contributing.md
   - architecture.md
   - api.md
 plugins:

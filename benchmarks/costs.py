@@ -1,6 +1,7 @@
 """What logging, priorities, saving and scale cost. Run nothing else on the machine meanwhile.
 
-    python benchmarks/costs.py logging priorities saving long-run scale sweep interact overlap
+    python benchmarks/costs.py logging priorities saving long-run scale sweep
+    python benchmarks/costs.py interact overlap update
 
 Speeds are ratios of runs that take turns in one process.
 """
@@ -11,8 +12,10 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
+from unittest import mock
 
 import gymnasium as gym
 import keras
@@ -20,6 +23,7 @@ import numpy as np
 import psutil
 
 import keras_noisy as kn
+from keras_noisy.training import Trainer
 
 ENV = "CartPole-v1"
 
@@ -212,6 +216,33 @@ def overlap(_: str) -> None:
     print(f"{ratios[1]:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f}), at {1e3 * pause:.1f} ms a step")
 
 
+def update(_: str) -> None:
+    """The default DQN's update, beside the time that its multiplications alone would take."""
+    agent = kn.agents.DQN(seed=0)
+    agent.compile(overlap=False)
+    agent.fit(ENV, 3000, verbose=0)
+    spent, learn = [], Trainer.update
+
+    def timed(*arguments):
+        start, results = time.perf_counter(), learn(*arguments)
+        spent.append((time.perf_counter() - start) / len(results["loss"]))
+        return results
+
+    with mock.patch.object(Trainer, "update", timed):
+        agent.fit(ENV, 20_000, verbose=0)
+    kernels = [w for w in agent.network.trainable_weights if w.ndim == 2 and "sigma" not in w.name]
+    # Three forward passes, and a backward one that costs two. A product is two operations.
+    operations = 5 * 2 * agent.batch_size * sum(np.prod(kernel.shape) for kernel in kernels)
+    a = np.ones((64, 64), np.float32)
+    product = min(timeit.repeat(lambda: a @ a, number=1000, repeat=20)) / 1000
+    rate = 2 * 64**3 / product
+    print(
+        f"An update takes {1e6 * statistics.median(spent):.0f} µs. Its {operations / 1e6:.1f} "
+        f"million operations in matrix products take {1e6 * operations / rate:.0f} µs at the "
+        f"{rate / 1e9:.0f} billion a second that NumPy reaches on 64 x 64 matrices."
+    )
+
+
 PARTS = {
     "logging": logging,
     "priorities": priorities,
@@ -221,6 +252,7 @@ PARTS = {
     "sweep": sweep,
     "interact": interact,
     "overlap": overlap,
+    "update": update,
 }
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ GROUPS = {
 
 def scores(result: dict, scale: Scale) -> tuple[float, float]:
     """Returns a run's final score, and its mean score in training."""
-    training = np.nanmean(result["history"]["episode_return"])
+    training = result["in_training"]
     if raw := result.get("raw"):  # The final figure of such a task is on this scale already.
         training = (training - raw["random"]) / (raw["rule"] - raw["random"])
     return tuple((x - scale.poor) / (scale.good - scale.poor) for x in (result["return"], training))

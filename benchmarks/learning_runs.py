@@ -19,6 +19,7 @@ from tasks import (
     blind_cart_pole,
     in_units,
 )
+from zoo import DQN_RECIPES
 
 
 class Run(NamedTuple):
@@ -178,7 +179,9 @@ def timed(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
 def train_peer(run: Run) -> dict[str, Any]:
     import stable_baselines3 as sb3
 
-    model = sb3.DQN("MlpPolicy", make_env(run.task, run.seed), seed=run.seed, device="cpu")
+    if run.task not in DQN_RECIPES:
+        raise ValueError(f"The zoo's recipes are for {list(DQN_RECIPES)}. Received: {run.task!r}")
+    model = sb3.DQN("MlpPolicy", make_env(run.task), seed=run.seed, **DQN_RECIPES[run.task])
     _, seconds = timed(lambda: model.learn(run.steps))
     env = gym.wrappers.RecordEpisodeStatistics(make_env(run.task, run.seed))
     for episode in range(find_task(run.task).episodes):
@@ -192,7 +195,7 @@ def train_peer(run: Run) -> dict[str, Any]:
 
 
 def train(run: Run) -> dict[str, Any]:
-    """Returns the final policy's `figures`, the training time and the learning curves."""
+    """Returns the final policy's `figures`, the time and mean return of training."""
     make_agent = AGENTS[run.agent]
     if make_agent is None:
         return train_peer(run)
@@ -207,4 +210,5 @@ def train(run: Run) -> dict[str, Any]:
         options |= {"validation_env": new_env(), "validation_episodes": 1, "callbacks": [stop]}
     history, seconds = timed(lambda: agent.fit(new_env, run.steps, **options))
     result = agent.evaluate(new_env(), task.episodes, seed=EVALUATION_SEED, verbose=0)
-    return figures(run.task, result["episode_return"]) | seconds | {"history": history.history}
+    in_training = {"in_training": float(np.nanmean(history.history["episode_return"]))}
+    return figures(run.task, result["episode_return"]) | seconds | in_training

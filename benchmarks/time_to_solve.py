@@ -13,20 +13,9 @@ import sys
 import time
 
 from speed_runs import hide_tensorflow
+from zoo import DQN_RECIPES
 
 SEEDS, STEPS, EVERY, GOAL, ENV = range(100, 105), 50_000, 2048, 475, "CartPole-v1"
-ZOO_RECIPE = {
-    "learning_rate": 2.3e-3,
-    "batch_size": 64,
-    "buffer_size": 100_000,
-    "learning_starts": 1000,
-    "target_update_interval": 10,
-    "train_freq": 256,
-    "gradient_steps": 128,
-    "exploration_fraction": 0.16,
-    "exploration_final_eps": 0.04,
-    "policy_kwargs": {"net_arch": [256, 256]},
-}
 
 
 def solves(library: str, seed: int) -> bool:
@@ -46,7 +35,7 @@ def solves(library: str, seed: int) -> bool:
     check = EvalCallback(
         make_vec_env(ENV, seed=seed + 1), stop, n_eval_episodes=10, eval_freq=EVERY, verbose=0
     )
-    __import__(library).DQN("MlpPolicy", ENV, seed=seed, **ZOO_RECIPE).learn(STEPS, check)
+    __import__(library).DQN("MlpPolicy", ENV, seed=seed, **DQN_RECIPES[ENV]).learn(STEPS, check)
     return check.best_mean_reward >= GOAL
 
 
@@ -61,6 +50,7 @@ def main() -> None:
                 command, env=env | threads, capture_output=True, text=True, check=True
             )
             values.append(time.perf_counter() - start if "True" in result.stdout else float("inf"))
+    print("| Library | Median, s | Each seed |\n|---|---|---|")
     for library, values in times.items():
         each = ", ".join(f"{value:.0f}".replace("inf", "never") for value in values)
         print(f"| {library} | {statistics.median(values):.0f} | {each} |")

@@ -1,6 +1,7 @@
 """How the files in `tests/fixtures` are made, and what is recorded of each.
 
-`python -m tests.fixture_recipes FOLDER` writes those that the folder lacks, and replaces none.
+`python -m tests.fixture_recipes FOLDER` writes those that the folder lacks, and replaces none. The
+folder `v1` is from version 0.1.0, and `0.2.0` has what that version added to the same format.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from keras import layers, ops
 
 import keras_noisy as kn
 from examples.pddl.generators import domain_path, load
-from keras_noisy.agents import DQN, NAF, PPO, ActorCritic, PosteriorDQN, Rainbow
+from keras_noisy.agents import DQN, NAF, PPO, SAC, TD3, ActorCritic, PosteriorDQN, Rainbow
 from tests.layers import models
 
 SMALL = {"hidden_units": 4, "seed": 0}
@@ -159,6 +160,30 @@ AGENTS = {
     ),
 }
 
+NEWER_AGENTS = {
+    "sac.keras": Recipe(lambda: SAC(noisy=True, **EARLY, **SMALL), *PENDULUM),
+    "td3.weights.h5": Recipe(lambda: TD3(**EARLY, **SMALL), *PENDULUM),
+    "ppo_recurrent.keras": Recipe(
+        lambda: PPO(sequence_length=4, rollout_steps=20, **SMALL),
+        observations=lambda: ramp(2, 3, 4),
+    ),
+    "dqn_standardized.keras": Recipe(lambda: DQN(**EARLY, **SMALL)),
+}
+
+LOGGED = "logged.h5"
+LOGGED_SPACES = (
+    spaces.Dict(level=spaces.Box(-np.inf, np.inf, (2,)), valve=spaces.Discrete(3, start=1)),
+    spaces.Discrete(2),
+)
+LOGGED_COLUMNS = {
+    "observations": {"level": [[0, 1], [2, 3], [4, 5]], "valve": [1, 2, 3]},
+    "actions": [0, 1, 1],
+    "rewards": [0.5, -1, 2],
+    "next_observations": {"level": [[2, 3], [4, 5], [6, 7]], "valve": [2, 3, 1]},
+    "terminations": [False, True, False],
+    "truncations": [False, False, True],
+}
+
 #: Written by `keras.saving.save_weights`, which goes around the agent's own method.
 KERAS_WEIGHTS = "dqn_by_keras.weights.h5"
 #: The folder that `BackupAndRestore` left after two of a fit's three epochs.
@@ -185,7 +210,7 @@ def layer_outputs(model):
 
 def write_agent(path):
     recipe, logs = (
-        AGENTS[path.name],
+        (AGENTS | NEWER_AGENTS)[path.name],
         [path.parent / "sigma.csv", f"sqlite:///{path.parent}/sigma.db"],
     )
     loggers = [kn.callbacks.SigmaLogger(log) for log in logs if path.name == "rainbow.keras"]
@@ -219,10 +244,18 @@ def write_layers(path):
     return layer_outputs(model)
 
 
+def write_logged(path):
+    data = kn.Dataset(*LOGGED_SPACES, **LOGGED_COLUMNS)
+    data.save(path)
+    return data.rewards
+
+
 def write(folder):
     writers = dict.fromkeys(AGENTS, write_agent)
     writers |= {KERAS_WEIGHTS: write_keras_weights, BACKUP: write_backup}
     writers |= {"layers.keras": write_layers}
+    if folder.name != "v1":
+        writers = dict.fromkeys(NEWER_AGENTS, write_agent) | {LOGGED: write_logged}
     missing = [name for name in writers if not (folder / name).exists()]
     outputs = {name: writers[name](folder / name).tolist() for name in missing}
     if outputs:

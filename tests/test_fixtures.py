@@ -18,13 +18,14 @@ from numpy.testing import assert_allclose
 import keras_noisy as kn
 from keras_noisy.runtime._state_file import ByteRows, read_state
 from tests import fixture_recipes as recipes
-from tests.fixture_recipes import AGENTS, BACKUP, KERAS_WEIGHTS, PLAIN
+from tests.fixture_recipes import BACKUP, KERAS_WEIGHTS, LOGGED, NEWER_AGENTS, PLAIN
 from tests.helpers import ROOT, assert_same
 
-V1 = ROOT / "tests/fixtures/v1"
+V1, NEWER = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/0.2.0"
+AGENTS = recipes.AGENTS | NEWER_AGENTS
 EXPECTED = {
     name: outputs
-    for path in V1.glob("outputs*.json")
+    for path in ROOT.glob("tests/fixtures/*/outputs*.json")
     for name, outputs in json.loads(path.read_text()).items()
 }
 
@@ -45,11 +46,15 @@ def state_of(agent):
     return keras.tree.map_structure(plain, agent.get_state())
 
 
+def path_of(name):
+    return (NEWER if name in NEWER_AGENTS else V1) / name
+
+
 def opened(name):
     if name.endswith(".keras"):
-        return keras.saving.load_model(V1 / name)
+        return keras.saving.load_model(path_of(name))
     agent = AGENTS[name].make()
-    agent.load_weights(V1 / name)
+    agent.load_weights(path_of(name))
     return agent
 
 
@@ -57,7 +62,7 @@ def opened(name):
 def test_an_agent_opens_whole_and_trains_on(name):
     recipe, agent = AGENTS[name], opened(name)
     assert_allclose(recipe.outputs(agent), EXPECTED[name], atol=1e-4)
-    assert_same(state_of(agent), state_in(V1 / name))
+    assert_same(state_of(agent), state_in(path_of(name)))
     agent.jit_compile, updates = False, agent.updates
     recipe.fit(agent, 20)
     assert agent.updates > updates > 0
@@ -176,6 +181,17 @@ def test_a_backup_is_resumed_on_an_environment_whose_mask_it_did_not_use(tmp_pat
     with pytest.warns(UserWarning, match="ignores `action_masks"):
         agent.fit(env, 60, steps_per_epoch=20, callbacks=[backup], verbose=0)
     assert (agent.env_steps, agent.updates) == (60, 20)
+
+
+def test_logged_data_opens_whole_and_trains_an_agent():
+    data = kn.Dataset.load(NEWER / LOGGED)
+    assert (data.observation_space, data.action_space) == recipes.LOGGED_SPACES
+    for name, column in recipes.LOGGED_COLUMNS.items():
+        np.testing.assert_equal(getattr(data, name), column)
+    agent = kn.agents.DQN(batch_size=2, **recipes.SMALL)
+    agent.compile(jit_compile=False)
+    agent.fit_offline(data, 3, verbose=0)
+    assert agent.updates == 3
 
 
 def test_a_model_with_every_layer_opens():

@@ -105,8 +105,8 @@ def shaping(network: Any, **settings: Any) -> dict[str, Any]:
     for name, value in settings.items():
         if value is not None and network is not None:
             raise ValueError(
-                f"`{name}` shapes the default network, and you passed your own. Leave it out, "
-                f"and build your network so. Received: {name}={value!r}"
+                f"`{name}` applies only to the default network, and you passed your own. Leave it "
+                f"out, or leave out your network. Received: {name}={value!r}"
             )
         if value is not None:
             settings[name] = widths(name, value) if name == "hidden_units" else flag(name, value)

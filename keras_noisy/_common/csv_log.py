@@ -72,7 +72,7 @@ class Log:
                 values.append(math.nan if cell.lower() in _MISSING else float(plain))
             except ValueError:
                 raise ValueError(
-                    f"'{self._path}', line {line}: {cell!r} in the column '{name}' is no number."
+                    f"'{self._path}', line {line}: {cell!r} in column '{name}' is not a number."
                 ) from None
         return np.array(values)
 

@@ -24,7 +24,7 @@ class Schedule:
         self._steps = [checks.integer(f"step of {name}", step, 0) for step, _ in points]
         self._values = [checks.number(name, value, low, high) for _, value in points]
         if sorted(set(self._steps)) != self._steps:
-            raise ValueError(f"The steps of `{name}` must rise. Received: {name}={given!r}")
+            raise ValueError(f"The steps of `{name}` must increase. Received: {name}={given!r}")
 
     def __call__(self, step: int) -> float:
         steps, values = self._steps, self._values

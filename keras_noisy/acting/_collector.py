@@ -11,9 +11,9 @@ from keras_noisy.acting._actor import Actor
 from keras_noisy.envs import Fault, NotFiniteError, Stepper, View
 from keras_noisy.replay import Columns
 
-# Limits on what is held as Python objects before it is handed over.
+# Limits on the steps that are buffered as Python objects before they are stacked into arrays.
 _MOST_STEPS, _MOST_BYTES = 1024, 32_000_000
-# With short bursts, a few steps stand for the others in `action_disagreement`.
+# With short bursts, `action_disagreement` is estimated from a sample of the steps.
 _FEWEST_BETWEEN_COMPARISONS = 16
 
 
@@ -147,7 +147,7 @@ class _Recorder(Source):
             own, length = rewards[: time + 1, env], lengths.item(time, env)
             total = self._returns.item(env) + math.fsum(own.tolist()) if score is None else score
             episodes.append(Episode(total, int(self._lengths.item(env)) + length, steps.item(time)))
-            # Take back what the sums below will add of the episodes that are over.
+            # Subtract the finished episodes in advance, since the sums below include them.
             own[:] = self._returns[env] = 0
             self._lengths[env] = -length
         self._returns += rewards.sum(0)
@@ -186,7 +186,7 @@ class Collector(_Recorder):
         step, end, actions = first_step, first_step + min(steps, self._most), np.zeros(0)
         try:
             if stepper.disturbed:
-                # With no seed, training would go on from that of the evaluation, time after time.
+                # Reseed, or training would follow the evaluation's seed after each validation.
                 stepper.reset(derive_seed(stepper.seed, step))
                 stepper.use(stepper.spaces)
                 self._returns[:] = self._lengths[:] = 0
@@ -200,7 +200,7 @@ class Collector(_Recorder):
                     self._ends += [(len(rows) - 1, i, stepper.score(i)) for i in stepper.ended]
                     stepper.restart()
         except Fault as fault:
-            self._fault = _first_bad_action(actions[None])[1] or fault  # A cause before its effect.
+            self._fault = _first_bad_action(actions[None])[1] or fault  # Report the root cause.
         except Exception as error:
             error.add_note(f"This happened at step {step + 1} of training, on {stepper.name}.")
             raise

@@ -16,7 +16,7 @@ Tensor = Any
 
 # Draws for many steps are made in one go, up to this many values.
 _VALUES_A_DRAW = 4096
-# An action that went through an environment's units comes back to its bound only this nearly.
+# The tolerance for being at a bound, since converting to the environment's units and back rounds.
 _ROUNDING = 1e-5
 
 
@@ -56,7 +56,7 @@ class Categorical:
         return rng.gumbel(size=shape).astype(np.float32)
 
     def sample(self, outputs: dict[str, np.ndarray], drawn: np.ndarray) -> np.ndarray:
-        scores = outputs["logits"] + drawn  # The largest is a draw from the softmax.
+        scores = outputs["logits"] + drawn  # The Gumbel-max trick.
         if self._single:
             return scores.argmax(-1)
         if self._binary:

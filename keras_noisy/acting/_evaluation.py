@@ -37,7 +37,7 @@ def play(
             actor = actor or make_actor()
             stepper.use(actor.policy.spaces)
             while playing:
-                if stepper.ended:  # The others play on, and a `VectorEnv` steps all or none.
+                if stepper.ended:  # A `VectorEnv` cannot step only the unfinished environments.
                     stepper.restart()
                 time += 1
                 rewards = stepper.step(actor.act(stepper.view, stepper.started, step))[1]

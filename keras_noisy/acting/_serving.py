@@ -53,7 +53,7 @@ class Server:
             chosen = np.arange(count)[given].ravel().tolist() if given.size else []
         except IndexError:
             chosen = None
-        if chosen is None or len(set(chosen)) < len(chosen):  # Such as flags of 0 and 1.
+        if chosen is None or len(set(chosen)) < len(chosen):  # Repeats suggest 0/1 flags.
             raise ValueError(
                 f"`rows` must be distinct indices into the last batch of {count}, or a boolean "
                 f"for each of its rows. Received: {rows!r}"

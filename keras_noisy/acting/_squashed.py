@@ -53,7 +53,7 @@ class SquashedGaussian(keras.layers.Layer):
         mean, log_stddev = self._moments(outputs)
         normal = ops.cast(normal, mean.dtype)
         raw = mean + ops.exp(log_stddev) * normal
-        log_slope = 2 * (math.log(2) - raw - ops.softplus(-2 * raw))  # Of the `tanh`.
+        log_slope = 2 * (math.log(2) - raw - ops.softplus(-2 * raw))  # log(tanh'(raw))
         logs = -0.5 * (ops.square(normal) + math.log(math.tau)) - log_stddev
         return self._squash(raw), ops.sum(logs - self._where_finite(log_slope, 0.0), -1)
 
@@ -79,7 +79,7 @@ class SquashedSampling(Strategy):
         self._finite = _finite(actions)
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
-        # A lasting push on many joints tends to tip a body over.
+        # Correlated noise on many joints tends to tip a body over, so fewer episodes get it.
         restart_pink(context, context.memory(self), envs, 1 / context.action_size**2)
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Agents: Keras models that learn from a Gymnasium environment with `fit`."""
 
 from keras_noisy.agents._actor_critic import ActorCritic
-from keras_noisy.agents._agent import Agent
+from keras_noisy.agents._agent import Agent, overview_of
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.agents._imitation import Imitation

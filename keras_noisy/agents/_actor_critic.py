@@ -14,7 +14,7 @@ from keras_noisy.learning import DecayingAdam
 
 Tensor = Any
 
-# Short rollouts give many updates. A linear baseline needs several episodes, or it fits the luck.
+# Short rollouts give many updates. A linear baseline needs several episodes, or it overfits.
 _ROLLOUT_STEPS = {"network": 128, "linear": 1024}
 
 
@@ -35,6 +35,7 @@ class ActorCritic(PolicyGradient):
         gae_lambda: From 0, the one-step TD error, to 1, the return minus the baseline.
         rollout_steps: The steps between updates, counted over all environments. `None` is 128,
             or 1,024 with a linear baseline.
+        sequence_length: As in `PPO`.
         baseline: `"network"`, or `"linear"` for a least-squares fit of each rollout's returns.
         normalize_advantages: Whether to standardise each rollout's advantages.
         entropy_coef: The weight of the entropy bonus. `None` is 0.01, or 0 with a Gaussian or
@@ -61,7 +62,7 @@ class ActorCritic(PolicyGradient):
     """
 
     pushes_gradients = True
-    # With nothing to limit its steps, a policy of ReLU units can settle on one action early on.
+    # Nothing limits its policy updates, so ReLU units can collapse onto one action early on.
     _activation = "tanh"
 
     def __init__(
@@ -72,8 +73,9 @@ class ActorCritic(PolicyGradient):
         gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
         gae_lambda: float = 0.95,  # Twenty steps of rewards before the baseline takes over.
         rollout_steps: int | None = None,
+        sequence_length: int | None = None,
         baseline: str = "network",
-        normalize_advantages: bool = False,  # On a short rollout it would blow up mere noise.
+        normalize_advantages: bool = False,  # On a short rollout it amplifies noise.
         entropy_coef: float | None = None,
         value_coef: float = 0.5,  # The usual weight. It matters only where layers are shared.
         exploration: Strategy | Sequence[Strategy] | None = None,

@@ -21,6 +21,9 @@ from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
 from keras_noisy.acting import Actor, Collector, Outside, Policy, Server, Source
 from keras_noisy.agents import _saving
+from keras_noisy.agents._given_batches import GivenBatches, stuck_strategies
+from keras_noisy.agents._overview import Overview
+from keras_noisy.agents._state import Counters, TrainingState, with_replay_if
 from keras_noisy.distributed import Job, Ray, Replica, require_ray
 from keras_noisy.envs import MASK, Spaces, Stepper, View, open_stepper
 from keras_noisy.exploration import Strategy, as_strategies
@@ -41,7 +44,6 @@ from keras_noisy.networks import (
     Networks,
     Normalizer,
     Target,
-    describe_images,
     with_statistics,
 )
 from keras_noisy.replay import Uniform
@@ -49,7 +51,6 @@ from keras_noisy.runtime import (
     Snapshot,
     compiling,
     keras_allows_xla,
-    trace_side_by_side,
     uninterrupted,
 )
 from keras_noisy.training import (
@@ -92,7 +93,7 @@ class Agent(keras.Model):
             `keras.utils.set_random_seed`.
     """
 
-    # Plain attributes, in place of Keras's properties, which know no "auto".
+    # Plain attributes, since Keras's properties of these names cannot hold "auto".
     jit_compile: bool | str = "auto"
     run_eagerly: bool = False
     overlap: bool | str = "auto"
@@ -137,7 +138,7 @@ class Agent(keras.Model):
         self._settings: dict[str, Any] = {}
         self._resolved: dict[str, Any] = {}
         self._saved_build: dict[str, Any] = {}
-        self._untaken: dict[str, Any] = {}
+        self._given = GivenBatches(self._take_in)
         self._models: list[keras.layers.Layer] = []
         self._strategies: list[Strategy] = []
         self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
@@ -149,7 +150,6 @@ class Agent(keras.Model):
         self._interaction: Callable[[], Interaction | None] | None = None
         # Returns the position on the x-axis of the curves.
         self._log_step: Callable[[], int] = Budget(self._progress, 1, 1).log_step
-        self._warned_of_loop = False
         self._saves_assets, self._copies_state, self._allows_xla = True, True, True
         self.steps_per_execution: int | str = "auto"
         self.optimizer: Any = None
@@ -167,7 +167,7 @@ class Agent(keras.Model):
 
     # What an algorithm defines.
 
-    def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+    def build_networks(self, spaces: Any, builder: Builder) -> None:
         """Override it to call `add_network` for each network. The one named "network" acts.
 
         Args:
@@ -417,7 +417,8 @@ class Agent(keras.Model):
             thresholds["episode_return"] = stepper.reward_threshold
 
             def open_source() -> Source:
-                if stepper.spaces is not self._policy.spaces:  # An older backup has rebuilt it.
+                # Restoring a backup rebuilds the agent, which gives it new spaces.
+                if stepper.spaces is not self._policy.spaces:
                     stepper.use(self._policy_on(stepper).spaces)
                 self._networks.statistics.start(stepper.view)
                 self._policy.snapshot.expire()
@@ -593,7 +594,7 @@ class Agent(keras.Model):
         """Prints the network, the exploration, and how the agent acts and learns."""
         self._require_built()
         self.network.summary(*args, print_fn=print_fn, **kwargs)
-        for label, text in self._describe().items():
+        for label, text in overview_of(self).describe().items():
             (print_fn or print)(f" {label}: {text}")
 
     def train_on_batch(self, batch: Any) -> dict[str, float]:
@@ -603,7 +604,7 @@ class Agent(keras.Model):
         burst = self._burst_of(batch, whole=False)
         with uninterrupted():
             results = trainer.update(burst)
-            self._take_in(self._untaken.pop("steps", None))
+            self._given.finish()
         return {k: float(results[k].mean()) for k in trainer.learner.log_keys if len(results[k])}
 
     def compute_gradients(self, batch: Any) -> list[tf.Tensor]:
@@ -620,7 +621,7 @@ class Agent(keras.Model):
         trainer = self._ready_trainer()
         with uninterrupted():
             trainer.apply_gradients(gradients)
-            self._take_in(self._untaken.pop("steps", None))
+            self._given.finish()
 
     def policy_model(self) -> keras.Model:
         """Returns a copy of the greedy policy with no noise: raw observations in, actions out.
@@ -661,34 +662,12 @@ class Agent(keras.Model):
 
         A subclass with more to save adds its own keys, here and in `set_state`.
         """
-        self._require_built()
-        self._settle()
-        state = self._counters() | {"variables": _saving.values_of(self.variables)}
-        state["exploration"] = [[type(s).__name__, s.get_state()] for s in self._strategies]
-        if self.compiled:
-            values = _saving.values_of(self._optimizer_variables())
-            state["optimizer"] = [type(self.optimizer).__name__, values]
-        return state | self._feed.get_state(self._copies_state)
+        return self._state().get(self._copies_state)
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Takes back what `get_state` returned."""
-        self._check_state(state)
-        self._feed.set_state(state)
-        _saving.assign(self.variables, state["variables"])
+        self._state().set(state)
         self._weights_replaced()
-        self._set_counters(state)
-        saved = list(state["exploration"])
-        for strategy in self._strategies:
-            names = [name for name, _ in saved]
-            if type(strategy).__name__ in names:
-                strategy.set_state(saved.pop(names.index(type(strategy).__name__))[1])
-        if self.compiled and "optimizer" in state:
-            (name, values), own = state["optimizer"], self._optimizer_variables()
-            if name == type(self.optimizer).__name__ and _saving.fit_together(own, values):
-                _saving.assign(own, values)
-            else:
-                message = f"The saved {name} state does not fit this optimizer, and is skipped."
-                warnings.warn(message, stacklevel=2)
 
     @_saving.takes_path
     def save(
@@ -739,9 +718,11 @@ class Agent(keras.Model):
 
     def _load(self, filepath: PathLike, include_replay: bool, compiles: bool) -> None:
         contents = _saving.read(filepath)
-        state = {k: v for k, v in contents["state"].items() if include_replay or k != "replay"}
+        state = with_replay_if(include_replay, contents["state"])
         differing = _saving.differences(contents["settings"], self._settings)
-        before, counters = self._borrow_state() if self.built else None, self._counters()
+        counters = Counters(self._progress, self._streams)
+        before = self._borrow_state() if self.built else counters.get()
+        restore = self.set_state if self.built else counters.set
         with uninterrupted():
             try:
                 with self._all_or_nothing():
@@ -750,7 +731,7 @@ class Agent(keras.Model):
                     if self.built and _UNITS not in contents["build"]:
                         self._unbuild_for_older(contents)
                     self.build_from_config(_saving.build_config(contents, self._settings))
-                    self._check_state(state)
+                    self._state().check(state)
                     self.compiled = compiled
                     if compiles and not compiled and _saving.can_compile(contents["compile"]):
                         self.compile_from_config(contents["compile"])
@@ -759,7 +740,7 @@ class Agent(keras.Model):
                         state = _saving.rearranged(state, layout, self._optimizers, self.variables)
                     self.set_state(self._feed.adopt(state, contents["settings"]))
             except (KeyError, TypeError, ValueError) as error:
-                self._set_counters(counters) if before is None else self.set_state(before)
+                restore(before)
                 raise ValueError(
                     f"'{filepath}' holds a {contents['class']} that does not fit this "
                     f"{type(self).__name__}, which is left as it was: {error}"
@@ -771,7 +752,7 @@ class Agent(keras.Model):
             warnings.warn(message, stacklevel=4)
 
     def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
-        """Makes way for an agent of 0.1.0, with its defaults and without `action_masks()`."""
+        """Undoes the build if a file of 0.1.0 needs its own defaults, or no `action_masks()`."""
         own, saved = self._networks.spaces, Spaces.from_config(contents["build"]["spaces"])
         is_auto = self.mask_key == contents["settings"].get("mask_key") == "auto"
         loses_mask = is_auto and own.mask_in_info and saved.mask_key is None
@@ -781,22 +762,15 @@ class Agent(keras.Model):
         defaults = [x for name, x in self._resolved.items() if self._settings[name] is None]
         has_default = any(isinstance(x, keras.Model | Uniform) for x in defaults)
         is_newer = has_default and _UNITS in self._units
-        if loses_mask or is_newer or not self._fits(contents["state"]):
+        if loses_mask or is_newer or not self._state().accepts(contents["state"]):
             self.built, self._resolved, self._models = False, {}, []
             self._trainer = None
             self.reset_state()
             if self.optimizer is not None:
                 self.optimizer = unbuilt_copy(self.optimizer)
 
-    def _fits(self, state: dict[str, Any]) -> bool:
-        try:
-            self._check_state(state)
-        except ValueError:
-            return False
-        return True
-
     def _write(self, path: Path, include_replay: bool) -> None:
-        state = {k: v for k, v in self._borrow_state().items() if include_replay or k != "replay"}
+        state = with_replay_if(include_replay, self._borrow_state())
         contents = {"class": type(self).__name__, "build": self.get_build_config(), "compile": {}}
         contents |= {"settings": _saving.plain_settings(self._settings), "state": state}
         with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
@@ -804,30 +778,26 @@ class Agent(keras.Model):
         _saving.write(path, contents)
 
     def _borrow_state(self) -> dict[str, Any]:
-        """Returns the state without copying the replay. It is good until the agent trains again."""
+        """Returns the state without copying the replay. It is valid until training goes on."""
         self._copies_state = False
         try:
             return self.get_state()
         finally:
             self._copies_state = True
 
-    def _check_state(self, state: dict[str, Any]) -> None:
-        """Refuses a state that does not fit, before anything is changed."""
+    def _state(self) -> TrainingState:
         self._require_built()
         self._settle()
-        if not _saving.fit_together(self.variables, state["variables"]):
-            raise ValueError(_saving.first_misfit(self.variables, state["variables"]))
-        self._feed.check_state(state)
+        optimizer = None
+        if self.compiled:
+            is_current = self._optimizers is not None and self._optimizers.shown is self.optimizer
+            owner: Any = self._optimizers if is_current else self.optimizer
+            optimizer = type(self.optimizer).__name__, owner.variables
+        counters = Counters(self._progress, self._streams)
+        return TrainingState(counters, self.variables, self._strategies, optimizer, self._feed)
 
-    def _counters(self) -> dict[str, Any]:
-        return {"progress": self._progress.get_state(), "random": self._streams.get_state()}
-
-    def _set_counters(self, state: dict[str, Any]) -> None:
-        self._progress.set_state(state["progress"])
-        self._streams.set_state(state["random"])
-
-    # Keras's side. Private attributes bypass its tracking, which would wrap every list and dict,
-    # and could not forget a model after a failed build.
+    # What Keras calls. Private attributes bypass its tracking, which would wrap every list and
+    # dict, and would keep a model after a failed build.
 
     def __setattr__(self, name: str, value: Any) -> None:
         settings = self.__dict__.get("_settings")
@@ -947,7 +917,7 @@ class Agent(keras.Model):
         return self._policy
 
     def _spaces_for(self, observation_space: Any, action_space: Any, masked: bool | None) -> Spaces:
-        """Builds for spaces that come with masks, without, or with `None` as far as is known."""
+        """Builds for two spaces. `masked` says whether masks come with them; `None` is unknown."""
         key = MASK if self.mask_key == "auto" else self.mask_key
         known = self._policy.spaces if self.built else None
         if masked is None:
@@ -975,30 +945,9 @@ class Agent(keras.Model):
         return self.scale_outputs(outputs, self._networks.statistics.return_scale())
 
     def _burst_of(self, batch: Any, whole: bool) -> Burst:
-        """Returns the updates of a user's batch. The statistics take it in after them."""
-        burst = self._feed.from_batch(batch, whole)
-        self._untaken["steps"] = self._feed.new_steps(burst)
-        if not self._warned_of_loop and (unused := self._unused_settings(burst)):
-            self._warned_of_loop = True
-            warnings.warn(
-                f"A loop of `replay.add` and `train_on_batch` skips {' and '.join(unused)}. "
-                "`agent.interact` is a loop of your own that uses every setting.",
-                stacklevel=3,
-            )
-        if self._networks.statistics.is_unready():  # Or it would be learned in raw units.
-            self._take_in(self._untaken.pop("steps"))
-        return burst
-
-    def _unused_settings(self, burst: Burst) -> list[str]:
-        unused, normalizer = self._feed.unused_settings(burst), self._networks.normalizer
-        if normalizer is not None and burst.observed is None and not normalizer.count.numpy():
-            unused.append("`normalize_observations=True`")
         explores = any(server.has_explored for server in self._servers.values())
-        for strategy in self._strategies if explores else ():
-            is_stuck = not self.env_steps and repr(strategy.logs(0)) != repr(strategy.logs(2**53))
-            if is_stuck or type(strategy)._after_updates is not Strategy._after_updates:
-                unused.append(f"what changes over time in `{type(strategy).__name__}`")
-        return unused
+        stuck = stuck_strategies(self._strategies if explores else [], self.env_steps)
+        return self._given.to_burst(batch, whole, self._feed, self._networks.statistics, stuck)
 
     def _take_in(self, steps: dict[str, np.ndarray] | None) -> None:
         """Updates the statistics at once, with steps that the loop did not collect."""
@@ -1011,10 +960,8 @@ class Agent(keras.Model):
         if noisy is None and chosen is not None:
             noisy = any(strategy.needs.noisy_layers for strategy in chosen)
         seeds = seed_stream(self._streams.seed_for("networks"))
-        recurrent, widths = self.sequence_length is not None, self._settings.get("hidden_units")
-        return Builder(
-            spaces, seeds, self.normalize_observations, rewards, recurrent, widths, noisy
-        )
+        recurrent, units = self.sequence_length is not None, self._settings.get("hidden_units")
+        return Builder(spaces, seeds, self.normalize_observations, rewards, recurrent, units, noisy)
 
     def _attach_strategies(self) -> list[Strategy]:
         traits, sampler = self._policy.traits, self.make_sampler()
@@ -1179,10 +1126,6 @@ class Agent(keras.Model):
     def _objectives(self) -> list[Objective]:
         return self.objectives()
 
-    def _optimizer_variables(self) -> list[keras.Variable]:
-        is_current = self._optimizers is not None and self._optimizers.shown is self.optimizer
-        return (self._optimizers if is_current else self.optimizer).variables  # type: ignore[union-attr]
-
     def _ready_trainer(self) -> Trainer:
         """Compiles if need be, and drops the traces if a setting that they hold has changed."""
         self._require_built()
@@ -1215,7 +1158,7 @@ class Agent(keras.Model):
         return self._trainer
 
     def _traced_settings(self) -> list[Any]:
-        """Returns the public settings that a trace may hold as constants, and what it acts on."""
+        """Returns all that a trace may hold as a constant. A change in it needs a new trace."""
         settings = [self.optimizer, keras_allows_xla(), *map(id, self.trainable_variables)]
         for owner in (self, inner_optimizer(self.optimizer)):
             for name, value in vars(owner).items():
@@ -1227,7 +1170,7 @@ class Agent(keras.Model):
 
     def _weights_replaced(self) -> None:
         self._policy.snapshot.expire()
-        if sum(map(refresh_statistics, self._models)):  # Traces hold those as constants.
+        if sum(map(refresh_statistics, self._models)):  # Traces hold statistics as constants.
             self.reset_state()
             for policy in self._all_policies():
                 policy.forget_functions()
@@ -1245,7 +1188,7 @@ class Agent(keras.Model):
                 "The agent does not know its environment yet. Call `fit`, `build_for(env)` or "
                 "`load_weights` first."
             )
-        if self._trainer is not None:  # Whoever asks goes on to read or write the weights.
+        if self._trainer is not None:  # The caller is about to read or write the weights.
             self._trainer.wait()
 
     @contextlib.contextmanager
@@ -1260,24 +1203,21 @@ class Agent(keras.Model):
             attributes.update(before)
             raise
 
-    # What callbacks and `summary` show.
 
-    def _describe(self) -> dict[str, str]:
-        learner, length = self._ready_trainer().learner, self._feed.burst_length
-        mode = learner.mode(length).replace("xla", "XLA")
-        is_default, actor = "network" in self._resolved, self._actor(self._policy, 1, None)
-        beside = ", while it collects" if self._ready_trainer().overlaps(actor) else ""
-        return {
-            **(describe_images(self._networks.spaces, self.network) if is_default else {}),
-            "Exploration": ", ".join(map(repr, self._strategies)) or "none",
-            "Acts with": actor.exploring.description,
-            "Learns with": f"{mode}, up to {length} updates in a burst{beside}",
-        } | self._feed.describe()
-
-    def _graph(self) -> tf.Graph:
-        """Traces the exploring policy and one update, outside any loop, and runs neither."""
-        update, actor = self._ready_trainer().learner.graph(), self._actor(self._policy, 1, None)
-        return trace_side_by_side({"policy": actor.graph(), "update": update})
+def overview_of(agent: Agent) -> Overview:
+    """Returns what `summary` and callbacks may know of a built agent."""
+    agent._require_built()
+    return Overview(
+        given=agent._settings,
+        resolved=agent._resolved,
+        seed=agent._streams.seed,
+        networks=agent._networks,
+        strategies=agent._strategies,
+        progress=agent._progress,
+        step=agent._log_step(),
+        get_trainer=agent._ready_trainer,
+        make_actor=lambda: agent._actor(agent._policy, 1, None),
+    )
 
 
 def _unique(groups: list[list[Any]]) -> list[Any]:

@@ -30,7 +30,7 @@ def conservative(
     def compute_loss(batch: Transition, online: Any, target: Any) -> tuple[Tensor, Tensor]:
         loss, priority = td.compute_loss(batch, online, target)
         added = weight * penalty(batch, online.outputs)
-        for _ in range(td.powers[0]):  # Into the units of the loss.
+        for _ in range(td.powers[0]):  # Convert to the units of the loss.
             added *= ops.cast(get_scale(), added.dtype)
         return loss + added, priority
 

@@ -25,7 +25,7 @@ from keras_noisy.replay import Transition, Uniform
 Tensor = Any
 
 _OWN_ARGUMENTS = "double", "huber_delta", "distribution", "dueling", "sequence_length", "burn_in"
-# The paper's. At a third of it, a learned policy was often lost again.
+# The CQL paper's weight. With much less, a learned policy often collapses again.
 _CONSERVATISM = 1.0
 
 
@@ -74,14 +74,14 @@ class DQN(OffPolicyAgent):
         network: keras.Model | None = None,
         *,
         gamma: float = 0.99,
-        n_step: int = 3,  # Rewards spread faster; 5 learned landings later.
+        n_step: int = 3,  # Rewards spread faster than with 1, and the bias is below that of 5.
         double: bool = True,
         huber_delta: float | None = None,  # A squared error learns rare large penalties in full.
-        distribution: ValueDistribution | None = None,
+        distribution: CategoricalValues | QuantileValues | None = None,
         batch_size: int = 64,  # It costs little more than 32.
         learning_starts: int = 1000,  # Several episodes of most small tasks.
         updates_per_step: float = 0.5,  # Updates then take about as long as collecting.
-        target_update_interval: int | None = 25,  # At 100, long tasks were learned far later.
+        target_update_interval: int | None = 25,  # A slower target delays long tasks.
         tau: float = 1.0,
         replay: Uniform | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
@@ -159,7 +159,7 @@ class DQN(OffPolicyAgent):
 
     def offline_objectives(self, conservatism: float | str) -> list[Objective]:
         weight: Any = _CONSERVATISM if conservatism == "auto" else conservatism
-        if isinstance(self.distribution, QuantileValues):  # Its loss is a sum, of half weights.
+        if isinstance(self.distribution, QuantileValues):  # Its loss sums over the quantiles.
             weight *= self.distribution.num_quantiles / 2
         first, *others = self.objectives()
         loss = conservative(first.loss, weight, self.to_predictions, self.get_return_scale)  # type: ignore[arg-type]
@@ -176,13 +176,13 @@ class DQN(OffPolicyAgent):
 
     def default_exploration(self) -> list[Strategy]:
         # Noise that is redrawn at each step only dithers. Sigma may shrink before the task is
-        # learned, so a little chance stays; more would cost much where one slip ends an episode.
+        # learned, so epsilon stays above 0. It is small, since one slip may end an episode.
         epsilon = [(0, 1.0), (10_000, 0.1), (40_000, 0.005)]
         return [LayerNoise(32, per_env=True), EpsilonZGreedy(epsilon)]
 
     def default_optimizer(self) -> keras.Optimizer:
-        # Quick at first, then calm enough to tell apart actions that differ little. A shorter decay
-        # is too early for a reward that is found late.
+        # High at first, then low enough to resolve small gaps between actions. A shorter decay
+        # would be over before a rare reward is found.
         return DecayingAdam(2e-3, decay_updates=30_000, floor=0.15)
 
     def _add_q_network(self, network: keras.Model) -> Tensor:
@@ -192,7 +192,7 @@ class DQN(OffPolicyAgent):
     def _q_network(self, actions: int, builder: Builder) -> keras.Model:
         recurrent, noisy = self.sequence_length is not None, builder.noisy is not False
         inputs, x = builder.observe()
-        # LayerNormalization keeps the values steady as they chase their own targets.
+        # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
         x = builder.hidden_layers(x, noisy=noisy and not recurrent)
         x = builder.memory()(x) if recurrent else x
         atoms = self.distribution and self.distribution._size

@@ -67,7 +67,7 @@ class Imitation(SupervisedAgent):
         self,
         network: keras.Model | None = None,
         *,
-        objective: str = "any_good_action",  # It does not punish a tie broken the other way.
+        objective: str = "any_good_action",  # It accepts any of several equally good actions.
         batch_size: int = 64,  # The ASNets papers' value.
         rollouts_per_epoch: int | None = None,
         batches_per_epoch: int = 300,  # The first paper's value.

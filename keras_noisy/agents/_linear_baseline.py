@@ -13,7 +13,7 @@ Tensor = Any
 
 # The fit's cost grows with the cube of this.
 _MOST_ENTRIES = 1000
-# On standardised features: enough to make the fit unique, and too little to bias it.
+# On standardised features: enough to make the fit unique, and too small to bias it.
 _RIDGE = 1e-5
 
 

@@ -20,12 +20,12 @@ from keras_noisy.replay import Transition, Uniform
 
 Tensor = Any
 
-# The Cholesky factor goes with the root of the scale, which rounds. The loss takes the two apart.
+# Holds the unscaled Cholesky factor and the scale, since the scale's square root would round.
 _SCALED = "_scaled_cholesky"
 
-# Q is only roughly quadratic, so it must not be spent on the states of long-gone policies.
+# A quadratic Q fits only locally, so the replay keeps only recent policies' states.
 _MOST_STEPS = 10_000
-# A direction in which Q once went flat would stay so, and `mu` would never be learned along it.
+# Where the curvature reaches 0 its gradient does too, and `mu` stops learning in that direction.
 _MIN_DIAGONAL = 0.1
 _ACTION_NOISE = 0.3
 
@@ -35,7 +35,7 @@ class NAF(OffPolicyAgent):
     """Q-learning in which Q is quadratic in the action, so its peak is known (Gu et al., 2016).
 
     `Q(s, a)` is fitted to `R + discount * Q_target(s', mu + noise)`, averaged over the noise. The
-    network's [-1, 1] spans each finite range of the actions. The arguments are those of `DQN`.
+    network's [-1, 1] spans each finite range of the actions. `DQN` describes the other arguments.
 
     Args:
         network: Maps observations alone to the dict of a `kn.layers.NAFHead`.
@@ -61,12 +61,12 @@ class NAF(OffPolicyAgent):
         network: keras.Model | None = None,
         *,
         gamma: float = 0.99,
-        n_step: int = 1,  # Further steps would count the noise as the policy.
-        huber_delta: float | str | None = "auto",  # Else a few runaway states drown out the rest.
+        n_step: int = 1,  # Longer returns would include the exploration's noise.
+        huber_delta: float | str | None = "auto",  # Else a few huge errors dominate the loss.
         target_noise: float | str = "auto",
         batch_size: int = 64,
         learning_starts: int = 1000,
-        updates_per_step: float = 1.0,  # Continuous control is short of steps, not of time.
+        updates_per_step: float = 1.0,  # In continuous control, steps are the scarce thing.
         target_update_interval: int | None = 1,
         tau: float = 0.01,  # A horizon of 100 updates.
         replay: Uniform | None = None,
@@ -83,11 +83,8 @@ class NAF(OffPolicyAgent):
             huber_delta = checks.optional_positive("huber_delta", huber_delta)
         target_noise = checks.number_or_auto("target_noise", target_noise)
         self.add_settings(huber_delta=huber_delta, target_noise=target_noise)
-        usual = _ACTION_NOISE if network is None else 0.0
-        self._delta, self._smoothing = (
-            huber_delta,
-            usual if target_noise == "auto" else target_noise,
-        )
+        usual, self._delta = _ACTION_NOISE if network is None else 0.0, huber_delta
+        self._smoothing = usual if target_noise == "auto" else target_noise
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -151,7 +148,9 @@ class NAF(OffPolicyAgent):
         inputs, x = builder.observe()
         # LayerNormalization blurs a precise controller, so it is there only for parameter noise.
         normalize = any(isinstance(s, ParameterNoise) for s in self.exploration or ())
-        x = builder.hidden_layers(x, widths=self.hidden_units or (64, 64), normalize=normalize)
+        x = builder.hidden_layers(
+            x, hidden_units=self.hidden_units or (64, 64), normalize=normalize
+        )
         options: dict[str, Any] = {
             "min_diagonal": _MIN_DIAGONAL,
             "noisy": noisy,
@@ -172,12 +171,12 @@ class NAF(OffPolicyAgent):
         return Uniform(min(capacity, _MOST_STEPS))
 
     def default_exploration(self) -> list[Strategy]:
-        # Before it learns, the whole range is tried. Then there is enough to see Q's curvature.
+        # Noise covers the whole range during warm-up, and then stays wide enough to fit a parabola.
         spread = [(self.learning_starts, 1.0), (self.learning_starts + 1, _ACTION_NOISE)]
         return [LayerNoise(), GaussianNoise(spread)]
 
     def default_optimizer(self) -> keras.Optimizer:
-        # The small final rate is what places `mu` precisely.
+        # `mu` needs a small final rate to become precise.
         return DecayingAdam(2e-3, decay_updates=25_000, floor=0.03)
 
 

@@ -24,14 +24,15 @@ Tensor = Any
 
 _DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES = 100_000, 2_000_000_000
 _UPDATES_PER_EPOCH = 1000
-# By then the default schedules have left their random start, however short the log was.
+# The default exploration schedules have ended their random phase by this step.
 _LEAST_HEAD_START = 10_000
 
 
 class OffPolicyAgent(Agent):
     """Stores its steps in a replay, and gives each loss a `kn.Transition` of tensors from it.
 
-    The arguments are those of `DQN`. `tau` and `target_update_interval` are for your `Target`s.
+    `DQN` describes its arguments, and it takes those of `Agent` too. `tau` and
+    `target_update_interval` are for your `Target`s.
 
     Attributes:
         replay: The replay buffer. A default one exists once the agent is built.
@@ -135,17 +136,13 @@ class OffPolicyAgent(Agent):
                 f"make too. Received: {data!r:.200}"
             )
         per_epoch = checks.optional_integer("updates_per_epoch", updates_per_epoch)
-        length, conservatism = (
-            checks.integer("updates", updates),
-            checks.number_or_auto("conservatism", conservatism),
-        )
+        length = checks.integer("updates", updates)
+        conservatism = checks.number_or_auto("conservatism", conservatism)
         budget = UpdateBudget(self._progress, length, per_epoch or _UPDATES_PER_EPOCH)
         self._require_no_interaction()
         has_masks, limits = data.action_masks is not None, ValueLimits(data, self.gamma)
-        if (
-            self._spaces_for(data.observation_space, data.action_space, has_masks).mask_in_info
-            > has_masks
-        ):
+        spaces = self._spaces_for(data.observation_space, data.action_space, has_masks)
+        if spaces.mask_in_info and not has_masks:
             raise ValueError("This agent learns with masks. Give the data set `action_masks`.")
 
         def get_trainer() -> Trainer:

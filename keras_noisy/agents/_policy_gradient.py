@@ -18,7 +18,7 @@ from keras_noisy.networks import Builder, require_scores
 
 Tensor = Any
 
-# Keeps a softmax from settling early. A Gaussian and noisy layers learn their own spread.
+# Stops a softmax from collapsing early. A Gaussian and noisy layers learn their own variance.
 _CATEGORICAL_ENTROPY_COEF = 0.01
 
 
@@ -28,7 +28,7 @@ class PolicyGradient(OnPolicyAgent):
     Every pass is in inference mode, with the noise that acted, so that it is the policy that did.
     """
 
-    # Units of tanh are slow to learn a rule with a sharp switch, as a thermostat has.
+    # Tanh units are slow to learn a rule with a sharp switch, such as a thermostat's.
     _activation = "relu"
     # With the range at [-1, 1], nine first actions in ten lie inside it.
     _log_stddev = -0.5
@@ -89,13 +89,13 @@ class PolicyGradient(OnPolicyAgent):
             activation = "relu" if builder.has_screen else self._activation
             x = builder.hidden_layers(x, activation, normalize=False, gain=math.sqrt(2))
             x = builder.memory()(x) if recurrent else x
-            # So small a gain starts every action about equally likely.
+            # With a small gain, all actions start about equally likely.
             x = builder.dense(size, noisy=builder.noisy, gain=0.01)(x)
             return keras.Model(inputs, x, name="policy_network")
 
         def value_network() -> keras.Model:
             inputs, x = builder.observe()
-            # Returns span tens of their scale, past the range of tanh units.
+            # Scaled returns reach some tens, which tanh units are slow to fit.
             x = builder.hidden_layers(x, "relu", normalize=False, noisy=False, gain=math.sqrt(2))
             x = builder.memory()(x) if recurrent else x
             x = builder.to_returns(builder.dense(1, gain=1.0)(x))

@@ -45,10 +45,10 @@ class PosteriorDQN(DQN):
         *,
         index_samples: int = 16,  # Twice the default dimension of the index.
         least_return_scale: float = 1.0,
-        n_step: int = 1,  # Further steps would follow another sample's actions.
+        n_step: int = 1,  # Later actions were chosen by another posterior sample.
         double: bool = False,  # It saves a pass, and some optimism does no harm here.
-        learning_starts: int = 200,  # It explores well only once it learns.
-        target_update_interval: int | None = 4,  # A novel state's value goes one step back a move.
+        learning_starts: int = 200,  # Its exploration is directed only once it learns.
+        target_update_interval: int | None = 4,  # Values spread one step for each target update.
         **kwargs: Any,
     ) -> None:
         super().__init__(**checks.passed_on(locals(), "index_samples", "least_return_scale"))
@@ -86,9 +86,9 @@ class PosteriorDQN(DQN):
         return outputs
 
     def _q_network(self, actions: int, builder: Builder) -> keras.Model:
-        # The prior is alike for inputs 0.3 apart, which is then one deviation.
+        # The prior's length scale is about 0.3, so make that one standard deviation.
         inputs, seen = builder.observe(spread=0.3)
-        x = builder.hidden_layers(seen, widths=self.hidden_units or (64, 64), noisy=False)
+        x = builder.hidden_layers(seen, hidden_units=self.hidden_units or (64, 64), noisy=False)
         head = PosteriorHead(actions, seed=builder.seed(), name="head")
         return keras.Model(inputs, builder.to_returns(head(x, seen)), name="posterior_network")
 
@@ -96,5 +96,5 @@ class PosteriorDQN(DQN):
         return [LayerNoise("episode")]
 
     def default_optimizer(self) -> keras.Optimizer:
-        # One-step targets need a calmer end than DQN's to settle.
+        # One-step targets need a lower final rate than DQN's to converge.
         return DecayingAdam(1e-3, decay_updates=25_000, floor=0.15)

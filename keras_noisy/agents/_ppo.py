@@ -15,7 +15,7 @@ from keras_noisy.learning import DecayingAdam, Step
 
 Tensor = Any
 
-# Far outside any clip range, and short of an overflow in the ratio or its gradient's square.
+# Far outside any clip range, yet neither the ratio nor its squared gradient overflows.
 _LARGEST_LOG_RATIO = 20.0
 
 
@@ -44,7 +44,7 @@ class PPO(PolicyGradient):
         4
     """
 
-    # Wider noise trips a walker up, so that it learns to stand still, or to run on its back.
+    # With wider noise a walker keeps falling, and learns to stand still or to run on its back.
     _log_stddev = -1.0
 
     def __init__(

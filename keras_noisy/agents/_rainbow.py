@@ -5,11 +5,9 @@ from typing import Any
 import keras
 
 from keras_noisy._common.parts import register
-from keras_noisy.agents._distributions import QuantileValues, ValueDistribution
+from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.replay import Prioritized, Uniform
-
-_QUANTILES = QuantileValues(16)
 
 
 @register
@@ -31,7 +29,7 @@ class Rainbow(DQN):
         self,
         network: keras.Model | None = None,
         *,
-        distribution: ValueDistribution | None = _QUANTILES,
+        distribution: CategoricalValues | QuantileValues | None = QuantileValues(16),  # noqa: B008
         **kwargs: Any,
     ) -> None:
         super().__init__(network, distribution=distribution, **kwargs)

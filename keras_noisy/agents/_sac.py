@@ -18,7 +18,7 @@ from keras_noisy.replay import Transition, Uniform
 
 Tensor = Any
 
-# In scales of the returns, of which a step's reward is about a tenth.
+# The first `entropy_coef`, over the return scale. A step's reward is about 0.1 in those units.
 _FIRST_COEF = 0.3
 
 
@@ -28,7 +28,7 @@ class SAC(WithCritics):
 
     Each critic is fitted to `R + discount * (min Q_target(s', a') - entropy_coef * log pi(a'))`,
     and the actor minimises `entropy_coef * log pi(a) - min Q(s, a)`. It explores by sampling its
-    policy with noise that lasts, as `PinkNoise` has it. The other arguments are those of `TD3`.
+    policy with noise that lasts, like `PinkNoise`. `TD3` describes the other arguments.
 
     Args:
         network: The actor. It gives a Gaussian's means and log-deviations, side by side as
@@ -57,7 +57,7 @@ class SAC(WithCritics):
         policy_delay: int = 2,
         num_critics: int = 2,
         gamma: float = 0.99,
-        n_step: int = 1,  # Further steps would count old policies' actions as this one's.
+        n_step: int = 1,  # Longer returns would include the actions of older policies.
         batch_size: int = 128,  # Half the usual 256, and so about half the time.
         learning_starts: int = 2000,
         updates_per_step: float = 1.0,
@@ -120,7 +120,7 @@ class SAC(WithCritics):
     def _next_value(self, batch: Transition, step: Step) -> Tensor:
         action, log_density = self._sample(batch.next_observation, step)
         value = self._lowest(step.target, batch.next_observation, self._clipped(action))
-        # A learned weight's bonus counts from the goal, or it would pay for ending an episode.
+        # Measured from the target entropy. A negative bonus would reward ending an episode.
         goal = self._entropy_goal() if self.entropy_coef == "auto" else 0.0
         return value - self._coef(step) * (log_density + goal)
 
@@ -128,9 +128,10 @@ class SAC(WithCritics):
         wanted, log_density = self._sample(batch.observation, step)
         action, coef = self._clipped(wanted), self._coef(step)
         loss = coef * log_density - self._lowest(step.online, batch.observation, action)
-        loss += ops.sum(ops.square(wanted - action), -1)  # Past the one bound of a half-open range.
+        loss += ops.sum(ops.square(wanted - action), -1)  # For a range that is bounded on one side.
         if self.entropy_coef == "auto":
             log_coef = self.get_network("gaussian").log_entropy_coef
             steering = log_coef * ops.stop_gradient(-log_density - self._entropy_goal())
-            loss += steering - ops.stop_gradient(steering)  # Its value would only blur the log.
+            # This adds the coefficient's gradient, and leaves the logged loss unchanged.
+            loss += steering - ops.stop_gradient(steering)
         return {"loss": loss, "entropy": -log_density, "entropy_coef": coef * step.return_scale}

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_noisy._common import checks, configs, paths
@@ -157,24 +156,3 @@ def rearranged(state: dict[str, Any], saved: Any, optimizers: Any, variables: An
         message = f"{found[1]} weights were frozen in the file, and have no optimizer state."
         warnings.warn(message, stacklevel=5)
     return state | {"optimizer": [name, found[0]]}
-
-
-def values_of(variables: list[keras.Variable]) -> list[np.ndarray]:
-    return [np.asarray(variable.numpy()) for variable in variables]
-
-
-def fit_together(variables: list[keras.Variable], values: list[np.ndarray]) -> bool:
-    return [tuple(variable.shape) for variable in variables] == [value.shape for value in values]
-
-
-def first_misfit(variables: list[keras.Variable], values: list[np.ndarray]) -> str:
-    counts = f"It has {len(values)} weights, and this agent {len(variables)}."
-    for own, value in zip(variables, values, strict=False):
-        if tuple(own.shape) != value.shape:
-            return f"{counts} Its '{own.path}' has shape {value.shape}, not {tuple(own.shape)}."
-    return counts
-
-
-def assign(variables: list[keras.Variable], values: list[np.ndarray]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)

@@ -58,12 +58,15 @@ class SupervisedAgent(Agent):
             **checks.shaping(network, hidden_units=hidden_units),
         )
 
-    def build_for(self, env: Any = None, **spaces: Any) -> None:
+    def build_for(
+        self, env: Any = None, *, observation_space: Any = None, action_space: Any = None
+    ) -> None:
         """Makes the network for a `kn.Problem`, an environment or spaces, and checks it."""
+        spaces = {"observation_space": observation_space, "action_space": action_space}
         super().build_for(env.env if isinstance(env, Problem) else env, **spaces)
 
     def interact(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """It is for agents that learn from rewards."""
+        """Raises an error, since only agents that learn from rewards have it."""
         raise ValueError(
             "Imitation learns from a teacher or a log, not from rewards. Pass your steps to "
             "`fit(dataset=kn.Dataset(...))`, or use `interact` of DQN, SAC or PPO."
@@ -174,7 +177,7 @@ class SupervisedAgent(Agent):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
-        # Rollouts always sample the policy, and the network must stand alone to go on to PPO.
+        # These are fixed: rollouts sample the policy, and PPO must be able to reuse the network.
         del config["exploration"], config["normalize_observations"], config["normalize_rewards"]
         return config
 

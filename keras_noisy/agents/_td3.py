@@ -22,9 +22,9 @@ Tensor = Any
 _MOST_DEVIATIONS = 2.5
 # TD3+BC's weight of the value, over its mean magnitude (Fujimoto and Gu, 2021).
 _VALUE_WEIGHT = 2.5
-# The mean squared distance from the logged actions, past which a log counts as varied.
+# Past this mean squared distance between the actor and the log, the log's actions count as varied.
 _NARROW = 0.05
-# At first the critics know nothing, and an actor that follows them may never find the log again.
+# The actor clones the log first: untrained critics would lead it far from the logged actions.
 _CLONING_UPDATES = 3000
 
 
@@ -33,8 +33,8 @@ class TD3(WithCritics):
     """A deterministic actor that climbs the lower of two critics (Fujimoto et al., 2018).
 
     Each critic is fitted to `R + discount * min Q_target(s', actor_target(s') + noise)`.
-    `TD3(num_critics=1, policy_delay=1, target_noise=0)` is DDPG. The other arguments are those of
-    `DQN`.
+    `TD3(num_critics=1, policy_delay=1, target_noise=0)` is DDPG. It is an `OffPolicyAgent`, and
+    `DQN` describes the arguments that are not listed here.
 
     Args:
         network: The actor. It maps observations to actions `(B, d)`, where [-1, 1] spans each
@@ -47,6 +47,9 @@ class TD3(WithCritics):
         exploration: `None` is `PinkNoise`, with `LayerNoise` if the actor has noisy layers.
         hidden_units: The widths of the default actor's and critics' hidden layers.
         noisy: Whether those are noisy. `None` is only if `exploration` has `LayerNoise`.
+
+    Attributes:
+        critic_names: The critics' names in `get_network` and in the sigma logs.
 
     Examples:
         >>> agent = kn.agents.TD3(exploration=kn.exploration.ParameterNoise(), seed=0)
@@ -61,7 +64,7 @@ class TD3(WithCritics):
         target_noise: float = 0.2,
         num_critics: int = 2,
         gamma: float = 0.99,
-        n_step: int = 1,  # Further steps would count a log's poor actions as the policy's.
+        n_step: int = 1,  # Longer returns would include a log's poor actions.
         batch_size: int = 128,  # Half the usual 256, and so about half the time.
         learning_starts: int = 2000,
         updates_per_step: float = 1.0,
@@ -83,7 +86,7 @@ class TD3(WithCritics):
         return {"action": self._clipped(outputs)}
 
     def default_exploration(self) -> list[Strategy]:
-        # Before it learns, the whole range is tried.
+        # During warm-up, the noise covers the whole range.
         start = self.learning_starts
         spread = [(start, 1.0), (start + 1, 0.3), (start + 50_000, 0.1)]
         return [LayerNoise(32, per_env=True), PinkNoise(spread, share="auto")]
@@ -118,15 +121,15 @@ class TD3(WithCritics):
         wanted, value, excess = self._try_actor(batch, step)
         distance = ops.mean(ops.square(wanted - ops.cast(batch.action, wanted.dtype)), -1)
         if weight == "auto":
-            # The paper's 1 for a log that one policy explains. A varied log shows the critics what
-            # other actions do, and its mean action is nothing to keep to.
+            # Near the paper's 1 for a log of one policy. Near 0 for a varied log, which covers
+            # many actions, and whose mean action is a poor one to copy.
             weight = ops.square(_NARROW / (_NARROW + ops.stop_gradient(ops.mean(distance))))
             done = ops.cast(self.optimizer.iterations, weight.dtype) / _CLONING_UPDATES
             weight = ops.maximum(weight, 1 - done)
         size = ops.maximum(ops.stop_gradient(ops.mean(ops.abs(value))), 1e-30)
         return {
             "loss": excess + weight * distance - _VALUE_WEIGHT * value / size,
-            "cloning_loss": distance,
+            "conservative_penalty": distance,
             "policy_q_value": value * step.return_scale,
         }
 

@@ -24,11 +24,7 @@ _WIDTHS = 128, 128
 
 
 class WithCritics(OffPolicyAgent):
-    """`TD3` describes the arguments. A subclass gives the actor, its loss, and the next value.
-
-    Attributes:
-        critic_names: What `get_network` and the sigma logs know the critics by.
-    """
+    """`TD3` describes the arguments. A subclass gives the actor, its loss, and the next value."""
 
     def __init__(
         self,
@@ -63,14 +59,14 @@ class WithCritics(OffPolicyAgent):
 
         def actor_network(outputs: int) -> keras.Model:
             inputs, x = builder.observe()
-            x = builder.hidden_layers(x, widths=widths)
+            x = builder.hidden_layers(x, hidden_units=widths)
             return keras.Model(inputs, builder.dense(outputs, gain=0.01)(x), name="actor")
 
         def critic_network() -> keras.Model:
             (inputs, x), action = builder.observe(), keras.Input((actions.size,), name="action")
             x = keras.layers.Concatenate(name="with_action")([x, action])
-            # LayerNormalization keeps the values of actions that were never tried in bounds.
-            x = builder.dense(1, gain=0.1)(builder.hidden_layers(x, widths=widths))
+            # LayerNormalization bounds the values of untried actions.
+            x = builder.dense(1, gain=0.1)(builder.hidden_layers(x, hidden_units=widths))
             return keras.Model([inputs, action], builder.to_returns(x), name="critic")
 
         target = Target(self.tau, self.target_update_interval)

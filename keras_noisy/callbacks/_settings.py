@@ -4,32 +4,13 @@ from typing import Any
 
 import keras
 
-from keras_noisy.agents import Agent
-from keras_noisy.layers import DuelingHead, layers_by_path, noisy_layers
+from keras_noisy.agents import Agent, overview_of
 from keras_noisy.learning import inner_optimizer
 
 
 def settings_of(agent: Agent, env: str | None) -> dict[str, Any]:
     """Returns the constructor's and `compile`'s arguments, with each default filled in."""
-    statistics, layers = agent._networks.statistics, layers_by_path(agent.network)
-    settings = {"agent": type(agent).__name__, "env": env} | agent._settings | agent._resolved
-    settings |= {"seed": agent._streams.seed, "exploration": agent._strategies}
-    found = {
-        "noisy": bool(noisy_layers(agent.network)),
-        "dueling": any(isinstance(layer, DuelingHead) for layer in layers.values()),
-        "hidden_units": tuple(
-            layer.units
-            for path, layer in layers.items()
-            if hasattr(layer, "units") and not path.startswith("head")
-        ),
-        "normalize_observations": bool(statistics.inputs or statistics.normalizer),
-        "normalize_rewards": agent.scales_rewards,
-    }
-    settings |= {name: value for name, value in found.items() if name in settings}
-    if "network" not in agent._resolved:
-        settings.pop("hidden_units", None)
-    settings["steps_per_execution"] = agent._feed.burst_length
-    settings["jit_compile"] = agent._trainer.learner.mode(agent._feed.burst_length) == "xla"  # type: ignore[union-attr]
+    settings = {"agent": type(agent).__name__, "env": env} | overview_of(agent).settings()
     for name, value in settings.items():
         if isinstance(value, keras.Model):
             settings[name] = _Text(f"{type(value).__name__} of {value.count_params():,} weights")

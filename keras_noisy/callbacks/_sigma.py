@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_noisy.agents import Agent
+from keras_noisy.agents import Agent, overview_of
 from keras_noisy.layers import NoisyLayer, noisy_layers
 
 
@@ -37,21 +37,17 @@ class SigmaCallback(keras.callbacks.Callback):
         if not isinstance(self.model, Agent):
             yield "online", "", self.model
             return
-        for role, group in (
-            ("online", self.model._networks.online),
-            ("target", self.model._networks.targets),
-        ):
-            for name, network in group.items():
-                yield role, "" if name == "network" else f"{name}/", network.model
+        for role, name, model in overview_of(self.model).models():
+            yield role, "" if name == "network" else f"{name}/", model
 
     def _step(self) -> int:
         if isinstance(self.model, Agent):
-            return self.model._log_step()
+            return overview_of(self.model).step
         return int(self.model.optimizer.iterations.numpy())
 
     def _is_resumed(self) -> bool:
         """Whether a backup was restored, so that some steps may have been logged already."""
-        return isinstance(self.model, Agent) and self.model._progress.resumed
+        return isinstance(self.model, Agent) and overview_of(self.model).progress.resumed
 
     def _on_train_abort(self) -> None:
         self.on_train_end()

@@ -7,7 +7,7 @@ import time
 import warnings
 from typing import Any
 
-from keras_noisy.agents import Agent
+from keras_noisy.agents import Agent, overview_of
 from keras_noisy.callbacks._sigma import SigmaCallback, run_name
 from keras_noisy.callbacks._sigma_tables import CsvTable, Logged, SqlTable
 from keras_noisy.layers import layer_sigma_stats
@@ -75,7 +75,7 @@ class SigmaLogger(SigmaCallback):
             self._earlier, self._has_failed = [], True  # The database is only locked; retry later.
         self._logged_before, self._started = -1, False
         if self._is_resumed():
-            began = self.model._progress.fit_began
+            began = overview_of(self.model).progress.fit_began or 0.0
             self._earlier = _first_run([x for x in self._earlier if x.time.timestamp() >= began])
             self._logged_before = max((row.step for row in self._earlier), default=-1)
 

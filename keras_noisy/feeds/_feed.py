@@ -8,7 +8,7 @@ from keras_noisy.envs import View
 from keras_noisy.learning import Burst, Minibatch, Step
 from keras_noisy.runtime import Arrays, Tensors
 
-#: Strategies may try the policy once for this many steps, on this many states.
+#: How many steps lie between two probes of the policy by a strategy, and a probe's batch size.
 PROBE_STEPS, PROBE_ROWS = 50, 64
 
 

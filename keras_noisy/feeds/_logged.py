@@ -11,7 +11,7 @@ from keras_noisy.feeds._replay import ReplayFeed
 from keras_noisy.learning import Burst
 from keras_noisy.replay import Dataset
 
-# A value may overshoot what is possible by this share of the range before it counts as a runaway.
+# Values count as diverging once they pass the possible range by this fraction of it.
 _TOLERANCE = 0.25
 
 
@@ -37,7 +37,7 @@ class ValueLimits:
         discounts = gamma if data._discounts is None else data._discounts
         with np.errstate(all="ignore"):
             for_ever = data.rewards / np.asarray(1 - discounts, np.float32)
-        for_ever[data.rewards == 0] = 0  # With no discount, that was 0 over 0.
+        for_ever[data.rewards == 0] = 0  # With gamma = 1, that was 0 / 0.
         self._low, self._high = float(for_ever.min(initial=0)), float(for_ever.max(initial=0))
         self._has_warned = False
 

@@ -19,9 +19,9 @@ from keras_noisy.learning import Burst, Minibatch
 from keras_noisy.replay import LINKS, Dataset, NStepWriter, SequenceReader, SequenceWriter, Uniform
 from keras_noisy.runtime import Arrays, Tensors
 
-# An automatic burst: enough updates to hide the call, few enough steps for a fresh policy.
+# The default burst is long enough to amortise the call, and short enough to keep the policy fresh.
 _BURST_UPDATES, _PRIORITIZED_BURST_UPDATES, _BURST_STEPS, _BURST_BYTES = 64, 32, 256, 32_000_000
-# The steps that a later `fit` can add to a replay that has grown, before any logged row is lost.
+# Spare capacity in a replay that was enlarged for a data set, so that `fit` evicts no row at once.
 _ROOM_TO_GO_ON = 100_000
 
 
@@ -51,7 +51,7 @@ class ReplayFeed(Feed):
     may_lag = True
 
     def __post_init__(self) -> None:
-        # Counted in parts of an update, so that no rounding adds up.
+        # An integer count of fractions of an update, so that rounding errors cannot accumulate.
         ratio = Fraction(self.updates_per_step).limit_denominator(10**9)
         self._earned, self._parts = ratio.as_integer_ratio()
         self._unprobed, self._lost_replay = 0, False
@@ -121,7 +121,7 @@ class ReplayFeed(Feed):
             first = self._storage.written
             for steps in data._steps(self.spaces):
                 cut, discount = steps.pop("cut"), steps.pop("discount", None)
-                watch(steps)  # It sums rewards across shuffled rows too, as a return's size needs.
+                watch(steps)  # Shuffled rows still give returns of about the right size.
                 if discount is None:
                     self.replay._add(writer.write(steps | {"truncated": cut}))
                 else:

@@ -60,7 +60,7 @@ class RolloutFeed(Feed):
 
     def take(self, whole: bool) -> Burst:
         """Returns the updates of the steps held; with `whole`, one update on them all."""
-        # Fewer steps make a smaller update, lest the last few of a `fit` undo the rest.
+        # A short rollout gets a smaller update, so that a `fit`'s last steps undo nothing.
         share, self._unprobed = min(1.0, self._buffer.steps / self.steps), self._buffer.take()
         burst = self._burst(self._unprobed, self._buffer.overshoot, whole)
         burst.inputs["weight"] *= share
@@ -156,7 +156,7 @@ class RolloutFeed(Feed):
             spare = len(index) // time - full
             inputs, most = split(count, full, spare, batch, self.epochs, rng or self.rng)
             inputs = _as_rows(inputs, time, size) if time > 1 else inputs
-        # Only after its updates do the statistics take it in: they must see what the policy saw.
+        # The statistics are updated last, so that the updates see the inputs that the policy saw.
         return Burst(inputs, rollout, most, observed=rollout)
 
 
@@ -178,7 +178,7 @@ def split(
     most = math.ceil(length / batch_size)
     width = math.ceil((length + overshoot) / most)
     count = max(math.ceil(min(size, length) / batch_size), math.ceil(size / width))
-    # The shuffled rows are dealt out like cards, so the minibatches differ by one at most.
+    # Rows are assigned round-robin, so the minibatch sizes differ by one at most.
     places = np.arange(count * width).reshape(width, count).T
     real = places < size
     weight = (real / real.sum(1, keepdims=True)).astype(np.float32)

@@ -18,7 +18,7 @@ from keras_noisy.learning._optimizers import Optimizers
 from keras_noisy.networks import Networks
 from keras_noisy.runtime import flatten
 
-# These treat each entry alone, so they do to one vector what they do to its pieces.
+# These optimizers are elementwise, so one flat vector gives the same result as separate weights.
 _ENTRYWISE = DecayingAdam, stock.Adam, stock.RMSprop, stock.SGD
 # Settings that look at each weight as a whole, or keep further state.
 _BY_WEIGHT = "clipnorm", "weight_decay", "use_ema", "gradient_accumulation_steps"

@@ -11,7 +11,7 @@ from keras_noisy.learning._decaying_adam import DecayingAdam
 from keras_noisy.learning._objective import Objective
 from keras_noisy.networks import Networks
 
-#: For each objective, the places among the agent's variables of those that it has state for.
+#: For each objective, the indices of the agent's variables that its optimizer has slots for.
 Layout = dict[str, list[int]]
 
 

@@ -20,7 +20,7 @@ class Builder:
     """Makes seeded layers that suit an agent's spaces and settings. `build_networks` gets one.
 
     Attributes:
-        widths: The agent's `hidden_units`, or else widths that suit the observation.
+        hidden_units: The agent's setting, or else layer widths that suit the observation.
         noisy: Whether the user asked for noisy layers, by `noisy` or by `exploration`. `None`
             leaves it to the algorithm.
         has_screen: Whether the observation has an image large enough for three convolutions.
@@ -31,13 +31,13 @@ class Builder:
     _normalize_observations: bool | str
     _normalize_rewards: bool | str
     _recurrent: bool
-    widths: Any
+    hidden_units: Any
     noisy: bool | None
 
     def __post_init__(self) -> None:
         self.has_screen = any(map(is_screen, self._spaces.leaves))
         usual = (512,) if self.has_screen else (64,) if self._recurrent else (64, 64)
-        self.widths = self.widths or usual
+        self.hidden_units = self.hidden_units or usual
         self._sparse: Any = None
 
     def seed(self) -> int | None:
@@ -77,29 +77,28 @@ class Builder:
         x: keras.KerasTensor,
         activation: str = "relu",
         *,
-        widths: Sequence[int] | None = None,
+        hidden_units: Sequence[int] | None = None,
         normalize: bool = True,
         noisy: bool | None = None,
         gain: float | None = None,
     ) -> keras.KerasTensor:
-        """Applies a dense layer of each of `widths`. Call it once for a model.
+        """Applies a dense layer of each width in `hidden_units`. Call it once for a model.
 
         Args:
             x: The features.
             activation: Follows each layer.
-            widths: `None` uses the builder's `widths`.
+            hidden_units: `None` uses the builder's.
             normalize: Whether `LayerNormalization` comes before the activation.
             noisy: Whether the last layer is noisy, as in the NoisyNet paper. `None` uses the
                 builder's `noisy`.
             gain: As in `dense`.
         """
-        noisy, widths = self.noisy if noisy is None else noisy, widths or self.widths
+        noisy, widths = self.noisy if noisy is None else noisy, hidden_units or self.hidden_units
         for number, width in enumerate(widths, 1):
             own = None if normalize else activation, gain, f"hidden_{number}"
             plain = LookupDense if x is self._sparse else layers.Dense
-            x = self._layer(NoisyDense if noisy and number == len(widths) else plain, width, *own)(
-                x
-            )
+            kind = NoisyDense if noisy and number == len(widths) else plain
+            x = self._layer(kind, width, *own)(x)
             if normalize:
                 x = LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
                 x = layers.Activation(activation, name=f"{activation}_{number}")(x)
@@ -143,7 +142,7 @@ class Builder:
     def memory(self) -> layers.Layer:
         """Returns a GRU as wide as the last hidden layer."""
         return layers.GRU(
-            self.widths[-1],
+            self.hidden_units[-1],
             return_sequences=True,
             kernel_initializer=initializers.GlorotUniform(self.seed()),
             recurrent_initializer=initializers.Orthogonal(seed=self.seed()),

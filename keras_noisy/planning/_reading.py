@@ -198,7 +198,7 @@ def _number(node: Any) -> Fraction:
     try:
         return Fraction(node.value_str if "/" in node.value_str else str(float(node.value_str)))
     except (ValueError, ZeroDivisionError):
-        raise ValueError(f"`{node.value_str}` is no number. Write it as 0.25 or 1/4.") from None
+        raise ValueError(f"`{node.value_str}` is not a number. Write it as 0.25 or 1/4.") from None
 
 
 def _kind(node: Any) -> str:

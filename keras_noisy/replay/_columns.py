@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from keras_noisy.envs import Leaf
 
-# Columns are checked in pieces, so that no temporary array is as large as the data.
+# Columns are checked in chunks, so that no temporary array is as large as the data.
 _PIECE_VALUES = 1 << 20
 # As for an environment's values: the square of anything larger overflows float32.
 _LIMIT = 1e18

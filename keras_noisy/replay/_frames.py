@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_noisy.runtime import ByteRows
 
-# A smaller frame would not repay the Python object that holds it.
+# For a smaller frame, the overhead of a Python object outweighs the saving.
 _SMALLEST_FRAME = 1024
 # Equal frames are found among the last few thousand: enough for many environments and steps.
 _RECENT_FRAMES = 2048

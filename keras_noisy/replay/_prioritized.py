@@ -58,7 +58,7 @@ class Prioritized(Uniform):
 
     def _draw(self, batches: int, size: int, step: int) -> tuple[np.ndarray, np.ndarray | None]:
         # One draw from each of `size` equal strata. Equal strata are searched together, which is
-        # kinder to the cache.
+        # more cache-friendly.
         shares = (np.arange(size)[:, None] + self._rng.random((size, batches))) / size
         slots = np.minimum(self._tree.find(shares), len(self) - 1).T  # Rounding may overshoot.
         masses = self._tree.masses.take(slots)

@@ -11,7 +11,7 @@ from keras_noisy.envs import Spaces
 from keras_noisy.replay._frames import Frames, frames_from_state, frames_to_state
 from keras_noisy.replay._transition import Columns
 
-#: In a column of links, a row that was there and is gone. -1 is no row.
+#: Marks a link to a row that was evicted. -1 marks no link.
 DROPPED = -2
 
 

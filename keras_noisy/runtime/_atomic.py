@@ -16,7 +16,7 @@ from keras_noisy._common import paths
 from keras_noisy.runtime._interrupts import uninterrupted
 
 _STAGING = re.compile(r"\..+\.partial-\d+-\w{8}")
-# In a staging folder, it says that the file there is whole and has no other copy.
+# This marker in a staging folder says that the file there is complete, and is the only copy.
 _KEEP = ".keep"
 
 

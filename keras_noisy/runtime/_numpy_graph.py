@@ -13,7 +13,7 @@ from keras_noisy.runtime._numpy_ops import ELEMENTWISE, RULES, Node, Untranslata
 from keras_noisy.runtime._snapshot import Snapshot
 
 # In multiply-adds, counting any other op as ten for each element. Past this, the 200 µs of a
-# call into TensorFlow no longer decide.
+# call into TensorFlow no longer dominate.
 _MOST_WORK = 4_000_000
 
 # A function, the slot of its first argument, that of its second, and that of its result.

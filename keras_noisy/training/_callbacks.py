@@ -89,7 +89,7 @@ class Callbacks:
         progress.resumed = progress.fit_end is not None
         if not progress.resumed:
             progress.fit_end, progress.fit_began = fit_end, time.time()
-            # So a run that is killed in its first epoch is also known as one to resume.
+            # This lets a run that is killed in its first epoch be recognised as resumable.
             for backup in backups:
                 self._save_weights(os.path.join(backup.backup_dir, "latest.weights.h5"))
         for callback in self.all:
@@ -104,7 +104,7 @@ class Callbacks:
     def _take_up(self) -> None:
         progress, monitors = self._progress, self._of_type(_MONITORS)
         if len(progress.fit_bests or ()) == len(monitors):
-            # Else the first epoch would count as the best, and replace a better checkpoint.
+            # Otherwise the first epoch would count as the best, and replace a better checkpoint.
             for callback, best in zip(monitors, progress.fit_bests or (), strict=True):
                 callback.best = callback.best if best is None else best
 

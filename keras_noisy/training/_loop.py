@@ -70,7 +70,7 @@ def training(
             bar.report(logs)
             yield
             if budget.is_over(end) and not (is_last or progress.stopping):
-                epoch.end(is_last=True)  # Its owner has closed it just as an epoch ended.
+                epoch.end(is_last=True)  # The loop was closed exactly at the end of an epoch.
     except BaseException as error:
         if not (isinstance(error, FloatingPointError) and callbacks.stop_quietly):
             callbacks.abort()
@@ -149,7 +149,7 @@ class _Epoch:
         return logs
 
     def _absorb(self) -> None:
-        self.trainer.wait()  # Taking runs the policy, which may read the variables.
+        self.trainer.wait()  # The next call runs the policy, which may read the variables.
         try:
             received = self.source.take()
         finally:

@@ -17,7 +17,7 @@ from keras_noisy.networks import Statistics
 from keras_noisy.runtime import Arrays
 from keras_noisy.training._progress import Progress
 
-# A shorter burst is over about as soon as a thread has been handed it.
+# A shorter burst takes no longer than handing it to another thread.
 _FEWEST_TO_OVERLAP = 8
 
 
@@ -147,7 +147,7 @@ class Trainer:
     def _submit(self, run: Callable[[], Any]) -> futures.Future[Any]:
         if self._thread is None:
             self._thread = futures.ThreadPoolExecutor(1, "keras_noisy")
-            self._device = tf.add(0.0, 0.0).device  # A `tf.device` block holds for one thread.
+            self._device = tf.add(0.0, 0.0).device  # A `tf.device` scope is thread-local.
         return self._thread.submit(_on_device, self._device, run)
 
     def _record(self, burst: Burst, results: Arrays) -> None:

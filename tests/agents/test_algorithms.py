@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import keras_noisy as kn
 from examples.ddpg import DDPG
 from examples.pqn import PQN
-from keras_noisy.agents import Objective, Target
+from keras_noisy.agents import Objective, Target, overview_of
 from tests.agents.test_naf import Aim
 from tests.helpers import Counter, Random, assert_same, events, linear, quick
 
@@ -151,7 +151,7 @@ def test_a_weight_of_the_agent_has_an_objective_and_reaches_the_actor():
     agent.build_for(Counter())
     assert agent.act([0]) == 0
     agent.train_on_batch(BATCH)
-    assert agent.act([0]) == 1 and agent._describe()["Acts with"] == "NumPy"
+    assert agent.act([0]) == 1 and overview_of(agent).describe()["Acts with"] == "NumPy"
 
 
 @pytest.mark.parametrize(

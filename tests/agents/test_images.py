@@ -4,7 +4,7 @@ from gymnasium.spaces import Box, Dict, MultiBinary
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
-from keras_noisy.agents import DQN
+from keras_noisy.agents import DQN, overview_of
 from keras_noisy.layers import layers_by_path
 from tests.helpers import Random, quick
 
@@ -82,7 +82,7 @@ def test_the_summary_says_how_a_default_network_reads_each_image():
     assert [line for line in lines if line.startswith(" Image")] == [expected]
     own = DQN(agent.network)
     own.build_for(Random(space))
-    assert "Image 'board'" not in own._describe()
+    assert "Image 'board'" not in overview_of(own).describe()
 
 
 def test_a_recurrent_agent_learns_from_frames():

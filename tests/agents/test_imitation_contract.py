@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras import callbacks
 
 import keras_noisy as kn
+from keras_noisy.agents import overview_of
 from keras_noisy.runtime._state_file import read_state, write_state
 from tests.agents.corridor import Corridor, corridors, data_of, noisy, student, to_goal
 from tests.helpers import assert_same, events, run_python
@@ -56,7 +57,7 @@ def test_resuming_in_a_new_process_gives_the_same_bits(run):
 
 
 def test_a_second_fit_traces_nothing(run):
-    assert not run.traces and run.agent._describe()["Learns with"].startswith("XLA")
+    assert not run.traces and overview_of(run.agent).describe()["Learns with"].startswith("XLA")
 
 
 def test_a_seed_fixes_the_run_even_through_a_backup(run, tmp_path):

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import keras_noisy as kn
 from keras_noisy.acting import Experience
+from keras_noisy.agents import overview_of
 from keras_noisy.feeds._rollout import RolloutBuffer
 
 
@@ -109,7 +110,7 @@ def test_sampling_follows_the_learned_deviation():
     assert_allclose(actions.mean(0), [15, 3], atol=0.2)
     assert_allclose(actions.std(0), [1, 2], rtol=0.1)
     assert_allclose(agent.act([0]), [15, 3])
-    assert agent._describe()["Acts with"] == "NumPy"
+    assert overview_of(agent).describe()["Acts with"] == "NumPy"
 
 
 def test_a_masked_multi_discrete_task_is_learned_and_exported():

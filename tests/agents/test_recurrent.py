@@ -8,7 +8,7 @@ from keras import layers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
-from keras_noisy.agents import DQN
+from keras_noisy.agents import DQN, overview_of
 from tests.helpers import Counter, quick, stored
 
 
@@ -65,7 +65,7 @@ def test_each_environment_carries_its_own_state_through_random_actions():
     assert_allclose(np.array(Spy.seen)[:, 0], np.tile(expected[:2], (3, 1)), atol=1e-5)
     assert_allclose(np.array(Spy.seen)[:, 1], np.tile(expected, (2, 1)), atol=1e-5)
     assert len(stored(agent)["action"]) == 12
-    assert agent._describe()["Acts with"] == "NumPy"
+    assert overview_of(agent).describe()["Acts with"] == "NumPy"
 
 
 def test_act_and_the_export_follow_the_sequence():

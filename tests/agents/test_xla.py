@@ -9,13 +9,13 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from keras_noisy.agents import DQN
+from keras_noisy.agents import DQN, overview_of
 from keras_noisy.runtime import _reuse, on_arrays, suits_xla, trace
 from tests.helpers import Counter, Random, assert_same, network, quick, run_python
 
 
 def learns_with(agent):
-    return agent._describe()["Learns with"].split(",")[0]
+    return overview_of(agent).describe()["Learns with"].split(",")[0]
 
 
 @pytest.mark.parametrize("jit", ["auto", True])
