@@ -561,7 +561,10 @@ class Agent(keras.Model):
                 "ActorCritic and Imitation do. `predict` gives its values or its mean actions."
             )
         if policy.recurrent:
-            raise ValueError("A recurrent policy has no such single steps. Use `predict`.")
+            raise ValueError(
+                "`action_probabilities` does not support recurrent agents. `predict` takes whole "
+                "sequences and gives their logits, with no mask applied."
+            )
         policy.snapshot.expire()
         return policy.probabilities(policy.spaces.checked_to_act(observations, action_mask, False))
 
@@ -885,6 +888,7 @@ class Agent(keras.Model):
         if self.built:
             self._networks.spaces.require_same(spaces)
             return self._policy
+        spaces.actions.warn_if_out_of_reach()
         with compiling(), self._all_or_nothing():
             # A file says whether it scales rewards. One from 0.1.0 does not, and is built as then.
             is_old = bool(self._saved_build) and _UNITS not in self._saved_build

@@ -12,7 +12,7 @@ from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.envs import Spaces
-from keras_noisy.layers import copy_model
+from keras_noisy.layers import copy_model, is_graph_model
 from keras_noisy.learning import Objective, Step
 from keras_noisy.networks import Builder, Target
 from keras_noisy.replay import Transition
@@ -72,6 +72,7 @@ class WithCritics(OffPolicyAgent):
         target = Target(self.tau, self.target_update_interval)
         self._add_actor(actor_network, target)
         critic = self.resolve_setting("critic", critic_network)
+        _require_action_last(critic)
         for number, name in enumerate(self.critic_names):
             model = _with_fresh_weights(critic, builder.seed()) if number else critic
             values = self.add_network(name, model, target=target, inputs=[(actions.size,)])
@@ -120,6 +121,13 @@ class WithCritics(OffPolicyAgent):
 
     def _actor_loss(self, batch: Transition, step: Step) -> Any:
         raise NotImplementedError
+
+
+def _require_action_last(critic: keras.Model) -> None:
+    """Catches swapped inputs by their names, since equal sizes would let them pass."""
+    names = [x.name for x in critic.inputs] if is_graph_model(critic) else []
+    if names[:1] == ["action"] and names[-1].startswith(("obs", "state")):
+        raise ValueError(f"A critic takes [observation, action], in that order. Received: {names}")
 
 
 def _with_fresh_weights(model: keras.Model, seed: int | None) -> keras.Model:

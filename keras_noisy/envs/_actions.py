@@ -1,9 +1,13 @@
 """Converts between a network's actions and an environment's."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+
+# Users write "unbounded" as the largest float too, and scaling by that would overflow.
+_LARGEST_BOUND = 1e18
 
 
 class Actions:
@@ -25,6 +29,8 @@ class Actions:
         self.binary = isinstance(space, spaces.MultiBinary)
         if self.continuous:
             low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+            low = np.where(low <= -_LARGEST_BOUND, -np.inf, low)
+            high = np.where(high >= _LARGEST_BOUND, np.inf, high)
             finite = np.isfinite(low) & np.isfinite(high)
             self.low = np.where(finite, -1, low).astype(np.float32)
             self.high = np.where(finite, 1, high).astype(np.float32)
@@ -48,6 +54,16 @@ class Actions:
         self.shape = () if self.discrete else (len(self.offset),)
         self.dtype = np.dtype(np.float32 if self.continuous else np.int32)
         self._is_plain = self.discrete and space.start == 0
+
+    def warn_if_out_of_reach(self) -> None:
+        """Warns of a half-bounded entry whose bound lies beyond a new network's outputs."""
+        if self.continuous and ((self.low > 1) | (self.high < -1)).any():
+            warnings.warn(
+                f"An action with one infinite bound is not rescaled, so it starts near 0. In "
+                f"{self.space} that is outside its range, and the agent may never leave the "
+                "bound. Give the action two finite bounds.",
+                stacklevel=2,
+            )
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         space = self.space

@@ -161,9 +161,11 @@ def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()
     if np.count_nonzero(playable) < playable.size:
         stuck = [row for row in (~playable).nonzero()[0].tolist() if row not in ended]
         if stuck:
+            entry = "" if actions.discrete else f" for entry {playable[stuck[0]].argmin()}"
             raise ValueError(
-                "the action mask allows no action, though the episode goes on. End the episode "
-                f"there, or allow an action that does nothing. Received: {masks[stuck[0]] * 1}."
+                f"the action mask allows no action{entry}, though the episode goes on. End the "
+                "episode there, or allow an action that does nothing. "
+                f"Received: {masks[stuck[0]] * 1}."
             )
 
 

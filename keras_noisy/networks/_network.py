@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from gymnasium.spaces import MultiBinary
 from keras import ops
 
 from keras_noisy.envs import Spaces
@@ -112,6 +113,13 @@ def require_scores(model: Any, outputs: Any, shape: list[int], what: str, space:
         raise ValueError(
             f"'{model.name}' must give {what} of shape {(None, *shape)} for {space}. "
             f"Change its last layer. Received: shape {given}"
+        )
+    last = [*layers_by_path(model).values()][-1:]
+    activations = [getattr(layer, "activation", None) for layer in last]
+    if isinstance(space, MultiBinary) and keras.activations.sigmoid in activations:
+        raise ValueError(
+            f"'{model.name}' ends in a sigmoid, but the agent needs logits for {space}. "
+            "Remove the sigmoid from its last layer."
         )
     outputs = np.asarray(outputs, np.float64)
     if shape[-1] > 1 and (outputs >= 0).all() and np.allclose(outputs.sum(-1), 1, atol=1e-3):

@@ -1,6 +1,7 @@
 """Derives, from a recurrent network, models of one step and of any number of steps."""
 
 import itertools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -168,6 +169,13 @@ def _check_form(network: keras.Model) -> None:
         raise ValueError(
             f"`sequence_length` is set, but '{network.name}' has no RNN layer. {_FORM}"
         )
+    for path, layer in layers_by_path(network).items():
+        if isinstance(layer, keras.layers.Masking) or getattr(layer, "mask_zero", False):
+            warnings.warn(
+                f"The layer '{path}' makes a Keras mask. An agent acts on every step, masked or "
+                "not, so `predict` would disagree with `act`. Remove the masking.",
+                stacklevel=2,
+            )
     for path, layer in found.items():
         faults = {
             "is nested or bidirectional": "/" in path,

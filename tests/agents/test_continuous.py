@@ -138,3 +138,22 @@ def test_pink_noise_is_standard_normal_and_lasts():
     pink, white = draws(PinkNoise(0.5)), draws(GaussianNoise(0.5))
     assert_allclose([pink[0].std(), pink.std()], 0.5, rtol=0.12)
     assert pink[:40].mean(0).std() > 3 * white[:40].mean(0).std()
+
+
+def test_a_critic_with_swapped_inputs_of_one_size_is_refused():
+    inputs = [keras.Input((1,), name=name) for name in ("action", "observation")]
+    swapped = keras.Model(inputs, layers.Dense(1)(layers.Concatenate()(inputs)))
+    with pytest.raises(ValueError, match="in that order"):
+        TD3(linear([1.5]), swapped).build_for(LINE)
+
+
+def test_the_largest_float_as_a_bound_means_no_bound():
+    most = np.finfo("float32").max
+    actions = Actions(spaces.Box(np.float32([-most, 0, 0]), np.float32([most, most, 4])))
+    assert actions.to_env(np.float32([[-3, 3, 0.5]])).tolist() == [[-3, 3, 3]]
+
+
+def test_a_half_bounded_action_far_from_zero_gives_a_warning():
+    env = Random(LINE.observation_space, spaces.Box(100, np.inf, (1,)))
+    with pytest.warns(UserWarning, match="two finite bounds"):
+        TD3(linear([1.5]), critic([1, 2], 0)).build_for(env)

@@ -246,3 +246,11 @@ def test_bad_arguments(arguments, message):
 def test_bad_rollouts(batch, error, message):
     with pytest.raises(error, match=message):
         ready(kn.agents.ActorCritic(linear(2), linear(1))).train_on_batch(batch)
+
+
+def test_a_final_sigmoid_is_refused_for_binary_actions():
+    network = keras.Sequential([keras.Input((1,)), keras.layers.Dense(3, "sigmoid")])
+    with pytest.raises(ValueError, match="Remove the sigmoid"):
+        kn.agents.PPO(network).build_for(
+            observation_space=gym.spaces.Box(-1, 1, (1,)), action_space=gym.spaces.MultiBinary(3)
+        )

@@ -52,7 +52,7 @@ def first_step(**script):
         ({**MASKED, "mask": [0, 0, 0]}, "allows no action"),
         ({**MASKED, "mask": [1, 1]}, r"mask must have shape \(3,\)"),
         ({**MASKED, "mask": None}, "is missing"),
-        ({"actions": MultiDiscrete([1, 2]), **MASKED, "mask": [0, 1, 1]}, "allows no action"),
+        ({"actions": MultiDiscrete([1, 2]), **MASKED, "mask": [0, 1, 1]}, "for entry 0"),
         ({"actions": MultiDiscrete([1, 2]), **MASKED, "mask": ([1, 1], [1])}, r"sizes \[1, 2\]"),
     ],
 )
