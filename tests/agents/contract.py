@@ -39,8 +39,9 @@ ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
     "ddpg": "Pendulum-v1",
     "rainbow": "Taxi-v4",
 }
-#: These are exported in every format. To save time, the others are a SavedModel alone.
+#: These are resumed and exported in every format. To save time, the others use one of each.
 THOROUGH = ("dqn", "ppo")
+RESUMED = [(name, "keras") for name in CASES] + [(name, "h5") for name in THOROUGH]
 FIRST_STEPS, SECOND_STEPS = 101, 77
 
 

@@ -14,7 +14,16 @@ from keras import callbacks
 
 import keras_noisy as kn
 from keras_noisy.runtime._state_file import read_state
-from tests.agents.contract import CASES, ENVS, FIRST_STEPS, SECOND_STEPS, THOROUGH, make, train
+from tests.agents.contract import (
+    CASES,
+    ENVS,
+    FIRST_STEPS,
+    RESUMED,
+    SECOND_STEPS,
+    THOROUGH,
+    make,
+    train,
+)
 from tests.helpers import assert_same, events, run_python
 
 HAS_LITERT = int(keras.__version__.split(".")[1]) >= 13
@@ -22,14 +31,15 @@ HAS_LITERT = int(keras.__version__.split(".")[1]) >= 13
 RESUME = """
 import sys, keras
 from tests.agents.contract import *
-for name in CASES:
+for name, kind in RESUMED:
     folder = f"{sys.argv[1]}/{name}"
-    from_weights = make(name)
-    from_weights.load_weights(f"{folder}/agent.weights.h5")
-    loaded = keras.saving.load_model(f"{folder}/agent.keras")
-    for kind, agent in {"keras": loaded, "h5": from_weights}.items():
-        train(agent, name, SECOND_STEPS)
-        agent.save_weights(f"{folder}/resumed-{kind}.weights.h5")
+    if kind == "keras":
+        agent = keras.saving.load_model(f"{folder}/agent.keras")
+    else:
+        agent = make(name)
+        agent.load_weights(f"{folder}/agent.weights.h5")
+    train(agent, name, SECOND_STEPS)
+    agent.save_weights(f"{folder}/resumed-{kind}.weights.h5")
 """
 
 SERVE = """
@@ -154,21 +164,20 @@ def test_every_agent_class_has_a_case():
     }
 
 
+@pytest.mark.parametrize(("name", "kind"), RESUMED)
+def test_resuming_in_a_new_process_gives_the_same_bits(runs, name, kind):
+    folder = runs[name].folder
+    whole = state(folder / "whole.weights.h5")
+    assert_same(state(folder / f"resumed-{kind}.weights.h5"), whole)
+    assert (
+        whole["progress"]["updates"] > state(folder / "agent.weights.h5")["progress"]["updates"] > 0
+    )
+    with zipfile.ZipFile(folder / "agent.keras") as archive:
+        assert json.loads(archive.read("config.json"))["config"]["format_version"] == 1
+
+
 @pytest.mark.parametrize("name", CASES)
 class TestContract:
-    @pytest.mark.parametrize("kind", ["keras", "h5"])
-    def test_resuming_in_a_new_process_gives_the_same_bits(self, runs, name, kind):
-        folder = runs[name].folder
-        whole = state(folder / "whole.weights.h5")
-        assert_same(state(folder / f"resumed-{kind}.weights.h5"), whole)
-        assert (
-            whole["progress"]["updates"]
-            > state(folder / "agent.weights.h5")["progress"]["updates"]
-            > 0
-        )
-        with zipfile.ZipFile(folder / "agent.keras") as archive:
-            assert json.loads(archive.read("config.json"))["config"]["format_version"] == 1
-
     def test_it_learns_with_xla_and_acts_with_numpy(self, runs, name):
         lines = []
         runs[name].agent.summary(print_fn=lines.append)
