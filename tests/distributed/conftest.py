@@ -6,6 +6,11 @@ import socket
 import pytest
 
 
+def pytest_itemcollected(item):
+    if "ray_allowed" in item.fixturenames:
+        item.add_marker("starts_ray")
+
+
 @pytest.fixture(scope="session")
 def ray_allowed(tmp_path_factory):
     """Lets a test start Ray, in this process or another."""
