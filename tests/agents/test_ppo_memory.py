@@ -113,4 +113,4 @@ def test_a_keras_mask_gives_a_warning():
     stack = [keras.layers.Masking(), keras.layers.SimpleRNN(2, return_sequences=True)]
     network = keras.Sequential([keras.Input((None, 4)), *stack])
     with pytest.warns(UserWarning, match="Remove the masking"):
-        kn.agents.PPO(network, sequence_length=2, hidden_units=2).build_for("CartPole-v1")
+        kn.agents.PPO(network, sequence_length=2).build_for("CartPole-v1")
