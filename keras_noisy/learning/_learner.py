@@ -145,6 +145,7 @@ class Learner:
                 snapshot=self._snapshot,
                 mode=mode,
                 prepare=dict if plans is None else partial(update.prepare, plans),
+                prefetched=[key for plan in (plans or {}).values() for key in plan.noise_keys],
             )
         return self._compiled[key]
 

@@ -31,6 +31,11 @@ class Plan:
         #: A stand-in for each result, for an update that skips the loss.
         self.zeros: Arrays = {}
 
+    @property
+    def noise_keys(self) -> list[str]:
+        """The keys of `draw` that hold the noise of layers."""
+        return [key for key in self.counts if key.startswith(f"@{self.name}/noise/")]
+
     def draw(self, rng: np.random.Generator, updates: int) -> Arrays:
         """Returns `(updates, draws, size)` values of each kind."""
         return {

@@ -116,8 +116,9 @@ class ASNet(keras.Model):
             alone, shared, count = (
                 ops.cast(inputs[key], "float32") for key in (ALONE, SHARED, COUNTS)
             )
-            # Larger problems have longer episodes, so squash the count into [0, 1).
-            actions += [alone, shared, 1 - ops.maximum(alone, shared), count / (1 + count)]
+            # Larger problems have longer episodes, so compress the count. It stays unbounded, so
+            # that a policy caught in a loop never sees the same input twice.
+            actions += [alone, shared, 1 - ops.maximum(alone, shared), ops.log1p(count)]
         return features(inputs["truth"], inputs["goal"]), features(*actions), wiring
 
     def _logits(self, propositions: Tensor, actions: Tensor, wiring: Any, training: bool) -> Tensor:

@@ -1,5 +1,6 @@
 """One layer of an Action Schema Network."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,15 +55,17 @@ class Modules(keras.layers.Layer):
         if self.counts[0][0].startswith("pools"):
             # Padding indexes this row of -1. No ELU output is lower, and an empty pool gives -1.
             others = ops.concatenate([others, ops.zeros_like(others[:1]) - 1], 0)
-        parts, start = [], 0
-        for (key, count), module in zip(self.counts, self.dense, strict=True):
-            if key not in wiring:
-                continue
-            items, seen = wiring[key].shape[0], ops.take(others, wiring[key], axis=0)
-            if len(wiring[key].shape) == 3:
-                seen = ops.max(seen, 2)
-            x = ops.concatenate([*ops.unstack(seen, count, 1), own[start : start + items]], -1)
-            x = module(ops.reshape(x, (-1, x.shape[-1])))
-            parts.append(ops.reshape(x, (items, -1, module.units)))
-            start += items
+        pairs = zip(self.counts, self.dense, strict=True)
+        present = [(wiring[key], module) for (key, _), module in pairs if key in wiring]
+        ends = list(itertools.accumulate(table.shape[0] for table, _ in present))
+        parts = []
+        for (table, module), mine in zip(present, ops.split(own, ends[:-1]), strict=True):
+            if len(table.shape) == 3 and table.shape[2] == 1:  # Nothing to pool.
+                table = table[:, :, 0]
+            seen = ops.take(others, table, axis=0)
+            seen = ops.max(seen, 2) if len(table.shape) == 3 else seen
+            width = table.shape[1] * others.shape[-1]
+            seen = ops.reshape(ops.transpose(seen, (0, 2, 1, 3)), (-1, width))
+            x = module(ops.concatenate([seen, ops.reshape(mine, (-1, own.shape[-1]))], -1))
+            parts.append(ops.reshape(x, (table.shape[0], -1, module.units)))
         return self.drop(ops.concatenate(parts, 0), training=training)

@@ -36,6 +36,7 @@ class Teacher:
         self._values: dict[int, float] = {}
         self._steps: dict[int, float] = {}
         self._search: Any = None
+        self._latest: tuple[int, np.ndarray | None] = (-1, None)
         self._is_small, self._has_warned = True, False
         self._begin_episode()
 
@@ -79,6 +80,12 @@ class Teacher:
             yield env._observe(state, task.legal(state), counts), {}
 
     def _costs(self, state: int) -> np.ndarray | None:
+        """A rollout asks twice about each state: for its label, and for the next action."""
+        if state != self._latest[0] or self._latest[1] is None:
+            self._latest = state, self._computed_costs(state)
+        return None if self._latest[1] is None else self._latest[1].copy()
+
+    def _computed_costs(self, state: int) -> np.ndarray | None:
         task, cap = self._task, self._dead_end_cost
         if task.is_goal(state):
             return None

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import keras
@@ -41,6 +41,9 @@ class BurstRunner:
         snapshot: Says which weights the burst hands back, in the same call.
         prepare: Turns the shared inputs into what `update` gets of them, once a burst.
         mode: `"xla"`, `"graph"` or `"eager"`.
+        prefetched: Inputs whose row is copied out one update ahead. XLA otherwise fuses the
+            indexing into each kernel that reads the row, and cannot vectorise that kernel. It
+            pays for a row that is broadcast over a weight matrix, as noise is.
     """
 
     def __init__(
@@ -52,8 +55,9 @@ class BurstRunner:
         snapshot: Snapshot,
         mode: str,
         prepare: Callable[[Tensors], Tensors] = dict,
+        prefetched: Collection[str] = (),
     ) -> None:
-        self._update, self._prepare = update, prepare
+        self._update, self._prepare, self._prefetched = update, prepare, prefetched
         self._length, self._mode = length, mode
         self._guard, self._snapshot = guard, snapshot
         self._function: Any = None
@@ -129,24 +133,28 @@ class BurstRunner:
         count = tf.cast(tensors["count"], tf.int32)
         shared = self._prepare({name: tensors[name] for name in shared_names})
 
-        def step(index: Any) -> tuple[tf.Tensor, tf.Tensor]:
-            row = {name: tf.gather(tensors[name], index) for name in row_names}
-            results = self._update(shared | row)
+        def fetch(index: Any, ahead: bool) -> Tensors:
+            names = [name for name in row_names if (name in self._prefetched) == ahead]
+            return {name: tf.gather(tensors[name], index) for name in names}
+
+        def step(index: Any, fetched: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+            results = self._update(shared | fetched | fetch(index, ahead=False))
             go_on = tf.logical_not(results.pop("stop", False))
             results = {"loss": results.pop("loss"), **results}
             self._result_shapes = {name: value.shape.as_list() for name, value in results.items()}
             return flatten(list(results.values()), dtype), go_on
 
-        def body(index: tf.Tensor, _: tf.Tensor, rows: tf.TensorArray) -> tuple[Any, ...]:
-            row, go_on = step(index)
-            return index + 1, go_on, rows.write(index, row)
+        def body(index: Any, _: Any, fetched: Tensors, rows: tf.TensorArray) -> tuple[Any, ...]:
+            row, go_on = step(index, fetched)
+            following = fetch(tf.minimum(index + 1, self._length - 1), ahead=True)
+            return index + 1, go_on, following, rows.write(index, row)
 
         if self._length == 1:
-            return count, step(0)[0][None]
-        done, _, rows = tf.while_loop(
-            lambda index, go_on, _: (index < count) & go_on,
+            return count, step(0, fetch(0, ahead=True))[0][None]
+        done, _, _, rows = tf.while_loop(
+            lambda index, go_on, *_: (index < count) & go_on,
             body,
-            (0, True, tf.TensorArray(dtype, self._length)),
+            (0, True, fetch(0, ahead=True), tf.TensorArray(dtype, self._length)),
             parallel_iterations=1,
         )
         return done, rows.stack()
