@@ -23,6 +23,7 @@ LIMITS = {
     "learning_starts": 80,
     "updates": 10,
     "epochs": 1,
+    "batches_per_epoch": 10,
     "episodes": 1,
     "validation_episodes": 1,
     "max_episode_steps": 50,
@@ -57,6 +58,8 @@ def shorten(patch, limits):
     for cls in (kn.agents.Agent, kn.agents.SupervisedAgent):
         patch.setattr(cls, "evaluate", capped(cls.evaluate))
         patch.setattr(cls, "fit", learning(capped(cls.fit)))
+    supervised = kn.agents.SupervisedAgent
+    patch.setattr(supervised, "__init__", capped(supervised.__init__))
     replaying = kn.agents.OffPolicyAgent
     patch.setattr(replaying, "fit_offline", learning(capped(replaying.fit_offline)))
     patch.setattr(replaying, "__init__", capped(replaying.__init__))

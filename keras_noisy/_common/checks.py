@@ -12,6 +12,9 @@ from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+#: Observations, rewards and actions must stay below it: a larger square overflows float32.
+LARGEST_VALUE = 1e18
+
 
 def integer(name: str, value: Any, minimum: int = 1) -> int:
     """Returns `value` as an int. A whole float such as `1e5` passes."""

@@ -793,8 +793,7 @@ class Agent(keras.Model):
         self._settle()
         optimizer = None
         if self.compiled:
-            is_current = self._optimizers is not None and self._optimizers.shown is self.optimizer
-            owner: Any = self._optimizers if is_current else self.optimizer
+            owner: Any = self._current_optimizers() or self.optimizer
             optimizer = type(self.optimizer).__name__, owner.variables
         counters = Counters(self._progress, self._streams)
         return TrainingState(counters, self.variables, self._strategies, optimizer, self._feed)
@@ -857,8 +856,8 @@ class Agent(keras.Model):
             return {}
         defaults = {k: keras.saving.serialize_keras_object(v) for k, v in self._resolved.items()}
         config = {"spaces": self._networks.spaces.get_config(), "defaults": defaults} | self._units
-        if self._optimizers is not None and self._optimizers.shown is self.optimizer:
-            config[_OPTIMIZED] = self._optimizers.layout(self.variables)
+        if optimizers := self._current_optimizers():
+            config[_OPTIMIZED] = optimizers.layout(self.variables)
         return config
 
     def build_from_config(self, config: dict[str, Any]) -> None:
@@ -1121,11 +1120,15 @@ class Agent(keras.Model):
         half = any(layer.dtype_policy.name == "mixed_float16" for layer in layers)
         if half and not isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
-        if self._optimizers is None or self._optimizers.shown is not self.optimizer:
-            self._optimizers = Optimizers(self.optimizer)
+        self._optimizers = self._current_optimizers() or Optimizers(self.optimizer)
         variables = self.trainable_variables, self.variables, self._optimized
         with compiling():
             self._optimizers.build(self._objectives(), self._networks, *variables)
+
+    def _current_optimizers(self) -> Optimizers | None:
+        """Returns `None` if `optimizer` was replaced since they were made."""
+        own = self._optimizers
+        return own if own is not None and own.shown is self.optimizer else None
 
     def _objectives(self) -> list[Objective]:
         return self.objectives()

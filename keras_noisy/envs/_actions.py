@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-# Users write "unbounded" as the largest float too, and scaling by that would overflow.
-_LARGEST_BOUND = 1e18
+from keras_noisy._common.checks import LARGEST_VALUE
 
 
 class Actions:
@@ -29,8 +28,9 @@ class Actions:
         self.binary = isinstance(space, spaces.MultiBinary)
         if self.continuous:
             low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
-            low = np.where(low <= -_LARGEST_BOUND, -np.inf, low)
-            high = np.where(high >= _LARGEST_BOUND, np.inf, high)
+            # Users write "unbounded" as the largest float too. Scaling by that would overflow.
+            low = np.where(low <= -LARGEST_VALUE, -np.inf, low)
+            high = np.where(high >= LARGEST_VALUE, np.inf, high)
             finite = np.isfinite(low) & np.isfinite(high)
             self.low = np.where(finite, -1, low).astype(np.float32)
             self.high = np.where(finite, 1, high).astype(np.float32)

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from keras_noisy._common.checks import LARGEST_VALUE
 from keras_noisy.envs._actions import Actions
 
-_LIMIT, _FLOAT32_MAX = 1e18, 3e38
+_FLOAT32_MAX = 3e38
 # Python lists beat NumPy up to the first size. Above the second, BLAS may start threads.
 _MOST_FOR_LIST, _MOST_FOR_DOT = 24, 8192
 # These types are immutable, so an environment cannot change a value after returning it.
@@ -46,7 +47,9 @@ class LeafCheck:
     def __init__(self, name: str, space: Any) -> None:
         self._name, self._space, self._shape, self._dtype = name, space, space.shape, space.dtype
         self._is_float = space.dtype.kind == "f"
-        self._limit = min(_LIMIT, float(np.finfo(space.dtype).max)) if self._is_float else 0.0
+        self._limit = (
+            min(LARGEST_VALUE, float(np.finfo(space.dtype).max)) if self._is_float else 0.0
+        )
         self._range: tuple[Any, Any] | None = None
         self._lows: list[int]
         self._highs: list[int]
@@ -107,7 +110,7 @@ class LeafCheck:
 
     def _outside(self, value: Any) -> Exception:
         found = f"an observation holds {value!s} in '{self._name}'"
-        if not math.isfinite(value) or (self._is_float and abs(float(value)) >= _LIMIT):
+        if not math.isfinite(value) or (self._is_float and abs(float(value)) >= LARGEST_VALUE):
             return _too_large(found, value)
         if self._range is not None:
             return ValueError(f"{found}, which must lie in {self._space}. Correct it or the space.")
@@ -172,7 +175,7 @@ def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()
 def read_outcomes(rewards: Any, terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:
     """Checks three tuples, and returns their values as immutable numbers and booleans."""
     for reward in rewards:
-        if type(reward) not in _NUMBERS or not -_LIMIT < reward < _LIMIT:
+        if type(reward) not in _NUMBERS or not -LARGEST_VALUE < reward < LARGEST_VALUE:
             rewards = [read_reward(each) for each in rewards]
             break
     for flag in terminated + truncated:
@@ -196,13 +199,13 @@ def read_column(name: str, values: Any, size: int) -> np.ndarray:
     if name != "reward":
         return column if column.dtype.kind == "b" else np.array([_flag(name, x) for x in column])
     column = _numeric(column, "the reward").astype(np.float64, copy=False)
-    is_good = _is_below(column, _LIMIT)
+    is_good = _is_below(column, LARGEST_VALUE)
     return column if is_good else np.array([read_reward(x) for x in column])
 
 
 def read_reward(reward: Any) -> float:
     value = _one_number("the reward", reward)
-    if not abs(value) < _LIMIT:
+    if not abs(value) < LARGEST_VALUE:
         raise _too_large(f"the reward is {value:g}", value)
     return value
 

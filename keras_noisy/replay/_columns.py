@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from keras_noisy._common.checks import LARGEST_VALUE
 from keras_noisy.envs import Leaf
 
 # Columns are checked in chunks, so that no temporary array is as large as the data.
 _PIECE_VALUES = 1 << 20
-# As for an environment's values: the square of anything larger overflows float32.
-_LIMIT = 1e18
 
 
 def pieces(count: int, row_size: int = 1) -> Iterator[slice]:
@@ -46,7 +45,7 @@ def read_column(name: str, given: Any, space: Any, bounded: bool = False) -> np.
         with np.errstate(all="ignore"):
             column[rows] = piece
             if piece.dtype.kind == "f":
-                fits = np.isfinite(column[rows]) & (np.abs(piece) < np.float64(_LIMIT))
+                fits = np.isfinite(column[rows]) & (np.abs(piece) < np.float64(LARGEST_VALUE))
                 require(name, fits, piece, rows, "a finite number of a magnitude under 1e18")
         if not is_float and piece.dtype != column.dtype:
             wanted = "true or false" if column.dtype.kind == "b" else f"in {space}"

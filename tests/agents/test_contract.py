@@ -26,6 +26,8 @@ from tests.agents.contract import (
 )
 from tests.helpers import assert_same, events, run_python
 
+pytestmark = pytest.mark.grappler
+
 HAS_LITERT = int(keras.__version__.split(".")[1]) >= 13
 
 RESUME = """
@@ -183,6 +185,11 @@ class TestContract:
         runs[name].agent.summary(print_fn=lines.append)
         assert " Acts with: NumPy" in lines
         assert any(line.startswith(" Learns with: XLA") for line in lines)
+
+    def test_a_weights_file_restores_the_whole_state(self, runs, name):
+        agent, path = make(name), runs[name].folder / "agent.weights.h5"
+        agent.load_weights(path)
+        assert_same(agent.get_state(), state(path))
 
     def test_nothing_is_traced_or_compiled_after_the_first_fit(self, runs, name):
         assert runs[name].warm and not runs[name].late

@@ -11,6 +11,8 @@ from keras_noisy.agents import DQN, CategoricalValues, QuantileValues, Rainbow
 from keras_noisy.exploration import EpsilonGreedy
 from tests.helpers import Counter, Random, assert_same, linear, network, quick, stored
 
+pytestmark = pytest.mark.grappler
+
 ONE = np.ones((1, 1))
 
 

@@ -15,6 +15,8 @@ from keras_noisy.runtime._state_file import read_state, write_state
 from tests.agents.corridor import Corridor, corridors, data_of, noisy, student, to_goal
 from tests.helpers import assert_same, events, run_python
 
+pytestmark = pytest.mark.grappler
+
 RESUME = """
 import sys, keras
 from tests.agents.test_imitation_contract import corridors, make

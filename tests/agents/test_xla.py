@@ -13,6 +13,8 @@ from keras_noisy.agents import DQN, overview_of
 from keras_noisy.runtime import _reuse, on_arrays, suits_xla, trace
 from tests.helpers import Counter, Random, assert_same, network, quick, run_python
 
+pytestmark = pytest.mark.grappler
+
 
 def learns_with(agent):
     return overview_of(agent).describe()["Learns with"].split(",")[0]

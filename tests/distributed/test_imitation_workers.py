@@ -8,6 +8,8 @@ import keras_noisy as kn
 from tests import helpers
 from tests.agents.corridor import Corridor, data_of, student, to_goal
 
+pytestmark = pytest.mark.grappler
+
 
 @pytest.fixture(scope="module", autouse=True)
 def _workers_can_import_the_tests():

@@ -7,6 +7,8 @@ import tensorflow as tf
 
 from keras_noisy.runtime import BurstRunner, NonFiniteUpdateError, Snapshot
 
+pytestmark = pytest.mark.grappler
+
 
 @pytest.mark.parametrize("mode", ["xla", "graph"])
 @pytest.mark.parametrize("shape", [(3,), (2, 100, 100)])
@@ -27,3 +29,19 @@ def test_one_entry_that_is_not_finite_undoes_the_burst(mode, shape):
         with pytest.raises(NonFiniteUpdateError, match="a weight overflowed"):
             runner.run({"value": values}, {})
         np.testing.assert_array_equal(weight.numpy(), largest[0])
+
+
+@pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
+@pytest.mark.parametrize(("length", "count"), [(1, 1), (4, 3), (4, 4)])
+def test_a_prefetched_input_gives_each_update_its_own_row(mode, length, count):
+    runner = BurstRunner(
+        lambda row: {"loss": row["early"] + row["late"]},
+        length=length,
+        guard=lambda: contextlib.nullcontext([]),
+        snapshot=Snapshot([]),
+        mode=mode,
+        prefetched=["early"],
+    )
+    rows = np.float32([1, 2, 3, 4])[:count]
+    results, _ = runner.run({"early": rows, "late": 10 * rows}, {})
+    assert results["loss"].tolist() == [11, 22, 33, 44][:count]

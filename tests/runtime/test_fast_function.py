@@ -12,6 +12,8 @@ from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._snapshot import Snapshot
 from tests.helpers import Counter, linear
 
+pytestmark = pytest.mark.grappler
+
 ACTIVATIONS = "relu relu6 leaky_relu elu selu silu sigmoid tanh softplus softsign softmax"
 
 
