@@ -87,8 +87,8 @@ def logging(folder: str) -> None:
     speed = speeds(runs, 6000, rounds=7)
     share = statistics.median(callback.calls) * speed["with"] / 2000
     print(
-        f"NoisyTensorBoard: {speed['with'] / speed['without']:.1%} of the speed; "
-        f"its calls take {share:.1%} of the run"
+        f"- With `NoisyTensorBoard`, DQN keeps {speed['with'] / speed['without']:.0%} of its "
+        f"speed. The callback's calls take {share:.1%} of the run."
     )
     # An old callback and a new one take turns, since the machine's speed drifts.
     old, new = Timed(f"{folder}/old"), Timed(f"{folder}/new")
@@ -96,7 +96,7 @@ def logging(folder: str) -> None:
     for pair in ([old, new], [new, old]):
         agent.fit(ENV, 10, steps_per_epoch=1, callbacks=pair, verbose=0)
     early, late = (1e3 * statistics.median(each.calls[-20:]) for each in (new, old))
-    print(f"Around its 10th call: {early:.2f} ms; around its 1,000th: {late:.2f} ms")
+    print(f"- That callback's 10th call takes about {early:.0f} ms, its 1,000th {late:.0f} ms.")
 
 
 def priorities(_: str) -> None:
@@ -107,9 +107,8 @@ def priorities(_: str) -> None:
     }
     speed = speeds({name: fitting(filled(replay)) for name, replay in replays.items()}, 4096, 5)
     for other in ("uniform 1M", "prioritized 100k"):
-        print(
-            f"Prioritized 1M: {speed['prioritized 1M'] / speed[other]:.0%} of the speed of {other}"
-        )
+        share = speed["prioritized 1M"] / speed[other]
+        print(f"- A prioritized replay of 1M gives {share:.0%} of the speed of {other}.")
 
 
 def saving(folder: str) -> None:
@@ -125,7 +124,7 @@ def saving(folder: str) -> None:
         while writer.is_alive():
             peak = max(peak, megabytes())
             time.sleep(0.002)
-        print(f"Saving a replay of 1,003 MB as {name}: {peak - before:.0f} MB more at the peak")
+        print(f"- Saving a replay of 1 GB as `{name}` takes {peak - before:.0f} MB more memory.")
         kn.agents.DQN().load_weights(f"{folder}/{name}")
 
 
@@ -137,29 +136,29 @@ def long_run(_: str) -> None:
         ENV, 2_000_000, num_envs=8, steps_per_epoch=20_000, callbacks=[watcher], verbose=0
     ).history
     full, speed = agent.replay.capacity // 20_000, logs["steps_per_second"]
-    print(f"Memory from a full replay to 2M steps: {memory[full]:.0f} MB to {memory[-1]:.0f} MB")
+    fifths = "; ".join(f"{np.median(part):,.0f}" for part in np.split(np.array(speed), 5))
     print(
-        "Steps/s in each fifth:",
-        *(f"{np.median(part):,.0f}" for part in np.split(np.array(speed), 5)),
+        f"- A run of 2M steps, on 8 environments with an update in 8 steps, has {memory[full]:,.0f}"
+        f" MB once its replay is full, and {memory[-1]:,.0f} MB at its end. Its fifths run at "
+        f"{fifths} steps/s."
     )
     tenth = sum(1 / value for value in speed[:10])
-    print(f"Ten times the steps: {sum(1 / value for value in speed) / tenth:.1f}x the time")
+    print(f"- Ten times the steps take {sum(1 / value for value in speed) / tenth:.1f}x the time.")
 
 
 def scale(_: str) -> None:
     runs = {count: fitting(kn.agents.DQN(seed=0), num_envs=count) for count in (4, 40)}
     speed = speeds(runs, 4000, 3)
-    print(
-        f"Ten times the environments, and so the steps: {10 * speed[4] / speed[40]:.1f}x the time"
-    )
+    ratio = 10 * speed[4] / speed[40]
+    print(f"- Ten times the environments, and so the steps, take {ratio:.1f}x the time.")
     agents, sizes = {}, []
     for capacity in (10**6, 10**7):
         agents[capacity] = agent = filled(kn.replay.Uniform(capacity))
         sizes.append(sum(column.nbytes for column in agent.replay.get_state()["columns"].values()))
     speed = speeds({capacity: fitting(agent) for capacity, agent in agents.items()}, 4000, 3)
     print(
-        f"Ten times the capacity: {speed[10**6] / speed[10**7]:.2f}x the time, "
-        f"{sizes[1] / sizes[0]:.1f}x the replay's memory"
+        f"- Ten times the capacity takes {speed[10**6] / speed[10**7]:.2f}x the time, and "
+        f"{sizes[1] / sizes[0]:.1f}x the replay's memory."
     )
 
 
@@ -176,8 +175,8 @@ def sweep(_: str) -> None:
         gc.collect()
         sizes.append(psutil.Process().memory_info().rss / 1e6)
     print(
-        f"{sizes[0]:,.0f} MB after the first agent, and {sizes[-1]:,.0f} MB after the last; "
-        f"{time.process_time() - started:.0f} CPU s"
+        f"- A sweep of 30 default agents has {sizes[0]:,.0f} MB after the first, and "
+        f"{sizes[-1]:,.0f} MB after the last. It takes {time.process_time() - started:.0f} CPU s."
     )
 
 
@@ -200,7 +199,10 @@ def interact(_: str) -> None:
         agent.fit(env, 2200, verbose=0)
         turns = partial(agent.fit, env, steps, verbose=0), partial(drive, agent, env, steps)
         ratios = sorted(seconds(turns[0]) / seconds(turns[1]) for _ in range(5))
-        print(f"{name}: {ratios[2]:.0%} of `fit`'s speed ({ratios[0]:.0%} to {ratios[-1]:.0%})")
+        print(
+            f"- With `interact`, {name} has {ratios[2]:.0%} of `fit`'s speed "
+            f"({ratios[0]:.0%} to {ratios[-1]:.0%})."
+        )
 
 
 def overlap(_: str) -> None:
@@ -213,7 +215,10 @@ def overlap(_: str) -> None:
     slow = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda x: time.sleep(pause) or x)
     turns = [partial(agent.fit, slow, 2000, verbose=0) for agent in agents.values()]
     ratios = sorted(seconds(turns[0]) / seconds(turns[1]) for _ in range(3))
-    print(f"{ratios[1]:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f}), at {1e3 * pause:.1f} ms a step")
+    print(
+        f"- On an environment that sleeps {1e3 * pause:.1f} ms a step, as long as SAC's update, "
+        f"overlap gives {ratios[1]:.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})."
+    )
 
 
 def update(_: str) -> None:
@@ -237,9 +242,9 @@ def update(_: str) -> None:
     product = min(timeit.repeat(lambda: a @ a, number=1000, repeat=20)) / 1000
     rate = 2 * 64**3 / product
     print(
-        f"An update takes {1e6 * statistics.median(spent):.0f} µs. Its {operations / 1e6:.1f} "
-        f"million operations in matrix products take {1e6 * operations / rate:.0f} µs at the "
-        f"{rate / 1e9:.0f} billion a second that NumPy reaches on 64 x 64 matrices."
+        f"- The default DQN's update takes {1e6 * statistics.median(spent):.0f} µs. Its matrix "
+        f"products are {operations / 1e6:.1f} million operations, or {1e6 * operations / rate:.0f} "
+        f"µs at the {rate / 1e9:.0f} billion a second that NumPy reaches on 64 x 64 matrices."
     )
 
 
