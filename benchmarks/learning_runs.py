@@ -85,6 +85,9 @@ AGENTS: dict[str, Callable[..., Any] | None] = {
     "naf": lambda kn, **settings: kn.agents.NAF(**settings),
     "ppo": lambda kn, **settings: kn.agents.PPO(**settings),
     "recurrent-ppo": lambda kn, **settings: kn.agents.PPO(sequence_length=16, **settings),
+    "recurrent-dqn": lambda kn, **settings: kn.agents.DQN(
+        sequence_length=12, batch_size=16, **settings
+    ),
     "sac": lambda kn, **settings: kn.agents.SAC(**settings),
     "td3": lambda kn, **settings: kn.agents.TD3(**settings),
     "actor-critic": lambda kn, **settings: kn.agents.ActorCritic(**settings),

@@ -11,6 +11,7 @@ below 100 are for tuning, and seeds from 100 on are for reporting.
 import argparse
 import re
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from learning import seed_range
@@ -48,11 +49,13 @@ def run(name: str, folder: Path, seed: int, runs: int) -> None:
     agent.compile(jit_compile=False)  # XLA would take longer to compile than it saves here.
     agent.fit(problems, epochs=epochs, verbose=0)
     seconds = f"{time.perf_counter() - wall:.0f} | {time.process_time() - cpu:.0f}"
-    for path in (path for size, path in files if size > largest):
+    solved = defaultdict(list)
+    for size, path in (file for file in files if file[0] > largest):
         problem = kn.planning.load(domain, path, heuristics=True, max_episode_steps=300)
         results = agent.evaluate(problem, runs, seed=1000 * seed, verbose=0)
-        solved = round(runs * results["success_rate"])
-        print(f"| {name} | {seed} | {seconds} | {path.stem} | {solved} |", flush=True)
+        solved[size].append(str(round(runs * results["success_rate"])))
+    cell = "; ".join(f"**{size}:** {', '.join(counts)}" for size, counts in solved.items())
+    print(f"| {name.capitalize()} | {seed} | {seconds} | {cell} |", flush=True)
 
 
 def main() -> None:
@@ -67,8 +70,8 @@ def main() -> None:
     for name in options.domains:
         if not (options.directory / name / "domain.pddl").exists():
             parser.error(f"There is no file {options.directory / name / 'domain.pddl'}.")
-    print(f"| Domain | Seed | Training, wall s | CPU s | Problem | Successes of {options.runs} |")
-    print("|---|---|---|---|---|---|")
+    print(f"| Domain | Seed | Training, wall s | CPU s | **Size:** successes of {options.runs} |")
+    print("|---|---|---|---|---|")
     for name in options.domains:
         for seed in seed_range(options.seeds):
             run(name, options.directory / name, seed, options.runs)

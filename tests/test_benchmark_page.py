@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from benchmarks import page
 
 
@@ -22,3 +24,21 @@ def test_a_table_has_the_default_runs_of_its_agents_and_tasks_in_the_order_of_se
     assert page.runs_table("sac on Hopper-v5", lines).splitlines()[2:] == [
         "| Hopper-v5 | SAC | 1,000 | −1.50; 25; 3,000 | 25 | 11 |"
     ]
+
+
+def test_a_grid_has_a_row_for_each_agent_and_refuses_to_mix_lengths():
+    rows = [
+        (["ppo", "", "Stock", 200, 101], 1.1),
+        (["ppo", "", "Stock", 200, 100], 0.9),
+        (["dqn", "", "Queue", 60, 100], 1.0),
+    ]
+    lines = [json.dumps({"run": run, "return": value}) for run, value in rows]
+    assert page.grid_table("dqn ppo on Queue Stock", lines).splitlines() == [
+        "| Agent | Queue | Stock |",
+        "| --- | --- | --- |",
+        "| DQN | 1.00 |  |",
+        "| PPO |  | 0.90; 1.10 |",
+    ]
+    lines.append(json.dumps({"run": ["ppo", "", "Stock", 100, 100], "return": 0.5}))
+    with pytest.raises(ValueError, match="several lengths"):
+        page.grid_table("ppo on Stock", lines)
