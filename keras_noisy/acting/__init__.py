@@ -6,5 +6,5 @@ from keras_noisy.acting._distributions import Categorical, Gaussian, PolicySampl
 from keras_noisy.acting._evaluation import play, warn_of_cuts
 from keras_noisy.acting._export import export, policy_model
 from keras_noisy.acting._policy import Policy
-from keras_noisy.acting._serving import Server
+from keras_noisy.acting._serving import Servers
 from keras_noisy.acting._squashed import SquashedGaussian, SquashedSampling

@@ -10,7 +10,35 @@ from keras_noisy.acting._policy import Policy
 from keras_noisy.envs import View
 
 
-class Server:
+class Servers:
+    """Keeps the episodes of single calls apart from those of batches."""
+
+    def __init__(self, make_actor: Callable[[Policy, int], Actor]) -> None:
+        self._single, self._batch = _Server(make_actor), _Server(make_actor)
+        self._explored: _Server | None = None
+
+    @property
+    def have_explored(self) -> bool:
+        return self._explored is not None
+
+    def act(self, policy: Policy, view: View, step: int, explore: bool, single: bool) -> np.ndarray:
+        server = self._single if single else self._batch
+        if explore:
+            self._explored = server
+        return server.act(policy, view, step, explore)
+
+    def last_noise(self) -> Any:
+        """Returns the noise of the last exploring call as a sample, or `None`."""
+        return self._explored and self._explored.last_noise()
+
+    def reset(self, rows: Any = None) -> None:
+        """Starts new episodes in `rows` of the batch, or in all episodes."""
+        self._batch.reset(rows)
+        if rows is None:
+            self._single.reset()
+
+
+class _Server:
     """Holds what lasts between those calls: a recurrent state, and held noise.
 
     A greedy call on a network with no memory touches none of it, so threads may make it together.
@@ -20,7 +48,6 @@ class Server:
         self._make_actor = make_actor
         self._actor: Actor | None = None
         self._started: set[int] = set()
-        self.has_explored = False
 
     def act(self, policy: Policy, view: View, step: int, explore: bool) -> np.ndarray:
         policy.snapshot.expire()
@@ -35,16 +62,13 @@ class Server:
                 )
             actor = self._actor = self._make_actor(policy, rows)
             self._started = set(range(rows))
-        self.has_explored |= explore
         started, self._started = sorted(self._started), set()
         return actor.act(view, started, step, explore)
 
     def last_noise(self) -> Any:
-        """Returns the noise of the last exploring call as a sample, or `None`."""
         return self._actor and self._actor.last_noise()
 
     def reset(self, rows: Any = None) -> None:
-        """Starts new episodes in `rows`, or in all."""
         if rows is None or self._actor is None:
             self._actor = None
             return

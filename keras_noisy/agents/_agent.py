@@ -19,8 +19,8 @@ from keras_noisy._common import checks, configs
 from keras_noisy._common.paths import PathLike
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
-from keras_noisy.acting import Actor, Collector, Outside, Policy, Server, Source
-from keras_noisy.agents import _saving
+from keras_noisy.acting import Actor, Collector, Outside, Policy, Servers, Source
+from keras_noisy.agents import _older, _saving
 from keras_noisy.agents._given_batches import GivenBatches, stuck_strategies
 from keras_noisy.agents._overview import Overview
 from keras_noisy.agents._state import Counters, TrainingState, with_replay_if
@@ -46,7 +46,6 @@ from keras_noisy.networks import (
     Target,
     with_statistics,
 )
-from keras_noisy.replay import Uniform
 from keras_noisy.runtime import (
     Snapshot,
     compiling,
@@ -69,7 +68,7 @@ from keras_noisy.training import (
 Tensor = Any
 
 _STEPS_PER_EPOCH = 2000
-_UNITS, _OPTIMIZED = "scales_rewards", "optimized"
+_OPTIMIZED = "optimized"
 _PLAIN = bool | int | float | str | None
 
 
@@ -100,7 +99,7 @@ class Agent(keras.Model):
     #: Set for an agent whose network is recurrent.
     sequence_length: int | None = None
     #: The scale of the returns does not fall below it.
-    least_return_scale = 0.0
+    min_return_scale = 0.0
 
     _is_on_policy = False
     _allows_dead_ends = False
@@ -144,8 +143,7 @@ class Agent(keras.Model):
         self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
         self._optimizers: Optimizers | None = None
         self._trainer: Trainer | None = None
-        self._servers = {single: Server(self._user_actor) for single in (True, False)}
-        self._last_server = self._servers[True]
+        self._servers = Servers(self._user_actor)
         self._optimized: dict[str, list[int]] = {}
         self._interaction: Callable[[], Interaction | None] | None = None
         # Returns the position on the x-axis of the curves.
@@ -247,7 +245,7 @@ class Agent(keras.Model):
         *,
         target: Target | None = None,
         inputs: Sequence[Sequence[int]] | None = (),
-        draws: int | None = None,
+        index_samples: int | None = None,
     ) -> Any:
         """Adds a network, within `build_networks`. It is built, saved, and sent to workers.
 
@@ -257,7 +255,7 @@ class Agent(keras.Model):
             target: Gives it a target network.
             inputs: The shape of one row of each further input, such as `[(action_size,)]`. `None`
                 is for a built layer or model that takes no observation, which `Step.call` runs.
-            draws: For a `PosteriorHead`, how many indices each pass of an update evaluates.
+            index_samples: For a `PosteriorHead`, the indices that each pass of an update evaluates.
 
         Returns:
             Its outputs for two made-up observations, for you to check.
@@ -270,7 +268,8 @@ class Agent(keras.Model):
             isinstance(layer, keras.layers.RNN) for layer in model.layers
         )
         recurrent = self.sequence_length is not None and (name == "network" or has_rnn)
-        return self._networks.add(name, model, target, inputs, recurrent, draws).example_outputs
+        added = self._networks.add(name, model, target, inputs, recurrent, index_samples)
+        return added.example_outputs
 
     def get_network(self, name: str, target: bool = False) -> keras.Model:
         """Returns a network of a built agent, or its target."""
@@ -282,8 +281,9 @@ class Agent(keras.Model):
         """Whether the agent is built, and `normalize_rewards` came out as on."""
         return self.built and bool(self._networks.statistics.returns)
 
-    def get_return_scale(self) -> Any:
-        """Returns what a loss's rewards are divided by: a tensor within a trace, else a float."""
+    @property
+    def return_scale(self) -> Any:
+        """What a loss's rewards are divided by: a tensor within a trace, else a float."""
         scale = self._networks.statistics.return_scale() if self.built else 1.0
         return float(scale) if tf.executing_eagerly() else scale
 
@@ -574,9 +574,7 @@ class Agent(keras.Model):
         Args:
             rows: Only these rows of `act_batch`, as indices or as a boolean for each row.
         """
-        self._servers[False].reset(rows)
-        if rows is None:
-            self._servers[True].reset()
+        self._servers.reset(rows)
 
     def predict(self, observations: Any, batch_size: int = 1024, verbose: Any = None) -> Any:
         """Returns the network's clean outputs for a batch of raw observations.
@@ -731,7 +729,7 @@ class Agent(keras.Model):
                 with self._all_or_nothing():
                     # An optimizer cannot be unbuilt, so it waits until the file is known to fit.
                     compiled, self.compiled = self.compiled, False
-                    if self.built and _UNITS not in contents["build"]:
+                    if self.built and _older.is_older(contents["build"]):
                         self._unbuild_for_older(contents)
                     self.build_from_config(_saving.build_config(contents, self._settings))
                     self._state().check(state)
@@ -756,21 +754,18 @@ class Agent(keras.Model):
 
     def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
         """Undoes the build if a file of 0.1.0 needs its own defaults, or no `action_masks()`."""
-        own, saved = self._networks.spaces, Spaces.from_config(contents["build"]["spaces"])
-        is_auto = self.mask_key == contents["settings"].get("mask_key") == "auto"
-        loses_mask = is_auto and own.mask_in_info and saved.mask_key is None
-        mask_key = None if loses_mask else own.mask_key
-        Spaces(own.observation_space, own.actions.space, mask_key).require_same(saved)
-        # A default network may have had other activations, and a default replay another size.
+        loses_mask = _older.loses_mask(contents, self._networks.spaces, self.mask_key)
         defaults = [x for name, x in self._resolved.items() if self._settings[name] is None]
-        has_default = any(isinstance(x, keras.Model | Uniform) for x in defaults)
-        is_newer = has_default and _UNITS in self._units
+        is_newer = _older.UNITS in self._units and _older.may_have_differed(defaults)
         if loses_mask or is_newer or not self._state().accepts(contents["state"]):
-            self.built, self._resolved, self._models = False, {}, []
-            self._trainer = None
-            self.reset_state()
+            self._unbuild()
+            self._resolved = {}
             if self.optimizer is not None:
                 self.optimizer = unbuilt_copy(self.optimizer)
+
+    def _unbuild(self) -> None:
+        self.built, self._models, self._trainer = False, [], None
+        self.reset_state()
 
     def _write(self, path: Path, include_replay: bool) -> None:
         state = with_replay_if(include_replay, self._borrow_state())
@@ -889,13 +884,10 @@ class Agent(keras.Model):
             return self._policy
         spaces.actions.warn_if_out_of_reach()
         with compiling(), self._all_or_nothing():
-            # A file says whether it scales rewards. One from 0.1.0 does not, and is built as then.
-            is_old = bool(self._saved_build) and _UNITS not in self._saved_build
-            rewards = self.normalize_rewards
-            if rewards == "auto" and self._saved_build and not self._saved_build.get(_UNITS):
-                rewards = "auto" if self._given_models() and not is_old else False
+            saved, is_old = self._saved_build, _older.is_older(self._saved_build)
+            rewards = _older.reward_scaling(saved, self.normalize_rewards, self._given_models())
             outside = self.normalize_observations is True
-            normalizer = Normalizer(spaces, 1e-8 if is_old else 0.0) if outside else None
+            normalizer = Normalizer(spaces, _older.EPSILON if is_old else 0.0) if outside else None
             networks = self._networks = Networks(spaces, normalizer)
             self._models = networks.models
             self.build_networks(spaces, self._builder(spaces, rewards))
@@ -907,8 +899,8 @@ class Agent(keras.Model):
                 )
             acts_on_returns = type(self).scale_outputs is not Agent.scale_outputs
             arguments = self._given_models(), self.normalize_observations, rewards, acts_on_returns
-            networks.track_units(*arguments, getattr(self, "gamma", 1.0), self.least_return_scale)
-            self._units = {} if is_old else {_UNITS: bool(networks.statistics.returns)}
+            networks.track_units(*arguments, getattr(self, "gamma", 1.0), self.min_return_scale)
+            self._units = {} if is_old else {_older.UNITS: bool(networks.statistics.returns)}
             snapshot = Snapshot(_unique([networks.acting_weights(), super().weights]))
             self._policy = Policy(
                 networks.online["network"], self.decide, snapshot, self._fallback, self._unscale
@@ -931,13 +923,22 @@ class Agent(keras.Model):
         is_untrained = not (self.env_steps or self.updates or len(getattr(self, "replay", ())))
         if known and known.mask_key is None and spaces.mask_in_info and is_untrained:
             Spaces(observation_space, action_space, None).require_same(known)
-            weights = self.get_weights()
-            with self._all_or_nothing():  # With the same networks, which `_resolved` holds.
-                self.built, self._models, self._trainer = False, [], None
-                self.reset_state()
-                self._policy_for(spaces)
-                self.set_weights(weights)
+            self._rebuild_for(spaces)
         return self._policy_for(spaces).spaces
+
+    def _rebuild_for(self, spaces: Spaces) -> None:
+        """Builds an untrained agent again, with the weights that it has."""
+        weights, variables = self.get_weights(), self.variables
+        with self._all_or_nothing():
+            compiled, self.compiled = self.compiled, False
+            self._unbuild()
+            self._policy_for(spaces)
+            # `_resolved` keeps its networks, but `build_networks` may have made others anew.
+            if compiled and set(map(id, variables)) != set(map(id, self.variables)):
+                self.optimizer = unbuilt_copy(self.optimizer)
+            self.compiled = compiled
+            self._build_optimizers()
+            self.set_weights(weights)
 
     def _given_models(self) -> list[keras.Model]:
         return [value for value in self._settings.values() if isinstance(value, keras.Model)]
@@ -948,8 +949,8 @@ class Agent(keras.Model):
         return self.scale_outputs(outputs, self._networks.statistics.return_scale())
 
     def _burst_of(self, batch: Any, whole: bool) -> Burst:
-        explores = any(server.has_explored for server in self._servers.values())
-        stuck = stuck_strategies(self._strategies if explores else [], self.env_steps)
+        strategies = self._strategies if self._servers.have_explored else []
+        stuck = stuck_strategies(strategies, self.env_steps)
         return self._given.to_burst(batch, whole, self._feed, self._networks.statistics, stuck)
 
     def _take_in(self, steps: dict[str, np.ndarray] | None) -> None:
@@ -1004,11 +1005,8 @@ class Agent(keras.Model):
         self._require_built()
         policy = self._policy_seeing(observation, mask, axes=int(not single))
         view = policy.spaces.checked_to_act(observation, mask, single)
-        explore = checks.truth("explore", explore)
-        server, step = self._servers[single], self.env_steps + self._progress.head_start
-        if explore:
-            self._last_server = server
-        return policy.spaces.actions, server.act(policy, view, step, explore)
+        explore, step = checks.truth("explore", explore), self._progress.schedule_step
+        return policy.spaces.actions, self._servers.act(policy, view, step, explore, single)
 
     def _can_use_xla(self) -> bool:
         layers = [x for model in self._models for x in (model, *layers_by_path(model).values())]
@@ -1028,6 +1026,7 @@ class Agent(keras.Model):
 
         def make_actor() -> Actor:
             policy = self._policy_on(stepper)
+            self._require_built()  # Within `interact`, it waits for a running burst.
             policy.snapshot.expire()
             return self._actor(policy, stepper.num_envs, np.random.default_rng([seed, 1]), explore)
 
@@ -1059,8 +1058,10 @@ class Agent(keras.Model):
         get_trainer: Callable[[], Trainer] | None = None,
     ) -> keras.callbacks.History:
         def logs(tally: Any) -> dict[str, float]:
-            own = {f"val_{k}": v for k, v in callbacks.test(validate).items()} if validate else {}
-            return more_logs(tally) | own | self._common_logs(tally)
+            logs = more_logs(tally)  # First, so that its speeds leave out the validation.
+            if validate:
+                logs |= {f"val_{key}": value for key, value in callbacks.test(validate).items()}
+            return logs | self._common_logs(tally)
 
         callbacks, bar = self._watchers(budget, params, given, verbose)
         get_trainer = get_trainer or self._ready_trainer
@@ -1078,7 +1079,7 @@ class Agent(keras.Model):
         return callbacks, bar
 
     def _common_logs(self, tally: Any) -> dict[str, float]:
-        scale = {"return_scale": self.get_return_scale()} if self.scales_rewards else {}
+        scale = {"return_scale": self.return_scale} if self.scales_rewards else {}
         return {"learning_rate": rate_in_effect(self.optimizer)} | scale
 
     def _warn_if_greedy(self) -> None:

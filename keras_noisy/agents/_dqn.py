@@ -146,7 +146,7 @@ class DQN(OffPolicyAgent):
         best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
         following = losses.select(following, best)
         if self.distribution is not None:
-            loss = self.distribution._loss(taken, batch, following, self.get_return_scale())
+            loss = self.distribution._loss(taken, batch, following, self.return_scale)
             return loss, loss
         error = losses.td_target(batch.reward, batch.discount, following) - taken
         return losses.huber(error, self.huber_delta), ops.abs(error)
@@ -162,7 +162,7 @@ class DQN(OffPolicyAgent):
         if isinstance(self.distribution, QuantileValues):  # Its loss sums over the quantiles.
             weight *= self.distribution.num_quantiles / 2
         first, *others = self.objectives()
-        loss = conservative(first.loss, weight, self.to_predictions, self.get_return_scale)  # type: ignore[arg-type]
+        loss = conservative(first.loss, weight, self.to_predictions, lambda: self.return_scale)  # type: ignore[arg-type]
         return [dataclasses.replace(first, loss=loss), *others]
 
     def after_updates(self, results: dict[str, np.ndarray]) -> None:

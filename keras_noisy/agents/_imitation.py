@@ -90,7 +90,7 @@ class Imitation(SupervisedAgent):
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         actions = spaces.actions
-        size = len(actions.choices) if actions.binary else actions.size
+        size = actions.policy_size
 
         def default() -> keras.Model:
             inputs, x = builder.observe()

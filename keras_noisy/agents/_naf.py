@@ -95,7 +95,7 @@ class NAF(OffPolicyAgent):
         """The error at which the loss turns from squared to linear, in the rewards' units."""
         if self._delta != "auto":
             return self._delta
-        return self.get_return_scale() if self.scales_rewards else 1.0
+        return self.return_scale if self.scales_rewards else 1.0
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
@@ -147,9 +147,9 @@ class NAF(OffPolicyAgent):
         actions, noisy = spaces.actions, bool(builder.noisy)
         inputs, x = builder.observe()
         # LayerNormalization blurs a precise controller, so it is there only for parameter noise.
-        normalize = any(isinstance(s, ParameterNoise) for s in self.exploration or ())
+        layer_norm = any(isinstance(s, ParameterNoise) for s in self.exploration or ())
         x = builder.hidden_layers(
-            x, hidden_units=self.hidden_units or (64, 64), normalize=normalize
+            x, hidden_units=self.hidden_units or (64, 64), layer_norm=layer_norm
         )
         options: dict[str, Any] = {
             "min_diagonal": _MIN_DIAGONAL,

@@ -77,7 +77,7 @@ class OnPolicyAgent(Agent):
     @property
     def last_noise(self) -> Sample | None:
         """The noise of the last `act(explore=True)`, for a `kn.Rollout`. `None` if it had none."""
-        return self._last_server.last_noise()
+        return self._servers.last_noise()
 
     def prepare(self, rollout: Any, step: Step) -> dict[str, Tensor]:
         """Override it to return what is computed once a rollout, with a row for each step.

@@ -14,7 +14,7 @@ from keras_noisy.agents._on_policy import OnPolicyAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.learning import Objective, Step
-from keras_noisy.networks import Builder, require_scores
+from keras_noisy.networks import Builder, require_one_value, require_scores
 
 Tensor = Any
 
@@ -25,7 +25,7 @@ _CATEGORICAL_ENTROPY_COEF = 0.01
 class PolicyGradient(OnPolicyAgent):
     """`ActorCritic` describes the arguments. A subclass gives the policy's loss.
 
-    Every pass is in inference mode, with the noise that acted, so that it is the policy that did.
+    Every pass is in inference mode, and has the noise that acted.
     """
 
     # Tanh units are slow to learn a rule with a sharp switch, such as a thermostat's.
@@ -82,21 +82,21 @@ class PolicyGradient(OnPolicyAgent):
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         actions, recurrent = spaces.actions, self.sequence_length is not None
-        size = len(actions.choices) if actions.binary else actions.size
+        size = actions.policy_size
 
         def policy_network() -> keras.Model:
             inputs, x = builder.observe()
             activation = "relu" if builder.has_screen else self._activation
-            x = builder.hidden_layers(x, activation, normalize=False, gain=math.sqrt(2))
+            x = builder.hidden_layers(x, activation, layer_norm=False, gain=math.sqrt(2))
             x = builder.memory()(x) if recurrent else x
             # With a small gain, all actions start about equally likely.
-            x = builder.dense(size, noisy=builder.noisy, gain=0.01)(x)
+            x = builder.dense(size, noisy=bool(builder.noisy), gain=0.01)(x)
             return keras.Model(inputs, x, name="policy_network")
 
         def value_network() -> keras.Model:
             inputs, x = builder.observe()
             # Scaled returns reach some tens, which tanh units are slow to fit.
-            x = builder.hidden_layers(x, "relu", normalize=False, noisy=False, gain=math.sqrt(2))
+            x = builder.hidden_layers(x, "relu", layer_norm=False, noisy=False, gain=math.sqrt(2))
             x = builder.memory()(x) if recurrent else x
             x = builder.to_returns(builder.dense(1, gain=1.0)(x))
             return keras.Model(inputs, x, name="value_network")
@@ -112,12 +112,7 @@ class PolicyGradient(OnPolicyAgent):
         self._linear = LinearBaseline(spaces, self.gamma) if self.baseline == "linear" else None
         if self._linear is None:
             values = self.add_network("value", self.resolve_setting("value_network", value_network))
-            shapes = keras.tree.map_structure(lambda part: list(part.shape[1:]), values)
-            if shapes not in ([], [1]):
-                raise ValueError(
-                    f"The value network '{self.value_network.name}' must give one value, of shape "
-                    f"(None, 1). End it in `Dense(1)`. Received, after the batch axis: {shapes}"
-                )
+            require_one_value(self.value_network, values, "value network")
 
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
         return self._distribution.decide(outputs, mask)

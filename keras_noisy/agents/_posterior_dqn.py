@@ -30,7 +30,7 @@ class PosteriorDQN(DQN):
     Args:
         network: Ends in a `PosteriorHead`. `None` makes one for the spaces.
         index_samples: How many indices each transition of an update is fitted for.
-        least_return_scale: The prior is `prior_scale` times the scale of the returns, which does
+        min_return_scale: The prior is `prior_scale` times the scale of the returns, which does
             not fall below this. So it says how large an unseen reward may be. With 0 the rewards'
             units do not matter, which suits small rewards that come often.
 
@@ -44,20 +44,20 @@ class PosteriorDQN(DQN):
         network: keras.Model | None = None,
         *,
         index_samples: int = 16,  # Twice the default dimension of the index.
-        least_return_scale: float = 1.0,
+        min_return_scale: float = 1.0,
         n_step: int = 1,  # Later actions were chosen by another posterior sample.
         double: bool = False,  # It saves a pass, and some optimism does no harm here.
         learning_starts: int = 200,  # Its exploration is directed only once it learns.
         target_update_interval: int | None = 4,  # Values spread one step for each target update.
         **kwargs: Any,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), "index_samples", "least_return_scale"))
+        super().__init__(**checks.passed_on(locals(), "index_samples", "min_return_scale"))
         for name in ("distribution", "noisy", "dueling", "sequence_length"):
             if kwargs.get(name) is not None:
                 raise ValueError(f"PosteriorDQN takes no `{name}`. Received: {kwargs[name]!r}")
         self.add_settings(
             index_samples=checks.integer("index_samples", index_samples),
-            least_return_scale=checks.number("least_return_scale", least_return_scale),
+            min_return_scale=checks.number("min_return_scale", min_return_scale),
         )
 
     def compute_td_loss(
@@ -77,7 +77,9 @@ class PosteriorDQN(DQN):
 
     def _add_q_network(self, network: keras.Model) -> Tensor:
         target = Target(self.tau, self.target_update_interval)
-        outputs = self.add_network("network", network, target=target, draws=self.index_samples)
+        outputs = self.add_network(
+            "network", network, target=target, index_samples=self.index_samples
+        )
         if sum(isinstance(x, PosteriorHead) for x in noisy_layers(network).values()) != 1:
             raise ValueError(
                 "PosteriorDQN needs a network that ends in one `kn.layers.PosteriorHead`, called "

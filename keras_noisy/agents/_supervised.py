@@ -177,8 +177,11 @@ class SupervisedAgent(Agent):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
-        # These are fixed: rollouts sample the policy, and PPO must be able to reuse the network.
-        del config["exploration"], config["normalize_observations"], config["normalize_rewards"]
+        del config["normalize_rewards"]
+        # `Imitation` takes neither, so they are saved only where a subclass has set them.
+        for name, default in {"exploration": None, "normalize_observations": "auto"}.items():
+            if config[name] == default:
+                del config[name]
         return config
 
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> LabelFeed:

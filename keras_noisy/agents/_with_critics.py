@@ -14,7 +14,7 @@ from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import copy_model, is_graph_model
 from keras_noisy.learning import Objective, Step
-from keras_noisy.networks import Builder, Target
+from keras_noisy.networks import Builder, Target, require_one_value
 from keras_noisy.replay import Transition
 
 Tensor = Any
@@ -76,12 +76,7 @@ class WithCritics(OffPolicyAgent):
         for number, name in enumerate(self.critic_names):
             model = _with_fresh_weights(critic, builder.seed()) if number else critic
             values = self.add_network(name, model, target=target, inputs=[(actions.size,)])
-            shapes = keras.tree.map_structure(lambda part: list(part.shape[1:]), values)
-            if shapes not in ([], [1]):
-                raise ValueError(
-                    f"The critic '{critic.name}' must give one value, of shape (None, 1). End it "
-                    f"in `Dense(1)`. Received, after the batch axis: {shapes}"
-                )
+            require_one_value(critic, values, "critic")
 
     def objectives(self) -> list[Objective]:
         return [

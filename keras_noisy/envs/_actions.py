@@ -55,6 +55,11 @@ class Actions:
         self.dtype = np.dtype(np.float32 if self.continuous else np.int32)
         self._is_plain = self.discrete and space.start == 0
 
+    @property
+    def policy_size(self) -> int:
+        """The outputs of a policy network, which has one logit for each binary entry."""
+        return len(self.choices) if self.binary else self.size
+
     def warn_if_out_of_reach(self) -> None:
         """Warns of a half-bounded entry whose bound lies beyond a new network's outputs."""
         if self.continuous and ((self.low > 1) | (self.high < -1)).any():

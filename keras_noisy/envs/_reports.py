@@ -1,5 +1,6 @@
 """Checks the values that a user's own loop passes to `act` and `observe`, as a stepper would."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from keras_noisy.envs._checks import read_column, read_outcomes, require_legal
 from keras_noisy.envs._spaces import Spaces, View
+
+UNKNOWN_MASK = "After a truncation the mask is unknown, so targets count every action as legal."
 
 
 class Reports:
@@ -30,12 +33,13 @@ class Reports:
             raise ValueError("This agent learns with masks. Pass `action_mask` to each `act`.")
         return self._read(observation, mask)
 
-    def next_view(self, observation: Any, mask: Any, ended: list[int]) -> View:
-        if mask is None and self.spaces.mask_in_info and len(ended) < (self._num_envs or 1):
-            raise ValueError(
-                "This agent learns with masks. Pass `next_action_mask` to `observe`, unless the "
-                "episode has ended."
-            )
+    def next_view(self, observation: Any, mask: Any, ended: list[int], terminated: Any) -> View:
+        if mask is None and self.spaces.mask_in_info:
+            advice = "Pass `next_action_mask` to `observe`, unless the episode has terminated."
+            if len(ended) < (self._num_envs or 1):
+                raise ValueError(f"This agent learns with masks. {advice}")
+            if not np.all(terminated):
+                warnings.warn(f"{UNKNOWN_MASK} {advice}", stacklevel=3)
         view = self._read(observation, mask)
         self.require_legal(view, ended)
         return view

@@ -156,7 +156,7 @@ class RolloutFeed(Feed):
             spare = len(index) // time - full
             inputs, most = split(count, full, spare, batch, self.epochs, rng or self.rng)
             inputs = _as_rows(inputs, time, size) if time > 1 else inputs
-        # The statistics are updated last, so that the updates see the inputs that the policy saw.
+        # A `Normalizer` is updated last, so that the updates see the inputs that the policy saw.
         return Burst(inputs, rollout, most, observed=rollout)
 
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from keras_noisy.acting import Policy
 from keras_noisy.envs import Spaces
 from keras_noisy.imitation._dataset import sizes_of
-from keras_noisy.networks import require_scores
+from keras_noisy.networks import check_space, require_scores
 
 
 class Policies:
@@ -27,6 +27,7 @@ class Policies:
 
     def of(self, wanted: Spaces) -> Policy:
         first = self._first
+        check_space(first.network.model, wanted)
         if sizes_of(wanted) not in self.by_sizes:
             if not (wanted.actions.discrete and first.spaces.actions.discrete):
                 first.spaces.require_same(wanted)

@@ -28,9 +28,9 @@ class DecayingAdam(keras.optimizers.Adam):
         self.decay_updates, self.floor = decay_updates, floor
 
     def update_step(self, gradient: Any, variable: keras.Variable, learning_rate: Any) -> None:
-        super().update_step(gradient, variable, ops.cast(learning_rate, "float32") * self.share())
+        super().update_step(gradient, variable, ops.cast(learning_rate, "float32") * self._share())
 
-    def share(self) -> Any:
+    def _share(self) -> Any:
         """Returns how much of `learning_rate` is in effect."""
         left = ops.relu(1 - ops.cast(self.iterations, "float32") / self.decay_updates)
         return self.floor + (1 - self.floor) * left

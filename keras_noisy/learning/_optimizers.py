@@ -22,7 +22,7 @@ def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
 def rate_in_effect(optimizer: keras.Optimizer) -> float:
     inner = inner_optimizer(optimizer)
     return float(inner.learning_rate) * float(
-        inner.share() if isinstance(inner, DecayingAdam) else 1
+        inner._share() if isinstance(inner, DecayingAdam) else 1
     )
 
 

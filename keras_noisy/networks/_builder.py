@@ -78,7 +78,7 @@ class Builder:
         activation: str = "relu",
         *,
         hidden_units: Sequence[int] | None = None,
-        normalize: bool = True,
+        layer_norm: bool = True,
         noisy: bool | None = None,
         gain: float | None = None,
     ) -> keras.KerasTensor:
@@ -88,18 +88,18 @@ class Builder:
             x: The features.
             activation: Follows each layer.
             hidden_units: `None` uses the builder's.
-            normalize: Whether `LayerNormalization` comes before the activation.
+            layer_norm: Whether `LayerNormalization` comes before the activation.
             noisy: Whether the last layer is noisy, as in the NoisyNet paper. `None` uses the
                 builder's `noisy`.
             gain: As in `dense`.
         """
         noisy, widths = self.noisy if noisy is None else noisy, hidden_units or self.hidden_units
         for number, width in enumerate(widths, 1):
-            own = None if normalize else activation, gain, f"hidden_{number}"
+            own = None if layer_norm else activation, gain, f"hidden_{number}"
             plain = LookupDense if x is self._sparse else layers.Dense
             kind = NoisyDense if noisy and number == len(widths) else plain
             x = self._layer(kind, width, *own)(x)
-            if normalize:
+            if layer_norm:
                 x = LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
                 x = layers.Activation(activation, name=f"{activation}_{number}")(x)
         return x
@@ -109,7 +109,7 @@ class Builder:
         units: int,
         activation: str | None = None,
         *,
-        noisy: bool | None = False,
+        noisy: bool = False,
         gain: float | None = None,
         name: str = "head",
     ) -> layers.Layer:

@@ -42,6 +42,7 @@ class Network:
         self.state_size = self.recurrent.state_size if self.recurrent else 0
         self.example_outputs: Any = None
         if inputs is not None:
+            check_space(model, spaces)
             self.encode = Encoder(model, spaces, self.normalizer, self.is_recurrent, len(inputs))
             try:
                 state = ops.zeros((2, self.state_size))
@@ -104,6 +105,21 @@ class Network:
         copy.model.set_weights(model.get_weights())
         copy.model.trainable = False
         return copy
+
+
+def check_space(model: Any, spaces: Spaces) -> None:
+    """Lets a model that knows what it takes, such as an ASNet, object in its own words."""
+    if hasattr(model, "_check_space"):
+        model._check_space(spaces.observation_space)
+
+
+def require_one_value(model: Any, outputs: Any, what: str) -> None:
+    shapes = keras.tree.map_structure(lambda part: list(part.shape[1:]), outputs)
+    if shapes not in ([], [1]):
+        raise ValueError(
+            f"The {what} '{model.name}' must give one value, of shape (None, 1). End it in "
+            f"`Dense(1)`. Received, after the batch axis: {shapes}"
+        )
 
 
 def require_scores(model: Any, outputs: Any, shape: list[int], what: str, space: Any) -> None:

@@ -123,6 +123,10 @@ class Statistics:
         self.flush()
         self._open_sums = {}
 
+    def discard_waiting(self) -> None:
+        """Leaves the buffered steps out of the statistics."""
+        self._waiting = []
+
     def _look(self) -> None:
         known = Returns(*self.returns[0].read()) if self.returns else Returns()
         count = (

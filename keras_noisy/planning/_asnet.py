@@ -1,6 +1,7 @@
 """Action Schema Networks."""
 
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -68,8 +69,11 @@ class ASNet(keras.Model):
         self.seed = checks.optional_integer("seed", seed, 0)
         self.heuristics = checks.flag("heuristics", heuristics)
         schemas = domain
+        self._digests: tuple[tuple[str, int], ...] = ()
         if not isinstance(schemas, Mapping):
-            schemas = {schema.name: schema.slots for schema in read_domain(schemas).schemas}
+            read = read_domain(schemas).schemas
+            schemas = {schema.name: schema.slots for schema in read}
+            self._digests = tuple((schema.name, schema.digest) for schema in read)
         self._schemas = tuple((name, tuple(map(tuple, schemas[name]))) for name in sorted(schemas))
         slots = {f"slots_{name}": len(atoms) for name, atoms in self._schemas}
         pools = {f"pools_{name}": len(uses) for name, uses in pools_of(schemas).items()}
@@ -130,6 +134,7 @@ class ASNet(keras.Model):
     def get_config(self) -> dict[str, Any]:
         return {
             "schemas": {name: list(map(list, atoms)) for name, atoms in self._schemas},
+            "digests": dict(self._digests),
             "heuristics": self.heuristics,
             "hidden_units": self.hidden_units,
             "proposition_layers": self.proposition_layers,
@@ -146,7 +151,9 @@ class ASNet(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = dict(config)
         noisy, schemas = config.pop("noisy"), dict(config.pop("schemas"))
+        digests = dict(config.pop("digests", {}))  # A file of 0.1.0 has none.
         network = cls(schemas, **config)
+        network._digests = tuple(digests.items())
         modules, replacements = layers_by_path(network), {}
         for path, arguments in noisy.items():
             replacements[id(modules[path])] = module = NoisyDense.from_config(arguments)
@@ -156,13 +163,31 @@ class ASNet(keras.Model):
     def _check(self, inputs: Any) -> None:
         if not (isinstance(inputs, Mapping) and {"truth", "goal", MASK} <= inputs.keys()):
             raise ValueError("ASNet takes the observations of a problem from `kn.planning.load`.")
-        if self.heuristics and COUNTS not in inputs:
+        self._require_shapes({key: x.shape[1:] for key, x in inputs.items()})
+
+    def _check_space(self, space: Any) -> None:
+        """An agent calls it with each problem's observation space."""
+        if (digests := getattr(space, "_digests", None)) is None:
+            return
+        self._require_shapes({key: part.shape for key, part in space.items()})
+        if COUNTS in space.keys() and not self.heuristics:  # noqa: SIM118 (`in` tests a sample)
+            message = "This ASNet ignores the problem's heuristics. Give it `heuristics=True` too."
+            warnings.warn(message, stacklevel=2)
+        if changed := [name for name, own in self._digests if digests.get(name, own) != own]:
+            warnings.warn(
+                f"The actions {changed} have other atoms, or another order of parameters, than in "
+                "this ASNet's domain, so its weights will not suit them. Use that domain's file.",
+                stacklevel=2,
+            )
+
+    def _require_shapes(self, shapes: Mapping[str, Any]) -> None:
+        if self.heuristics and COUNTS not in shapes:
             raise ValueError(
                 "This ASNet takes heuristics. Load the problem with `heuristics=True`."
             )
         known = dict(self.stack[0].counts + self.stack[1].counts)
-        for key, table in inputs.items():
-            if len(table.shape) > 2 and known.get(key) != table.shape[2]:
+        for key, shape in shapes.items():
+            if len(shape) > 1 and known.get(key) != shape[1]:
                 raise ValueError(
                     f"This ASNet is for a domain with the actions {list(dict(self._schemas))}, and "
                     f"the problem's `{key}` does not fit it. Make an ASNet of the problem's domain."

@@ -1,5 +1,6 @@
 """A planning domain and problem as plain values, before objects fill the parameters."""
 
+import zlib
 from typing import NamedTuple
 
 #: A predicate or function, then its arguments. The action's parameter `i` is written `?i`.
@@ -52,6 +53,13 @@ class Schema(NamedTuple):
             atoms.update(condition.positive, condition.negative)
         return sorted(atom for atom in atoms if atom[0] != "=")
 
+    @property
+    def digest(self) -> int:
+        """A checksum of what each slot is needed for and set to. Chances and costs are left out."""
+        changes = {(change.atom, change.value) for change in self.changes}
+        needs = [{atom for atom in atoms if atom[0] != "="} for atoms in self.precondition]
+        return zlib.crc32(repr([sorted(part) for part in (self.slots, changes, *needs)]).encode())
+
 
 class Domain(NamedTuple):
     """`parents` maps a type to its supertypes, `constants` a name to its type."""
@@ -61,6 +69,7 @@ class Domain(NamedTuple):
     constants: list[tuple[str, str]]
     arities: dict[str, int]
     schemas: list[Schema]
+    argument_types: dict[str, list[str]]
 
 
 class Instance(NamedTuple):

@@ -1,5 +1,7 @@
 """Makes a `kn.Problem` of two PDDL files."""
 
+import warnings
+
 from keras_noisy._common import checks
 from keras_noisy.imitation import Problem
 from keras_noisy.planning._env import PlanningEnv
@@ -62,5 +64,8 @@ def load(
         limit = limit or max(_LEAST_STEPS, len(task.actions))
         env = PlanningEnv(task, dead_end_cost, limit, heuristics)
     name = instance.name if name is None else name
+    if task.is_unsolvable():
+        message = f"'{name}' is unsolvable: no actions lead to its goal. Check `:init` and `:goal`."
+        warnings.warn(message, stacklevel=3)
     teacher = Teacher(env, name, dead_end_cost, teacher_seconds)
     return Problem(env, teacher, name=name, max_episode_steps=limit, dead_end_cost=dead_end_cost)

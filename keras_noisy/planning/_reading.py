@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -56,7 +57,8 @@ def read_domain(path: PathLike) -> Domain:
             )
         # An action that mentions no atom does nothing, and a network would have no input for it.
         kept = [schemas[name] for name in sorted(schemas) if schemas[name].slots]
-        return Domain(tree.name, parents, _typed(tree.constants, parents), arities, kept)
+        types = {p.name: [x.type_name for x in p.parameters] for p in tree.predicates}
+        return Domain(tree.name, parents, _typed(tree.constants, parents), arities, kept, types)
 
 
 def read_instance(path: PathLike, domain: Domain, most_words: int, name: Any) -> Instance:
@@ -88,7 +90,24 @@ def read_instance(path: PathLike, domain: Domain, most_words: int, name: Any) ->
                     raise ValueError(
                         f"`{term}` in {readable(atom)} is not declared. Add it to `:objects`."
                     )
+        _warn_of_types([*sorted(initial), *goal.positive, *goal.negative], domain, members, path)
         return Instance(tree.name, members, initial, values, goal)
+
+
+def _warn_of_types(
+    atoms: list[Atom], domain: Domain, members: dict[str, set[str]], path: PathLike
+) -> None:
+    """Warns of the first atom with an object of the wrong type. The task may still work."""
+    for atom in atoms:
+        for term, union in zip(atom[1:], domain.argument_types.get(atom[0], ()), strict=False):
+            kinds = union.split(EITHER)
+            if not any(term in members.get(kind, members["object"]) for kind in kinds):
+                warnings.warn(
+                    f"In '{os.fspath(path)}', `{term}` in {readable(atom)} is not of the type "
+                    f"`{' or '.join(kinds)}`. Check the order of the arguments, and `:objects`.",
+                    stacklevel=5,
+                )
+                return
 
 
 class _Scope:

@@ -1,5 +1,6 @@
 """A ground planning problem. A state is an integer, with a bit for each proposition."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from keras_noisy.planning._lifted import (
     Domain,
     Instance,
     Outcome,
+    Schema,
     readable,
     substitute,
 )
@@ -53,11 +55,19 @@ class Task:
         self.goal = self._test(instance.goal, ())
         self._has_costs = any(o.costs for schema in domain.schemas for o in schema.outcomes)
         self.tests = [self._test(schema.precondition, args) for schema, args in grounded]
-        self.effects = [[self._effect(o, args) for o in s.outcomes] for s, args in grounded]
+        self.effects = [[self._effect(s, o, args) for o in s.outcomes] for s, args in grounded]
         self.has_free_actions = any(x.cost < LEAST_COST for own in self.effects for x in own)
 
     def is_goal(self, state: int) -> bool:
         return state & self.goal[0] == self.goal[1]
+
+    def is_unsolvable(self) -> bool:
+        """Whether the goal needs a fact that no action gives. False is no proof of a plan."""
+        reachable = self.initial
+        for effect in itertools.chain.from_iterable(self.effects):
+            for _, _, adds in effect.changes:
+                reachable |= adds
+        return self.goal == _NEVER or bool(self.goal[1] & ~reachable)
 
     def legal(self, state: int) -> list[int]:
         return [i for i, (bits, values) in enumerate(self.tests) if state & bits == values]
@@ -100,14 +110,15 @@ class Task:
                     return _NEVER
         return _NEVER if bits[True] & bits[False] else (bits[True] | bits[False], bits[True])
 
-    def _effect(self, outcome: Outcome, arguments: Arguments) -> Effect:
+    def _effect(self, schema: Schema, outcome: Outcome, arguments: Arguments) -> Effect:
         changes: dict[Test, list[int]] = {}
         for atom, value, condition in outcome.changes:
             bit = 1 << self._index[substitute(atom, arguments)]
             changes.setdefault(self._test(condition, arguments), [0, 0])[value] |= bit
         cost = sum(self._amount(part, arguments) for part in outcome.costs)
         if cost < 0:
-            raise ValueError(f"an action costs {cost:g}. Costs must not be negative.")
+            action = readable((schema.name, *arguments))
+            raise ValueError(f"the action {action} costs {cost:g}. Costs must not be negative.")
         listed = [(test, deletes, adds) for test, (deletes, adds) in changes.items()]
         return Effect(outcome.probability, cost if self._has_costs else 1.0, listed)
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any, Self
@@ -12,7 +13,7 @@ from gymnasium import spaces as gym_spaces
 
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
-from keras_noisy.envs import MASK, Spaces
+from keras_noisy.envs import MASK, UNKNOWN_MASK, Spaces
 from keras_noisy.replay._columns import in_order_of, pieces, read_column, read_leaf, require
 from keras_noisy.replay._transition import Columns
 from keras_noisy.replay._uniform import Uniform
@@ -250,6 +251,8 @@ class Dataset:
                     f"Row {unknown.argmax()} is not followed by its next step, so the mask after "
                     "it is unknown. Pass `next_action_masks`."
                 )
+            if (self.truncations & ~self.terminations).any():
+                warnings.warn(f"{UNKNOWN_MASK} Pass `next_action_masks`.", stacklevel=3)
             self.next_action_masks = np.roll(masks, -1, 0)
             self.next_action_masks[ends] = True
         for rows in pieces(len(self), actions.size):

@@ -45,8 +45,12 @@ class FastFunction:
         try:
             with np.errstate(all="ignore"):
                 translated = NumpyGraph(concrete, examples, snapshot, held)
-                results = translated(*examples), on_arrays(concrete)(*examples)
-                _check_agreement(*results, lambda: _rounding_chooses(function, examples, snapshot))
+                checked, now = translated, snapshot
+                if snapshot.is_held:  # It is older than the variables.
+                    now = Snapshot(snapshot.source)
+                    checked = NumpyGraph(concrete, examples, now, held)
+                results = checked(*examples), on_arrays(concrete)(*examples)
+                _check_agreement(*results, lambda: _rounding_chooses(function, examples, now))
             self.call, self.description = translated.__call__, "NumPy"
         except UntranslatableError as reason:
             jit = fallback == "xla" and suits_xla(op_types(concrete.graph), in_cpu_loop=False)

@@ -129,7 +129,7 @@ class Interaction:
             )
         actions = actions if action is None else reports.executed(action, actions, view)
         outcomes, ended = reports.outcomes(reward, terminated, truncated)
-        following = reports.next_view(next_observation, next_action_mask, ended)
+        following = reports.next_view(next_observation, next_action_mask, ended, outcomes[1])
         valid = self._which_are_steps(outcomes[0], ended) if self._resetting else self._all_valid
         self._source.record(view, actions, (following, *outcomes, valid), ended)
         self._pending, self._last_view, self._ended = None, following, ended

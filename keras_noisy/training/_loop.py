@@ -71,6 +71,8 @@ def training(
             yield
             if budget.is_over(end) and not (is_last or progress.stopping):
                 epoch.end(is_last=True)  # The loop was closed exactly at the end of an epoch.
+        # After a stop at an epoch's end, the policy stays the one that was validated and saved.
+        trainer.statistics.discard_waiting()
     except BaseException as error:
         if not (isinstance(error, FloatingPointError) and callbacks.stop_quietly):
             callbacks.abort()
@@ -142,7 +144,7 @@ class _Epoch:
         logs |= tally.means(["episode_return", "episode_length", *self.keys])
         logs["steps_per_second"] = tally.steps / tally.seconds
         for strategy in trainer.strategies:
-            logs |= strategy.logs(self.progress.env_steps + self.progress.head_start)
+            logs |= strategy.logs(self.progress.schedule_step)
         logs |= tally.means(["action_disagreement"])
         if not self.source.plays:
             logs = {key: logs[key] for key in ("step", *self.keys)}

@@ -43,6 +43,11 @@ class Progress:
     # Of the running `fit`. They have no annotation, so they are no fields and are not saved.
     stopping = resumed = False
 
+    @property
+    def schedule_step(self) -> int:
+        """The step that exploration's schedules see."""
+        return self.env_steps + self.head_start
+
     def get_state(self) -> dict[str, Any]:
         """It has a `head_start` only after learning from logged data."""
         return {k: x for k, x in dataclasses.asdict(self).items() if x or k != "head_start"}

@@ -177,8 +177,7 @@ class Trainer:
                 run, view
             )
 
-        step = self.progress.env_steps + self.progress.head_start
-        return Probe(step, self.rng, policy.perturbation_size, states)
+        return Probe(self.progress.schedule_step, self.rng, policy.perturbation_size, states)
 
 
 def _completed(run: Callable[[], Any]) -> futures.Future[Any]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import keras_noisy as kn
+from examples.pqn import PQN
 from keras_noisy.agents import DQN, PPO, SAC
 from tests.helpers import Counter, assert_same, quick, stored
 
@@ -160,3 +161,38 @@ def test_weights_that_were_set_outlast_the_first_mask():
     with agent.interact(env.observation_space, env.action_space, verbose=0) as run:
         assert run.act([0], action_mask=[1, 0]) == 0
         assert_same(agent.get_weights(), weights)
+
+
+def test_a_truncation_with_no_mask_warns_and_a_termination_does_not(recwarn):
+    env = Counter()
+    with quick(**SMALL).interact(env.observation_space, env.action_space, verbose=0) as run:
+        run.act([0], action_mask=[1, 0])
+        run.observe(1, [1], True, False)
+        assert not any("mask" in str(warning.message) for warning in recwarn)
+        run.act([0], action_mask=[1, 0])
+        with pytest.warns(UserWarning, match="every action as legal"):
+            run.observe(1, [1], False, True)
+
+
+def test_a_compiled_agent_that_makes_its_network_anew_takes_a_first_mask():
+    agent = PQN(rollout_steps=8, batch_size=8, hidden_units=4, seed=0)
+    agent.compile(keras.optimizers.SGD(0.25), jit_compile=False)
+    drive(agent, Counter(masked=True), 8)
+    assert agent.updates > 0 and agent.optimizer.learning_rate == 0.25
+
+
+def test_evaluating_beside_a_running_burst_keeps_the_fast_policy():
+    class Nosy(Counter):
+        def step(self, action):
+            if self.total == 45:
+                assert agent._policy.snapshot.is_held
+                agent.evaluate(Counter(), 1, verbose=0)
+            return super().step(action)
+
+    agent = quick(optimizer=keras.optimizers.Adam(0.1), **SMALL)
+    quiet = quick(optimizer=keras.optimizers.Adam(0.1), **SMALL)
+    drive(agent, Nosy(), 50)
+    drive(quiet, Counter(), 50)
+    assert_same(agent.get_state(), quiet.get_state())
+    assert len(agent._policy._functions) > len(quiet._policy._functions)
+    assert {function.description for function in agent._policy._functions.values()} == {"NumPy"}

@@ -74,7 +74,7 @@ AGENTS = {
         own_network(3), exploration=kn.exploration.EpsilonGreedy(0.1), **BOTH, **REPLAY
     ),
     "posterior": lambda pay: kn.agents.PosteriorDQN(**SMALL),
-    "posterior-no-floor": lambda pay: kn.agents.PosteriorDQN(least_return_scale=0, **SMALL),
+    "posterior-no-floor": lambda pay: kn.agents.PosteriorDQN(min_return_scale=0, **SMALL),
     "naf": lambda pay: NAF(**SMALL),
     "sac": lambda pay: kn.agents.SAC(**SMALL),
     "td3": lambda pay: kn.agents.TD3(**SMALL),
@@ -111,7 +111,7 @@ def test_the_statistics_by_hand():
     agent, env = quick(gamma=0.5, hidden_units=4, learning_starts=99), Counter(3, reward=float)
     logs = agent.fit(env, 6, verbose=0).history
     sums = [1, 2.5, 4.25, 4, 7, 9.5]
-    assert logs["return_scale"] == [agent.get_return_scale()] == [pytest.approx(np.std(sums) / 10)]
+    assert logs["return_scale"] == [agent.return_scale] == [pytest.approx(np.std(sums) / 10)]
     to_returns, standardize = map(agent.network.get_layer, ("to_returns", "standardize"))
     assert_allclose(
         to_returns(np.float32([0, 10])), 21 / 4 + np.float32([0, np.std(sums)]), rtol=1e-6
@@ -123,9 +123,9 @@ def test_the_statistics_by_hand():
 def test_equal_rewards_start_values_at_zero_and_a_rare_one_widens_the_scale():
     agent = quick(gamma=0.0, hidden_units=4, learning_starts=9999)
     agent.fit(Counter(reward=lambda step: -1.0), 1100, verbose=0)
-    assert agent.get_return_scale() == pytest.approx(1 / 50)
+    assert agent.return_scale == pytest.approx(1 / 50)
     agent.fit(Counter(reward=lambda step: 1000.0 if step == 5 else -1.0), 10, verbose=0)
-    assert agent.get_return_scale() == pytest.approx(1000 / 50)
+    assert agent.return_scale == pytest.approx(1000 / 50)
     assert agent.network.get_layer("to_returns")(np.zeros(1)) == 0
 
 
@@ -184,7 +184,7 @@ def test_nafs_network_gives_q_in_the_environments_units():
     batch = agent.replay.sample(8)
     now, following = agent.predict(batch.observation), agent.predict(batch.next_observation)
     q = now["value"] - 0.5 * (now["cholesky"][:, 0] * (batch.action - now["mu"]))[:, 0] ** 2
-    errors = (batch.reward + batch.discount * following["value"] - q) / agent.get_return_scale()
+    errors = (batch.reward + batch.discount * following["value"] - q) / agent.return_scale
     assert agent.train_on_batch(batch)["loss"] == pytest.approx(np.mean(errors**2) / 2, rel=1e-3)
 
 
@@ -206,7 +206,7 @@ def test_a_users_network_gets_raw_units_and_one_warning(env, settings, named):
             agent.fit(Plant(**env), 60, verbose=0)
     messages = [str(x.message) for x in caught if "normalize_" in str(x.message)]
     assert len(messages) == bool(named) and [x for x in BOTH if x in "".join(messages)] == named
-    assert len(agent.weights) == 8 and agent.get_return_scale() == 1
+    assert len(agent.weights) == 8 and agent.return_scale == 1
 
 
 def test_statistics_are_frozen_outside_training_and_follow_set_weights_and_a_loop_of_ones_own():
@@ -218,7 +218,7 @@ def test_statistics_are_frozen_outside_training_and_follow_set_weights_and_a_loo
     twin.build_for(Plant())
     twin.network.set_weights(agent.network.get_weights())
     twin.replay.add(agent.replay.sample(4))
-    assert twin.get_return_scale() == pytest.approx(agent.get_return_scale(), rel=0.02)
+    assert twin.return_scale == pytest.approx(agent.return_scale, rel=0.02)
     assert twin.target_network.get_layer("standardize_seen").get_weights()[0][4, 0] == 804
 
 
@@ -274,8 +274,8 @@ def test_a_users_q_network_beside_a_default_one_predicts_in_the_environments_uni
 
     agent, x = quick(WithValues, network(1, 2), learning_starts=99), np.float32([[1], [2]])
     agent.fit(Counter(reward=lambda step: 1000.0 * step), 20, verbose=0)
-    assert agent.get_return_scale() > 100
-    assert_allclose(agent.predict(x), agent.network(x) * agent.get_return_scale(), rtol=1e-5)
+    assert agent.return_scale > 100
+    assert_allclose(agent.predict(x), agent.network(x) * agent.return_scale, rtol=1e-5)
 
 
 def test_an_entry_that_float32_cannot_resolve_gets_a_warning():
@@ -293,7 +293,7 @@ def test_nafs_automatic_delta_is_one_where_nothing_is_scaled():
     for on in (False, True):
         agent = NAF(normalize_rewards=on, hidden_units=4)
         agent.fit(Plant(box=True, unpaid=0), 20, verbose=0)
-        assert agent.huber_delta == (agent.get_return_scale() if on else 1)
+        assert agent.huber_delta == (agent.return_scale if on else 1)
 
 
 def test_imitation_standardises_its_default_network():
@@ -321,3 +321,16 @@ def test_the_logs_show_the_rate_in_effect_whatever_a_callback_logs():
 def test_a_bad_argument_is_named(name):
     with pytest.raises(ValueError, match=name):
         DQN(network(), **{name: "yes"})
+
+
+def test_a_stop_at_an_epochs_end_leaves_the_weights_that_callbacks_saw():
+    agent, seen = quick(hidden_units=4), []
+
+    def stop(epoch, logs):
+        seen.extend(agent.get_weights())
+        assert agent._networks.statistics._waiting
+        agent.stop_training = True
+
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=stop)]
+    agent.fit("CartPole-v1", 400, steps_per_epoch=200, callbacks=callbacks, verbose=0)
+    assert_same(agent.get_weights(), seen)

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 
 import keras_noisy as kn
-from examples.pddl.generators import domain_path, load
+from examples.pddl.generators import domain_path, gripper, load
 from keras_noisy.imitation._penalties import group_lasso
 
 TYRES = "triangle_tireworld"
@@ -106,3 +108,24 @@ def test_a_policy_from_small_problems_solves_a_larger_one(tmp_path):
     inputs = batch(larger.env)
     np.testing.assert_allclose(agent.predict(inputs), network(inputs), atol=1e-5)
     assert larger.env.action_names[agent.act(larger.env.reset()[0])] == "(drive l-1-1 l-2-1)"
+
+
+def test_an_agent_hears_first_of_a_problem_that_does_not_suit_its_asnet(tmp_path, recwarn):
+    domain = domain_path("gripper")
+    (problem := tmp_path / "problem.pddl").write_text(gripper(2))
+    agent = kn.agents.Imitation(kn.planning.ASNet(domain, hidden_units=2))
+    agent.build_for(kn.planning.load(domain, problem))
+    agent.save(tmp_path / "agent.keras")
+    agent = keras.saving.load_model(tmp_path / "agent.keras")
+    agent.build_for(kn.planning.load(domain, problem))
+    assert not any("ASNet" in str(warning.message) for warning in recwarn)
+    with pytest.warns(UserWarning, match="ignores the problem's heuristics"):
+        agent.build_for(kn.planning.load(domain, problem, heuristics=True))
+    (swapped := tmp_path / "domain.pddl").write_text(
+        Path(domain).read_text().replace("(?from ?to", "(?to ?from")
+    )
+    with pytest.warns(UserWarning, match=r"\['move'\] have other atoms, or another order"):
+        agent.build_for(kn.planning.load(swapped, problem))
+    agent = kn.agents.Imitation(kn.planning.ASNet(domain, heuristics=True))
+    with pytest.raises(ValueError, match=r"^This ASNet takes heuristics"):
+        agent.fit([load("gripper", 2)], epochs=1, verbose=0)

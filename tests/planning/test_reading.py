@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -114,3 +115,30 @@ def test_grounding_keeps_just_the_reachable_actions():
     ]
     names = generators.load("gripper", 2).env.action_names
     assert names == [f"({' '.join(action)})" for action in sorted(expected)]
+
+
+def test_a_sound_problem_gives_no_warning(load, recwarn):
+    load()
+    assert not recwarn
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "(broken c)",
+            "(broken c) (broken mains)",
+            r"`mains` in \(broken mains\) is not of the type `device`",
+        ),
+        ("(on a)", "(broken a)", "'two' is unsolvable"),
+        ("(wired a b)", "(wired b a) (= (effort b) 1)", None),
+    ],
+)
+def test_likely_slips_in_a_problem_warn(load, recwarn, old, new, message):
+    load(problem=PROBLEM.replace(old, new))
+    assert [bool(re.search(message, str(x.message))) for x in recwarn] == [True] * bool(message)
+
+
+def test_a_negative_cost_names_its_action(load):
+    with pytest.raises(ValueError, match=r"the action \(press a b\) costs -2"):
+        load(problem=PROBLEM.replace("(effort a) 2", "(effort a) -2"))

@@ -105,3 +105,8 @@ def test_what_minaris_collector_wrote_trains_an_agent(tmp_path, monkeypatch):
     agent = quick(hidden_units=4)
     agent.fit_offline(data, 4, validation_env="Taxi-v4", validation_episodes=1, verbose=0)
     assert agent.updates == 4 and not agent.replay.sample(8).next_action_mask.all()
+
+
+def test_a_truncated_row_with_no_next_mask_warns():
+    with pytest.warns(UserWarning, match="Pass `next_action_masks`"):
+        make(action_masks=np.ones((4, 2)), truncations=[0, 1, 0, 0])
