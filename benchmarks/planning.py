@@ -5,7 +5,7 @@
 
 DIRECTORY has the published files in the folders `tireworld`, `cosanostra` and `blocksworld`, each
 with its `domain.pddl`. Training time counts grounding, the teacher, tracing and compiling. Seeds
-below 100 are for tuning, and seeds from 100 on are for reporting.
+up to 101 were used for tuning, and later ones are for reporting.
 """
 
 import argparse
@@ -23,6 +23,7 @@ DOMAINS = {
     "cosanostra": (r"cosanostra-n(\d+)", 5, 5),
     "blocksworld": (r"prob_bw_n(\d+)_", 9, 10),
 }
+TITLES = {"tireworld": "Tireworld", "cosanostra": "CosaNostra", "blocksworld": "Blocksworld"}
 #: A long run ends at a low rate, or its last updates' noise decides the rare situations.
 RATES = [(6, 3e-4), (9, 1e-4)]
 
@@ -55,7 +56,7 @@ def run(name: str, folder: Path, seed: int, runs: int) -> None:
         results = agent.evaluate(problem, runs, seed=1000 * seed, verbose=0)
         solved[size].append(str(round(runs * results["success_rate"])))
     cell = "; ".join(f"**{size}:** {', '.join(counts)}" for size, counts in solved.items())
-    print(f"| {name.capitalize()} | {seed} | {seconds} | {cell} |", flush=True)
+    print(f"| {TITLES[name]} | {seed} | {seconds} | {cell} |", flush=True)
 
 
 def main() -> None:
@@ -64,7 +65,7 @@ def main() -> None:
     )
     parser.add_argument("directory", type=Path)
     parser.add_argument("--domains", nargs="+", choices=DOMAINS, default=list(DOMAINS))
-    parser.add_argument("--seeds", default="100-101", help="FIRST[-LAST]")
+    parser.add_argument("--seeds", default="102-103", help="FIRST[-LAST]")
     parser.add_argument("--runs", type=int, default=30, help="of each problem")
     options = parser.parse_args()
     for name in options.domains:

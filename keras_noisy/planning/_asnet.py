@@ -22,6 +22,10 @@ from keras_noisy.planning._wiring import pools_of
 
 Tensor = Any
 
+# Training problems are too small to show many loops, so a network hardly learns to leave one. A loop
+# comes from a near tie, which this much of the log of the counts breaks. Clear choices stand.
+_REPEAT_PENALTY = 0.5
+
 
 @register
 class ASNet(keras.Model):
@@ -129,6 +133,8 @@ class ASNet(keras.Model):
         others, own = propositions, actions
         for layer in self.stack:
             others, own = layer(others, own, wiring, training=training), others
+        if self.heuristics and not training:  # In training, the network would learn to cancel it.
+            return others[:, :, 0] - _REPEAT_PENALTY * actions[:, :, -1]
         return others[:, :, 0]
 
     def get_config(self) -> dict[str, Any]:

@@ -129,3 +129,12 @@ def test_an_agent_hears_first_of_a_problem_that_does_not_suit_its_asnet(tmp_path
     agent = kn.agents.Imitation(kn.planning.ASNet(domain, heuristics=True))
     with pytest.raises(ValueError, match=r"^This ASNet takes heuristics"):
         agent.fit([load("gripper", 2)], epochs=1, verbose=0)
+
+
+def test_repeats_lower_an_actions_logit_outside_training(tmp_path):
+    (problem := tmp_path / "problem.pddl").write_text(gripper(2))
+    inputs = batch(kn.planning.load(domain_path("gripper"), problem, heuristics=True).env)
+    inputs["execution_count"][0, :3] = 0, 1, 99
+    network = kn.planning.ASNet(domain_path("gripper"), heuristics=True, dropout=0, seed=0)
+    penalty = network(inputs, training=True) - network(inputs)
+    np.testing.assert_allclose(penalty[0, :3], np.log([1, 2, 100]) / 2, atol=1e-5)
