@@ -22,8 +22,8 @@ from keras_noisy.planning._wiring import pools_of
 
 Tensor = Any
 
-# Training problems are too small to show many loops, so a network hardly learns to leave one. A loop
-# comes from a near tie, which this much of the log of the counts breaks. Clear choices stand.
+# Training problems are too small to show many loops, so a network hardly learns to leave one. A
+# loop comes from a near tie, which this much of the log of the counts breaks. Clear choices stand.
 _REPEAT_PENALTY = 0.5
 
 
