@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from learning import RESULTS, results_of, seed_range
 from learning_runs import Run, default_steps
+from page import agent_name
 
 import keras_noisy as kn
 
@@ -59,6 +60,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=RESULTS / "learning.jsonl")
     options = parser.parse_args()
     seeds = seed_range(options.seeds)
+    columns = {}
     for title, tasks in GROUPS.items():
         runs = [
             Run(agent, "", task, default_steps(agent, task), seed)
@@ -71,9 +73,14 @@ def main() -> None:
             [scores(results[run], tasks[run.task]) for run in runs],
             (len(AGENTS), len(seeds), len(tasks), 2),
         )
-        for index, what in enumerate(("the final greedy policy", "the mean over training")):
-            comparison = kn.stats.compare(dict(zip(AGENTS, table[..., index], strict=True)))
-            print(f"{title}: {what}\n\n{comparison}\n")
+        for index, what in enumerate(("final policy", "in training")):
+            by_agent = dict(zip(AGENTS, table[..., index], strict=True))
+            columns[f"{title}, {what}"] = kn.stats.compare(by_agent)
+    print(f"| Agent | {' | '.join(columns)} |\n|{'---|' * (1 + len(columns))}")
+    for agent in AGENTS:
+        cells = [(x.iqm[agent], *x.interval[agent]) for x in columns.values()]
+        text = " | ".join("{:.3f} ({:.3f} to {:.3f})".format(*cell) for cell in cells)
+        print(f"| {agent_name(agent)} | {text} |")
 
 
 if __name__ == "__main__":

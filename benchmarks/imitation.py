@@ -1,4 +1,4 @@
-"""Trains Imitation on two planning domains and on Taxi, and prints a line for each run.
+"""Trains Imitation on two planning domains and on Taxi, and prints a table row for each run.
 
     python benchmarks/imitation.py tireworld gripper taxi --seeds 100-102
 
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from learning import seed_range
 
 import keras_noisy as kn
 
@@ -24,38 +25,38 @@ OBJECTIVES = ("any_good_action", "single_action", "max_advantage")
 
 def stopwatch():
     wall, cpu = time.perf_counter(), time.process_time()
-    return lambda: f"{time.perf_counter() - wall:.0f} s wall, {time.process_time() - cpu:.0f} s CPU"
+    return lambda: f"{time.perf_counter() - wall:.0f} | {time.process_time() - cpu:.0f}"
 
 
-def train_asnet(domain: str, sizes: range, seed: int) -> kn.agents.Imitation:
+def train_asnet(domain: str, sizes: range, seed: int) -> tuple[kn.agents.Imitation, str]:
     elapsed = stopwatch()
     network = kn.planning.ASNet(GENERATORS["domain_path"](domain), seed=seed)
     agent = kn.agents.Imitation(network, l2=2e-4, seed=seed)
-    logs = agent.fit([GENERATORS["load"](domain, n) for n in sizes], epochs=5, verbose=0).history
-    print(
-        f"{domain}, seed {seed}: trained in {elapsed()}, on {logs['dataset_size'][-1]} examples; "
-        f"the last epoch's updates took {logs['train_seconds'][-1]:.1f} s",
-        flush=True,
-    )
-    return agent
+    agent.fit([GENERATORS["load"](domain, n) for n in sizes], epochs=5, verbose=0)
+    return agent, elapsed()
+
+
+def report(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def tireworld(seed: int) -> None:
-    agent, elapsed = train_asnet("triangle_tireworld", range(1, 4), seed), stopwatch()
-    solved = {}
+    agent, seconds = train_asnet("triangle_tireworld", range(1, 4), seed)
+    solved = []
     for size in range(4, 21):
         problem = GENERATORS["load"]("triangle_tireworld", size)
         results = agent.evaluate(problem, episodes=30, seed=1000 * seed, verbose=0)
-        solved[size] = round(30 * results["success_rate"])
-    print(f"  runs of 30 that reached the goal, by size: {solved}")
-    print(f"  mean cost at size 20: {-results['episode_return']:.1f}; evaluated in {elapsed()}")
+        solved.append(round(30 * results["success_rate"]))
+    result = f"The goal in at least {min(solved)} of 30 runs on every size from 4 to 20"
+    report("Triangle Tireworld, sizes 1 to 3", seed, seconds, result)
 
 
 def gripper(seed: int) -> None:
-    agent = train_asnet("gripper", range(1, 5), seed)
+    agent, seconds = train_asnet("gripper", range(1, 5), seed)
     results = agent.evaluate(GENERATORS["load"]("gripper", 30), episodes=1, verbose=0)
     outcome = "solved" if results["success_rate"] else "not solved"
-    print(f"  30 balls: {outcome} in {results['episode_length']:.0f} steps; the optimum is 89")
+    result = f"30 balls {outcome} in {results['episode_length']:.0f} steps; the optimum is 89"
+    report("Gripper, 1 to 4 balls", seed, seconds, result)
 
 
 def taxi(seed: int) -> None:
@@ -70,11 +71,8 @@ def taxi(seed: int) -> None:
             player.evaluate(env, episodes, seed=first, verbose=0)["episode_return"]
             for player in (agent, kn.agents.PPO(agent.network, seed=seed))
         )
-        print(
-            f"taxi, seed {seed}, {objective}: teacher {teacher:.3f}, student {student:.3f} "
-            f"({student / teacher:.1%}), PPO's start {ppo:.3f}; trained in {seconds}",
-            flush=True,
-        )
+        result = f"Returns {student:.2f}, PPO from it {ppo:.2f}, and the teacher {teacher:.2f}"
+        report(f"Taxi-v4, `{objective}`", seed, seconds, result)
 
 
 if __name__ == "__main__":
@@ -83,7 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="+", choices=tasks)
     parser.add_argument("--seeds", default="100", help="one seed, or a range such as 100-102")
     options = parser.parse_args()
-    low, _, high = options.seeds.partition("-")
+    print("| Trained on | Seed | Training, wall s | CPU s | Result |\n|---|---|---|---|---|")
     for name in options.tasks:
-        for seed in range(int(low), int(high or low) + 1):
+        for seed in seed_range(options.seeds):
             tasks[name](seed)

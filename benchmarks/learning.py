@@ -19,6 +19,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -101,7 +102,7 @@ def results_of(runs: list[Run], path: Path, processes: int) -> dict[Run, dict]:
         finished[run] = {"run": run, **result}
         with path.open("a") as file:
             file.write(json.dumps(finished[run]) + "\n")
-        print(*run, f"-> {result['return']:.2f}", flush=True)
+        print(*run, f"-> {result['return']:.2f}", file=sys.stderr, flush=True)
     return {run: finished[run] for run in runs}
 
 

@@ -8,6 +8,7 @@ of its actions are random, and in "expert" none is. Every figure is the task's, 
 """
 
 import argparse
+import itertools
 import time
 import tracemalloc
 
@@ -67,7 +68,10 @@ def size(rows: int = 10_000_000) -> None:
     data = kn.Dataset(space, gym.spaces.Discrete(4), **columns)
     seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
     own = sum(getattr(data, name).nbytes for name in (*columns, "truncations"))
-    print(f"{len(data):,} rows of {own / 1e6:.0f} MB: {seconds:.1f} s, {peak / own:.2f} times that")
+    print(
+        f"- A `kn.Dataset` of {len(data):,} rows and {own / 1e6:.0f} MB is made in {seconds:.1f} s, "
+        f"with {peak / own:.2f} times that memory."
+    )
 
 
 if __name__ == "__main__":
@@ -77,10 +81,10 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="+", help="those of learning.py, or `size`")
     parser.add_argument("--seeds", default="100-102", help="FIRST[-LAST]")
     options = parser.parse_args()
-    print("| Task | Seed | Log | Its own figure | Cloning | `fit_offline` | Online |")
-    print("|---|---|---|---|---|---|---|")
-    for task in options.tasks:
-        for seed in seed_range(options.seeds) if task != "size" else ():
-            compare(task, seed)
-        if task == "size":
-            size()
+    if tasks := [task for task in options.tasks if task != "size"]:
+        print("| Task | Seed | Log | Its own figure | Cloning | `fit_offline` | Online |")
+        print("|---|---|---|---|---|---|---|")
+    for task, seed in itertools.product(tasks, seed_range(options.seeds)):
+        compare(task, seed)
+    if "size" in options.tasks:
+        size()

@@ -23,6 +23,7 @@ BLOCK = re.compile(r"(<!-- (file|runs|grid) ([^\n]+) -->\n).*?(<!-- end -->)", r
 
 AGENT_NAMES = {
     "actor-critic": "ActorCritic",
+    "epsilon-greedy": "DQN, `EpsilonGreedy`",
     "parameter-noise": "DQN, `ParameterNoise`",
     "posterior-dqn": "PosteriorDQN",
     "rainbow": "Rainbow",

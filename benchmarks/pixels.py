@@ -42,11 +42,12 @@ class MinAtar(gym.Env):
 
 def learn_minatar(game: str) -> None:
     agent, start = kn.agents.DQN(seed=100), time.process_time()
-    history = agent.fit(MinAtar(game), 1_000_000, steps_per_epoch=50_000, verbose=2)
+    history = agent.fit(MinAtar(game), 1_000_000, steps_per_epoch=50_000, verbose=0)
     greedy = agent.evaluate(MinAtar(game), 100, max_episode_steps=5000, verbose=0)
     print(
-        f"Training return {history.history['episode_return'][-1]:.1f} at step {agent.env_steps:,}; "
-        f"greedy {greedy['episode_return']:.1f}; {time.process_time() - start:.0f} CPU s"
+        f"- On `{game}`, it returns {history.history['episode_return'][-1]:.1f} in the last 50,000 "
+        f"steps of training, and {greedy['episode_return']:.1f} when greedy. That takes "
+        f"{time.process_time() - start:.0f} CPU s."
     )
 
 
@@ -60,7 +61,8 @@ def replay_bytes(steps: int = 4000) -> None:
     assert np.ptp(replay.sample(8).observation) > 0
     held = tracemalloc.get_traced_memory()[0]
     vars(replay._storage).clear()
-    print(f"{(held - tracemalloc.get_traced_memory()[0]) / steps:,.0f} bytes a step")
+    each = (held - tracemalloc.get_traced_memory()[0]) / steps
+    print(f"- Atari's replay takes {each:,.0f} bytes a step.")
 
 
 if __name__ == "__main__":
