@@ -69,8 +69,8 @@ def size(rows: int = 10_000_000) -> None:
     seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
     own = sum(getattr(data, name).nbytes for name in (*columns, "truncations"))
     print(
-        f"- A `kn.Dataset` of {len(data):,} rows and {own / 1e6:.0f} MB is made in {seconds:.1f} s, "
-        f"with {peak / own:.2f} times that memory."
+        f"- A `kn.Dataset` of {len(data):,} rows and {own / 1e6:.0f} MB takes {seconds:.1f} s, "
+        f"and {peak / own:.2f} times that memory."
     )
 
 
