@@ -35,8 +35,10 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
 
 
-def test_ctrl_c_waits_for_the_block():
-    done = []
+def test_ctrl_c_waits_for_the_block(request):
+    # A shell's background job starts with the signal ignored.
+    before, done = signal.signal(signal.SIGINT, signal.default_int_handler), []
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt), uninterrupted():
         os.kill(os.getpid(), signal.SIGINT)
         done.append(sum(range(10_000)))
