@@ -22,12 +22,12 @@ import numpy as np
 import keras_noisy as kn
 from keras_noisy.training import Trainer
 
+STEP_SECONDS, EPOCH = 0.01, 1024
 AGENTS = {
     "dqn": lambda: kn.agents.DQN(learning_starts=256, seed=0),
-    "ppo": lambda: kn.agents.PPO(seed=0),
+    "ppo": lambda: kn.agents.PPO(rollout_steps=EPOCH, seed=0),  # It compiles in the first epoch.
     "actor-critic": lambda: kn.agents.ActorCritic(seed=0),
 }
-STEP_SECONDS, EPOCH = 0.01, 1024
 
 
 class Slow(gym.Wrapper):
