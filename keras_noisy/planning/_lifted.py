@@ -62,14 +62,13 @@ class Schema(NamedTuple):
 
 
 class Domain(NamedTuple):
-    """`parents` maps a type to its supertypes, `constants` a name to its type."""
+    """Has each type's supertypes, each constant's type, and each predicate's argument types."""
 
     name: str
     parents: dict[str, set[str]]
     constants: list[tuple[str, str]]
-    arities: dict[str, int]
+    predicates: dict[str, list[str]]
     schemas: list[Schema]
-    argument_types: dict[str, list[str]]
 
 
 class Instance(NamedTuple):

@@ -40,7 +40,8 @@ def read_domain(path: PathLike) -> Domain:
         for declared in tree.types:
             parents.setdefault(declared.name, {"object"}).add(declared.parent_type_name)
             parents.setdefault(declared.parent_type_name, {"object"})
-        arities = {"=": 2} | {p.name: len(p.parameters) for p in tree.predicates}
+        predicates = {"=": ["object", "object"]}
+        predicates |= {p.name: [x.type_name for x in p.parameters] for p in tree.predicates}
         schemas: dict[str, Schema] = {}
         for action in tree.actions:
             if action.name in schemas:
@@ -48,7 +49,7 @@ def read_domain(path: PathLike) -> Domain:
             names = {p.name: f"?{index}" for index, p in enumerate(action.parameters)}
             if len(names) < len(action.parameters):
                 raise ValueError(f"`{action.name}` has two parameters of one name. Rename one.")
-            scope = _Scope(f"the action `{action.name}`", arities, names)
+            scope = _Scope(f"the action `{action.name}`", predicates, names)
             schemas[action.name] = Schema(
                 action.name,
                 tuple(kind for _, kind in _typed(action.parameters, parents)),
@@ -57,8 +58,7 @@ def read_domain(path: PathLike) -> Domain:
             )
         # An action that mentions no atom does nothing, and a network would have no input for it.
         kept = [schemas[name] for name in sorted(schemas) if schemas[name].slots]
-        types = {p.name: [x.type_name for x in p.parameters] for p in tree.predicates}
-        return Domain(tree.name, parents, _typed(tree.constants, parents), arities, kept, types)
+        return Domain(tree.name, parents, _typed(tree.constants, parents), predicates, kept)
 
 
 def read_instance(path: PathLike, domain: Domain, most_words: int, name: Any) -> Instance:
@@ -76,7 +76,7 @@ def read_instance(path: PathLike, domain: Domain, most_words: int, name: Any) ->
                 if item not in members[kind := kinds.pop()]:
                     members[kind].add(item)
                     kinds += domain.parents[kind]
-        scope, initial, values = _Scope("the problem", domain.arities, {}), set(), {}
+        scope, initial, values = _Scope("the problem", domain.predicates, {}), set(), {}
         for fact in tree.initial:
             if _kind(fact) == "Atom":
                 initial.add(scope.atom(fact))
@@ -99,7 +99,7 @@ def _warn_of_types(
 ) -> None:
     """Warns of the first atom with an object of the wrong type. The task may still work."""
     for atom in atoms:
-        for term, union in zip(atom[1:], domain.argument_types.get(atom[0], ()), strict=False):
+        for term, union in zip(atom[1:], domain.predicates[atom[0]], strict=True):
             kinds = union.split(EITHER)
             if not any(term in members.get(kind, members["object"]) for kind in kinds):
                 warnings.warn(
@@ -113,8 +113,10 @@ def _warn_of_types(
 class _Scope:
     """Reads the formulas of one action, or of a problem."""
 
-    def __init__(self, where: str, arities: dict[str, int], variables: dict[str, str]) -> None:
-        self._where, self._arities, self._variables = where, arities, variables
+    def __init__(
+        self, where: str, predicates: dict[str, list[str]], variables: dict[str, str]
+    ) -> None:
+        self._where, self._predicates, self._variables = where, predicates, variables
 
     def terms(self, node: Any) -> Atom:
         names = [argument.name for argument in node.arguments]
@@ -124,10 +126,9 @@ class _Scope:
         return (node.name, *(self._variables.get(name, name) for name in names))
 
     def atom(self, node: Any) -> Atom:
-        arity = self._arities.get(node.name)
-        if arity is None:
+        if node.name not in self._predicates:
             raise ValueError(f"{self._where} uses `{node.name}`. Declare it in `:predicates`.")
-        if arity != len(node.arguments):
+        if (arity := len(self._predicates[node.name])) != len(node.arguments):
             raise ValueError(
                 f"{self._where} gives `{node.name}` {len(node.arguments)} arguments, and "
                 f"`:predicates` gives it {arity}."
