@@ -76,7 +76,11 @@ def main(programs: Path, folder: Path) -> None:
     expected = [(str(run), step) for run in range(RUNS) for step in range(EPOCHS + 1)]
     assert sorted(map(tuple, rows)) == sorted(expected * ROWS_AN_EPOCH)
     failed = [str(x.message) for x in caught if "cannot write" in str(x.message)]
-    print(f"All {len(rows)} rows, each once, after {len(failed)} failed writes: {failed[0]}")
+    assert failed, "No write met the stopped server."
+    print(
+        f"- Of {RUNS} runs on a PostgreSQL server that restarts twice, all {len(rows)} rows "
+        f"arrived once, after {len(failed)} failed writes."
+    )
 
 
 if __name__ == "__main__":

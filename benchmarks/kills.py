@@ -20,6 +20,7 @@ import os
 import random
 import signal
 import sqlite3
+import sys
 import tempfile
 import threading
 import time
@@ -155,6 +156,23 @@ def interrupt_an_agent(
         assert [x for x in steps if x] == sorted(set(steps) - {0}), f"{name}: {steps}"
 
 
+def summary(tally: collections.Counter) -> str:
+    """Words what the runs asserted, for the benchmarks page."""
+    if tally["interrupts"]:
+        return (
+            f"- After {tally['interrupts']} interrupts, {tally['before the first update']} of them "
+            "before the first update, every agent saved, loaded and trained on."
+        )
+    logs = {"TensorBoard": "TensorBoard", "sigma.csv": "`SigmaLogger`'s file"}
+    logs |= {"sigma.db": "its database", "returns.csv": "Keras's `CSVLogger`"}
+    missing = ", ".join(f"{tally[f'rows missing from {x}']} from {logs[x]}" for x in logs)
+    return (
+        f"- After {tally['kills']} kills of DQN and PPO, {tally['within a save']} of them during a "
+        "save, every run finished, no checkpoint was lost, and no step was logged twice. Of "
+        f"{tally['kills'] // KILLS_A_RUN * EPOCHS} epochs, the number missing was {missing}."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -168,7 +186,8 @@ def main() -> None:
     while tally[options.kind] < options.count:
         with tempfile.TemporaryDirectory() as folder:
             end_a_run(number := number + 1, Path(folder), rng, tally)
-        print(", ".join(f"{name}: {count}" for name, count in tally.items()), flush=True)
+        print(f"{tally[options.kind]} of {options.count}", file=sys.stderr)
+    print(summary(tally))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,14 @@
-"""Draws the figures of docs/reading-sigma.md, and prints the spreads that the page quotes.
+"""Shows how far the spread of noisy samples follows what a model knows.
 
-python benchmarks/uncertainty.py
+    python benchmarks/uncertainty.py
+    python benchmarks/uncertainty.py regression
+
+The first draws the figures of docs/reading-sigma.md. The second runs
+examples/regression_uncertainty.py on five seeds, and prints the ranges of its results.
 """
 
+import runpy
+import sys
 from pathlib import Path
 
 import keras
@@ -11,7 +17,8 @@ from matplotlib.figure import Figure
 
 import keras_noisy as kn
 
-IMAGES = Path(__file__).parent.parent / "docs/images"
+ROOT = Path(__file__).parents[1]
+IMAGES = ROOT / "docs/images"
 SIZE, SEED = 20, 100
 
 
@@ -60,6 +67,27 @@ def posterior_dqn() -> None:
     figure.savefig(IMAGES / "spread.png", dpi=90)
 
 
+def regression() -> None:
+    example = runpy.run_path(str(ROOT / "examples/regression_uncertainty.py"))
+    found: dict[str, list] = {where: [] for where in example["DISTANCES"]}
+    seeds = range(SEED, SEED + 5)
+    for seed in seeds:
+        for build in (example["posterior_model"], example["noisy_dense_model"]):
+            keras.utils.set_random_seed(seed)
+            model = example["train"](build())
+            for where, bounds in example["DISTANCES"].items():
+                found[where].append(example["spread_and_error"](model, *bounds))
+    print("| Where | `PosteriorHead` spread | Error | `NoisyDense` spread | Error |")
+    print("|---|---|---|---|---|")
+    for where, values in found.items():
+        columns = np.reshape(values, (len(seeds), -1)).T
+        cells = " | ".join(f"{x.min():.3f} to {x.max():.3f}" for x in columns)
+        print(f"| {where.capitalize()} | {cells} |")
+
+
 if __name__ == "__main__":
-    noisy_dqn()
-    posterior_dqn()
+    if sys.argv[1:] == ["regression"]:
+        regression()
+    else:
+        noisy_dqn()
+        posterior_dqn()

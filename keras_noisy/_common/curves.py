@@ -30,7 +30,11 @@ def sigma_curves(source: Any) -> tuple[dict[str, SigmaCurves], str]:
             steps = history.get("step", np.arange(len(values)) + 1)
             curves[network, layer] = _runs(np.array(steps, float), np.array(values, float))
     if not curves:
-        raise ValueError("This History has no sigma. Pass `kn.callbacks.SigmaLogger()` to `fit`.")
+        raise ValueError(
+            "This History has no sigma. It needs a network with noisy layers, as from "
+            "`noisy=True`, and `kn.callbacks.SigmaLogger()` in `fit`. If that logger had a "
+            "destination, pass the destination here."
+        )
     return {"": curves}, "steps" if "step" in history else "epochs"
 
 

@@ -44,7 +44,7 @@ class ActorCritic(PolicyGradient):
         exploration: The policy is always sampled. This may add a `LayerNoise`. `None` does if
             the network has noisy layers, with one sample for each environment and rollout.
         hidden_units: The widths of the default networks' hidden layers.
-        noisy: Whether the default policy network is noisy. `None` is only if `exploration` has
+        noisy: Whether the default policy network is noisy. With `None`, only if `exploration` has
             `LayerNoise`.
         mask_key: As in `Agent`.
         normalize_observations, normalize_rewards: As in `Agent`.

@@ -121,7 +121,7 @@ class DQN(OffPolicyAgent):
         if not actions.discrete:
             raise ValueError(
                 f"{type(self).__name__} needs Discrete actions. Use `kn.agents.NAF` or `SAC` for a "
-                f"Box, or `kn.agents.PPO` for any. Received: {actions.space}"
+                f"Box, or `PPO` for MultiDiscrete or MultiBinary. Received: {actions.space}"
             )
         network = self.resolve_setting("network", lambda: self._q_network(actions.size, builder))
         shape = [actions.size, *([self.distribution._size] if self.distribution else [])]

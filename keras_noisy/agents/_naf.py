@@ -46,7 +46,7 @@ class NAF(OffPolicyAgent):
             as the default exploration has, or 0 with your own network.
         replay: `None` is the last 10,000 transitions.
         exploration: `None` is Gaussian noise, with `LayerNoise` if the network has noisy layers.
-        noisy: Whether the default network is noisy. `None` is only if `exploration` has
+        noisy: Whether the default network is noisy. With `None`, only if `exploration` has
             `LayerNoise`.
 
     Examples:

@@ -36,7 +36,7 @@ class OnPolicyAgent(Agent):
         update_epochs: The passes over a rollout. `None` is one.
         sequence_length: For a recurrent network, the steps that its gradient reaches back over.
         hidden_units: The widths of the default networks' hidden layers.
-        noisy: Whether the default network is noisy. `None` is only if `exploration` has
+        noisy: Whether the default network is noisy. With `None`, only if `exploration` has
             `LayerNoise`.
 
     Attributes:

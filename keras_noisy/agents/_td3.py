@@ -46,7 +46,7 @@ class TD3(WithCritics):
         num_critics: How many critics the target takes the lowest of.
         exploration: `None` is `PinkNoise`, with `LayerNoise` if the actor has noisy layers.
         hidden_units: The widths of the default actor's and critics' hidden layers.
-        noisy: Whether those are noisy. `None` is only if `exploration` has `LayerNoise`.
+        noisy: Whether those are noisy. With `None`, only if `exploration` has `LayerNoise`.
 
     Attributes:
         critic_names: The critics' names in `get_network` and in the sigma logs.

@@ -53,7 +53,7 @@ class WithCritics(OffPolicyAgent):
         if not actions.continuous:
             raise ValueError(
                 f"{type(self).__name__} needs a Box of actions. Use `kn.agents.DQN` for Discrete "
-                f"ones, or `kn.agents.PPO` for any. Received: {actions.space}"
+                f"ones, or `PPO` for MultiDiscrete or MultiBinary. Received: {actions.space}"
             )
         widths = self.hidden_units or ((256,) if builder.has_screen else _WIDTHS)
 

@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -14,26 +14,34 @@ from keras_noisy._common import paths
 #: Writes one summary of a tag and a value at a step, as `tf.summary.scalar` does.
 Write = Callable[[str, Any, int], Any]
 
+SETTINGS_TAG = "settings"
 _PREFIX = "events.out.tfevents."
 
 
 class EventLog:
     """Writes the event files of a run that is currently at `step`.
 
-    They go in `log_dir`. If that holds a run with later steps, which this run does not resume,
-    they go in `log_dir/run_2`, and so on.
+    Runs take the folders `log_dir`, `log_dir/run_2`, and so on. A run that is past step 0 goes
+    back to the one whose settings are most like its `settings`, and any other takes the last. If
+    that holds later steps, which this run does not resume, it opens the next.
 
     Attributes:
         last_step: The last step that the folder held when it was opened, or -1.
     """
 
-    def __init__(self, log_dir: str, step: int, resumed: bool) -> None:
-        self.folder, runs = log_dir, 1
+    def __init__(self, log_dir: str, step: int, resumed: bool, settings: str) -> None:
+        def distance(end: _End) -> tuple[int, bool]:
+            differing = set(end.settings.splitlines()) ^ set(settings.splitlines())
+            return len(differing), end.step != step and not resumed
+
         self._waiting: list[tuple[Write, str, Any, int]] = []
         with paths.os_errors():
-            while tf.io.gfile.exists(later := f"{log_dir}/run_{runs + 1}"):
-                self.folder, runs = later, runs + 1
-            self.last_step = _last_step(self.folder)[0]
+            folders = [log_dir]
+            while tf.io.gfile.exists(later := f"{log_dir}/run_{len(folders) + 1}"):
+                folders.append(later)
+            ends = {name: _end_of(name) for name in reversed(folders if step else folders[-1:])}
+            self.folder = min(ends, key=lambda name: distance(ends[name]))  # The newest, in a tie.
+            self.last_step = ends[self.folder].step
             if self.last_step > step and not resumed:
                 self.folder, self.last_step = later, -1
             self._writer = _new_writer(self.folder)
@@ -46,7 +54,7 @@ class EventLog:
         """Writes the queued summaries. On failure, warns and keeps them for the next call."""
         try:
             if self._writer is None:
-                step, tags = _last_step(self.folder)  # A failed write may be partly on disk.
+                step, tags, _ = _end_of(self.folder)  # A failed write may be partly on disk.
                 self._waiting = [
                     x
                     for x in self._waiting
@@ -98,10 +106,19 @@ def _event_files(folder: str) -> list[str]:
     return sorted(name for name in map(os.path.basename, names) if name.startswith(_PREFIX))
 
 
-def _last_step(folder: str) -> tuple[int, set[str]]:
-    """Returns the last step that has a scalar (or -1), and the scalar tags at that step."""
+class _End(NamedTuple):
+    """A folder's last step that has a scalar (or -1), that step's tags, and the last settings."""
+
+    step: int
+    tags: set[str]
+    settings: str
+
+
+def _end_of(folder: str) -> _End:
+    last_settings = ""
     for name in reversed(_event_files(folder)):
         tags: dict[int, set[str]] = {}
+        settings = ""
         with contextlib.suppress(tf.errors.DataLossError):  # A crash may truncate the last event.
             for record in tf.data.TFRecordDataset(f"{folder}/{name}").as_numpy_iterator():
                 event = tf.compat.v1.Event.FromString(record)
@@ -109,6 +126,9 @@ def _last_step(folder: str) -> tuple[int, set[str]]:
                     is_old = value.HasField("simple_value")  # The scalar format of 0.1.0.
                     if is_old or value.metadata.plugin_data.plugin_name == "scalars":
                         tags.setdefault(event.step, set()).add(value.tag)
+                    elif value.tag == SETTINGS_TAG and value.tensor.string_val:
+                        settings = value.tensor.string_val[0].decode()
+        last_settings = last_settings or settings
         if tags:
-            return max(tags), tags[max(tags)]
-    return -1, set()
+            return _End(max(tags), tags[max(tags)], last_settings)
+    return _End(-1, set(), last_settings)

@@ -14,7 +14,7 @@ from tensorboard.plugins.hparams import api as hp
 
 from keras_noisy._common import checks, paths
 from keras_noisy.agents import Agent
-from keras_noisy.callbacks._event_files import EventLog
+from keras_noisy.callbacks._event_files import SETTINGS_TAG, EventLog
 from keras_noisy.callbacks._graph import traced_graph
 from keras_noisy.callbacks._settings import as_hparams, as_text, settings_of
 from keras_noisy.callbacks._sigma import SigmaCallback, run_name
@@ -35,8 +35,8 @@ class NoisyTensorBoard(SigmaCallback):
 
     Args:
         log_dir: The folder to give to `tensorboard --logdir`. If it holds another run that got
-            further, this one goes into its subfolder `run_2`, and so on. It may be a URL that
-            `tf.io.gfile` serves.
+            further, this one goes into its subfolder `run_2`, and so on. A later `fit` of an agent
+            goes on in that agent's folder. It may be a URL that `tf.io.gfile` serves.
         run: Names this run: it goes into the subfolder of that name.
         write_graph: Whether to write the graph, once.
         histogram_freq: Writes histograms of sigma every so many epochs; 0 is never.
@@ -78,7 +78,9 @@ class NoisyTensorBoard(SigmaCallback):
         self.on_train_end()
         self._sigma_step, self._is_described = self._step(), False
         folder = "/".join(filter(None, [paths.resolve(self.log_dir).rstrip("/") or ".", self.run]))
-        self._log = EventLog(folder, self._sigma_step, self._is_resumed())
+        has_trained = self._sigma_step and isinstance(self.model, Agent)
+        settings = as_text(self._settings()) if has_trained else ""
+        self._log = EventLog(folder, self._sigma_step, self._is_resumed(), settings)
         if self.model.built:
             self._describe_once(self._log)
 
@@ -138,13 +140,16 @@ class NoisyTensorBoard(SigmaCallback):
         if self._noisy_layers():
             log.add(_write_overlays, {"noise": ("sigma", "signal_to_noise")}, 0)
         if isinstance(model, Agent):
-            settings = settings_of(model, (self.params or {}).get("env"))
-            log.add(tf.summary.text, {"settings": as_text(settings)}, step)
+            settings = self._settings()
+            log.add(tf.summary.text, {SETTINGS_TAG: as_text(settings)}, step)
             name = log.folder.removeprefix(self.log_dir).strip("/") or "."
             log.add(_write_hparams, {name: as_hparams(settings)}, step)
         if self.write_graph:
             self._add_graph(log)
         log.flush()
+
+    def _settings(self) -> dict[str, Any]:
+        return settings_of(self.model, (self.params or {}).get("env"))
 
     def _add_graph(self, log: EventLog) -> None:
         try:

@@ -118,9 +118,11 @@ class Spaces:
             try:
                 part = [leaf.pick(each) for each in given] if is_list else leaf.pick(given)
             except (KeyError, IndexError, TypeError):
+                is_rows = not is_list and isinstance(given, list)
+                hint = "A batch has an array for each part, not a list of rows. " if is_rows else ""
                 raise ValueError(
                     f"an observation must have the part {list(leaf.path)}, as its space says. "
-                    f"Received: {given!r:.200}."
+                    f"{hint}Received: {given!r:.200}."
                 ) from None
             view.append(check.read(part, axes, single))
             if leaf is self.mask_leaf and masks is None:

@@ -61,6 +61,25 @@ def test_runs_with_different_networks_share_one_sigma_chart(tmp_path):
     assert (chart.title, list(chart.multiline.tag)) == ("sigma", ["^sigma/"])
 
 
+def test_runs_that_take_turns_each_go_on_in_their_own_folder(tmp_path):
+    def fit(agent, steps):
+        watcher = NoisyTensorBoard(tmp_path / "logs", write_graph=False)
+        agent.fit(Counter(), steps, callbacks=[watcher], verbose=0)
+
+    first = quick(DQN, network(1), learning_starts=99)
+    second = quick(DQN, network(1), gamma=0.25, learning_starts=98)
+    fit(first, 4)
+    first.save(tmp_path / "first.keras")
+    fit(second, 4)
+    first.optimizer.learning_rate = 0.125
+    fit(first, 3)
+    fit(second, 1)
+    fit(keras.saving.load_model(tmp_path / "first.keras"), 1)  # It branches off an earlier step.
+    logged = [events(tmp_path / "logs" / x).Scalars("train/step") for x in ("", "run_2", "run_3")]
+    steps = [[event.step for event in run] for run in logged]
+    assert steps == [[4, 7], [4, 5], [5]]
+
+
 def test_many_short_fits_trace_and_write_the_graph_once(tmp_path, monkeypatch):
     agent, traced, trace = quick(DQN, network(1), learning_starts=99), [], _graph._trace
     monkeypatch.setattr(_graph, "_trace", lambda model: traced.append(model) or trace(model))
