@@ -34,7 +34,7 @@ AGENT_NAMES = {
 
 
 def number(value: float) -> str:
-    return (f"{value:,.0f}" if abs(value) >= 20 else f"{value:.2f}").replace("-", "−")
+    return (f"{value:,.0f}" if abs(value) >= 20 else f"{value:z.2f}").replace("-", "−")
 
 
 def agent_name(agent: str) -> str:
