@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_noisy._common import configs
 from keras_noisy._common.parts import register
+from keras_noisy.layers._gradients import custom_gradient
 from keras_noisy.layers._noisy import Tensor
 
 #: Below this width or number of rows, a dense matmul costs no more than the one-hot check.
@@ -26,7 +27,7 @@ def product(inputs: Tensor, kernel: Any) -> Tensor:
         return ops.matmul(inputs, kernel)
 
     # TensorFlow's default gradient of `tf.cond` is a hundred times slower in an XLA loop.
-    @tf.custom_gradient
+    @custom_gradient
     def multiply(x: tf.Tensor, weights: tf.Tensor) -> Any:
         # A matmul finds the non-zero entries faster than a reduction. The index is split into two
         # base-1024 digits, which stay exact when a GPU multiplies at reduced precision.

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy._common.parts import register
+from keras_noisy.layers._gradients import custom_gradient
 from keras_noisy.layers._noisy import Tensor
 
 
@@ -29,7 +30,7 @@ def _normalize(inputs: tf.Tensor, gamma: Any, beta: Any, epsilon: float) -> tf.T
     width = inputs.shape[1]
     mean = np.full((width, 1), 1 / width, np.float32)  # A matmul is faster than a reduction.
 
-    @tf.custom_gradient
+    @custom_gradient
     def normalize(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> Any:
         centred = x - x @ mean
         gain = tf.math.rsqrt((centred * centred) @ mean + epsilon)
