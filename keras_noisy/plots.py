@@ -80,10 +80,11 @@ def returns(
         A matplotlib `Figure`.
     """
     checks.choice("statistic", statistic, list(_STATISTICS))
-    groups = _groups(sources, labels)
-    figure, [axes] = _figure("environment steps", key.replace("_", " "))
+    groups = [[return_curve(source, key) for source in group] for group in _groups(sources, labels)]
+    units = sorted({unit for group in groups for _, unit in group})
+    figure, [axes] = _figure(" or ".join(units), key.replace("_", " "))
     for index, group in enumerate(groups):
-        curves = [return_curve(source, key) for source in group]
+        curves = [curve for curve, _ in group]
         name = _name(labels[index] if labels else "", len(curves))
         _draw(axes, curves, statistic, f"C{index}", name)
     _legend(figure, axes.lines, statistic)

@@ -4,6 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
+from tests.agents.corridor import corridors, student
+from tests.agents.test_offline import chain
 from tests.helpers import Counter, network, quick
 
 LOG = "epoch,episode_return,step\n0,nan,1000\n1,12.5,2000\n2,-0.25,3000\n"
@@ -141,3 +143,17 @@ def test_a_file_is_compared_by_name_and_a_list_pools_it(tmp_path):
     path.write_text(header + "".join(rows).replace("x", "").replace("y", ""))
     [line] = kn.plots.sigma(path).axes[0].lines
     assert_allclose(line.get_ydata(), [1, 1, np.nan, 3, 3, np.nan, 5, 5, np.nan, 7, 7])
+
+
+def test_the_axis_of_returns_names_what_the_steps_count(tmp_path):
+    def unit(*sources):
+        return kn.plots.returns(*sources, key="loss").axes[0].get_xlabel()
+
+    offline = quick(hidden_units=4).fit_offline(
+        chain(), 1, callbacks=[keras.callbacks.CSVLogger(tmp_path / "log.csv")], verbose=0
+    )
+    imitated = student().fit(corridors(), epochs=1, verbose=0)
+    online = {"step": [10], "loss": [1]}
+    assert unit(offline) == unit(tmp_path / "log.csv") == unit(imitated) == "updates"
+    assert unit(online) == "environment steps"
+    assert unit([offline], [online]) == "environment steps or updates"

@@ -12,6 +12,9 @@ Curve = tuple[np.ndarray, np.ndarray]
 #: For each network and layer, a curve for each run.
 SigmaCurves = dict[tuple[str, str], list[Curve]]
 
+# Only `fit_offline` and Imitation have these logs, and their `step` counts updates.
+_LOGS_BY_UPDATE = frozenset({"updates_per_second", "train_seconds"})
+
 
 def sigma_curves(source: Any) -> tuple[dict[str, SigmaCurves], str]:
     """Returns the curves by run name (which may be empty), and the unit of the x-axis."""
@@ -38,21 +41,24 @@ def sigma_curves(source: Any) -> tuple[dict[str, SigmaCurves], str]:
     return {"": curves}, "steps" if "step" in history else "epochs"
 
 
-def return_curve(source: Any, key: str) -> Curve:
+def return_curve(source: Any, key: str) -> tuple[Curve, str]:
+    """Returns the curve of the log `key`, and the unit of its x-axis."""
     if isinstance(source, str | os.PathLike):
         log = read_log(source, key.__eq__)
-        steps, values = log.steps(), log.numbers(key)
+        names, steps, values = log.names, log.steps(), log.numbers(key)
     else:
         history = _history(source)
+        names = list(history)
         if not {"step", key} <= history.keys():
-            raise ValueError(f"Expected the logs 'step' and {key!r}. Received: {list(history)}")
+            raise ValueError(f"Expected the logs 'step' and {key!r}. Received: {names}")
         steps, values = (np.array(history[name], float) for name in ("step", key))
     if len(np.unique(steps)) < len(steps):
         raise ValueError(f"{source} has a step twice, so it holds several runs. Give one for each.")
     order = [index for index in np.argsort(steps) if np.isfinite(values[index])]
     if not order:
         raise ValueError(f"{source} has no value of {key!r}: no episode had ended.")
-    return steps[order], values[order]
+    unit = "environment steps" if _LOGS_BY_UPDATE.isdisjoint(names) else "updates"
+    return (steps[order], values[order]), unit
 
 
 def _history(source: Any) -> dict[str, Any]:

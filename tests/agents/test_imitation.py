@@ -226,3 +226,13 @@ def test_a_non_finite_observation_or_loss_leaves_the_agent_clean():
 def test_mistakes_name_their_fix(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_subclass_saves_the_settings_that_imitation_does_not_take():
+    class Unscaled(kn.agents.SupervisedAgent):
+        def compute_loss(self, batch):
+            raise NotImplementedError
+
+    config = Unscaled(normalize_observations=False).get_config()
+    assert Unscaled.from_config(config).normalize_observations is False
+    assert "normalize_observations" not in kn.agents.Imitation().get_config()

@@ -139,6 +139,13 @@ def test_likely_slips_in_a_problem_warn(load, recwarn, old, new, message):
     assert [bool(re.search(message, str(x.message))) for x in recwarn] == [True] * bool(message)
 
 
+def test_plan_refuses_an_unsolvable_problem(load):
+    with pytest.warns(UserWarning, match="unsolvable"):
+        problem = load(problem=PROBLEM.replace("(on a)", "(broken a)"))
+    with pytest.raises(RuntimeError, match="'two' is unsolvable"):
+        kn.planning.plan(kn.agents.Imitation(), problem)
+
+
 def test_a_negative_cost_names_its_action(load):
     with pytest.raises(ValueError, match=r"the action \(press a b\) costs -2"):
         load(problem=PROBLEM.replace("(effort a) 2", "(effort a) -2"))
