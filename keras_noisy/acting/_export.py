@@ -12,7 +12,7 @@ from keras import ops
 from keras_noisy._common import checks
 from keras_noisy.acting._naming import named_model
 from keras_noisy.acting._policy import Policy
-from keras_noisy.envs import Actions
+from keras_noisy.envs import Actions, View
 from keras_noisy.layers import strip_noise
 from keras_noisy.runtime import atomic_path
 
@@ -40,7 +40,11 @@ def policy_model(policy: Policy) -> keras.Model:
     return named_model(inputs[0] if len(inputs) == 1 else inputs, outputs, names)
 
 
-def export(model: keras.Model, path: Any, format: str, verbose: Any, **kwargs: Any) -> None:
+def export(
+    policy: Policy, seen: View | None, path: Any, format: str, verbose: Any, options: dict[str, Any]
+) -> None:
+    model = policy_model(policy)
+    kwargs = dict(options)
     checks.choice("format", format, ("tf_saved_model", "litert", "onnx"))
     is_older_keras = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 13)
     if is_older_keras:  # It would flatten nested inputs.

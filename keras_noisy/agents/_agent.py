@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import uuid
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -103,6 +104,7 @@ class Agent(keras.Model):
 
     _is_on_policy = False
     _allows_dead_ends = False
+    _learns_from_rewards = True
     _networks: Networks
     _policy: Policy
     _feed: Feed
@@ -141,6 +143,8 @@ class Agent(keras.Model):
         self._models: list[keras.layers.Layer] = []
         self._strategies: list[Strategy] = []
         self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
+        # Logs tell runs apart by it. It is saved, and no seed decides it.
+        self._run_id = uuid.uuid4().hex
         self._optimizers: Optimizers | None = None
         self._trainer: Trainer | None = None
         self._servers = Servers(self._user_actor)
@@ -640,8 +644,20 @@ class Agent(keras.Model):
         verbose: Any = False,
         **kwargs: Any,
     ) -> None:
-        """Writes `policy_model()` as `"tf_saved_model"`, `"litert"` or `"onnx"`."""
-        acting.export(self.policy_model(), filepath, format, verbose, **kwargs)
+        """Writes `policy_model()` as `"tf_saved_model"`, `"litert"` or `"onnx"`.
+
+        Before the file takes its path, it is run in its own runtime and compared with `act`.
+        Further arguments go to Keras's `export`.
+        """
+        self._require_built()
+        acting.export(
+            policy=self._policy,
+            seen=self._feed.seen_states(),
+            path=filepath,
+            format=format,
+            verbose=verbose,
+            options=kwargs,
+        )
 
     # Saving.
 
@@ -747,6 +763,7 @@ class Agent(keras.Model):
                     f"{type(self).__name__}, which is left as it was: {error}"
                     + (f" It was saved with {differing}." if differing else "")
                 ) from error
+        self._run_id = contents.get("run_id", self._run_id)
         differing.pop("seed", None)
         if differing:
             message = f"'{filepath}' was saved with {differing}. This agent keeps its own settings."
@@ -771,6 +788,7 @@ class Agent(keras.Model):
         state = with_replay_if(include_replay, self._borrow_state())
         contents = {"class": type(self).__name__, "build": self.get_build_config(), "compile": {}}
         contents |= {"settings": _saving.plain_settings(self._settings), "state": state}
+        contents["run_id"] = self._run_id
         with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
             contents["compile"] = self.get_compile_config()
         _saving.write(path, contents)
@@ -882,7 +900,8 @@ class Agent(keras.Model):
         if self.built:
             self._networks.spaces.require_same(spaces)
             return self._policy
-        spaces.actions.warn_if_out_of_reach()
+        if self._learns_from_rewards and not self._saved_build:
+            spaces.actions.require_finite_bounds()
         with compiling(), self._all_or_nothing():
             saved, is_old = self._saved_build, _older.is_older(self._saved_build)
             rewards = _older.reward_scaling(saved, self.normalize_rewards, self._given_models())
@@ -1219,6 +1238,7 @@ def overview_of(agent: Agent) -> Overview:
         given=agent._settings,
         resolved=agent._resolved,
         seed=agent._streams.seed,
+        run_id=agent._run_id,
         networks=agent._networks,
         strategies=agent._strategies,
         progress=agent._progress,

@@ -20,6 +20,7 @@ class Overview(NamedTuple):
     Attributes:
         given: The constructor's arguments.
         resolved: What its `None` arguments came to.
+        run_id: Tells this run from every other. A saved agent keeps it.
         step: The position on the x-axis of the curves.
         get_trainer: Compiles the agent if need be.
         make_actor: Returns an exploring actor for one environment.
@@ -28,6 +29,7 @@ class Overview(NamedTuple):
     given: dict[str, Any]
     resolved: dict[str, Any]
     seed: int
+    run_id: str
     networks: Networks
     strategies: Sequence[Strategy]
     progress: Progress

@@ -36,6 +36,7 @@ class SupervisedAgent(Agent):
     """
 
     _allows_dead_ends = True
+    _learns_from_rewards = False
     _feed: LabelFeed
 
     def __init__(

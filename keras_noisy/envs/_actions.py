@@ -1,6 +1,5 @@
 """Converts between a network's actions and an environment's."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -60,14 +59,13 @@ class Actions:
         """The outputs of a policy network, which has one logit for each binary entry."""
         return len(self.choices) if self.binary else self.size
 
-    def warn_if_out_of_reach(self) -> None:
-        """Warns of a half-bounded entry whose bound lies beyond a new network's outputs."""
-        if self.continuous and ((self.low > 1) | (self.high < -1)).any():
-            warnings.warn(
-                f"An action with one infinite bound is not rescaled, so it starts near 0. In "
-                f"{self.space} that is outside its range, and the agent may never leave the "
-                "bound. Give the action two finite bounds.",
-                stacklevel=2,
+    def require_finite_bounds(self) -> None:
+        """Refuses a range that gives an agent no scale to explore on."""
+        if self.continuous and not np.isfinite([self.low, self.high]).all():
+            raise ValueError(
+                "Each action needs two finite bounds, since the agent explores between them. Give "
+                "the action space the lowest and the highest value that could be worth trying. "
+                f"Received: {self.space}"
             )
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:

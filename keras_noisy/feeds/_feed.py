@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from keras_noisy.acting import Experience
 from keras_noisy.envs import View
 from keras_noisy.learning import Burst, Minibatch, Step
@@ -10,6 +12,8 @@ from keras_noisy.runtime import Arrays, Tensors
 
 #: How many steps lie between two probes of the policy by a strategy, and a probe's batch size.
 PROBE_STEPS, PROBE_ROWS = 50, 64
+#: The most rows that `seen_states` returns.
+SEEN_ROWS = 256
 
 
 class Feed:
@@ -49,6 +53,10 @@ class Feed:
     def probes(self) -> Iterator[Callable[[], View]]:
         """Yields a function that draws recent states, for each `PROBE_STEPS` since the last."""
         return iter(())
+
+    def seen_states(self) -> View | None:
+        """Returns some of the states that it was given, or `None`. It draws no random number."""
+        return None
 
     def end_episodes(self) -> None:
         """Counts the open episodes as truncated, before the last updates of a `fit`."""
@@ -102,3 +110,9 @@ class Feed:
     def describe(self) -> dict[str, str]:
         """Returns lines for the agent's summary."""
         return {}
+
+
+def spread_rows(count: int) -> np.ndarray:
+    """Returns the indices of at most `SEEN_ROWS` of `count` rows, evenly spread."""
+    chosen = min(count, SEEN_ROWS)
+    return np.arange(chosen) * count // chosen

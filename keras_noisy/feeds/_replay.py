@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras_noisy import replay as replays
 from keras_noisy.acting import Experience
 from keras_noisy.envs import Spaces, View
-from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed
+from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed, spread_rows
 from keras_noisy.learning import Burst, Minibatch
 from keras_noisy.replay import LINKS, Dataset, NStepWriter, SequenceReader, SequenceWriter, Uniform
 from keras_noisy.runtime import Arrays, Tensors
@@ -166,6 +166,12 @@ class ReplayFeed(Feed):
         while len(self.replay) and self._unprobed >= PROBE_STEPS:
             self._unprobed -= PROBE_STEPS
             yield states
+
+    def seen_states(self) -> View | None:
+        if not len(self.replay):
+            return None
+        slots = spread_rows(len(self.replay))
+        return list(self._storage.take(slots, self.spaces.fields).values())
 
     def end_episodes(self) -> None:
         while self._writers:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_noisy.acting import Experience
 from keras_noisy.envs import MASK, Spaces, View
-from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed
+from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed, spread_rows
 from keras_noisy.feeds._rollout import Rollout, RolloutBuffer, to_rows
 from keras_noisy.layers import NoiseLayout
 from keras_noisy.learning import Burst, Minibatch, Step
@@ -46,6 +46,7 @@ class RolloutFeed(Feed):
 
     def __post_init__(self) -> None:
         self.burst_length = self.epochs * math.ceil(self.steps / (self.batch_size or self.steps))
+        self._seen: View | None = None
         self.close()
 
     def steps_until_due(self) -> int:
@@ -64,6 +65,8 @@ class RolloutFeed(Feed):
         share, self._unprobed = min(1.0, self._buffer.steps / self.steps), self._buffer.take()
         burst = self._burst(self._unprobed, self._buffer.overshoot, whole)
         burst.inputs["weight"] *= share
+        rows = spread_rows(len(self._unprobed["action"]))
+        self._seen = [self._unprobed[name][rows] for name in self.spaces.fields]
         return burst
 
     def probes(self) -> Iterator[Callable[[], View]]:
@@ -74,6 +77,9 @@ class RolloutFeed(Feed):
             return [rows[name][chosen] for name in self.spaces.fields]
 
         return iter([states] * math.ceil(len(rows.get("action", ())) / PROBE_STEPS))
+
+    def seen_states(self) -> View | None:
+        return self._seen
 
     def end_episodes(self) -> None:
         self._ending = True
