@@ -13,7 +13,7 @@ import numpy as np
 from keras_noisy import imitation
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
-from keras_noisy.acting import Actor, Policy, warn_of_cuts
+from keras_noisy.acting import Actor, Policy
 from keras_noisy.agents._agent import Agent
 from keras_noisy.distributed import Ray, require_ray
 from keras_noisy.envs import Spaces
@@ -163,8 +163,6 @@ class SupervisedAgent(Agent):
         with imitation.monitored(env) as (_, monitor):
             monitor.limit = limit
             results = play(monitor, episodes, max_episode_steps=limit)
-        if limit == max_episode_steps:  # A problem's own limit is part of the task.
-            warn_of_cuts(monitor.cuts, episodes, limit)
         return results | {"success_rate": monitor.successes / len(results["returns"])}
 
     def save_dataset(self, path: PathLike) -> None:
