@@ -160,6 +160,14 @@ AGENTS = {
     ),
 }
 
+
+def unbounded_pendulum():
+    """Declares a torque with no upper bound, which new agents refuse. Pendulum clips it."""
+    env = gym.Wrapper(gym.make("Pendulum-v1"))
+    env.action_space = spaces.Box(-2, np.inf, (1,))
+    return env
+
+
 NEWER_AGENTS = {
     "sac.keras": Recipe(lambda: SAC(noisy=True, **EARLY, **SMALL), *PENDULUM),
     "td3.weights.h5": Recipe(lambda: TD3(**EARLY, **SMALL), *PENDULUM),
@@ -168,6 +176,7 @@ NEWER_AGENTS = {
         observations=lambda: ramp(2, 3, 4),
     ),
     "dqn_standardized.keras": Recipe(lambda: DQN(**EARLY, **SMALL)),
+    "sac_unbounded.keras": Recipe(lambda: SAC(**EARLY, **SMALL), unbounded_pendulum, PENDULUM[1]),
 }
 
 LOGGED = "logged.h5"

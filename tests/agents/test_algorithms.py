@@ -182,7 +182,6 @@ def test_mistakes_name_their_cause(objectives, settings, message):
 
 def test_ddpg_learns_within_any_bounds_and_adapts_parameter_noise():
     noise, env = kn.exploration.ParameterNoise(1e-4), Aim()
-    env.action_space = spaces.Box(np.float32([10, -2]), np.float32([14, 2]))
     strategies = [noise, kn.exploration.GaussianNoise(0.3)]
     settings = {"batch_size": 32, "hidden_units": 32, "exploration": strategies}
     agent = quick(DDPG, optimizer=keras.optimizers.Adam(3e-3), burst=32, **settings)

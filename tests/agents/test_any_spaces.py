@@ -50,13 +50,15 @@ def discrete(size, start, dtype):
 
 
 @st.composite
-def boxes(draw, dtypes=(*FLOATS, *INTEGERS, "bool")):
+def boxes(draw, dtypes=(*FLOATS, *INTEGERS, "bool"), finite=False):
     dtype, shape = np.dtype(draw(st.sampled_from(dtypes))), draw(shapes)
     bounds = [(0, 1), (1, 1)]
     if dtype.kind != "b":
         bounds += [(3, 100), (2, np.inf)] if dtype.kind != "u" else [(3, 100), (0, 255)]
     if dtype.kind in "if":
         bounds += [(-7, 2), (-np.inf, 5), (-np.inf, np.inf)]
+    if finite:
+        bounds = [pair for pair in bounds if np.isfinite(pair).all()]
     return spaces.Box(*draw(st.sampled_from(bounds)), shape, dtype.type)
 
 
@@ -138,9 +140,10 @@ def cases(draw, family):
     """Draws the arguments of `Drawn`, the number of environments, and a seed."""
     seed = draw(st.integers(0, 2**16))
     hypothesis.assume(seed)  # Hypothesis starts with the plainest case, which other tests cover.
-    choices = boxes(FLOATS) if family == "naf" else discretes()
+    continuous = boxes(FLOATS, finite=True)
+    choices = continuous if family == "naf" else discretes()
     if FAMILIES[family][0] in (PPO, ActorCritic):
-        choices = st.one_of(choices, discretes(multi=True), boxes(FLOATS))
+        choices = st.one_of(choices, discretes(multi=True), continuous)
     space, actions, mask = draw(nested(observations) | leaves), draw(choices), None
     if not isinstance(actions, spaces.Box):
         in_dict = st.sampled_from(["int8", "bool", "float32", "uint8"])

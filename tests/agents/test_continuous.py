@@ -34,14 +34,13 @@ def with_twins(agent):
 
 
 @pytest.mark.parametrize("kind", [SAC, TD3])
-def test_it_learns_within_finite_and_infinite_bounds(kind):
+def test_it_learns_within_any_bounds(kind):
     rate, sizes = keras.optimizers.Adam(5e-3), {"batch_size": 32, "hidden_units": 32}
     agent = quick(kind, optimizer=rate, burst=32, learning_starts=300, **sizes)
     agent.fit(Aim(), 2000, verbose=0)
     assert_allclose(agent.act([0.5]), [12.5, -0.5], atol=0.3)
     assert_allclose(agent.policy_model()(np.float32([[0.5]]))[0], agent.act([0.5]), atol=1e-5)
-    executed = stored(agent)["action"]
-    assert np.abs(executed[:, 0]).max() <= 1 < np.abs(executed[:, 1]).max()
+    assert np.abs(stored(agent)["action"]).max() <= 1
 
 
 def test_td3s_losses_by_hand():
@@ -118,12 +117,10 @@ def test_parameter_noise_reaches_its_action_distance_with_td3():
     assert logs["parameter_noise_distance"][-1] == pytest.approx(0.1, rel=0.3)
 
 
-def test_a_half_open_range_and_images_in_a_dict():
+def test_a_matrix_of_actions_and_images_in_a_dict():
     picture = spaces.Box(0, 255, (8, 8, 1), np.uint8)
     seen = spaces.Dict(picture=picture, action=spaces.Box(0, 1, (2,)), gear=spaces.Discrete(3))
-    env = Random(
-        seen, spaces.Box(np.float64([[2, -np.inf]]), np.float64([[np.inf, 5]]), dtype=float)
-    )
+    env = Random(seen, spaces.Box(np.float64([[2, -9]]), np.float64([[30, 5]]), dtype=float))
     agent = quick(SAC, hidden_units=4)
     assert np.isfinite(agent.fit(env, 20, verbose=0).history["loss"]).all()
     assert env.action_space.contains(agent.act(seen.sample()))
@@ -153,7 +150,19 @@ def test_the_largest_float_as_a_bound_means_no_bound():
     assert actions.to_env(np.float32([[-3, 3, 0.5]])).tolist() == [[-3, 3, 3]]
 
 
-def test_a_half_bounded_action_far_from_zero_gives_a_warning():
-    env = Random(LINE.observation_space, spaces.Box(100, np.inf, (1,)))
-    with pytest.warns(UserWarning, match="two finite bounds"):
-        TD3(linear([1.5]), critic([1, 2], 0)).build_for(env)
+@pytest.mark.parametrize("kind", [SAC, TD3, kn.agents.NAF, kn.agents.PPO, kn.agents.ActorCritic])
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, np.inf), (-np.inf, 5), (-np.inf, np.inf), (0, np.finfo("float32").max)]
+)
+def test_an_action_without_two_finite_bounds_is_refused(kind, low, high):
+    actions = spaces.Box(np.float32([-1, low]), np.float32([1, high]))
+    agent = kind()
+    with pytest.raises(ValueError, match="two finite bounds"):
+        agent.fit(Random(LINE.observation_space, actions), 10, verbose=0)
+    assert not agent.built
+
+
+def test_imitation_takes_an_unbounded_action():
+    agent = kn.agents.Imitation(linear([300.0]))
+    agent.build_for(Random(LINE.observation_space, spaces.Box(0, np.inf, (1,))))
+    assert agent.act([0]) == [300]

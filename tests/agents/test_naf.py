@@ -11,10 +11,10 @@ from tests.helpers import Random, network, quick, stored
 
 
 class Aim(gym.Env):
-    """The best action is (12 + x, -x): one range is far from zero, and the other unbounded."""
+    """The best action is (12 + x, -x): one range is far from zero, and the other is around it."""
 
     observation_space = spaces.Box(-1, 1, (1,))
-    action_space = spaces.Box(np.float32([10, -np.inf]), np.float32([14, np.inf]))
+    action_space = spaces.Box(np.float32([10, -2]), np.float32([14, 2]))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -33,8 +33,7 @@ def test_it_learns_within_any_bounds():
     agent.fit(Aim(), 1200, verbose=0)
     assert_allclose(agent.act([0.5]), [12.5, -0.5], atol=0.2)
     assert_allclose(agent.policy_model()(np.float32([[0.5]]))[0], agent.act([0.5]), atol=1e-5)
-    executed = stored(agent)["action"]
-    assert np.abs(executed[:, 0]).max() == 1 < np.abs(executed[:, 1]).max()
+    assert np.abs(stored(agent)["action"]).max() == 1
 
 
 def test_the_loss_by_hand_with_a_regularizer():

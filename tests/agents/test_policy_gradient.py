@@ -102,10 +102,10 @@ def test_sampling_follows_the_masked_softmax():
 
 
 def test_sampling_follows_the_learned_deviation():
-    agent = kn.agents.PPO(linear(2, bias=[0.5, 3]), seed=0)
-    agent.build_for(Bandit(Box(np.float32([0, -np.inf]), np.float32([20, np.inf]))))
+    agent = kn.agents.PPO(linear(2, bias=[0.5, 0.15]), seed=0)
+    agent.build_for(Bandit(Box(np.float32([0, -20]), np.float32([20, 20]))))
     agent.act([0], explore=True)
-    agent.log_stddev.assign(np.log([0.1, 2]))
+    agent.log_stddev.assign(np.log([0.1, 0.1]))
     actions = np.array([agent.act([0], explore=True) for _ in range(1000)])
     assert_allclose(actions.mean(0), [15, 3], atol=0.2)
     assert_allclose(actions.std(0), [1, 2], rtol=0.1)
