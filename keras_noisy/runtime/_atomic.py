@@ -18,14 +18,17 @@ from keras_noisy.runtime._interrupts import uninterrupted
 _STAGING = re.compile(r"\..+\.partial-\d+-\w{8}")
 # This marker in a staging folder says that the file there is complete, and is the only copy.
 _KEEP = ".keep"
+_FAILURES = OSError, tf.errors.OpError
+_MOST_COMPARED_BYTES = 1 << 24
 
 
 @contextlib.contextmanager
 def atomic_path(path: paths.PathLike) -> Iterator[Path]:
     """Yields a local path with the same file name, which replaces `path` if the block ends well.
 
-    Files that the block writes beside it, as a SavedModel has, go beside `path`. It is absent
-    while they are moved, so that nothing loads a mix of old and new.
+    Files that the block writes beside it, as a SavedModel has, go beside `path`. Those that are
+    there already, with the same bytes, are left alone. If any other differs, one step is not
+    enough, and `_replace_several` takes over.
     """
     path = paths.resolve(path)
     path = path if paths.is_url(path) else os.path.realpath(path)
@@ -41,26 +44,102 @@ def atomic_path(path: paths.PathLike) -> Iterator[Path]:
                 os.fsync(stream.fileno())
         try:
             with paths.os_errors():
-                if others and tf.io.gfile.exists(path):
-                    tf.io.gfile.remove(path)
-                for file in (*others, partial):
-                    _move(file, f"{parent}/{file.relative_to(folder).as_posix()}")
+                names = [file.relative_to(folder).as_posix() for file in sorted(others)]
+                changed = [x for x in names if not _is_same(folder / x, f"{parent}/{x}")]
+                if changed:
+                    _replace_several(folder, parent, changed=[*changed, name], names=[*names, name])
+                else:
+                    with _brought_beside(partial, path) as arrived:
+                        _rename(arrived, path)
         except OSError as error:
             (folder / _KEEP).touch()
             message = f"Cannot replace '{path}': {error}. The new file is kept as '{partial}'."
             raise type(error)(message) from error
 
 
-def _move(file: Path, path: str) -> None:
+def _replace_several(folder: Path, parent: str, changed: list[str], names: list[str]) -> None:
+    """Replaces the `changed` files among `names` by those in `folder`, or else none of them.
+
+    Every upload is over before the first file is replaced. The last name is the main file, which
+    is absent while the others change, so that nothing loads a mix. Meanwhile a hidden folder holds
+    a whole copy of the earlier files, from which a failure is undone.
+    """
+    main = f"{parent}/{names[-1]}"
+    backup = f"{parent}/.earlier-{uuid.uuid4().hex[:8]}"
+    with contextlib.ExitStack() as uploads:
+        arrived = {
+            name: uploads.enter_context(_brought_beside(folder / name, f"{parent}/{name}"))
+            for name in changed
+        }
+        earlier = [name for name in names if tf.io.gfile.exists(f"{parent}/{name}")]
+        try:
+            for name in earlier:
+                tf.io.gfile.makedirs(os.path.dirname(f"{backup}/{name}"))
+                tf.io.gfile.copy(f"{parent}/{name}", f"{backup}/{name}")
+        except _FAILURES:
+            _discard(backup)
+            raise
+        try:
+            if tf.io.gfile.exists(main):
+                tf.io.gfile.remove(main)
+            for name in changed:
+                _rename(arrived[name], f"{parent}/{name}")
+        except _FAILURES:
+            _restore(backup, parent, earlier)
+            raise
+        _discard(backup)
+
+
+def _restore(backup: str, parent: str, names: list[str]) -> None:
+    try:
+        for name in names:
+            tf.io.gfile.copy(f"{backup}/{name}", f"{parent}/{name}", overwrite=True)
+    except _FAILURES as error:
+        raise OSError(f"{error}. The earlier files are whole in '{backup}'") from error
+    _discard(backup)
+
+
+@contextlib.contextmanager
+def _brought_beside(file: Path, path: str) -> Iterator[str]:
+    """Yields a path with the contents of a staged `file`, which one rename can move to `path`."""
     tf.io.gfile.makedirs(os.path.dirname(path))
-    if paths.is_url(path):
-        upload = f"{path}.partial-{uuid.uuid4().hex}"
-        tf.io.gfile.copy(str(file), upload)
-        tf.io.gfile.rename(upload, path, overwrite=True)
+    if not paths.is_url(path):
+        if os.path.exists(path):
+            shutil.copymode(path, file)
+        yield str(file)
         return
-    if os.path.exists(path):
-        shutil.copymode(path, file)
-    file.replace(path)
+    parent, name = os.path.split(path)
+    upload = f"{parent}/.{name}.partial-{uuid.uuid4().hex}"
+    try:
+        tf.io.gfile.copy(str(file), upload)
+        yield upload
+    except _FAILURES:
+        with contextlib.suppress(*_FAILURES):
+            tf.io.gfile.remove(upload)
+        raise
+
+
+def _rename(source: str, path: str) -> None:
+    if paths.is_url(path):
+        tf.io.gfile.rename(source, path, overwrite=True)
+    else:
+        os.replace(source, path)
+
+
+def _is_same(file: Path, path: str) -> bool:
+    """Whether `path` holds the bytes of a small `file`. A large one counts as different."""
+    size = file.stat().st_size
+    if size > _MOST_COMPARED_BYTES or not tf.io.gfile.exists(path):
+        return False
+    if tf.io.gfile.stat(path).length != size:
+        return False
+    with tf.io.gfile.GFile(path, "rb") as stream:
+        return stream.read() == file.read_bytes()
+
+
+def _discard(folder: str) -> None:
+    with contextlib.suppress(*_FAILURES):
+        tf.io.gfile.rmtree(folder)
 
 
 @contextlib.contextmanager
