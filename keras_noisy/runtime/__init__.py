@@ -21,6 +21,7 @@ from keras_noisy.runtime._state_file import (
     DamagedFileError,
     OtherKindError,
     newer_format_error,
+    read_archived_state,
     read_state,
     write_state,
 )

@@ -9,6 +9,9 @@ import contextlib
 import json
 import math
 import os
+import shutil
+import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
@@ -17,6 +20,7 @@ import h5py
 import numpy as np
 
 from keras_noisy._common import paths
+from keras_noisy.runtime import _state_limits as limits
 
 _PIECE_BYTES = 1 << 24
 
@@ -67,8 +71,20 @@ def _write(path: str | os.PathLike[str], kind: str, version: int, state: Any) ->
         manifest = json.dumps(
             {"kind": kind, "format_version": version, "state": state}, default=store
         )
+        _require_readable(manifest)
         file["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
         file["manifest_crc32"] = np.frombuffer(b"%d" % zlib.crc32(manifest.encode()), np.uint8)
+
+
+def _require_readable(manifest: str) -> None:
+    try:
+        limits.check_manifest_size(len(manifest))
+        limits.check_nesting(json.loads(manifest))
+    except limits.LimitError as error:
+        raise ValueError(
+            f"Cannot save this state, since {error}. Keep large values in NumPy arrays, which "
+            "have no limit."
+        ) from None
 
 
 def read_state(
@@ -81,7 +97,8 @@ def read_state(
     """Reads what `write_state` wrote.
 
     Raises:
-        ValueError: If the file is cut short, damaged, of another kind, or of a later version.
+        ValueError: If the file is cut short, damaged, of another kind or of a later version, or
+            if it declares more data than it holds.
     """
     label = label or str(source)
     with contextlib.ExitStack() as opened:
@@ -90,14 +107,35 @@ def read_state(
         return _read(source, kind, version, label)
 
 
+def read_archived_state(path: paths.PathLike, member: str, kind: str, version: int) -> Any:
+    """As `read_state`, for a state file that is a `member` of the zip archive at `path`."""
+    with contextlib.ExitStack() as opened:
+        local = opened.enter_context(paths.local_copy(path))
+        try:
+            archive = opened.enter_context(zipfile.ZipFile(local))
+            entry = archive.getinfo(member)
+            limits.check_member(entry, archive_size=local.stat().st_size)
+            stream = opened.enter_context(archive.open(entry))
+            if entry.compress_type != zipfile.ZIP_STORED:
+                # HDF5 seeks back and forth, and each step back would unpack from the start.
+                unpacked = opened.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stream, unpacked)
+                stream = unpacked
+            return _read(stream, kind, version, label=str(path))
+        except limits.LimitError as error:
+            raise DamagedFileError(f"Cannot read '{path}': {error}.") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
+            raise _damaged(str(path), kind, error) from error
+
+
 def _read(source: Any, kind: str, version: int, label: str) -> Any:
     try:
         with h5py.File(source, "r") as file:
-            text = _read_bytes(file, "manifest").tobytes() if "manifest" in file else b"{}"
-            if "manifest_crc32" in file:
-                _verify("the manifest", text, int(_read_bytes(file, "manifest_crc32").tobytes()))
-            header = json.loads(text)
+            file_size = file.id.get_filesize()
+            text = _read_manifest(file, file_size)
+            header, array_names = _parse(text)
             if header.get("kind") == kind and header["format_version"] <= version:
+                limits.check_datasets(file, array_names, file_size)
 
                 def restore(entry: dict[str, Any]) -> Any:
                     return _read_array(file, entry) if "__array__" in entry else entry
@@ -105,14 +143,49 @@ def _read(source: Any, kind: str, version: int, label: str) -> Any:
                 return json.loads(text, object_hook=restore)["state"]
     except (FileNotFoundError, PermissionError):
         raise
+    except limits.LimitError as error:
+        raise DamagedFileError(f"Cannot read '{label}': {error}.") from None
     except (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
-        raise DamagedFileError(
-            f"Cannot read '{label}': it is truncated or damaged, or is not a keras_noisy {kind} "
-            f"file ({error})."
-        ) from error
+        raise _damaged(label, kind, error) from error
     if header.get("kind") != kind:
         raise OtherKindError(f"'{label}' is not a keras_noisy {kind} file.")
     raise newer_format_error(f"'{label}'", header["format_version"], version)
+
+
+def _damaged(label: str, kind: str, cause: Exception) -> DamagedFileError:
+    return DamagedFileError(
+        f"Cannot read '{label}': it is truncated or damaged, or is not a keras_noisy {kind} "
+        f"file ({cause})."
+    )
+
+
+def _read_manifest(file: h5py.File, file_size: int) -> bytes:
+    if "manifest" not in file:
+        return b"{}"
+    limits.check_datasets(file, ["manifest"], file_size)
+    limits.check_manifest_size(len(file["manifest"]))
+    text = file["manifest"][()].tobytes()
+    if "manifest_crc32" in file:
+        limits.check_datasets(file, ["manifest_crc32"], file_size)
+        _verify("the manifest", text, int(file["manifest_crc32"][()].tobytes()))
+    return text
+
+
+def _parse(manifest: bytes) -> tuple[dict[str, Any], list[str]]:
+    """Returns a manifest's contents, and the name of each dataset that it refers to."""
+    array_names = []
+
+    def note_array(entry: dict[str, Any]) -> dict[str, Any]:
+        if "__array__" in entry:
+            array_names.append(entry["__array__"])
+        return entry
+
+    try:
+        contents = json.loads(manifest, object_hook=note_array)
+    except RecursionError:
+        raise limits.nesting_error() from None
+    limits.check_nesting(contents)
+    return contents, array_names
 
 
 def newer_format_error(what: str, found: int, known: int) -> ValueError:
@@ -133,20 +206,12 @@ def _pieces(value: np.ndarray | ByteRows) -> Iterator[np.ndarray]:
             yield flat[start : start + _PIECE_BYTES]
 
 
-def _read_bytes(file: h5py.File, name: str) -> np.ndarray:
-    # HDF5 lets a file point into other files. Ours never do.
-    linked = "/" in name or not isinstance(file.get(name, getlink=True), h5py.HardLink)
-    if linked or file[name].external or file[name].is_virtual:
-        raise ValueError(f"{name} is missing, or is stored outside the file")
-    return file[name][()]
-
-
 def _verify(name: str, data: Any, checksum: int) -> None:
     if zlib.crc32(data) != checksum:
         raise ValueError(f"the checksum of {name} is wrong")
 
 
 def _read_array(file: h5py.File, entry: dict[str, Any]) -> np.ndarray:
-    data = _read_bytes(file, entry["__array__"])
+    data = file[entry["__array__"]][()]
     _verify(entry["__array__"], data.data, entry["crc32"])
     return data.view(np.dtype(entry["dtype"])).reshape(entry["shape"])
