@@ -23,8 +23,8 @@ def resolve(path: PathLike) -> str:
         )
     if scheme and scheme not in known:
         raise ValueError(
-            f"TensorFlow has no file system for '{scheme}://', only for {known}. Import a package "
-            "that adds it, such as `tensorflow_io`, or use a local path."
+            f"TensorFlow has no file system for '{scheme}://', only for {known}. Use a local "
+            "path, and copy the file to or from there with that service's own client."
         )
     return os.path.expanduser(text.removeprefix("file://"))
 

@@ -11,6 +11,9 @@ from keras_noisy.envs import View
 from keras_noisy.exploration import Context, Strategy
 from keras_noisy.runtime import FastFunction
 
+# `greedy` pads a batch to one of these sizes.
+_GREEDY_ROWS = (8, 64)
+
 
 class Actor:
     """Runs a policy, and the strategies on top of it.
@@ -41,7 +44,10 @@ class Actor:
         self._names = [*policy.names, "state"]
         self._leaves = len(policy.spaces.leaves)
         self._calls: dict[tuple[int, bool, bool], Callable[..., list[np.ndarray]]] = {}
-        self._head_start, self._reads_copy = head_start, False
+        self._head_start = head_start
+        # Whether each of its policies reads a copy of the weights while a burst runs.
+        self._reads_copy = False
+        self._greedy_reads_copy = False
         self._unannounced: Sequence[int] = ()
         self.state = np.zeros((num_envs, policy.network.state_size), np.float32)
         self.seen_state = self.state
@@ -87,7 +93,9 @@ class Actor:
     def hold(self) -> None:
         """Goes on with today's weights until the snapshot is released, whatever a burst writes."""
         self._reads_copy = not self.exploring.reads_snapshot
-        if self._reads_copy:
+        largest = Variant(_GREEDY_ROWS[-1], masked=self.policy.spaces.mask_key is not None)
+        self._greedy_reads_copy = not self.policy.function(largest).reads_snapshot
+        if self._reads_copy or self._greedy_reads_copy:
             self.policy.copy_weights()
         self.policy.snapshot.hold()
 
@@ -106,8 +114,12 @@ class Actor:
         return Variant(rows, view_size > self._leaves, explore and self._noisy, perturbed)
 
     def greedy(self, arguments: list[np.ndarray]) -> np.ndarray:
-        """Returns the clean policy's actions for some rows of a view and a state."""
-        return self.policy.decide_on(arguments, sizes=(8, 64))["action"]
+        """Returns the clean policy's actions for some rows of a view and a state.
+
+        It has the weights that `act` has, also while a burst changes the variables.
+        """
+        lagging = self._greedy_reads_copy and self.policy.snapshot.is_held
+        return self.policy.decide_on(arguments, sizes=_GREEDY_ROWS, lagging=lagging)["action"]
 
     def _make_call(self, view_size: int, explore: bool, lagging: bool) -> Callable[..., Any]:
         variant = self._variant(view_size, explore)._replace(lagging=lagging)

@@ -176,6 +176,7 @@ class Collector(_Recorder):
     def __init__(self, stepper: Stepper, actor: Actor, on_policy: bool = False) -> None:
         super().__init__(actor, on_policy)
         self._stepper = stepper
+        stepper.needs_truncated_masks = not on_policy
 
     @property
     def disturbed(self) -> bool:
@@ -213,10 +214,40 @@ class Outside(_Recorder):
         is_open: Whether the training loop still waits for some.
     """
 
-    is_open = False
+    def __init__(self, actor: Actor, on_policy: bool) -> None:
+        super().__init__(actor, on_policy)
+        self.is_open = False
+        self._is_cut = False
+
+    @property
+    def disturbed(self) -> bool:
+        return self._is_cut
 
     def collect(self, steps: int, first_step: int) -> None:
-        self._step, self._end, self.is_open = first_step, first_step + min(steps, self._most), True
+        self._step = first_step
+        self._end = first_step + min(steps, self._most)
+        self.is_open = True
+        self._is_cut = False
+
+    def take(self) -> list[Experience]:
+        return [*Source.take(self), *super().take()]
+
+    def truncate(self, envs: list[int]) -> None:
+        """Counts the last step of each of these environments as truncated, after the fact."""
+        if self._rows:
+            *rest, truncated, valid = self._rows[-1]
+            truncated = np.array(truncated, bool)
+            truncated[envs] = True
+            self._rows[-1] = (*rest, truncated, valid)
+            self._ends += [(len(self._rows) - 1, env, None) for env in envs]
+            return
+        # The loop has taken that step already, so it must cut what it holds before the next one.
+        episodes = [Episode(self._returns.item(env), int(self._lengths[env]), 0) for env in envs]
+        self.received.append(Experience(None, 0, episodes, self._disagreement))
+        self._returns[envs] = 0
+        self._lengths[envs] = 0
+        self._is_cut = True
+        self.is_open = False
 
     def act(self, view: View, started: list[int]) -> np.ndarray:
         actions = self.actor.act(view, started, self._step)

@@ -1,6 +1,5 @@
 """Plays episodes without learning."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,9 @@ from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy.acting._actor import Actor
 from keras_noisy.envs import Fault, Stepper
 
+# An episode this long is taken to have no end, unless its environment declares a higher limit.
+_LONGEST_EPISODE = 1_000_000
+
 
 def play(
     stepper: Stepper,
@@ -17,18 +19,22 @@ def play(
     seed: int,
     step: int,
     episodes: int,
-    limit: int = 30_000,
+    limit: int | None = None,
     verbose: Any = 0,
 ) -> dict[str, Any]:
     """Returns what `Agent.evaluate` does. Episode `i` is reset with `seed + i`.
 
     Environments play in rounds of one episode each. Taking episodes as they end would favour the
     short ones.
+
+    Raises:
+        ValueError: If an episode has not ended after `limit` steps.
     """
+    limit = limit or max(_LONGEST_EPISODE, stepper.max_episode_steps or 0)
     bar = ProgressBar(verbose, episodes, "episode")
     returns: list[float] = []
     lengths: list[int] = []
-    actor, cuts = None, 0
+    actor = None
     while len(returns) < episodes:
         playing = list(range(min(stepper.num_envs, episodes - len(returns))))
         totals, counts, time = [0.0] * len(playing), [0] * len(playing), 0
@@ -43,11 +49,12 @@ def play(
                 rewards = stepper.step(actor.act(stepper.view, stepper.started, step))[1]
                 for env in playing.copy():
                     totals[env] += float(rewards[env])
-                    if env in stepper.ended or time >= limit:
+                    if env in stepper.ended:
                         score, counts[env] = stepper.score(env), time
                         totals[env] = totals[env] if score is None else score
-                        cuts += env not in stepper.ended
                         playing.remove(env)
+                if playing and time >= limit:
+                    raise _endless(stepper.name, limit)
         except Fault as fault:
             where = f"Evaluation stopped at step {time} of episode {len(returns) + 1}"
             raise fault.within(where) from None
@@ -60,15 +67,12 @@ def play(
     }
     bar.report(results)
     bar.close()
-    warn_of_cuts(cuts, episodes, limit)
     return results | {"returns": returns}
 
 
-def warn_of_cuts(cuts: int, episodes: int, limit: int) -> None:
-    if cuts:
-        warnings.warn(
-            f"{cuts} of {episodes} episodes had not ended after {limit:,} steps, and were cut, so "
-            "their returns are partial. Raise `max_episode_steps` of `evaluate`, or give the "
-            "environment a `TimeLimit`.",
-            stacklevel=5,
-        )
+def _endless(name: str, limit: int) -> ValueError:
+    return ValueError(
+        f"An episode of {name} has not ended after {limit:,} steps, so it has no return to report. "
+        "To score a fixed number of steps, wrap the environment in "
+        "`gymnasium.wrappers.TimeLimit`. If it does end, raise `max_episode_steps` of `evaluate`."
+    )

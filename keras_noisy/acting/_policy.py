@@ -96,14 +96,16 @@ class Policy:
             pieces.append(convert(self.unscale(self.network.run(inputs, False, {})[0])))
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *pieces)
 
-    def decide_on(self, arguments: View, sizes: Any = (1, 8, 64)) -> dict[str, np.ndarray]:
+    def decide_on(
+        self, arguments: View, sizes: tuple[int, ...] = (1, 8, 64), lagging: bool = False
+    ) -> dict[str, np.ndarray]:
         """Returns what `decide` gives with no noise, for any number of rows of a view and a state.
 
         A batch is cut and padded to one of `sizes`, so that few functions are traced.
         """
         count, masked = len(arguments[0]), len(arguments) > len(self.spaces.leaves) + self.recurrent
         rows = next((size for size in sizes if size >= count), sizes[-1])
-        call = self.function(Variant(rows, masked)).call
+        call = self.function(Variant(rows, masked, lagging=lagging)).call
         if count == rows:
             return dict(zip(self.names, call(*arguments), strict=False))
         arguments = arguments if count else self.graph(Variant(1, masked))[1]

@@ -62,6 +62,7 @@ from keras_noisy.training import (
     Started,
     Streams,
     Trainer,
+    resets_at_next_step,
     run_through,
     training,
 )
@@ -400,7 +401,7 @@ class Agent(keras.Model):
             num_envs: How many copies to make of an id or a function.
             steps_per_epoch: The steps between logs, 2,000 by default.
             validation_env: Evaluated after each epoch, for `val_episode_return`.
-            validation_episodes: The episodes of each such evaluation.
+            validation_episodes: The episodes of each such evaluation, which are always the same.
             callbacks: Keras callbacks. They may also define `on_episode_end(episode, logs)`.
             workers: A `kn.distributed.Ray`, to collect in other processes.
             verbose: 0 is silent, 1 shows a progress bar, and 2 a line for each epoch.
@@ -456,16 +457,16 @@ class Agent(keras.Model):
             observation_space, action_space: The Gymnasium spaces of one environment.
             num_envs: If given, every argument of `act` and `observe` is a batch of so many rows.
             steps_per_epoch, callbacks, verbose: As in `fit`.
-            autoreset_mode: With `num_envs`, Gymnasium's name for how the rows reset. By its
-                `NEXT_STEP`, the step after an episode's end is no transition. `None` takes it for
-                such while that step always starts from the final observation and pays 0.
+            autoreset_mode: Required with `num_envs`. With `"NextStep"`, a `VectorEnv`'s default,
+                the step after an episode's end only resets its row. With `"SameStep"` or
+                `"Disabled"`, the next `act` gets the new episode's first observation.
 
         Returns:
             What to call `act` and `observe` on. Use it in a `with` block, or `close` it.
         """
         num_envs = checks.optional_integer("num_envs", num_envs)
         per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
-        mode = None if autoreset_mode is None else AutoresetMode(autoreset_mode)
+        resets_next = resets_at_next_step(autoreset_mode, num_envs)
         self._require_no_interaction()
         self._spaces_for(observation_space, action_space, None)
         self._warn_if_greedy()
@@ -484,8 +485,15 @@ class Agent(keras.Model):
             return Started(loop, lambda: sources[0], budget)
 
         find_spaces = functools.partial(self._spaces_for, observation_space, action_space)
-        options = hooks.history, num_envs, mode, self._is_on_policy
-        interaction = Interaction(find_spaces, start, self._progress, *options)
+        interaction = Interaction(
+            find_spaces=find_spaces,
+            start=start,
+            progress=self._progress,
+            history=hooks.history,
+            num_envs=num_envs,
+            resets_next=resets_next,
+            is_on_policy=self._is_on_policy,
+        )
         self._interaction = weakref.ref(interaction)
         return interaction
 
@@ -503,7 +511,7 @@ class Agent(keras.Model):
         *,
         seed: int | None = None,
         explore: bool = False,
-        max_episode_steps: int = 30_000,
+        max_episode_steps: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
     ) -> dict[str, Any]:
@@ -514,7 +522,8 @@ class Agent(keras.Model):
             episodes: How many to play.
             seed: Episode `i` is reset with `seed + i`. `None` derives it from the agent's seed.
             explore: Whether to act as in training, with noise.
-            max_episode_steps: Cuts an episode that the environment does not end.
+            max_episode_steps: An episode that has not ended by then is an error. `None` is a
+                million steps, or the environment's registered limit if that is higher.
             callbacks: Keras callbacks, whose test hooks are called.
             verbose: As in `fit`.
 
@@ -522,7 +531,7 @@ class Agent(keras.Model):
             `episode_return`, `episode_return_std`, `episode_length`, and the list of `returns`.
         """
         episodes = checks.integer("episodes", episodes)
-        limit = checks.integer("max_episode_steps", max_episode_steps)
+        limit = checks.optional_integer("max_episode_steps", max_episode_steps)
         seed = checks.optional_integer("seed", seed, 0)
         with contextlib.closing(open_stepper(env)) as stepper:
             options = stepper, seed, checks.truth("explore", explore), episodes, limit, verbose
@@ -770,11 +779,11 @@ class Agent(keras.Model):
             warnings.warn(message, stacklevel=4)
 
     def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
-        """Undoes the build if a file of 0.1.0 needs its own defaults, or no `action_masks()`."""
-        loses_mask = _older.loses_mask(contents, self._networks.spaces, self.mask_key)
+        """Undoes the build if a file of 0.1.0 needs its own defaults."""
+        self._networks.spaces.require_same(Spaces.from_config(contents["build"]["spaces"]))
         defaults = [x for name, x in self._resolved.items() if self._settings[name] is None]
         is_newer = _older.UNITS in self._units and _older.may_have_differed(defaults)
-        if loses_mask or is_newer or not self._state().accepts(contents["state"]):
+        if is_newer or not self._state().accepts(contents["state"]):
             self._unbuild()
             self._resolved = {}
             if self.optimizer is not None:
@@ -939,11 +948,19 @@ class Agent(keras.Model):
         masked = masked or bool(known and known.mask_in_info)
         info = {key: None} if masked and key else {}
         spaces = Spaces.detect(observation_space, action_space, info, self.mask_key)
-        is_untrained = not (self.env_steps or self.updates or len(getattr(self, "replay", ())))
-        if known and known.mask_key is None and spaces.mask_in_info and is_untrained:
-            Spaces(observation_space, action_space, None).require_same(known)
-            self._rebuild_for(spaces)
+        if self.built:
+            self._take_first_mask(spaces)
         return self._policy_for(spaces).spaces
+
+    def _take_first_mask(self, spaces: Spaces) -> None:
+        """Gives a mask to an agent that was built without one, if it has not learned yet."""
+        known = self._networks.spaces
+        if known.mask_key is not None or not spaces.mask_in_info:
+            return
+        has_data = self.env_steps or self.updates or len(getattr(self, "replay", ()))
+        if not (has_data or self._progress.fit_end is not None):
+            Spaces(spaces.observation_space, spaces.actions.space, None).require_same(known)
+            self._rebuild_for(spaces)
 
     def _rebuild_for(self, spaces: Spaces) -> None:
         """Builds an untrained agent again, with the weights that it has."""
@@ -1009,8 +1026,10 @@ class Agent(keras.Model):
 
     def _policy_on(self, stepper: Stepper) -> Policy:
         stepper.allows_dead_ends = self._allows_dead_ends
-        known = self._policy.spaces if self.built else None
-        return self._policy_for(stepper.detect_spaces(self.mask_key, known))
+        spaces = stepper.detect_spaces(self.mask_key)
+        if self.built:
+            self._take_first_mask(spaces)
+        return self._policy_for(spaces)
 
     def _actor(self, policy: Policy, num_envs: int, rng: Any, explore: bool = True) -> Actor:
         strategies = self._strategies if explore else []
@@ -1060,7 +1079,8 @@ class Agent(keras.Model):
         self._start(stepper)
 
         def validate() -> dict[str, float]:
-            results = self._play(stepper, None, False, episodes)
+            # The same episodes each time, so that only the policy moves the score.
+            results = self._play(stepper, self._streams.seed_for("validation"), False, episodes)
             return {key: results[key] for key in ("episode_return", "episode_length")}
 
         return validate, {"val_episode_return": stepper.reward_threshold}
@@ -1091,9 +1111,12 @@ class Agent(keras.Model):
         self, budget: Budget, params: dict[str, Any], given: Any, verbose: Any
     ) -> tuple[Callbacks, ProgressBar]:
         bar = ProgressBar(verbose, budget.total, budget.unit)
-        callbacks = self._callbacks(
-            given, params | {"epochs": budget.epochs, "verbose": bar.verbose}
-        )
+        params = params | {
+            "epochs": budget.epochs,
+            "verbose": bar.verbose,
+            "step_unit": "steps" if budget.unit == "step" else "updates",
+        }
+        callbacks = self._callbacks(given, params)
         self.history, self._log_step = callbacks.history, budget.log_step
         return callbacks, bar
 

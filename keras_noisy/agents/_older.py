@@ -5,7 +5,6 @@ from typing import Any
 
 import keras
 
-from keras_noisy.envs import Spaces
 from keras_noisy.replay import Uniform
 
 #: The key of a build config that says whether the agent scales its rewards.
@@ -29,16 +28,6 @@ def reward_scaling(build: dict[str, Any], asked: bool | str, given: Sequence[Any
     if asked != "auto" or not build or build.get(UNITS):
         return asked
     return "auto" if given and not is_older(build) else False
-
-
-def loses_mask(contents: dict[str, Any], own: Spaces, mask_key: str | None) -> bool:
-    """Whether the file's agent ignored `action_masks()`. Any other difference is an error."""
-    saved = Spaces.from_config(contents["build"]["spaces"])
-    is_auto = mask_key == contents["settings"].get("mask_key") == "auto"
-    loses = is_auto and own.mask_in_info and saved.mask_key is None
-    expected = Spaces(own.observation_space, own.actions.space, None if loses else own.mask_key)
-    expected.require_same(saved)
-    return loses
 
 
 def may_have_differed(defaults: Sequence[Any]) -> bool:

@@ -37,6 +37,12 @@ def open_stepper(env: Any, num_envs: int | None = None) -> Stepper:
 
 
 def _not_an_env(value: Any) -> TypeError:
+    if hasattr(value, "possible_agents"):
+        return TypeError(
+            "This is a PettingZoo environment, which has several agents, and an agent of this "
+            "library plays alone. Wrap one seat of it as a Gymnasium `Env` that also plays the "
+            f"others. Received: {type(value).__name__}"
+        )
     looks_old = hasattr(value, "step") and not isinstance(value, gym.vector.VectorEnv)
     return TypeError(
         "`env` must be a Gymnasium id, an Env, a VectorEnv, or a function that makes an Env. "

@@ -1,6 +1,5 @@
 """Checks the values that a user's own loop passes to `act` and `observe`, as a stepper would."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,15 +32,15 @@ class Reports:
             raise ValueError("This agent learns with masks. Pass `action_mask` to each `act`.")
         return self._read(observation, mask)
 
-    def next_view(self, observation: Any, mask: Any, ended: list[int], terminated: Any) -> View:
-        if mask is None and self.spaces.mask_in_info:
-            advice = "Pass `next_action_mask` to `observe`, unless the episode has terminated."
-            if len(ended) < (self._num_envs or 1):
-                raise ValueError(f"This agent learns with masks. {advice}")
-            if not np.all(terminated):
-                warnings.warn(f"{UNKNOWN_MASK} {advice}", stacklevel=3)
+    def next_view(self, observation: Any, mask: Any, terminated: Any, excused: list[int]) -> View:
+        """Returns the view after a step. The rows in `excused` need no legal action."""
+        if mask is None and self.spaces.mask_in_info and not np.all(terminated):
+            raise ValueError(
+                "This agent learns with masks. Pass `next_action_mask` to `observe`, unless the "
+                "episode has terminated. A truncated step needs it for its target."
+            )
         view = self._read(observation, mask)
-        self.require_legal(view, ended)
+        self.require_legal(view, excused)
         return view
 
     def require_legal(self, view: View, excused: Sequence[int]) -> None:

@@ -1,7 +1,6 @@
 """An environment's spaces, and its observations as flat lists of arrays."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -74,7 +73,6 @@ class Spaces:
         self.next_fields = [f"next_{field}" for field in self.fields]
         self._is_plain = mask_key is None and self.leaves[0].path == ()
         self._checks = [LeafCheck(leaf.name, leaf.space) for leaf in self.leaves]
-        self._has_warned = False
 
     @classmethod
     def detect(cls, observation_space: Any, action_space: Any, info: Any, mask_key: Any) -> Self:
@@ -172,12 +170,10 @@ class Spaces:
         view = self.checked(observation, mask, single=single)
         if not single and len(view) > len(self.leaves):
             require_legal(view[-1], self.actions)
-        if mask is None and self.mask_in_info and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                f"This agent was built with a mask. Pass `action_mask=info[{self.mask_key!r}]` or "
-                "`action_mask=env.action_masks()`, or the action may be illegal.",
-                stacklevel=4,
+        if mask is None and self.mask_in_info:
+            raise ValueError(
+                "This agent learns with a mask, and without one it would choose illegal actions. "
+                f"Pass `action_mask=info[{self.mask_key!r}]` or `action_mask=env.action_masks()`."
             )
         return view
 
@@ -211,7 +207,12 @@ class Spaces:
             np.can_cast(theirs, ours) or ours.kind == "f"
             for (_, ours), (_, theirs) in zip(self.specs, other.specs, strict=True)
         ):
-            hint = "" if self.mask_key == other.mask_key else " `mask_key=None` ignores a mask."
+            hint = ""
+            if self.mask_key is None and other.mask_key is not None:
+                hint = (
+                    " This one has learned without a mask. To go on ignoring the mask, save the "
+                    "agent, and call `load_weights` on one that has `mask_key=None`."
+                )
             raise ValueError(f"This agent is built for {self}. Make a new agent for {other}.{hint}")
 
     def _signature(self) -> Any:

@@ -1,6 +1,5 @@
 """Steps single and vector environments through one interface."""
 
-import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -47,6 +46,8 @@ class Stepper:
         seed: The seed of the last `reset`.
         disturbed: Whether another stepper has reset one of these environments since then.
         allows_dead_ends: Whether a mask may allow nothing while its episode goes on.
+        needs_truncated_masks: Whether the last step of a truncated episode must have a mask with a
+            legal action, as a target that looks for the best next action needs.
     """
 
     num_envs: int
@@ -61,7 +62,9 @@ class Stepper:
 
     def __init__(self, envs: list[Any], owned: bool) -> None:
         self.envs, self._owned = envs, owned
-        self.disturbed = self.allows_dead_ends = False
+        self.disturbed = False
+        self.allows_dead_ends = False
+        self.needs_truncated_masks = False
         self._first: tuple[Any, Any]
         self._mask_methods: list[Callable[[], Any]] = []
         self._cores = [env.unwrapped for env in envs]
@@ -75,10 +78,18 @@ class Stepper:
 
     @property
     def reward_threshold(self) -> float | None:
+        return getattr(self._spec, "reward_threshold", None)
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        return getattr(self._spec, "max_episode_steps", None)
+
+    @property
+    def _spec(self) -> gym.envs.registration.EnvSpec | None:
         env = self.envs[0]
         if isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
             env = env.unwrapped.envs[0]
-        return getattr(env.spec, "reward_threshold", None)
+        return env.spec
 
     def reset(self, seed: int) -> None:
         """Resets every environment. Environment `i` gets `seed + i`."""
@@ -89,21 +100,12 @@ class Stepper:
         self._first = self._reset(seed)
 
     def detect_spaces(self, mask_key: str | None, known: Spaces | None = None) -> Spaces:
-        """Infers the spaces from the last reset. `known` is a built agent's spaces."""
+        """Infers the spaces from the last reset."""
         given = self.observation_space, self.action_space
         found = Spaces.detect(*given, self._first_info(), mask_key)
         if mask_key != "auto" or found.mask_key or found.actions.continuous:
             return found
-        if not self._find_mask_methods():
-            return found
-        if known is None or known.mask_key is not None:
-            return Spaces(*given, MASK)
-        warnings.warn(
-            f"This agent was built without a mask, so it ignores `action_masks()` of {self.name}. "
-            "A new agent would use it.",
-            stacklevel=2,
-        )
-        return found
+        return Spaces(*given, MASK) if self._find_mask_methods() else found
 
     def use(self, spaces: Spaces) -> None:
         """Sets the spaces used to read the last reset's observations and all later ones."""
@@ -149,6 +151,12 @@ class Stepper:
             require_legal(view[-1], self.spaces.actions, ended)
         return view
 
+    def _needing_no_mask(self, ended: Sequence[int], terminated: Any) -> Sequence[int]:
+        """Returns the environments whose last step may lack a mask, or a legal action."""
+        if ended and self.needs_truncated_masks:
+            return [index for index in ended if terminated[index]]
+        return ended
+
     def _fault(self, error: Exception, method: str) -> Fault:
         kind = NotFiniteError if isinstance(error, FloatingPointError) else BadValueError
         masks = " or `action_masks`" if self._mask_methods else ""
@@ -157,7 +165,8 @@ class Stepper:
     def _no_mask(self) -> ValueError:
         return ValueError(
             f"`info[{self.spaces.mask_key!r}]` is missing at a step, though `reset` gave it. Give "
-            "the mask at every step, or pass `mask_key=None` to the agent."
+            "the mask at every step, the last of a truncated episode too, or pass `mask_key=None` "
+            "to the agent."
         )
 
     def _set_rows(self, view: View, rows: View) -> View:
@@ -202,7 +211,8 @@ class ListStepper(Stepper):
         if self._mask_methods:  # A terminal state needs no mask, and `action_masks` may fail there.
             asked = zip(self._mask_methods, terminated, strict=True)
             called = [None if is_over else method() for method, is_over in asked]
-        self.view = self._read("step", observations, infos, called, ended)
+        excused = self._needing_no_mask(ended, terminated)
+        self.view = self._read("step", observations, infos, called, excused)
         return self.view, rewards, terminated, truncated, self._all_valid
 
     def restart(self) -> None:

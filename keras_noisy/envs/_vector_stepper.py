@@ -1,7 +1,8 @@
 """Steps a `VectorEnv`."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from keras_noisy.envs._checks import read_column
 from keras_noisy.envs._spaces import View
 from keras_noisy.envs._stepper import SCORE, Step, Stepper, mask_method, reported_return
+
+_STATISTICS = ("episode_returns", "episode_lengths", "episode_start_times")
 
 
 class VectorStepper(Stepper):
@@ -50,10 +53,12 @@ class VectorStepper(Stepper):
             ended, valid, self._info = terminated | truncated, ~self._resetting, info
             self.started = self.ended = ended.nonzero()[0].tolist()
             has_reset = self._mode is AutoresetMode.SAME_STEP
-            final = () if has_reset else self.ended
-            self.view = next_view = self._read(observations, info, called, final)
+            excused = self._needing_no_mask(self.ended, terminated)
+            self.view = next_view = self._read(
+                observations, info, called, () if has_reset else excused
+            )
             if has_reset and self.ended:
-                next_view = self._set_rows(next_view, self._final_rows(info))
+                next_view = self._set_rows(next_view, self._final_rows(info, excused))
         except (ValueError, FloatingPointError) as error:
             raise self._fault(error, "step") from None
         self.transitions = int(np.count_nonzero(valid))
@@ -66,7 +71,8 @@ class VectorStepper(Stepper):
         if self._mode is AutoresetMode.DISABLED:
             ended = np.zeros(self.num_envs, bool)
             ended[self.ended] = True
-            observations, info = self.envs[0].reset(options={"reset_mask": ended})
+            with _keeping_statistics(self.envs[0], ~ended):
+                observations, info = self.envs[0].reset(options={"reset_mask": ended})
             fresh = self._read_reset(observations, info, (~ended).nonzero()[0].tolist())
             self.view = self._set_rows(self.view, [array[ended] for array in fresh])
 
@@ -110,10 +116,21 @@ class VectorStepper(Stepper):
             except (ValueError, FloatingPointError) as error:
                 raise self._fault(error, "step") from error
 
-    def _final_rows(self, info: dict[str, Any]) -> View:
-        masks = self._masks_in(info.get("final_info", {}), range(self.num_envs))
-        masks = None if masks is None else [masks[index] for index in self.ended]
-        return self.spaces.stack([info["final_obs"][index] for index in self.ended], masks)
+    def _final_rows(self, info: dict[str, Any], excused: Sequence[int]) -> View:
+        """Returns the last view of each episode that has ended, and was reset within its step."""
+        needed = [index for index in self.ended if index not in excused]
+        if needed and self._mask_methods:
+            raise ValueError(
+                "an episode was truncated, and its target needs the last mask, but this VectorEnv "
+                "resets before `action_masks` can be called. Use `AutoresetMode.NEXT_STEP`, or "
+                "give the mask in `info`."
+            )
+        others = [index for index in range(self.num_envs) if index not in needed]
+        masks = self._masks_in(info.get("final_info", {}), others)
+        if masks is not None:
+            masks = [masks[index] for index in self.ended]
+        view = self.spaces.stack([info["final_obs"][index] for index in self.ended], masks)
+        return self._playable(view, [self.ended.index(index) for index in excused])
 
     def _read_reset(self, observations: Any, infos: Any, unused: Sequence[int] = ()) -> View:
         called = self._call_masks()
@@ -146,6 +163,19 @@ class VectorStepper(Stepper):
             if masks is not None and masks.dtype == object:  # The masks were not arrays.
                 return [np.ones(self.spaces.actions.size) if x is None else x for x in masks]
         return masks
+
+
+@contextlib.contextmanager
+def _keeping_statistics(env: gym.vector.VectorEnv, goes_on: np.ndarray) -> Iterator[None]:
+    """Keeps the records of episodes that go on, which a partial reset would set to zero."""
+    kept = []
+    while isinstance(env, gym.vector.VectorWrapper):
+        if isinstance(env, gym.wrappers.vector.RecordEpisodeStatistics):
+            kept += [(env, name, getattr(env, name)[goes_on]) for name in _STATISTICS]
+        env = env.env
+    yield
+    for recorder, name, values in kept:
+        getattr(recorder, name)[goes_on] = values
 
 
 def _has(info: Mapping[str, Any], key: str, index: int) -> bool:

@@ -2,7 +2,7 @@
 
 from keras_noisy.training._budget import Budget, EpochBudget, OpenBudget, UpdateBudget
 from keras_noisy.training._callbacks import Callbacks
-from keras_noisy.training._interaction import Interaction, Started
+from keras_noisy.training._interaction import Interaction, Started, resets_at_next_step
 from keras_noisy.training._loop import run_through, training
 from keras_noisy.training._progress import Logs, Progress, Streams, Tally
 from keras_noisy.training._trainer import Trainer

@@ -1,7 +1,7 @@
 """The training loop, turned inside out for a system that calls the agent."""
 
 import contextlib
-import warnings
+import weakref
 from collections.abc import Callable, Generator
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -24,6 +24,20 @@ class Started(NamedTuple):
     budget: OpenBudget
 
 
+def resets_at_next_step(autoreset_mode: AutoresetMode | str | None, num_envs: int | None) -> bool:
+    """Returns whether the step after an episode's end only resets its environment."""
+    if autoreset_mode is not None:
+        return AutoresetMode(autoreset_mode) is AutoresetMode.NEXT_STEP
+    if num_envs is None:
+        return False
+    raise ValueError(
+        "With `num_envs`, pass `autoreset_mode`, which says how a row starts its next episode. For "
+        "a VectorEnv, that is `env.metadata['autoreset_mode']`. It is 'NextStep' if the step after "
+        "an episode's end only resets the row, and 'SameStep' if the next `act` gets the new "
+        "episode's first observation."
+    )
+
+
 class Interaction:
     """Trains an agent on the steps that you report. `Agent.interact` makes it.
 
@@ -42,22 +56,20 @@ class Interaction:
         progress: Progress,
         history: keras.callbacks.History,
         num_envs: int | None,
-        autoreset_mode: AutoresetMode | None,
+        resets_next: bool,
         is_on_policy: bool,
     ) -> None:
         self._find_spaces, self._start, self._progress = find_spaces, start, progress
         self._num_envs, self._is_on_policy, self._rows = num_envs, is_on_policy, num_envs or 1
         self.history, self.closed = history, False
-        # Whether the step after an episode's end only resets. `None` is not known yet.
-        is_known = autoreset_mode is not None or num_envs is None
-        self._resets_next = autoreset_mode is AutoresetMode.NEXT_STEP if is_known else None
+        self._resets_next = resets_next
         self._training: Started | None = None
         self._pending: tuple[View, np.ndarray] | None = None
         self._last_view: View = []
         self._ended: list[int] = []
         self._resetting: list[int] = []
         self._fresh, self._all_valid = list(range(self._rows)), (True,) * self._rows
-        self._has_warned = progress.stopping = False
+        progress.stopping = False
 
     @property
     def stopped(self) -> bool:
@@ -74,25 +86,25 @@ class Interaction:
         if self._training is None:
             self._reports = Reports(self._find_spaces(action_mask is not None), self._num_envs)
         view = self._reports.view(observation, action_mask, self._last_view)
-        started, resetting = self._fresh, self._still_at_their_end(view) if self._ended else []
+        # A row whose observation is not the last `next_observation` was reset in between.
+        changed = self._changed(view)
+        resetting = [row for row in self._ended if self._resets_next and row not in changed]
         self._reports.require_legal(view, resetting)
-        if self._ended:
-            started = sorted({*started, *self._ended} - {*resetting})
-        if view is not self._last_view and self._last_view and not self._has_warned:
-            self._warn_of_jumps(view)
+        started = self._fresh
+        if self._ended or changed:
+            started = sorted({*self._fresh, *self._ended, *changed} - {*resetting})
         if self._training is None:
-            self._training = self._start(view)
-            self._resume()
-            self._source = self._training.source()
-        if not self._source.is_open:
+            self._begin(view)
+        if unreported := [row for row in changed if row not in (*self._fresh, *self._ended)]:
+            self._source.truncate(unreported)
+            self._ended = [*self._ended, *unreported]
+        while not (self._source.is_open or self.closed):
             self._resume()
         actions = self._source.act(view, started)
-        self._pending, self._resetting, self._fresh, self._ended = (
-            (view, actions),
-            resetting,
-            [],
-            [],
-        )
+        self._pending = view, actions
+        self._resetting = resetting
+        self._fresh = []
+        self._ended = []
         return self._reports.to_env(actions)
 
     def observe(
@@ -129,8 +141,14 @@ class Interaction:
             )
         actions = actions if action is None else reports.executed(action, actions, view)
         outcomes, ended = reports.outcomes(reward, terminated, truncated)
-        following = reports.next_view(next_observation, next_action_mask, ended, outcomes[1])
-        valid = self._which_are_steps(outcomes[0], ended) if self._resetting else self._all_valid
+        has_terminated = outcomes[1]
+        excused = [row for row in ended if has_terminated[row] or self._is_on_policy]
+        following = reports.next_view(next_observation, next_action_mask, has_terminated, excused)
+        valid: Any = self._all_valid
+        if self._resetting:
+            valid = np.ones(self._rows, bool)
+            valid[self._resetting] = False
+            self._fresh = self._resetting
         self._source.record(view, actions, (following, *outcomes, valid), ended)
         self._pending, self._last_view, self._ended = None, following, ended
         if not self._source.is_open:
@@ -152,6 +170,13 @@ class Interaction:
             self._training.loop.close()  # As a `fit` that fails: it keeps steps, logs and backups.
         self.close()
 
+    def _begin(self, view: View) -> None:
+        self._training = self._start(view)
+        # A program may end with the run open. Python could not unwind the loop while it shuts down.
+        weakref.finalize(self, self._training.loop.close)
+        self._resume()
+        self._source = self._training.source()
+
     def _resume(self) -> None:
         """Runs the loop until it wants steps, or an epoch has ended."""
         assert self._training is not None
@@ -160,33 +185,13 @@ class Interaction:
             next(self._training.loop)
             self.closed = False
 
-    def _still_at_their_end(self, view: View) -> list[int]:
-        """Returns the rows whose next step seems only to reset them, as a `VectorEnv`'s does."""
-        if self._resets_next is None and set(self._ended) & set(self._changed(view)):
-            self._resets_next = False
-        return [] if self._resets_next is False else self._ended
-
-    def _which_are_steps(self, rewards: np.ndarray, ended: list[int]) -> Any:
-        self._fresh, valid = self._resetting, np.ones(self._rows, bool)
-        if self._resets_next is None and (rewards[self._fresh].any() or {*ended} & {*self._fresh}):
-            self._resets_next = False
-        valid[self._fresh] = self._resets_next is False
-        return valid
-
     def _changed(self, view: View) -> list[int]:
+        """Returns the rows whose observation differs from the last `next_observation`."""
+        if view is self._last_view or not self._last_view:
+            return []
         pairs = zip(view[: len(self._reports.spaces.leaves)], self._last_view, strict=False)
         differs = [(new != old).reshape(self._rows, -1).any(1) for new, old in pairs]
         return np.flatnonzero(np.any(differs, 0)).tolist()
-
-    def _warn_of_jumps(self, view: View) -> None:
-        if not self._ended and self._changed(view):
-            self._has_warned = True
-            warnings.warn(
-                "`act` got another observation than the `next_observation` before it, though the "
-                "episode had not ended. The steps count as one episode: before a reset, report "
-                "`truncated=True`.",
-                stacklevel=3,
-            )
 
     def _out_of_order(self, message: str) -> ValueError:
         closed = "This interaction is closed. Call `agent.interact` for a new one."

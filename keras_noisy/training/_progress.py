@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -59,7 +60,7 @@ class Progress:
 class Streams:
     """Separate generators from one seed, so that no use of one shifts another."""
 
-    _PURPOSES = ("explore", "learn", "act", "networks", "envs", "evaluation")
+    _PURPOSES = ("explore", "learn", "act", "networks", "envs", "evaluation", "validation")
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -125,11 +126,12 @@ class Tally:
         return {key: sum(values) / len(values) for key, values in own.items()}
 
     def means(self, keys: Iterable[str]) -> Logs:
-        """Returns the mean of each key. With no value it is the last mean, or NaN before that."""
+        """Returns the mean of each key. A key with no value in this epoch gets NaN."""
         logs = {}
         for key in keys:
+            logs[key] = math.nan
             if self._values[key]:
                 weights = self._steps if key == "action_disagreement" else None
-                self._measured[key] = float(np.average(self._values[key], weights=weights))
-            logs[key] = self._measured.get(key, float("nan"))
+                logs[key] = float(np.average(self._values[key], weights=weights))
+                self._measured[key] = logs[key]
         return logs

@@ -24,7 +24,9 @@ def drive(agent, env, steps, **options):
     is_vector, taken = isinstance(env, gym.vector.VectorEnv), 0
     names = [f"{'single_' * is_vector}{name}_space" for name in ("observation", "action")]
     observation, info = env.reset(seed=agent._streams.seed_for("envs", agent.env_steps))
-    resetting, options = False, options | {"num_envs": env.num_envs if is_vector else None}
+    resetting = False
+    if is_vector:
+        options |= {"num_envs": env.num_envs, "autoreset_mode": env.metadata["autoreset_mode"]}
     with agent.interact(*(getattr(env, name) for name in names), verbose=0, **options) as run:
         while taken < steps and not run.stopped:
             action = run.act(observation, info.get("action_mask"))
@@ -79,8 +81,6 @@ def test_a_refused_call_loses_nothing():
         with pytest.raises((ValueError, FloatingPointError), match=message):
             call()
     run.observe(5, [1], False, False, action=1 - chosen)
-    with pytest.warns(UserWarning, match="report `truncated=True`"):
-        run.act([0])
     run.close()
     with pytest.raises(ValueError, match="is closed"):
         run.act([0])
@@ -132,15 +132,43 @@ def test_saving_and_acting_beside_a_running_burst_change_nothing(tmp_path):
     assert_same(agent.get_state(), quiet.get_state())
 
 
-@pytest.mark.parametrize("mode", [None, "SameStep"])
-def test_rows_that_restart_at_once_lose_no_step(mode):
-    agent, env = quick(n_step=1, learning_starts=99, **SMALL), Counter()
-    given = env.observation_space, env.action_space
-    with agent.interact(*given, num_envs=2, verbose=0, autoreset_mode=mode) as run:
+def test_rows_that_restart_at_once_lose_no_step():
+    agent = quick(n_step=1, learning_starts=99, **SMALL)
+    given = Counter.observation_space, Counter.action_space
+    with pytest.raises(ValueError, match="pass `autoreset_mode`"):
+        agent.interact(*given, num_envs=2)
+    with agent.interact(*given, num_envs=2, verbose=0, autoreset_mode="SameStep") as run:
         for _ in range(3):
             run.act([[0], [0]])
-            run.observe([0, 0], [[0], [0]] if mode else [[1], [1]], [True, True], [False, False])
+            run.observe([0, 0], [[0], [0]], [True, True], [False, False])
     assert len(agent.replay) == 6
+
+
+@pytest.mark.parametrize("steps_per_epoch", [100, 4, 2])
+def test_an_unreported_reset_is_a_truncation(steps_per_epoch):
+    """With short epochs, the loop has already taken the step before a reset."""
+    agent, seen = quick(n_step=3, gamma=1.0, learning_starts=99, **SMALL), []
+    listener = keras.callbacks.LambdaCallback(on_episode_end=lambda _, logs: seen.append(logs))
+    given = Counter.observation_space, Counter.action_space, None, steps_per_epoch, [listener]
+    with agent.interact(*given, verbose=0) as run:
+        for reward in (1, 10, 100):
+            for count in range(4):
+                run.act([count])
+                run.observe(reward, [count + 1], False, False)
+    sums = [reward * steps for reward in (1, 10, 100) for steps in (3, 3, 2, 1)]
+    assert stored(agent)["reward"].tolist() == sums
+    assert [(x["episode_return"], x["episode_length"]) for x in seen] == [(4, 4), (40, 4)]
+
+
+def test_an_unreported_reset_cuts_its_own_row_alone():
+    agent = quick(n_step=2, gamma=1.0, learning_starts=99, **SMALL)
+    given = Counter.observation_space, Counter.action_space
+    with agent.interact(*given, num_envs=2, verbose=0, autoreset_mode="NextStep") as run:
+        run.act([[0], [0]])
+        run.observe([1, 10], [[1], [1]], [False, False], [False, False])
+        run.act([[0], [1]])
+        run.observe([2, 20], [[1], [2]], [False, False], [False, False])
+    assert stored(agent)["reward"].tolist() == [1, 30, 2, 20]
 
 
 def test_the_old_loop_warns_once_of_what_it_skips(recwarn):
@@ -163,15 +191,17 @@ def test_weights_that_were_set_outlast_the_first_mask():
         assert_same(agent.get_weights(), weights)
 
 
-def test_a_truncation_with_no_mask_warns_and_a_termination_does_not(recwarn):
-    env = Counter()
-    with quick(**SMALL).interact(env.observation_space, env.action_space, verbose=0) as run:
+def test_a_truncation_needs_its_mask_and_a_termination_does_not():
+    env, agent = Counter(), quick(n_step=1, **SMALL)
+    with agent.interact(env.observation_space, env.action_space, verbose=0) as run:
         run.act([0], action_mask=[1, 0])
         run.observe(1, [1], True, False)
-        assert not any("mask" in str(warning.message) for warning in recwarn)
         run.act([0], action_mask=[1, 0])
-        with pytest.warns(UserWarning, match="every action as legal"):
-            run.observe(1, [1], False, True)
+        for mask in (None, [0, 0]):
+            with pytest.raises(ValueError, match="truncated"):
+                run.observe(1, [1], False, True, mask)
+        run.observe(1, [1], False, True, [0, 1])
+    assert stored(agent)["next_action_mask"][1].tolist() == [False, True]
 
 
 def test_a_compiled_agent_that_makes_its_network_anew_takes_a_first_mask():

@@ -7,6 +7,7 @@ from keras.callbacks import LambdaCallback
 from numpy.testing import assert_array_equal
 
 import keras_noisy as kn
+from keras_noisy.acting import _evaluation
 from tests.envs.scripted import FORMS, collector, episodes_of, in_form
 from tests.helpers import Counter, stored
 
@@ -74,11 +75,37 @@ def test_an_episode_entry_of_another_meaning_is_ignored():
     assert collector().evaluate(env, 1, verbose=0)["returns"] == [3]
 
 
-def test_evaluate_sums_in_float64_and_warns_of_a_cut():
-    env = Counter(10**9, reward=lambda _: np.float16(1))
-    with pytest.warns(UserWarning, match="1 of 1 episodes had not ended after 2,100 steps"):
-        results = collector().evaluate(env, 1, max_episode_steps=2100, verbose=0)
-    assert results["returns"] == [2100]
+def test_evaluate_sums_a_long_episode_whole_and_in_float64():
+    env, agent = Counter(35_040, reward=lambda _: np.float16(1)), collector()
+    assert agent.evaluate(env, 1, verbose=0)["returns"] == [35_040]
+    with pytest.raises(ValueError, match="has not ended after 100 steps.*TimeLimit"):
+        agent.evaluate(env, 1, max_episode_steps=100, verbose=0)
+
+
+def test_an_episode_may_last_as_long_as_its_environment_declares(monkeypatch):
+    monkeypatch.setattr(_evaluation, "_LONGEST_EPISODE", 10)
+    env, agent = Counter(20), collector()
+    with pytest.raises(ValueError, match="has not ended after 10 steps"):
+        agent.evaluate(env, 1, verbose=0)
+    env.spec = gym.envs.registration.EnvSpec("Counter-v0", max_episode_steps=20)
+    assert agent.evaluate(env, 1, verbose=0)["returns"] == [20]
+
+
+def test_every_validation_plays_the_same_episodes():
+    lottery = Counter(1, reward=lambda _: lottery.np_random.random())
+    history = collector().fit(Counter(), 15, steps_per_epoch=3, validation_env=lottery, verbose=0)
+    scores = history.history["val_episode_return"]
+    assert len(scores) == 5 and len(set(scores)) == 1
+
+
+def test_a_partial_reset_spares_the_records_of_other_episodes():
+    makers = [lambda length=length: Counter(length) for length in (3, 7, 5)]
+    env = gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
+    env = gym.wrappers.vector.RecordEpisodeStatistics(env)
+    env = gym.wrappers.vector.TransformReward(env, lambda reward: reward * 9)
+    agent = collector()
+    assert agent.evaluate(env, 3, verbose=0)["returns"] == [3, 7, 5]
+    assert set(episodes_of(agent, 45, env=env)) == {(3, 3), (7, 7), (5, 5)}
 
 
 def test_an_atari_life_may_be_an_episode_of_a_game_that_goes_on():

@@ -1,5 +1,4 @@
 import gymnasium as gym
-import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -41,14 +40,54 @@ def test_action_masks_is_used(form):
     assert following[rows["discount"] > 0].all()
 
 
-def test_an_agent_built_without_a_mask_trains_on(tmp_path):
+@pytest.mark.parametrize("env", [wrapped, lambda: Counter(masked=True)])
+def test_an_agent_built_for_spaces_takes_the_mask_of_its_first_environment(env):
     agent = collector()
-    agent.build_for(Counter())
-    agent.save(tmp_path / "agent.keras")
-    loaded = keras.saving.load_model(tmp_path / "agent.keras")
-    with pytest.warns(UserWarning, match=r"ignores `action_masks\(\)` of WithMethod"):
-        loaded.fit(wrapped, 5, verbose=0)
-    assert len(loaded.replay) == 5 and "action_mask" not in stored(loaded)
+    agent.build_for(observation_space=Counter.observation_space, action_space=Counter.action_space)
+    agent.fit(env, 30, verbose=0)
+    rows = stored(agent)
+    assert_array_equal(rows["action"], rows["observation_0"][:, 0] % 2)
+
+
+def test_an_agent_that_learned_without_a_mask_refuses_one(tmp_path):
+    agent = collector()
+    agent.fit(Counter(), 5, verbose=0)
+    for call in (agent.fit, agent.evaluate):
+        with pytest.raises(ValueError, match="learned without a mask.*mask_key=None"):
+            call(wrapped, 5, verbose=0)
+    agent.save_weights(tmp_path / "agent.weights.h5")
+    ignoring = collector(mask_key=None)
+    ignoring.load_weights(tmp_path / "agent.weights.h5")
+    ignoring.fit(wrapped, 5, verbose=0)
+    assert len(ignoring.replay) == 10 and "action_mask" not in stored(ignoring)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("mask", [None, [0, 0, 0]])
+@pytest.mark.parametrize("end", ["terminated", "truncated"])
+def test_a_target_needs_the_mask_of_a_truncated_step_alone(form, mask, end):
+    stepper = open_stepper(
+        **in_form(form, lambda: Scripted(legal=[1, 1, 0], at=1, mask=mask, **{end: True}))
+    )
+    stepper.needs_truncated_masks = True
+    stepper.reset(0)
+    stepper.use(stepper.detect_spaces("auto"))
+    actions = np.zeros(stepper.num_envs, int)
+    if end == "terminated":
+        assert all(stepper.step(actions)[2])
+    else:
+        with pytest.raises(ValueError, match="truncated"):
+            stepper.step(actions)
+
+
+def test_fit_refuses_a_truncation_whose_mask_is_gone():
+    env = gym.vector.SyncVectorEnv(
+        [lambda: WithMethod(3, truncates=True)], autoreset_mode="SameStep"
+    )
+    agent = collector()
+    with pytest.raises(ValueError, match="step 3: an episode was truncated.*NEXT_STEP"):
+        agent.fit(env, 9, verbose=0)
+    assert agent.evaluate(env, 1, verbose=0)["returns"] == [3]
 
 
 def test_action_masks_is_left_alone_where_it_does_not_apply():
@@ -92,13 +131,12 @@ def test_the_newest_of_stacked_masks_counts():
     assert_array_equal(agent.policy_model()(batch), [1, 0])
 
 
-def test_act_warns_once_of_a_missing_mask():
+def test_act_refuses_to_go_without_its_mask():
     agent = collector()
     agent.build_for(wrapped)
-    with pytest.warns(UserWarning, match="action_mask=") as caught:
-        agent.act([0])
-        agent.act([1])
-    assert len([x for x in caught if "action_mask=" in str(x.message)]) == 1
+    for call in (lambda: agent.act([0]), lambda: agent.act_batch([[0]], explore=True)):
+        with pytest.raises(ValueError, match="action_mask="):
+            call()
 
 
 def test_imitation_may_meet_dead_ends():
@@ -106,5 +144,4 @@ def test_imitation_may_meet_dead_ends():
     agent = student(batches_per_epoch=1)
     history = agent.fit(kn.Problem(env, lambda *_: 0), epochs=1, verbose=0).history
     assert history["episode_length"] == [1] and history["success_rate"] == [0]
-    with pytest.warns(UserWarning, match="1 of 1 episodes .* were cut"):
-        assert agent.evaluate(env, 1, max_episode_steps=3, verbose=0)["returns"] == [3]
+    assert agent.evaluate(env, 1, verbose=0)["returns"] == [4]
