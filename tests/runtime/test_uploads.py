@@ -71,7 +71,7 @@ def test_a_new_main_file_takes_one_step_so_that_no_outage_can_hurt(root):
 def test_a_failure_among_several_files_is_undone(root):
     for folder, _ in failures(root, dict.fromkeys(OLD, "new"), lasting=False):
         assert read(folder) == OLD
-        assert not tf.io.gfile.glob(f"{folder}/.main.partial-*")
+        assert not tf.io.gfile.glob(f"{folder}/part/.*.partial-*")
 
 
 def test_an_outage_among_several_files_leaves_no_mix_and_names_the_earlier_ones(root):
