@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from keras_noisy._common import checks
+from keras_noisy.distributed._local import start_local_ray
 from keras_noisy.distributed._pool import Pool
 from keras_noisy.runtime import uninterrupted
-
-_STATISTICS = "RAY_USAGE_STATS_ENABLED"
 
 
 class Ray:
@@ -28,8 +27,8 @@ class Ray:
         num_workers: How many processes step environments. Each takes one of Ray's CPUs.
         address: A running cluster to join, as `ray.init` takes it. `None` uses the Ray that this
             process is connected to, or the one that `RAY_ADDRESS` names, as in a Ray job. With
-            neither, it starts a local one for the length of `fit`, with no dashboard and no usage
-            statistics.
+            neither, it starts a local one for the length of `fit`, which listens on loopback alone
+            and makes no outbound request.
     """
 
     def __init__(self, num_workers: int, address: str | None = None) -> None:
@@ -95,20 +94,10 @@ def _keeping_handlers() -> Iterator[None]:
 
 
 def _enter(ray: Any, num_workers: int, address: str | None) -> None:
-    if address not in (None, "", "local"):
+    if address in (None, "", "local"):
+        start_local_ray(ray, num_cpus=num_workers)
+    else:
         ray.init(address=address, logging_level="WARNING")
-        return
-    before, os.environ[_STATISTICS] = os.environ.get(_STATISTICS), "0"
-    try:
-        # Ray's CPUs are only a count, so slow environments can have more workers than cores.
-        ray.init(
-            address="local", num_cpus=num_workers, include_dashboard=False, logging_level="WARNING"
-        )
-    finally:
-        if before is None:
-            del os.environ[_STATISTICS]
-        else:
-            os.environ[_STATISTICS] = before
 
 
 def _leave(ray: Any) -> None:

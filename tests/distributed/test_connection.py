@@ -28,6 +28,7 @@ def test_a_ray_that_it_starts_is_stopped_and_leaves_the_users_handlers(ray_allow
         raylet = ray.get(ray.remote(lambda: os.getppid()).remote())
         assert os.path.exists(f"/proc/{raylet}")
         assert signal.getsignal(signal.SIGTERM) is max
+        assert "dashboard" not in ray._private.worker._global_node.all_processes
         raise KeyboardInterrupt
     assert (signal.getsignal(signal.SIGTERM), sys.excepthook, print) == (max, *before[1:])
     assert not ray.is_initialized() and not os.path.exists(f"/proc/{raylet}")
@@ -47,27 +48,6 @@ def test_a_ray_of_another_process_is_joined_and_left_running(ray_allowed, monkey
         with connected(1, None):
             assert ray.get_runtime_context().gcs_address == address
         assert "cpus 1.0" in cluster.communicate("\n")[0]
-
-
-def test_a_local_ray_gets_no_dashboard_and_no_statistics(monkeypatch):
-    class Stop(Exception):
-        pass
-
-    class Module:
-        def is_initialized(self):
-            return False
-
-        def init(self, **arguments):
-            raise Stop(arguments["include_dashboard"], os.environ["RAY_USAGE_STATS_ENABLED"])
-
-        def shutdown(self):
-            pass
-
-    monkeypatch.setitem(sys.modules, "ray", Module())
-    monkeypatch.delenv("RAY_USAGE_STATS_ENABLED", raising=False)
-    with pytest.raises(Stop) as stopped, connected(1, None):
-        pass
-    assert stopped.value.args == (False, "0") and "RAY_USAGE_STATS_ENABLED" not in os.environ
 
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):
