@@ -8,11 +8,13 @@ import numpy as np
 
 from keras_noisy import stats
 from keras_noisy._common import checks
-from keras_noisy._common.curves import Curve, SigmaCurves, return_curve, sigma_curves
+from keras_noisy._common.curves import Curve, Series, SigmaCurves, return_curve, sigma_curves
 
 __all__ = ["returns", "sigma"]
 
 _STATISTICS = {"mean": "mean and range", "iqm": "IQM and 95% interval"}
+# The label of the faint line that a group has at steps that some of its runs lack.
+_FEWER_RUNS = "fewer runs"
 
 
 def sigma(
@@ -24,7 +26,7 @@ def sigma(
     """Draws each noisy layer's mean absolute kernel sigma over steps, as the NoisyNet paper does.
 
     The online network is solid, and the target network dashed. When groups of runs are compared,
-    each layer has a panel, and each group a colour.
+    each layer has a panel, and each group a colour. Steps and updates get separate panels.
 
     Args:
         *sources: Each is the `History` of a `fit` with `SigmaLogger()`, a `CSVLogger`'s file of
@@ -42,22 +44,26 @@ def sigma(
     checks.choice("statistic", statistic, list(_STATISTICS))
     sources = sources if source is None else (*sources, source)
     read = [[sigma_curves(run) for run in group] for group in _groups(sources, labels)]
-    unit, *others = {unit for group in read for _, unit in group}
-    if others:
+    files = [curves for group in read for by_name in group for curves in by_name.values()]
+    units = {series.unit for curves in files for series in curves}
+    if "epochs" in units and len(units) > 1:
         raise ValueError("Some of these runs count steps and some count epochs. Draw them apart.")
+    # Rows that do not state their unit are drawn with the others.
+    unstated = "updates" if units - {""} == {"updates"} else "steps"
     if len(sources) == 1 and not labels and not _is_list(sources[0]):
-        by_name = read[0][0][0]
+        by_name = {name: _pooled([curves], unstated) for name, curves in read[0][0].items()}
         if list(by_name) == [""] and statistic == "mean":  # Unnamed runs may not be comparable.
-            return _layers_together(by_name[""], unit, "", None)
+            return _layers_together(by_name[""], "", None)
         groups = [(name or "unnamed", curves) for name, curves in by_name.items()]
     else:
-        pooled = [_pooled([x for by_name, _ in group for x in by_name.values()]) for group in read]
+        parts = [[x for by_name in group for x in by_name.values()] for group in read]
+        pooled = [_pooled(part, unstated) for part in parts]
         groups = list(zip(labels or [""] * len(read), pooled, strict=True))
     groups = [(_name(label, max(map(len, curves.values()))), curves) for label, curves in groups]
     if len(groups) > 1:
-        return _layers_apart(groups, unit, statistic)
+        return _layers_apart(groups, statistic)
     [(name, curves)] = groups
-    return _layers_together(curves, unit, name, statistic)
+    return _layers_together(curves, name, statistic)
 
 
 def returns(
@@ -67,6 +73,8 @@ def returns(
     statistic: str = "mean",
 ) -> Any:
     """Draws a learning curve, averaged over seeds.
+
+    An epoch in which no episode ended gives no point. The line joins the points on either side.
 
     Args:
         *sources: One run each: a `History`, or the file of a `keras.callbacks.CSVLogger`. To
@@ -81,13 +89,19 @@ def returns(
     """
     checks.choice("statistic", statistic, list(_STATISTICS))
     groups = [[return_curve(source, key) for source in group] for group in _groups(sources, labels)]
+    if any(len({unit for _, unit in group}) > 1 for group in groups):
+        raise ValueError(
+            "Some of these runs count environment steps and some count updates, so they cannot be "
+            "averaged. Pass each kind in a list of its own."
+        )
     units = sorted({unit for group in groups for _, unit in group})
-    figure, [axes] = _figure(" or ".join(units), key.replace("_", " "))
+    figure, [axes] = _figure([" or ".join(units)], key.replace("_", " "))
+    lines = []
     for index, group in enumerate(groups):
         curves = [curve for curve, _ in group]
         name = _name(labels[index] if labels else "", len(curves))
-        _draw(axes, curves, statistic, f"C{index}", name)
-    _legend(figure, axes.lines, statistic)
+        lines.append(_draw(axes, curves, statistic, f"C{index}", name))
+    _legend(figure, lines, statistic)
     return figure
 
 
@@ -109,38 +123,53 @@ def _name(label: str, runs: int) -> str:
     return count if label == "" else f"{label} ({count})"
 
 
-def _pooled(parts: list[SigmaCurves]) -> SigmaCurves:
-    keys = dict.fromkeys(key for part in parts for key in part)
-    return {key: [curve for part in parts for curve in part.get(key, [])] for key in keys}
+def _pooled(parts: list[SigmaCurves], unstated_unit: str) -> SigmaCurves:
+    pooled: SigmaCurves = {}
+    for part in parts:
+        for series, runs in part.items():
+            key = Series(series.unit or unstated_unit, series.network, series.layer)
+            pooled.setdefault(key, []).extend(runs)
+    return pooled
 
 
-def _layers_together(curves: SigmaCurves, unit: str, title: str, statistic: str | None) -> Any:
-    figure, [axes] = _figure(unit, "mean |sigma|")
-    layers = list(dict.fromkeys(layer for _, layer in curves))
-    for (network, layer), runs in curves.items():
-        color, label = f"C{layers.index(layer)}", f"{layer} ({network})"
-        _draw(axes, runs, statistic, color, label, dashed=network == "target")
-    _finish_sigma(axes, title)
-    _legend(figure, axes.lines, statistic)
+def _layers_together(curves: SigmaCurves, title: str, statistic: str | None) -> Any:
+    units = list(dict.fromkeys(series.unit for series in curves))
+    layers = list(dict.fromkeys(series.layer for series in curves))
+    figure, panels = _figure(units, "mean |sigma|")
+    shown = {}
+    for (unit, network, layer), runs in curves.items():
+        axes = panels[units.index(unit)]
+        color = f"C{layers.index(layer)}"
+        label = f"{layer} ({network})"
+        shown[label] = _draw(axes, runs, statistic, color, label, dashed=network == "target")
+    for axes in panels:
+        _finish_sigma(axes, title)
+    _legend(figure, list(shown.values()), statistic)
     return figure
 
 
-def _layers_apart(groups: list[tuple[str, SigmaCurves]], unit: str, statistic: str) -> Any:
-    layers = list(dict.fromkeys(layer for _, curves in groups for _, layer in curves))
-    figure, panels = _figure(unit, "mean |sigma|", len(layers))
+def _layers_apart(groups: list[tuple[str, SigmaCurves]], statistic: str) -> Any:
+    every = [series for _, curves in groups for series in curves]
+    places = list(dict.fromkeys((series.unit, series.layer) for series in every))
+    figure, panels = _figure([unit for unit, _ in places], "mean |sigma|")
     shown: dict[int, Any] = {}
-    for layer, axes in zip(layers, panels, strict=True):
-        for index, (name, curves) in enumerate(groups):
-            for network in (network for network, other in curves if other == layer):
-                runs, dashed = curves[network, layer], network == "target"
-                shown.setdefault(index, _draw(axes, runs, statistic, f"C{index}", name, dashed))
+    for index, (name, curves) in enumerate(groups):
+        for (unit, network, layer), runs in curves.items():
+            axes = panels[places.index((unit, layer))]
+            line = _draw(axes, runs, statistic, f"C{index}", name, dashed=network == "target")
+            shown.setdefault(index, line)
+    for (_, layer), axes in zip(places, panels, strict=True):
         _finish_sigma(axes, layer)
-    lines = [shown[index] for index in sorted(shown)]
-    if any(network == "target" for _, curves in groups for network, _ in curves):
-        line = checks.import_extra("matplotlib.lines", "plot").Line2D
-        lines.append(line([], [], linestyle="--", color="gray", label="target network"))
+    lines = list(shown.values())
+    if any(series.network == "target" for series in every):
+        lines.append(_legend_entry("target network", linestyle="--"))
     _legend(figure, lines, statistic)
     return figure
+
+
+def _legend_entry(label: str, **style: str | float) -> Any:
+    line = checks.import_extra("matplotlib.lines", "plot").Line2D
+    return line([], [], color="gray", label=label, **style)
 
 
 def _finish_sigma(axes: Any, title: str) -> None:
@@ -158,6 +187,7 @@ def _draw(
     dashed: bool = False,
 ) -> Any:
     """Draws the runs' statistic, or each run if that is `None`, and returns the line."""
+    style = "--" if dashed else "-"
     if statistic is None or len(runs) == 1:
         # A gap keeps the end of one run from joining the start of the next.
         gap = np.full((2, 1), np.nan)
@@ -169,8 +199,17 @@ def _draw(
         middle, low, high = np.transpose([_summary(column, statistic) for column in table.T])
         if not dashed:  # A target's band would overlap the online network's.
             axes.fill_between(steps, low, high, color=color, alpha=0.2, linewidth=0)
-    style, marker = "--" if dashed else "-", "." if len(steps) < 3 else ""
-    [line] = axes.plot(steps, middle, linestyle=style, color=color, marker=marker)
+        has_all_runs = np.isfinite(table).all(axis=0)
+        if not has_all_runs.all():
+            # Runs that stop early are often the best ones, so the rest do not stand for the group.
+            axes.plot(steps, middle, linestyle=style, color=color, alpha=0.35, label=_FEWER_RUNS)
+            middle = np.where(has_all_runs, middle, np.nan)
+    # A point with no neighbour has no line, so it gets a marker.
+    is_drawn = np.pad(np.isfinite(middle), 1)
+    is_alone = is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]
+    [line] = axes.plot(steps, middle, linestyle=style, color=color)
+    if is_alone.any():
+        line.set(marker=".", markevery=is_alone.tolist())
     line.set_label(label)
     return line
 
@@ -186,14 +225,19 @@ def _summary(values: np.ndarray, statistic: str) -> tuple[float, float, float]:
     return result.iqm[""], *result.interval[""]
 
 
-def _figure(x_label: str, y_label: str, panels: int = 1) -> tuple[Any, list[Any]]:
+def _figure(x_labels: list[str], y_label: str) -> tuple[Any, list[Any]]:
+    """Makes a panel for each label. Those with the same label share their x-axis."""
+    panels = len(x_labels)
     columns = math.ceil(panels / 4)
     rows = math.ceil(panels / columns)
     size = 3 + 4.5 * columns, max(4, 2.2 * rows)
     figure = checks.import_extra("matplotlib.figure", "plot").Figure(size, layout="constrained")
-    for index in range(panels):
-        axes = figure.add_subplot(rows, columns, index + 1, sharex=next(iter(figure.axes), None))
-        axes.set(xlabel=x_label if index >= panels - columns else "", ylabel=y_label)
+    first_with: dict[str, Any] = {}
+    for index, x_label in enumerate(x_labels):
+        axes = figure.add_subplot(rows, columns, index + 1, sharex=first_with.get(x_label))
+        first_with.setdefault(x_label, axes)
+        is_labelled = index >= panels - columns or len(set(x_labels)) > 1
+        axes.set(xlabel=x_label if is_labelled else "", ylabel=y_label)
         axes.xaxis.set_major_formatter("{x:,.10g}")
         axes.locator_params("x", nbins=6)
         axes.grid(alpha=0.3)
@@ -203,6 +247,8 @@ def _figure(x_label: str, y_label: str, panels: int = 1) -> tuple[Any, list[Any]
 def _legend(figure: Any, lines: Sequence[Any], statistic: str | None) -> None:
     """Puts the legend beside the top right panel. Its title says what the bands are."""
     has_bands = any(axes.collections for axes in figure.axes)
+    if any(line.get_label() == _FEWER_RUNS for axes in figure.axes for line in axes.lines):
+        lines = [*lines, _legend_entry(_FEWER_RUNS, alpha=0.35)]
     corner = figure.axes[figure.axes[0].get_gridspec().ncols - 1]
     legend = corner.legend(
         lines,

@@ -207,6 +207,8 @@ def test_sigma_logs_are_read_and_appended_to(tmp_path):
     agent.fit(
         "CartPole-v1", 1, callbacks=[kn.callbacks.SigmaLogger(log) for log in logs], verbose=0
     )
-    assert list(kn.plots.sigma(logs[0]).axes[0].lines[0].get_xdata()) == [30, 60, 61]
+    # That agent's file has no run id, so it begins a curve of its own.
+    drawn = kn.plots.sigma(logs[0]).axes[0].lines[0].get_xdata()
+    np.testing.assert_equal(drawn, [30, 60, np.nan, 60, 61])
     steps = sqlite3.connect(tmp_path / "sigma.db").execute("SELECT DISTINCT step FROM sigma")
     assert sorted(steps) == [(30,), (60,), (61,)]

@@ -12,7 +12,8 @@ LOG = "epoch,episode_return,step\n0,nan,1000\n1,12.5,2000\n2,-0.25,3000\n"
 
 
 def curves(figure):
-    return {line.get_label(): line.get_xydata().tolist() for line in figure.axes[0].lines}
+    points = {line.get_label(): line.get_xydata() for line in figure.axes[0].lines}
+    return {label: xy[np.isfinite(xy[:, 1])].tolist() for label, xy in points.items()}
 
 
 def test_a_history_and_both_logs_give_the_same_figures(tmp_path):
@@ -43,7 +44,8 @@ def test_returns_show_the_mean_and_the_range():
     ]
     figure = kn.plots.returns(runs, runs[:1], labels=["a", "b"])
     assert curves(figure) == {
-        "a (2 runs)": [[0, 1], [5, 3], [10, 10]],
+        "a (2 runs)": [[0, 1], [5, 3]],
+        "fewer runs": [[0, 1], [5, 3], [10, 10]],
         "b (1 run)": [[0, 0], [10, 10]],
     }
     [band] = figure.axes[0].collections
@@ -157,3 +159,27 @@ def test_the_axis_of_returns_names_what_the_steps_count(tmp_path):
     assert unit(offline) == unit(tmp_path / "log.csv") == unit(imitated) == "updates"
     assert unit(online) == "environment steps"
     assert unit([offline], [online]) == "environment steps or updates"
+    with pytest.raises(ValueError, match="cannot be averaged"):
+        unit(offline, online)
+
+
+def test_an_epoch_with_no_episode_gives_no_point(tmp_path):
+    steps = [10, 20, 30, 40]
+    sparse = {"step": steps, "episode_return": [np.nan, 2, np.nan, 6]}
+    dense = {"step": steps, "episode_return": [0, 0, 0, 0]}
+    assert curves(kn.plots.returns(sparse)) == {"1 run": [[20, 2], [40, 6]]}
+    figure = kn.plots.returns(sparse, dense)
+    assert curves(figure)["2 runs"] == [[20, 1], [30, 2], [40, 3]]
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts][-1] == "fewer runs"
+    with pytest.raises(ValueError, match="no epoch measured one"):
+        kn.plots.returns({"step": [10], "episode_return": [np.nan]})
+
+
+def test_ids_keep_runs_apart_in_any_order_of_rows(tmp_path):
+    rows = ["20,3,a", "0,1,b", "30,4,b", "0,1,a", "10,2,a"]
+    text = "".join(f"online,x,kernel,{row},steps\n" for row in rows)
+    path = tmp_path / "sigma.csv"
+    path.write_text("network,layer,variable,step,mean_abs,run_id,unit\n" + text)
+    [line] = kn.plots.sigma(path).axes[0].lines
+    assert_allclose(line.get_xdata(), [0, 10, 20, np.nan, 0, 30])
+    assert_allclose(line.get_ydata(), [1, 2, 3, np.nan, 1, 4])

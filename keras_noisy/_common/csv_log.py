@@ -11,18 +11,27 @@ import numpy as np
 
 from keras_noisy._common.paths import PathLike, read_bytes
 
-# Spreadsheets treat a cell with one of these prefixes as a formula. A leading ' keeps it text.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+# A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. If it
+# assumes another separator than the comma, it ignores our quotes and starts a cell after each one.
+_CELL_START = r"(?:^|(?<=[,;|\t\r\n]))"
+_FORMULA_START = r"""(?=[=+\-@'"\t\r])"""
+# After a space only `=` is guarded, so that a name such as "seed -1" stays as it is.
+_EQUALS = r"""(?=['"]*=)"""
+_NEEDS_GUARD = re.compile(rf"{_CELL_START}{_FORMULA_START}|(?<= ){_EQUALS}")
+_GUARD = re.compile(rf"{_CELL_START}'{_FORMULA_START}|(?<= )'{_EQUALS}")
 _MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none")
+# A sigma log's last columns, which are empty in some rows.
+_OPTIONAL_COLUMNS = ("run", "run_id", "fit_id", "unit")
 _Rows = list[tuple[int, list[str]]]
 
 
 def with_guard(text: str) -> str:
-    return "'" + text if text.startswith(_FORMULA_STARTS) else text
+    """Puts an apostrophe wherever a spreadsheet could see the start of a formula."""
+    return _NEEDS_GUARD.sub("'", text)
 
 
 def without_guard(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+    return _GUARD.sub("", cell)
 
 
 class Log:
@@ -35,6 +44,10 @@ class Log:
         if self.names.count(name) != 1:
             raise ValueError(f"'{self._path}' needs one column '{name}'. It has {self.names}.")
         return [row[self.names.index(name)] for _, row in self._rows]
+
+    def optional_text(self, name: str) -> list[str]:
+        """As `text`, but a missing column is an empty one."""
+        return self.text(name) if name in self.names else [""] * len(self._rows)
 
     def steps(self) -> np.ndarray:
         """Returns the `step` column. Steps are integers, so separators mark thousands."""
@@ -103,8 +116,10 @@ def _fitted(path: PathLike, rows: _Rows, names: list[str]) -> _Rows:
     if not rows:
         raise ValueError(f"'{path}' has a header, and no rows below it.")
     width = max(index + 1 for index, name in enumerate(names) if name)
-    # A spreadsheet may drop an empty last cell, such as the `run` of an unnamed run.
-    least = width - (names[width - 1] == "run")
+    # A spreadsheet may drop empty cells at the end of a row.
+    least = width
+    while names[least - 1] in _OPTIONAL_COLUMNS:
+        least -= 1
     for line, row in rows:
         if any(row[len(names) :]) or len(row) < least:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -14,37 +15,22 @@ from keras_noisy._common import paths
 #: Writes one summary of a tag and a value at a step, as `tf.summary.scalar` does.
 Write = Callable[[str, Any, int], Any]
 
-SETTINGS_TAG = "settings"
 _PREFIX = "events.out.tfevents."
 
 
 class EventLog:
-    """Writes the event files of a run that is currently at `step`.
-
-    Runs take the folders `log_dir`, `log_dir/run_2`, and so on. A run that is past step 0 goes
-    back to the one whose settings are most like its `settings`, and any other takes the last. If
-    that holds later steps, which this run does not resume, it opens the next.
+    """Writes the event files of one `fit` into `folder`.
 
     Attributes:
         last_step: The last step that the folder held when it was opened, or -1.
     """
 
-    def __init__(self, log_dir: str, step: int, resumed: bool, settings: str) -> None:
-        def distance(end: _End) -> tuple[int, bool]:
-            differing = set(end.settings.splitlines()) ^ set(settings.splitlines())
-            return len(differing), end.step != step and not resumed
-
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
         self._waiting: list[tuple[Write, str, Any, int]] = []
         with paths.os_errors():
-            folders = [log_dir]
-            while tf.io.gfile.exists(later := f"{log_dir}/run_{len(folders) + 1}"):
-                folders.append(later)
-            ends = {name: _end_of(name) for name in reversed(folders if step else folders[-1:])}
-            self.folder = min(ends, key=lambda name: distance(ends[name]))  # The newest, in a tie.
-            self.last_step = ends[self.folder].step
-            if self.last_step > step and not resumed:
-                self.folder, self.last_step = later, -1
-            self._writer = _new_writer(self.folder)
+            self.last_step = _end_of(folder).step
+            self._writer = _new_writer(folder)
 
     def add(self, write: Write, values: dict[str, Any], step: int) -> None:
         """Queues a summary for each tag, until `flush`."""
@@ -53,8 +39,33 @@ class EventLog:
     def flush(self) -> None:
         """Writes the queued summaries. On failure, warns and keeps them for the next call."""
         try:
+            self._write()
+        except (OSError, tf.errors.OpError) as error:
+            self._warn(f"It keeps its values, and tries again until the end of `fit`: {error}")
+
+    def close(self) -> None:
+        """Writes what is still queued, into a temporary folder if it must."""
+        try:
+            if self._waiting:
+                self._write()
+        except (OSError, tf.errors.OpError) as error:
+            self._warn(f"{self._save_elsewhere()}: {error}")
+        self._drop_writer()
+
+    def _save_elsewhere(self) -> str:
+        try:
+            other = EventLog(tempfile.mkdtemp(prefix="keras_noisy-"))
+            other._waiting = self._waiting
+            other._write()
+            other._drop_writer()
+        except (OSError, tf.errors.OpError):
+            return "Nor can it write its last values to a temporary folder"
+        return f"Its last values are in '{other.folder}'"
+
+    def _write(self) -> None:
+        try:
             if self._writer is None:
-                step, tags, _ = _end_of(self.folder)  # A failed write may be partly on disk.
+                step, tags = _end_of(self.folder)  # A failed write may be partly on disk.
                 self._waiting = [
                     x
                     for x in self._waiting
@@ -66,21 +77,13 @@ class EventLog:
                     write(tag, value, step)
             self._writer.flush()
             self._waiting = []
-        except (OSError, tf.errors.OpError) as error:
-            warnings.warn(
-                f"NoisyTensorBoard cannot write to '{self.folder}'. It keeps its values, and tries "
-                f"again until the end of `fit`: {error}",
-                RuntimeWarning,
-                stacklevel=2,
-            )
         finally:
             if self._waiting:  # Also after Ctrl-C.
                 self._drop_writer()
 
-    def close(self) -> None:
-        if self._waiting:
-            self.flush()
-        self._drop_writer()
+    def _warn(self, outcome: str) -> None:
+        message = f"NoisyTensorBoard cannot write to '{self.folder}'. {outcome}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _drop_writer(self) -> None:
         writer, self._writer = self._writer, None
@@ -107,18 +110,15 @@ def _event_files(folder: str) -> list[str]:
 
 
 class _End(NamedTuple):
-    """A folder's last step that has a scalar (or -1), that step's tags, and the last settings."""
+    """A folder's last step that has a scalar (or -1), and that step's tags."""
 
     step: int
     tags: set[str]
-    settings: str
 
 
 def _end_of(folder: str) -> _End:
-    last_settings = ""
     for name in reversed(_event_files(folder)):
         tags: dict[int, set[str]] = {}
-        settings = ""
         with contextlib.suppress(tf.errors.DataLossError):  # A crash may truncate the last event.
             for record in tf.data.TFRecordDataset(f"{folder}/{name}").as_numpy_iterator():
                 event = tf.compat.v1.Event.FromString(record)
@@ -126,9 +126,11 @@ def _end_of(folder: str) -> _End:
                     is_old = value.HasField("simple_value")  # The scalar format of 0.1.0.
                     if is_old or value.metadata.plugin_data.plugin_name == "scalars":
                         tags.setdefault(event.step, set()).add(value.tag)
-                    elif value.tag == SETTINGS_TAG and value.tensor.string_val:
-                        settings = value.tensor.string_val[0].decode()
-        last_settings = last_settings or settings
         if tags:
-            return _End(max(tags), tags[max(tags)], last_settings)
-    return _End(-1, set(), last_settings)
+            return _End(max(tags), tags[max(tags)])
+    return _End(-1, set())
+
+
+def last_step_in(folder: str) -> int:
+    """Returns the last step that has a scalar, or -1."""
+    return _end_of(folder).step

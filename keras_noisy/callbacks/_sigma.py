@@ -45,9 +45,5 @@ class SigmaCallback(keras.callbacks.Callback):
             return overview_of(self.model).step
         return int(self.model.optimizer.iterations.numpy())
 
-    def _is_resumed(self) -> bool:
-        """Whether a backup was restored, so that some steps may have been logged already."""
-        return isinstance(self.model, Agent) and overview_of(self.model).progress.resumed
-
     def _on_train_abort(self) -> None:
         self.on_train_end()

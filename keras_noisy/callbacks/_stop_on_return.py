@@ -11,6 +11,8 @@ from keras_noisy._common import checks
 class StopOnReturn(keras.callbacks.Callback):
     """Ends `fit` after the first epoch whose return reaches a threshold.
 
+    An epoch in which no episode ended has a return of NaN, and never stops it.
+
     Args:
         threshold: `None` is the environment's own `reward_threshold`.
         monitor: The log to watch. The default needs a `validation_env`; `"episode_return"` is

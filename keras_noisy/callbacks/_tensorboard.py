@@ -1,5 +1,6 @@
 """Sigma, the logs and the graph, in TensorBoard."""
 
+import contextlib
 import math
 import numbers
 import re
@@ -14,8 +15,10 @@ from tensorboard.plugins.hparams import api as hp
 
 from keras_noisy._common import checks, paths
 from keras_noisy.agents import Agent
-from keras_noisy.callbacks._event_files import SETTINGS_TAG, EventLog
+from keras_noisy.callbacks._event_files import EventLog
 from keras_noisy.callbacks._graph import traced_graph
+from keras_noisy.callbacks._run_folder import RunFolder
+from keras_noisy.callbacks._runs import begin_fit, digest
 from keras_noisy.callbacks._settings import as_hparams, as_text, settings_of
 from keras_noisy.callbacks._sigma import SigmaCallback, run_name
 from keras_noisy.layers import layer_sigma_stats, read
@@ -34,9 +37,9 @@ class NoisyTensorBoard(SigmaCallback):
     a plain model's optimizer steps. Variables are read eagerly, so nothing is retraced.
 
     Args:
-        log_dir: The folder to give to `tensorboard --logdir`. If it holds another run that got
-            further, this one goes into its subfolder `run_2`, and so on. A later `fit` of an agent
-            goes on in that agent's folder. It may be a URL that `tf.io.gfile` serves.
+        log_dir: The folder to give to `tensorboard --logdir`. If it holds another run, this one
+            goes into its subfolder `run_2`, and so on. A later `fit` goes on in its own run's
+            folder. It may be a URL that `tf.io.gfile` serves.
         run: Names this run: it goes into the subfolder of that name.
         write_graph: Whether to write the graph, once.
         histogram_freq: Writes histograms of sigma every so many epochs; 0 is never.
@@ -76,20 +79,24 @@ class NoisyTensorBoard(SigmaCallback):
     def on_train_begin(self, logs: Any = None) -> None:
         super().on_train_begin()
         self.on_train_end()
-        self._sigma_step, self._is_described = self._step(), False
-        folder = "/".join(filter(None, [paths.resolve(self.log_dir).rstrip("/") or ".", self.run]))
-        has_trained = self._sigma_step and isinstance(self.model, Agent)
-        settings = as_text(self._settings()) if has_trained else ""
-        self._log = EventLog(folder, self._sigma_step, self._is_resumed(), settings)
+        self._sigma_step = self._step()
+        root = "/".join(filter(None, [paths.resolve(self.log_dir).rstrip("/") or ".", self.run]))
+        self._folder = RunFolder(root, begin_fit(self.model, self.params))
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        # Not in `on_train_begin`, where a callback later in the list may yet restore a backup.
+        log = self._opened()
         if self.model.built:
-            self._describe_once(self._log)
+            self._describe_once(log)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        assert self._log is not None
-        self._describe_once(self._log)
-        step, scalars, histograms = self._step(), {}, {}
-        if step <= self._log.last_step:
+        step = self._step()
+        if step <= self._opened().last_step:
             return
+        log = self._advance(step, self._fingerprint())
+        self._describe_once(log)
+        scalars = {}
+        histograms = {}
         for key, value in (logs or {}).items():
             is_number = isinstance(value, numbers.Real) or np.shape(value) == ()
             if is_number and not key.startswith("sigma/") and not math.isnan(value):
@@ -103,21 +110,44 @@ class NoisyTensorBoard(SigmaCallback):
                     histograms[f"sigma_histogram/{network}/{path}/{name}"] = read(sigma)
         if step > self._sigma_step:
             scalars |= self._sigma_scalars(step)
-        self._log.add(tf.summary.histogram, histograms, step)
-        self._log.add(tf.summary.scalar, scalars, step)
-        self._log.flush()
+        log.add(tf.summary.histogram, histograms, step)
+        log.add(tf.summary.scalar, scalars, step)
+        log.flush()
 
     def on_train_end(self, logs: Any = None) -> None:
         log, self._log = self._log, None
         if log is not None:
             log.close()
 
+    def _opened(self) -> EventLog:
+        if self._log is None:
+            self._folder.claim(self._step(), self._fingerprint())
+            self._log = EventLog(self._folder.path)
+            self._is_described = False
+        return self._log
+
+    def _advance(self, step: int, fingerprint: str) -> EventLog:
+        """Returns the log to write `step` to. It is a new one if a fork has taken the folder."""
+        # If the folder cannot be written, the log says so when it is flushed.
+        with contextlib.suppress(OSError):
+            self._folder.advance(step, fingerprint)
+        if self._opened().folder != self._folder.path:
+            self.on_train_end()
+            self._log = EventLog(self._folder.path)
+            self._is_described = False
+        return self._opened()
+
+    def _fingerprint(self) -> str:
+        weights = self.model.trainable_weights if self.model.built else []
+        return digest(*(read(weight).tobytes() for weight in weights))
+
     def _write_if_due(self, batch: int, logs: Any = None) -> None:
-        assert self._log is not None
-        step, every = self._step(), 1 if isinstance(self.update_freq, str) else self.update_freq
-        if step // every > self._sigma_step // every and step > self._log.last_step:
-            self._log.add(tf.summary.scalar, self._sigma_scalars(step), step)
-            self._log.flush()
+        step = self._step()
+        every = 1 if isinstance(self.update_freq, str) else self.update_freq
+        if step // every > self._sigma_step // every and step > self._opened().last_step:
+            log = self._advance(step, fingerprint="")  # Reading all weights would be slow here.
+            log.add(tf.summary.scalar, self._sigma_scalars(step), step)
+            log.flush()
 
     def _sigma_scalars(self, step: int) -> dict[str, float]:
         self._sigma_step, scalars = step, {}
@@ -141,7 +171,7 @@ class NoisyTensorBoard(SigmaCallback):
             log.add(_write_overlays, {"noise": ("sigma", "signal_to_noise")}, 0)
         if isinstance(model, Agent):
             settings = self._settings()
-            log.add(tf.summary.text, {SETTINGS_TAG: as_text(settings)}, step)
+            log.add(tf.summary.text, {"settings": as_text(settings)}, step)
             name = log.folder.removeprefix(self.log_dir).strip("/") or "."
             log.add(_write_hparams, {name: as_hparams(settings)}, step)
         if self.write_graph:

@@ -1,7 +1,10 @@
 """Watching a run never ends it, and loses no row."""
 
+import contextlib
 import csv
+import itertools
 import sqlite3
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,8 +16,8 @@ from keras import callbacks
 
 import keras_noisy as kn
 from keras_noisy.agents import DQN
-from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, _sigma_logger
-from keras_noisy.callbacks._sigma_tables import SqlTable
+from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, _event_files, _sigma_logger
+from keras_noisy.callbacks._sigma_sql import SqlTable
 from tests.helpers import Counter, FileSizeLimit, events, network, quick
 
 ROWS = 12  # Three layers of two networks, with a kernel and a bias each.
@@ -72,12 +75,15 @@ def test_ctrl_c_among_an_epochs_scalars_logs_none_twice(tmp_path, monkeypatch):
 
 
 def test_a_commit_whose_answer_is_lost_is_not_repeated(tmp_path, monkeypatch):
-    def append(table, rows, real=SqlTable.append):
-        real(table, rows)
-        if rows[-1]["step"] in (20, 40):
+    @contextlib.contextmanager
+    def transaction(table, taken_over, real=SqlTable.transaction):
+        with real(table, taken_over):
+            yield
+        if next(calls) in (3, 5):  # The first call is the check that the table can be written.
             raise ConnectionError("the server closed the connection")
 
-    monkeypatch.setattr(SqlTable, "append", append)
+    calls = itertools.count()
+    monkeypatch.setattr(SqlTable, "transaction", transaction)
     with pytest.warns(RuntimeWarning, match="closed the connection"):
         run(SigmaLogger(f"sqlite:///{tmp_path}/sigma.db"))
     assert steps_in(tmp_path / "sigma.db") == each_once(0, 10, 20, 30, 40)
@@ -85,10 +91,13 @@ def test_a_commit_whose_answer_is_lost_is_not_repeated(tmp_path, monkeypatch):
 
 def test_rows_that_outlast_a_fit_go_with_the_next(tmp_path, monkeypatch):
     monkeypatch.setattr(_sigma_logger, "_LAST_PAUSES", (0,))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     other = sqlite3.connect(path := tmp_path / "sigma.db")
     logger = SigmaLogger(f"sqlite:///{path}?timeout=0.01")
     with pytest.warns(RuntimeWarning, match="next epoch|keeps them for its next `fit`"):
         agent = run(logger, during_epoch(3, lambda: other.execute("BEGIN EXCLUSIVE"), list))
+    [rescued] = tmp_path.glob("keras_noisy-*/sigma.csv")
+    assert steps_in(rescued) == each_once(40)
     other.rollback()
     agent.fit(Counter(), 10, callbacks=[logger], verbose=0)
     assert steps_in(path) == each_once(0, 10, 20, 30, 40, 50)
@@ -123,6 +132,23 @@ def test_tensorboard_and_keras_loggers_outlive_a_full_disk(tmp_path, room):
     assert steps_in(tmp_path / "log.csv") == [10, 20, 30, 40]
 
 
+def test_what_tensorboard_cannot_take_by_the_end_goes_to_a_temporary_folder(tmp_path, monkeypatch):
+    def new_writer(folder, real=_event_files._new_writer):
+        if folder == log.folder:
+            raise OSError("The disk is full.")
+        return real(folder)
+
+    log = _event_files.EventLog(str(tmp_path / "logs"))
+    log._drop_writer()
+    monkeypatch.setattr(_event_files, "_new_writer", new_writer)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    log.add(tf.summary.scalar, {"train/loss": 2.0}, 7)
+    with pytest.warns(RuntimeWarning, match="last values are in"):
+        log.close()
+    [rescued] = tmp_path.glob("keras_noisy-*")
+    assert [(x.step, x.value) for x in events(rescued).Scalars("train/loss")] == [(7, 2)]
+
+
 def test_a_row_that_a_kill_cut_short_is_dropped(tmp_path):
     run(SigmaLogger(path := tmp_path / "sigma.csv"), steps=10)
     path.write_bytes(path.read_bytes() + b"20,2026-01-01T00:00:00+00:00,online,hid")
@@ -133,7 +159,7 @@ def test_a_row_that_a_kill_cut_short_is_dropped(tmp_path):
 
 def test_a_wrong_destination_fails_before_the_first_step(tmp_path):
     (tmp_path / "file").touch()
-    SqlTable(f"sqlite:///{tmp_path}/old.db", None).open()
+    SqlTable(f"sqlite:///{tmp_path}/old.db", None).prepare()
     read_only = f"sqlite:///file:{tmp_path}/old.db?mode=ro&uri=true"
     for watcher, error in (
         (SigmaLogger(read_only), sqlalchemy.exc.OperationalError),
@@ -153,10 +179,12 @@ def test_runs_may_open_a_new_database_together(tmp_path):
         def open_table(run, url=url, barrier=barrier):
             table = SqlTable(url, str(run))
             barrier.wait()
-            return table.open()
+            table.prepare()
+            with table.transaction(None):
+                return table.ends(None)
 
         with ThreadPoolExecutor(4) as pool:
-            assert list(pool.map(open_table, range(4))) == [[]] * 4
+            assert list(pool.map(open_table, range(4))) == [{}] * 4
 
 
 @pytest.mark.parametrize("name", ["sigma.csv", "sigma.db"])

@@ -25,6 +25,9 @@ COLUMNS = [
     "min",
     "max",
     "run",
+    "run_id",
+    "fit_id",
+    "unit",
 ]
 X, Y = np.ones((6, 1)), np.ones((6, 2))
 
@@ -84,6 +87,7 @@ def test_logging_makes_no_graph_and_no_trace(tmp_path, monkeypatch):
     model, watchers = plain(), [NoisyTensorBoard(tmp_path, histogram_freq=1), SigmaLogger()]
     model.fit(X, Y, callbacks=watchers, verbose=0)
     watchers[0].on_train_begin()
+    watchers[0].on_epoch_begin(0)
     monkeypatch.setattr(tf.Graph, "__init__", lambda *_: pytest.fail("A graph was made."))
     nodes = tf.compat.v1.get_default_graph().version
     for epoch in range(50):
@@ -119,7 +123,7 @@ def test_csv_rows_append_and_a_name_stays_text(tmp_path):
     assert [[row[0], *row[2:5]] for row in rows] == [
         [step, "online", layer, variable] for step in "12" for variable in ("kernel", "bias")
     ]
-    assert_allclose(float(rows[-1][-2]), model.get_weights()[3].max())
+    assert_allclose(float(rows[-1][COLUMNS.index("max")]), model.get_weights()[3].max())
     path.write_text("a;b\n")
     with pytest.raises(ValueError, match="Cannot append"):
         model.fit(X, Y, callbacks=[SigmaLogger(path)], verbose=0)
@@ -138,6 +142,6 @@ def test_sql_rows_append_and_a_name_stays_text(tmp_path):
     assert [column[0] for column in cursor.description] == COLUMNS
     rows = cursor.fetchall()
     assert [(row[0], row[3]) for row in rows] == [(1, name), (2, name), (3, name)]
-    assert_allclose(rows[-1][-2], model.get_weights()[3].max())
+    assert_allclose(rows[-1][COLUMNS.index("max")], model.get_weights()[3].max())
     with pytest.raises(ValueError, match="sqlite:///"):
         SigmaLogger("sigma.db")

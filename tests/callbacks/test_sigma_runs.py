@@ -7,10 +7,13 @@ import sqlite3
 import keras
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import keras_noisy as kn
+from keras_noisy._common.csv_log import with_guard, without_guard
 from keras_noisy.callbacks import SigmaLogger
-from tests.helpers import ROOT, Counter, network, quick
+from tests.helpers import ROOT, Counter, events, network, quick
 
 
 class Log:
@@ -89,17 +92,18 @@ def test_a_resumed_agent_is_not_misled_by_another_runs_rows(log, tmp_path):
     assert log.steps("a", "hidden") == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize(("run", "backup_first"), [(None, False), ("a", True)])
-def test_a_resumed_plain_model_logs_no_step_twice(log, tmp_path, run, backup_first):
+def test_a_resumed_plain_model_goes_on_with_its_curve(log, tmp_path):
     def script(*more):
         backup = keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
-        watchers = [log.logger(run), *more]
-        fit(plain(), *([backup, *watchers] if backup_first else [*watchers, backup]), epochs=4)
+        board = kn.callbacks.NoisyTensorBoard(tmp_path / "logs", write_graph=False)
+        fit(plain(), log.logger(), board, backup, *more, epochs=4)
 
     with pytest.raises(KeyboardInterrupt):
         script(stop_at(2))
     script()
-    assert log.steps(run) == [0, 1, 2, 3, 4]
+    assert log.steps() == [0, 1, 2, 3, 4]
+    assert len({row[11] for row in log.table()[1:]}) == 1
+    assert [x.step for x in events(tmp_path / "logs").Scalars("train/loss")] == [1, 2, 3, 4]
 
 
 def test_an_unnamed_run_loses_no_row_to_one_that_got_further(log):
@@ -110,40 +114,65 @@ def test_an_unnamed_run_loses_no_row_to_one_that_got_further(log):
     assert log.steps() == [0, 1, 0, 1, 2, 3, 2]
 
 
-def test_a_start_that_got_no_further_is_logged_again_only_if_it_differs(log):
-    for sigma0 in (0.5, 0.5, 0.25):
-        with pytest.raises(KeyboardInterrupt):
-            fit(plain(sigma0), stop_at(0), log.logger())
-    assert [float(row[5]) for row in log.table() if row[4] == "kernel"] == [0.5, 0.25]
-
-
 def test_a_runs_name_stays_text(log):
     names = ["=1+1", "'); DROP TABLE sigma; --", 'a,"b"\r\nσ', "a;=1", "$x^$"]
     model = plain()
     for name in names:
         for _ in range(2):
             fit(model, log.logger(name))
-    cells = ["'" + names[0], "'" + names[1], *names[2:]] if log.is_csv else names
+    cells = ["'" + names[0], "'" + names[1], 'a,\'"b"\r\nσ', "a;'=1", "$x^$"]
+    cells = cells if log.is_csv else names
     assert [log.steps(x) for x in cells] == [[i, i + 1, i + 2] for i in range(0, 10, 2)]
     if log.is_csv:
-        assert b',"a;=1"\r\n' in log.path.read_bytes()
+        assert b""","a;'=1",""" in log.path.read_bytes()
         figure = kn.plots.sigma(log.path)
         assert figure.axes[0].lines[0].get_label() == "=1+1 (1 run)"
         figure.draw_without_rendering()
 
 
-def test_an_old_log_gets_its_column_from_the_first_named_run(log):
+@pytest.mark.parametrize("separator", ",;\t| ")
+def test_no_separator_makes_a_formula_of_a_name(tmp_path, separator):
+    names = [f"a{separator}{start}1+1" for start in ("=", '"=', "'=", " =", "\t=", "\n=")]
+    model = plain()
+    path = tmp_path / "sigma.csv"
+    logger = SigmaLogger(path, run=names[0])
+    logger.set_model(model)
+    for name in names:
+        model.layers[0].name = name
+        model.optimizer.iterations.assign_add(1)
+        logger.on_train_begin()
+        logger.on_epoch_end(0)
+    with path.open(newline="") as file:
+        cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
+    assert not [cell for cell in cells if cell.lstrip().startswith("=")]
+    labels = [line.get_label() for line in kn.plots.sigma(path).axes[0].lines]
+    assert labels == [f"{name} (online)" for name in names]
+
+
+@given(st.text(alphabet="a=+-@'\",;|\t\r\n "))
+def test_the_guard_can_be_undone(name):
+    assert without_guard(with_guard(name)) == name
+
+
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+def test_an_old_log_keeps_its_rows_and_gains_the_columns(log, version):
     shutil.copy(ROOT / "tests/fixtures/v1" / log.path.name, log.path)
     log.path.chmod(0o640)
-    old, model = log.table(), plain()
+    if version == "0.2.0" and log.is_csv:
+        header, *lines = log.path.read_text().splitlines()
+        log.path.write_text("\n".join([f"{header},run", *(f"{line},old" for line in lines)]))
+    elif version == "0.2.0":
+        sqlite3.connect(log.path).executescript("ALTER TABLE sigma ADD run TEXT DEFAULT 'old'")
+    old_header, *old = log.table()
+    model = plain()
     fit(model, log.logger())
-    before = log.table()
-    assert before[: len(old)] == old and {len(row) for row in before} == {10}
     fit(plain(), log.logger("new"))
     fit(model, log.logger())
     header, *rows = log.table()
-    assert header == [*old[0], "run"] and log.path.stat().st_mode & 0o777 == 0o640
-    assert rows[: len(before) - 1] == [[*row, "" if log.is_csv else None] for row in before[1:]]
+    assert header == [*old_header[:10], "run", "run_id", "fit_id", "unit"]
+    assert log.path.stat().st_mode & 0o777 == 0o640
+    empty = ["" if log.is_csv else None] * (len(header) - len(old_header))
+    assert rows[: len(old)] == [row + empty for row in old]
     assert (log.steps(), log.steps("new")) == ([0, 1, 2], [0, 1])
     if log.is_csv:
         assert kn.plots.sigma(log.path).axes[0].lines[0].get_xdata().tolist() == [30, 60]

@@ -67,7 +67,7 @@ def test_runs_that_take_turns_each_go_on_in_their_own_folder(tmp_path):
         agent.fit(Counter(), steps, callbacks=[watcher], verbose=0)
 
     first = quick(DQN, network(1), learning_starts=99)
-    second = quick(DQN, network(1), gamma=0.25, learning_starts=98)
+    second = quick(DQN, network(1), learning_starts=99)  # The same settings and seed.
     fit(first, 4)
     first.save(tmp_path / "first.keras")
     fit(second, 4)
