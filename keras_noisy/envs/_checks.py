@@ -15,6 +15,7 @@ from gymnasium import spaces
 
 from keras_noisy._common.checks import LARGEST_VALUE
 from keras_noisy.envs._actions import Actions
+from keras_noisy.envs._tables import as_rows
 
 _FLOAT32_MAX = 3e38
 # Python lists beat NumPy up to the first size. Above the second, BLAS may start threads.
@@ -140,7 +141,7 @@ def read_masks(masks: Any, actions: Actions) -> np.ndarray:
     except ValueError:
         given = np.zeros(0)
     if given.shape[1:] != (actions.size,) or given.dtype.kind == "O":
-        rows = masks if np.iterable(masks) else [masks]
+        rows = as_rows(masks) if np.iterable(masks) else [masks]
         given = np.array([_joined(row, actions) for row in rows]).reshape(-1, actions.size)
     if given.dtype.kind == "b":
         return given
@@ -166,8 +167,9 @@ def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()
         if stuck:
             entry = "" if actions.discrete else f" for entry {playable[stuck[0]].argmin()}"
             raise ValueError(
-                f"the action mask allows no action{entry}, though the episode goes on. End the "
-                "episode there, or allow an action that does nothing. "
+                f"the action mask allows no action{entry}, though the episode has not terminated. "
+                "Terminate it there (a truncated episode needs a legal action for its target), or "
+                "allow an action that does nothing. "
                 f"Received: {masks[stuck[0]] * 1}."
             )
 

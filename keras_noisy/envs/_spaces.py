@@ -10,6 +10,7 @@ from gymnasium import spaces
 from keras_noisy.envs._actions import Actions
 from keras_noisy.envs._checks import LeafCheck, read_masks, require_legal
 from keras_noisy.envs._space_config import space_from_config, space_to_config
+from keras_noisy.envs._tables import pick_column, read_numbers
 
 #: A policy's input: a batch of each leaf of the observation, then of the action mask if any.
 View = list[np.ndarray]
@@ -116,12 +117,7 @@ class Spaces:
             try:
                 part = [leaf.pick(each) for each in given] if is_list else leaf.pick(given)
             except (KeyError, IndexError, TypeError):
-                is_rows = not is_list and isinstance(given, list)
-                hint = "A batch has an array for each part, not a list of rows. " if is_rows else ""
-                raise ValueError(
-                    f"an observation must have the part {list(leaf.path)}, as its space says. "
-                    f"{hint}Received: {given!r:.200}."
-                ) from None
+                raise _lacks_part(leaf, given) from None
             view.append(check.read(part, axes, single))
             if leaf is self.mask_leaf and masks is None:
                 masks = self.newest_mask(view[-1])
@@ -130,6 +126,23 @@ class Spaces:
         if masks is None:
             return [*view, np.ones((len(view[0]), self.actions.size), bool)]
         return [*view, read_masks(masks, self.actions)]
+
+    def as_columns(self, batch: Any) -> Any:
+        """Returns a nested batch of arrays, given any form of batch that a `Dataset` takes.
+
+        A part that is not numeric or has a wrong shape stays as it is, for `flatten` to refuse.
+        """
+        parts = []
+        for field, leaf in zip(self.fields, self.leaves, strict=False):
+            try:
+                part = pick_column(batch, self.observation_space, leaf.path)
+            except (LookupError, TypeError):
+                raise _lacks_part(leaf, batch) from None
+            try:
+                parts.append(read_numbers(field, part, leaf.space.shape))
+            except ValueError:
+                parts.append(part)
+        return self.nest(parts)
 
     def newest_mask(self, values: Any) -> Any:
         """Returns the latest frame of a batch of `mask_leaf`, which may be frame-stacked."""
@@ -149,7 +162,8 @@ class Spaces:
         try:
             if single:
                 masks = None if masks is None else [masks]
-            view = self._view([batch] if single else batch, masks, single, axes, single)
+            columns = self.as_columns([batch] if single else batch) if axes == 1 else batch
+            view = self._view(columns, masks, is_list=False, axes=axes, single=single)
             if masks is not None and self.mask_key is None:
                 view.append(read_masks(masks, self.actions))
             if len(set(sizes := list(map(len, view)))) > 1:
@@ -243,6 +257,15 @@ class Spaces:
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         observation, action = (space_from_config(config[key]) for key in ("observation", "action"))
         return cls(observation, action, config["mask_key"])
+
+
+def _lacks_part(leaf: Leaf, given: Any) -> ValueError:
+    is_ambiguous = isinstance(given, list) and any(isinstance(key, int) for key in leaf.path)
+    hint = "A list holds rows, and a tuple holds a column for each part. " if is_ambiguous else ""
+    return ValueError(
+        f"an observation must have the part {list(leaf.path)}, as its space says. "
+        f"{hint}Received: {given!r:.200}."
+    )
 
 
 def _named_apart(leaves: Iterator[Leaf]) -> Iterator[Leaf]:

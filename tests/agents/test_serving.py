@@ -39,8 +39,8 @@ def test_a_batch_of_any_size_gets_the_actions_of_act(kind, actions):
         assert_allclose(found, single[:size], 1e-5)
     with pytest.raises(ValueError, match="as many rows"):
         agent.act_batch(batch | {"gear": [0, 1]})
-    with pytest.raises(ValueError, match="an array for each part, not a list of rows"):
-        agent.act_batch([{k: x[0] for k, x in batch.items()}])
+    rows = [{k: x[row] for k, x in batch.items()} for row in range(5)]
+    assert_allclose(agent.act_batch(rows), single[:5], 1e-5)
     explored = agent.act_batch(batch, explore=True)
     assert all(map(actions.contains, explored)) and (explored != single).any()
 
