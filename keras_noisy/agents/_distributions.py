@@ -32,7 +32,8 @@ class ValueDistribution(Part):
 class CategoricalValues(ValueDistribution):
     """Logits over evenly spaced returns, as in C51 (Bellemare et al., 2017).
 
-    The range must cover the discounted returns. An agent warns if its targets fall outside.
+    The range must cover the discounted returns. Training stops with a `ValueError` once the
+    targets show that it does not.
 
     Args:
         num_atoms: The number of returns.
@@ -64,13 +65,6 @@ class CategoricalValues(ValueDistribution):
             self._atoms(outputs), ops.softmax(following), batch.reward, batch.discount
         )
         return losses.categorical_loss(outputs, target)
-
-    def _share_outside(self, outputs: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
-        """Returns how much of the predicted mass one more backup would push past the range."""
-        low, high = self._range
-        moved = reward[:, None] + discount[:, None] * self._atoms(outputs)
-        outside = ops.abs(moved - (low + high) / 2) > (high - low) * 0.501
-        return ops.mean(ops.sum(ops.softmax(outputs) * ops.cast(outside, outputs.dtype), axis=-1))
 
     def get_config(self) -> dict[str, Any]:
         return {"num_atoms": self.num_atoms, "v_min": self.v_min, "v_max": self.v_max}

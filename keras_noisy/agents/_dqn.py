@@ -1,7 +1,6 @@
 """Deep Q-learning."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,8 @@ from keras_noisy._common.parts import register
 from keras_noisy.agents._conservative import conservative
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues, ValueDistribution
 from keras_noisy.agents._off_policy import OffPolicyAgent
+from keras_noisy.agents._support import SupportCheck
+from keras_noisy.agents._td_loss import TDLoss
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Strategy
 from keras_noisy.layers import DuelingHead
@@ -40,7 +41,8 @@ class DQN(OffPolicyAgent):
         network: Maps observations to Q-values `(B, A)`, or `(B, A, N)` with a `distribution`.
             `None` makes a noisy dueling network for the spaces.
         gamma: The discount of one step.
-        n_step: How many rewards a target sums before it bootstraps.
+        n_step: How many rewards a target sums before it bootstraps, for the steps that the agent
+            takes itself. A logged step gives a one-step target.
         double: Whether the online network chooses `a*` (van Hasselt et al., 2016).
         huber_delta: The error at which the loss turns from squared to linear. `None` is never.
         distribution: A `CategoricalValues` or `QuantileValues`, to learn the whole distribution.
@@ -112,7 +114,12 @@ class DQN(OffPolicyAgent):
             burn_in=checks.integer("burn_in", burn_in, 0),
             **checks.shaping(network, dueling=dueling),
         )
-        self._warned_of_range, self._in_returns = False, getattr(distribution, "_in_returns", True)
+        self._in_returns = getattr(distribution, "_in_returns", True)
+        self._support_check: SupportCheck | None = None
+        # Another loss may change the rewards, so only this one's targets are known.
+        has_own_loss = type(self).compute_td_loss is not DQN.compute_td_loss
+        if isinstance(distribution, CategoricalValues) and not has_own_loss:
+            self._support_check = SupportCheck(distribution)
         if distribution is not None:  # Its priority is its loss.
             self.td_powers = (2, 2) if self._in_returns else (0, 0)
 
@@ -151,11 +158,14 @@ class DQN(OffPolicyAgent):
         error = losses.td_target(batch.reward, batch.discount, following) - taken
         return losses.huber(error, self.huber_delta), ops.abs(error)
 
-    def compute_td_logs(self, batch: Transition, outputs: Tensor) -> dict[str, Tensor]:
-        if not isinstance(self.distribution, CategoricalValues):
-            return {}
-        taken = losses.select(outputs, batch.action)
-        return {"_outside": self.distribution._share_outside(taken, batch.reward, batch.discount)}
+    def objectives(self) -> list[Objective]:
+        objectives = super().objectives()
+        if self._support_check is None:
+            return objectives
+        [objective] = objectives
+        assert isinstance(objective.loss, TDLoss)
+        loss = dataclasses.replace(objective.loss, check_targets=self._support_check.measure)
+        return [dataclasses.replace(objective, loss=loss)]
 
     def offline_objectives(self, conservatism: float | str) -> list[Objective]:
         weight: Any = _CONSERVATISM if conservatism == "auto" else conservatism
@@ -166,13 +176,8 @@ class DQN(OffPolicyAgent):
         return [dataclasses.replace(first, loss=loss), *others]
 
     def after_updates(self, results: dict[str, np.ndarray]) -> None:
-        if np.mean(results.get("_outside", 0)) > 0.4 and not self._warned_of_range:
-            self._warned_of_range = True
-            warnings.warn(
-                f"The targets pile up on an edge of {self.distribution}: the returns lie "
-                "outside it. Widen `v_min` and `v_max`, or use `QuantileValues`.",
-                stacklevel=2,
-            )
+        if self._support_check is not None:
+            self._support_check.watch(results)
 
     def default_exploration(self) -> list[Strategy]:
         # Noise that is redrawn at each step only dithers. Sigma may shrink before the task is

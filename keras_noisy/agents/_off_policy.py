@@ -117,8 +117,9 @@ class OffPolicyAgent(Agent):
     ) -> keras.callbacks.History:
         """Trains for `updates` more updates on logged data: CQL for the DQN family, or TD3+BC.
 
-        The data stays in the replay. A later `fit` learns from its first step, and its exploration
-        goes on as if the logged steps, and at least 10,000, had been taken.
+        Each logged row gives a one-step target, whatever `n_step` is. The data stays in the replay.
+        A later `fit` learns from its first step, and its exploration goes on as if the logged
+        steps, and at least 10,000, had been taken.
 
         Args:
             data: A `kn.Dataset`. A default replay grows to hold it.
@@ -127,6 +128,9 @@ class OffPolicyAgent(Agent):
                 none, and 1 is the papers' value.
             updates_per_epoch: The updates between logs, 1,000 by default.
             validation_env, validation_episodes, callbacks, verbose: As in `fit`.
+
+        Raises:
+            FloatingPointError: If the values run away from what the rewards could add up to.
         """
         if type(self).offline_objectives is OffPolicyAgent.offline_objectives:
             return super().fit_offline(data, updates)
@@ -140,18 +144,23 @@ class OffPolicyAgent(Agent):
         conservatism = checks.number_or_auto("conservatism", conservatism)
         budget = UpdateBudget(self._progress, length, per_epoch or _UPDATES_PER_EPOCH)
         self._require_no_interaction()
-        has_masks, limits = data.action_masks is not None, ValueLimits(data, self.gamma)
+        has_masks = data.action_masks is not None
         spaces = self._spaces_for(data.observation_space, data.action_space, has_masks)
         if spaces.mask_in_info and not has_masks:
             raise ValueError("This agent learns with masks. Give the data set `action_masks`.")
+        data._require_targets(uses_masks=spaces.mask_in_info)
+        weight = 1.0 if isinstance(conservatism, str) else max(1.0, conservatism)
+        limits = ValueLimits(data, self.gamma, get_step_error=lambda: weight * self.return_scale)
 
         def get_trainer() -> Trainer:
-            feed = LoggedFeed(self._feed, budget.steps_left)
+            feed = LoggedFeed(self._feed, budget.steps_left, limits)
             return dataclasses.replace(self._ready_trainer(), feed=feed)
 
         def logs(tally: Tally) -> dict[str, float]:
-            own = limits.logs(self._progress.measured)
-            return own | {"updates_per_second": tally.updates / tally.seconds}
+            return {
+                "q_value_limit": limits.high,
+                "updates_per_second": tally.updates / tally.seconds,
+            }
 
         with contextlib.ExitStack() as opened:
             validate, thresholds = self._validation(validation_env, validation_episodes, opened)
@@ -197,13 +206,14 @@ class OffPolicyAgent(Agent):
             rate = own.tau if tau is None else checks.number("tau", tau, 0, 1)
             self._networks.move_target(name, rate)
 
-    def _store(self, data: Dataset) -> None:
-        def watch(steps: Arrays) -> None:
-            self._networks.statistics.normalize(steps)
-            self._take_in(steps)
+    def _watch(self, steps: Arrays) -> None:
+        """Updates all statistics with steps that reach the replay from outside the loop."""
+        self._networks.statistics.normalize(steps)
+        self._take_in(steps)
 
+    def _store(self, data: Dataset) -> None:
         with uninterrupted():
-            self._feed.add_dataset(data, watch)
+            self._feed.add_dataset(data)
             self._networks.statistics.end_episodes()
             self._policy.snapshot.expire()
             least = max(len(data), _LEAST_HEAD_START, self.learning_starts + 1)
@@ -217,12 +227,13 @@ class OffPolicyAgent(Agent):
         return [*super()._traced_settings(), self._conservatism]
 
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> ReplayFeed:
-        capacity = min(_DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES // Storage(1, spaces).row_bytes)
+        fitting = _DEFAULT_REPLAY_BYTES // Storage(1, spaces).row_bytes
+        capacity = max(1, min(_DEFAULT_CAPACITY, fitting))
         replay = self.resolve_setting("replay", lambda: self.default_replay(capacity))
         names = "gamma n_step batch_size learning_starts updates_per_step sequence_length burn_in"
         settings = {name: getattr(self, name) for name in names.split()}
         grows, dtype = self._settings["replay"] is None, self.network.variable_dtype
-        return ReplayFeed(replay, spaces, rng, dtype, self._take_in, grows, **settings)
+        return ReplayFeed(replay, spaces, rng, dtype, self._watch, grows, **settings)
 
     def _remote_source(self, job: Job, replica: Replica) -> Feeding:
         return Feeding(job, replica, int(self._feed.burst_length / self.updates_per_step))

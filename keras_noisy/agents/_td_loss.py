@@ -62,6 +62,7 @@ class TDLoss:
     Attributes:
         compute_loss, compute_logs, scale_outputs, powers: An `OffPolicyAgent`'s.
         spaces: Given for a recurrent agent, whose sequences the loss sees as one flat batch.
+        check_targets: Returns further results, given the batch and the target network's outputs.
     """
 
     compute_loss: Callable[..., Any]
@@ -69,6 +70,7 @@ class TDLoss:
     scale_outputs: Callable[[Any, Tensor], Any]
     powers: tuple[int, int]
     spaces: Spaces | None
+    check_targets: Callable[[Transition, Any], Tensors] | None = None
 
     def __call__(self, given: Any, step: Step) -> Tensors:
         batch, sequences = (given, None) if self.spaces is None else _flatten(given, self.spaces)
@@ -94,7 +96,10 @@ class TDLoss:
             # Mostly the largest error, as in R2D2: a mean would wash out the one step that matters.
             priority = 0.9 * ops.max(priority, 1) + 0.1 * ops.sum(priority, 1) / ops.sum(counts, 1)
             loss /= ops.mean(counts)
-        return {"loss": loss, "priority": priority} | self.compute_logs(batch, online.outputs)
+        results = {"loss": loss, "priority": priority} | self.compute_logs(batch, online.outputs)
+        if self.check_targets is not None:
+            results |= self.check_targets(batch, target.outputs)
+        return results
 
 
 def _divided(scale: Tensor, value: Tensor, power: int) -> Tensor:

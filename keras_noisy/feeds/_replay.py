@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from fractions import Fraction
@@ -29,8 +28,8 @@ _ROOM_TO_GO_ON = 100_000
 class ReplayFeed(Feed):
     """Stores n-step transitions, or sequences if `sequence_length` is given.
 
-    `dtype` is that in which a loss gets the rewards, and `watch` gets the steps that a user's own
-    loop adds. A replay that `grows` makes room for a data set. The other arguments are those of
+    `dtype` is that in which a loss gets the rewards, and `watch` gets the steps of a data set or of
+    `replay.add`. A replay that `grows` makes room for a data set. The other arguments are those of
     `DQN`.
     """
 
@@ -54,7 +53,7 @@ class ReplayFeed(Feed):
         # An integer count of fractions of an update, so that rounding errors cannot accumulate.
         ratio = Fraction(self.updates_per_step).limit_denominator(10**9)
         self._earned, self._parts = ratio.as_integer_ratio()
-        self._unprobed, self._lost_replay = 0, False
+        self._unprobed = 0
         self.prioritized = isinstance(self.replay, replays.Prioritized)
         self._links = LINKS if self.sequence_length else ()
         self._start_empty()
@@ -65,6 +64,8 @@ class ReplayFeed(Feed):
         self.replay._gamma, self.replay._sums = self.gamma, self.n_step > 1 and not self._links
         # The checksum of the last data set, the number of its first row, and its length.
         self._logged: list[int] | None = None
+        # Sequences give one-step targets below this row number, where logged rows may lie.
+        self._logged_until = 0
         self._writers: dict[int, NStepWriter] = {}
         self._warm_up_left, self._owed = self.learning_starts, 0
 
@@ -74,6 +75,7 @@ class ReplayFeed(Feed):
 
     def _added(self, rows: Arrays) -> None:
         self.watch(_as_steps(rows))
+        self._unprobed += len(rows["reward"])
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         if chosen == "auto":
@@ -87,18 +89,11 @@ class ReplayFeed(Feed):
         return max(1, self._warm_up_left + math.ceil(missing / self._earned))
 
     def add(self, experience: Experience) -> Arrays:
-        if self._lost_replay:
-            self._lost_replay = False
-            warnings.warn(
-                "This agent was saved or loaded without its replay. It collects "
-                f"{self.learning_starts} steps before it learns again.",
-                stacklevel=2,
-            )
         steps, actions = experience.data, self.spaces.actions
         if actions.continuous:  # What the environment executed.
             steps = steps | {"action": np.clip(steps["action"], actions.low, actions.high)}
         if experience.stream not in self._writers:
-            self._writers[experience.stream] = self._new_writer()
+            self._writers[experience.stream] = self._new_writer(self.n_step)
         self.replay._add(self._writers[experience.stream].write(steps))
         warming = min(self._warm_up_left, experience.steps)
         self._warm_up_left -= warming
@@ -106,32 +101,24 @@ class ReplayFeed(Feed):
         self._unprobed += experience.steps
         return steps
 
-    def add_dataset(self, data: Dataset, watch: Callable[[Arrays], None]) -> None:
-        """Stores `data`, unless it holds all of it already, and shows `watch` its steps."""
-        if data._gamma not in (None, self.gamma) or (data._gamma and self.sequence_length):
-            raise ValueError(
-                f"This data set's rows span several steps, summed with gamma={data._gamma}, so "
-                "only an agent with that `gamma` and no memory can learn from it. A replay with "
-                "`n_step=1` gives rows for any."
-            )
+    def add_dataset(self, data: Dataset) -> None:
+        """Stores `data` as single steps, unless it holds all of it already.
+
+        A longer target would count the logger's later actions as the agent's own.
+        """
         checksum, first, _ = self._logged or (None, 0, 0)
         if checksum != data._checksum or first < self._storage.written - len(self.replay):
             self._make_room(len(data))
-            self._logged, writer = None, self._new_writer()
+            self._logged = None
+            writer = self._new_writer(n_step=1)
             first = self._storage.written
             for steps in data._steps(self.spaces):
-                cut, discount = steps.pop("cut"), steps.pop("discount", None)
-                watch(steps)  # Shuffled rows still give returns of about the right size.
-                if discount is None:
-                    self.replay._add(writer.write(steps | {"truncated": cut}))
-                else:
-                    self.replay._add(
-                        {k: x[:, 0] for k, x in (steps | {"discount": discount}).items()}
-                    )
-            if rows := writer.flush():
-                self.replay._add(rows)
-            self._logged = [data._checksum, first, len(data)]
-        self._warm_up_left, self._lost_replay = 0, False
+                stored = {"truncated": steps.pop("cut"), "valid": steps.pop("has_target")}
+                self.watch(steps)  # Shuffled rows still give returns of about the right size.
+                self.replay._add(writer.write(steps | stored))
+            self._logged = [data._checksum, first, self._storage.written - first]
+            self._logged_until = self._storage.written
+        self._warm_up_left = 0
 
     def draw_logged(self, count: int) -> Burst:
         """Returns updates on the last data set alone, whose rows are all equally likely."""
@@ -183,7 +170,8 @@ class ReplayFeed(Feed):
             raise ValueError(
                 "A recurrent agent learns from sequences, which `fit` and `interact` make."
             )
-        columns, slots = replays.to_columns(batch, self.spaces), self.replay._slots_of(batch)
+        columns = replays.to_target_columns(batch, self.spaces)
+        slots = self.replay._slots_of(batch)
         return Burst({name: column[None] for name, column in columns.items()}, {}, slots=slots)
 
     def unused_settings(self, burst: Burst) -> list[str]:
@@ -215,6 +203,8 @@ class ReplayFeed(Feed):
         contents = deepcopy(self.replay.get_state()) if copy else self.replay.get_state()
         due = [self._warm_up_left, [self._owed, self._parts], self._unprobed]
         contents |= {"logged": list(self._logged)} if self._logged else {}
+        if self._logged_until:
+            contents["logged_until"] = self._logged_until
         return {"replay": [type(self.replay).__name__, self.replay.capacity, contents], "due": due}
 
     def adopt(self, state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
@@ -222,43 +212,54 @@ class ReplayFeed(Feed):
             return state
         *kind, contents = state["replay"]
         discount = contents["columns"]["discount"]
-        has_single_steps = settings.get("n_step") == 1 or settings.get("sequence_length")
+        steps = contents.get("steps", {}).get("steps", np.zeros(len(discount)))
+        never_sums = settings.get("n_step") == 1 or settings.get("sequence_length")
+        has_single_steps = np.isin(steps, (0, 1) if never_sums else 1).all()
+        if not len(discount):
+            return state
         if gamma and has_single_steps and np.isin(discount, np.float32([0, gamma])).all():  # type: ignore[arg-type]
             columns = contents["columns"] | {"discount": np.float32(self.gamma) * (discount > 0)}
             return state | {"replay": [*kind, contents | {"columns": columns}]}
-        warnings.warn(
-            f"The saved replay is dropped: its {len(discount):,} rows hold rewards that were "
-            f"summed with gamma={gamma}, and this agent has gamma={self.gamma}.",
-            stacklevel=2,
+        raise ValueError(
+            f"The {len(discount):,} rows of its replay hold rewards that were summed with "
+            f"gamma={gamma}, and this agent has gamma={self.gamma}. Pass `include_replay=False` to "
+            "load it without them, or give the agent the file's `gamma`."
         )
-        return {key: value for key, value in state.items() if key != "replay"}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.end_episodes()
         self.replay._on_add = self._added
         self._warm_up_left, (owed, parts), self._unprobed = state["due"]
-        self._owed, self._lost_replay = owed * self._parts // parts, "replay" not in state
-        if self._lost_replay:
+        self._owed = owed * self._parts // parts
+        if "replay" not in state:
             self._start_empty()
-        else:
-            _, capacity, contents = state["replay"]
-            if self.grows and "logged" in contents and capacity > self.replay.capacity:
+            return
+        _, capacity, contents = state["replay"]
+        if self.grows and capacity > self.replay.capacity:
+            held = len(contents["columns"]["reward"])
+            if "logged" in contents or held > self.replay.capacity:
                 self.replay._resize(capacity, self._links)
-            self.replay.set_state(contents)
-            is_renumbered = self._storage.written != contents.get("written")
-            self._logged = None if is_renumbered else contents.get("logged")
-            if len(self.replay) < (saved := len(contents.get("columns", {}).get("reward", ()))):
-                message = f"{self.replay} keeps the newest {len(self.replay):,} of {saved:,} rows."
-                warnings.warn(message, stacklevel=2)
+        self.replay.set_state(contents)
+        shift = contents.get("written", self._storage.written) - self._storage.written
+        self._logged = None if shift else contents.get("logged")
+        logged_until = contents.get("logged_until", 0)
+        if "logged" in contents and not logged_until:  # The state is from 0.2.0.
+            _, first, size = contents["logged"]
+            logged_until = first + size
+            if self.replay._sums:  # The data set has to be stored again, as single steps.
+                self._logged = None
+        self._logged_until = max(0, logged_until - shift)
 
     def describe(self) -> dict[str, str]:
         replay, full = self.replay, self.replay.capacity * self._storage.row_bytes
         return {"Replay": f"{replay}, {len(replay):,} held, {full / 1e6:,.1f} MB when full"}
 
-    def _new_writer(self) -> NStepWriter:
+    def _new_writer(self, n_step: int) -> NStepWriter:
+        used = [writer.last_source for writer in self._writers.values()]
+        used.append(int(self._storage.steps["source"][: len(self.replay)].max(initial=0)))
         if self.sequence_length:
-            return SequenceWriter(self.gamma, self._storage)
-        return NStepWriter(self.n_step, self.gamma)
+            return SequenceWriter(self.gamma, self._storage, first_source=max(used) + 1)
+        return NStepWriter(n_step, self.gamma, first_source=max(used) + 1)
 
     def _make_room(self, rows: int) -> None:
         capacity = self.replay.capacity
@@ -276,7 +277,7 @@ class ReplayFeed(Feed):
         if not self.sequence_length:
             return storage.take(slots) | ({} if weight is None else {"weight": weight})
         shape = self.sequence_length, self.burn_in, self.n_step
-        columns = SequenceReader(storage, self.spaces, *shape).read(slots, rng)
+        columns = SequenceReader(storage, self.spaces, *shape).read(slots, rng, self._logged_until)
         columns["weight"] *= 1 if weight is None else weight[..., None]
         return columns
 

@@ -5,7 +5,13 @@ from keras_noisy.replay._n_step import NStepWriter
 from keras_noisy.replay._prioritized import Prioritized
 from keras_noisy.replay._sequences import LINKS, SequenceReader, SequenceWriter
 from keras_noisy.replay._storage import Storage
-from keras_noisy.replay._transition import Columns, Transition, from_columns, to_columns
+from keras_noisy.replay._transition import (
+    Columns,
+    Transition,
+    from_columns,
+    to_columns,
+    to_target_columns,
+)
 from keras_noisy.replay._uniform import Unbuilt, Uniform
 
 __all__ = ["Prioritized", "Uniform"]

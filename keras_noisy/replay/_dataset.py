@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any, Self
@@ -13,8 +12,17 @@ from gymnasium import spaces as gym_spaces
 
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
-from keras_noisy.envs import MASK, UNKNOWN_MASK, Spaces
-from keras_noisy.replay._columns import in_order_of, pieces, read_column, read_leaf, require
+from keras_noisy.envs import MASK, Spaces, in_order_of
+from keras_noisy.replay import _minari
+from keras_noisy.replay._columns import (
+    pieces,
+    read_actions,
+    read_column,
+    read_leaf,
+    read_mask_column,
+    require,
+)
+from keras_noisy.replay._single_steps import single_steps
 from keras_noisy.replay._transition import Columns
 from keras_noisy.replay._uniform import Uniform
 from keras_noisy.runtime import atomic_path, read_state, write_state
@@ -31,8 +39,8 @@ class Dataset:
     space, observations are a dict of columns, a `DataFrame` with those names, or a list of dicts.
     The data is copied, and each argument becomes a read-only attribute.
 
-    A row whose `next_observations` is not the next row's observation ends a stretch, and no target
-    sums rewards across that. So shuffled rows are fine, and give one-step targets.
+    A row whose `next_observations` is not the next row's observation ends a stretch, and no
+    recurrent sequence crosses that. So an agent without memory takes shuffled rows too.
 
     Args:
         observation_space, action_space: The Gymnasium spaces of one environment.
@@ -43,7 +51,8 @@ class Dataset:
         terminations: Whether that was an end, after which nothing is earned.
         truncations: Whether the episode was only cut short there.
         action_masks: 1 for each action that was legal, `(rows, A)`.
-        next_action_masks: Likewise for `next_observations`. `None` takes the next row's.
+        next_action_masks: Likewise for `next_observations`. `None` takes the next row's. After a
+            truncation that row is another episode's, so `fit_offline` then needs this column.
 
     Raises:
         ValueError: For a wrong length, shape or action, or a value that is not finite. It names
@@ -77,10 +86,13 @@ class Dataset:
         spaces = self._spaces = Spaces(observation_space, action_space, None)
         next_observations = in_order_of(observations, next_observations)
         nested = {"observations": observations, "next_observations": next_observations}
-        leaves = {k: [read_leaf(k, x, leaf) for leaf in spaces.leaves] for k, x in nested.items()}
+        leaves = {
+            name: [read_leaf(name, given, observation_space, leaf) for leaf in spaces.leaves]
+            for name, given in nested.items()
+        }
         self._leaves, self._next_leaves = leaves.values()
         self.observations, self.next_observations = map(spaces.nest, leaves.values())
-        self.actions = read_column("actions", actions, action_space, bounded=True)
+        self.actions = read_actions(actions, action_space)
         self.rewards = read_column("rewards", rewards, _NUMBER)
         self.terminations = read_column("terminations", terminations, _FLAG)
         truncations = np.zeros(len(self), bool) if truncations is None else truncations
@@ -89,11 +101,15 @@ class Dataset:
         self.next_action_masks = self._read_masks(
             "next_action_masks", in_order_of(action_masks, next_action_masks)
         )
-        # Set where the rows come from a replay that has summed several rewards into each.
+        # Set where the rows of a replay sum several rewards, and that could not be undone.
         self._discounts: np.ndarray | None = None
         self._gamma: float | None = None
         self._require_equal_lengths()
         self._stretch_ends = self._find_stretch_ends()
+        # Which rows need the mask after them for a target, and lack it.
+        self._lacks_next_mask = np.zeros(len(self), bool)
+        # Such a row is refused, unless it is the last or was read from a file of 0.2.0.
+        self._refused_row: int | None = None
         self._complete_masks()
         for column in keras.tree.flatten(self._given()):
             if column is not None:
@@ -106,24 +122,55 @@ class Dataset:
         return f"<Dataset of {len(self):,} steps, with {self._spaces!s:.300}>"
 
     @classmethod
-    def from_minari(cls, dataset: Any) -> Self:
-        """Takes a Minari data set, or the id of a local one. It needs the `minari` extra."""
+    def from_minari(cls, dataset: Any, *, clip_actions: bool = False) -> Self:
+        """Takes a Minari data set, or the id of a local one. It needs the `minari` extra.
+
+        A `Text` entry of a `Dict` is left out if it never changes. Any other text becomes a `Box`
+        of its code points, padded with zeros.
+
+        Args:
+            dataset: The data set or its id.
+            clip_actions: Whether the environment clipped `Box` actions to its bounds, so that a
+                logged action outside them stands for the nearest one inside.
+
+        Raises:
+            ValueError: For an incomplete episode or a bad value. It names the episode.
+        """
+        clip_actions = checks.flag("clip_actions", clip_actions)
         if isinstance(dataset, str):
             dataset = checks.import_extra("minari", "minari").load_dataset(dataset)
         if not hasattr(dataset, "iterate_episodes"):
             raise TypeError(f"Expected a Minari data set or its id. Received: {dataset!r:.200}")
-        episodes = [_from_episode(episode) for episode in dataset.iterate_episodes()]
+        episodes = [episode for episode in dataset.iterate_episodes() if len(episode.rewards)]
         if not episodes:
             raise ValueError("The Minari data set has no episode.")
-        columns = keras.tree.map_structure(lambda *parts: np.concatenate(parts), *episodes)
-        return cls(dataset.observation_space, dataset.action_space, **columns)
+        observations = [episode.observations for episode in episodes]
+        observation_space = _minari.numeric_space(dataset.observation_space, observations)
+        action_space = dataset.action_space
+        Spaces(observation_space, action_space, None)  # No episode is to blame for a wrong space.
+        has_masks = any(MASK in (episode.infos or {}) for episode in episodes)
+        checked = []
+        for episode in episodes:
+            try:
+                columns = _minari.episode_columns(episode, observation_space)
+                if has_masks and "action_masks" not in columns:
+                    raise ValueError(f"Its `infos` lack {MASK!r}, which other episodes have.")
+                columns["actions"] = read_actions(columns["actions"], action_space, clip_actions)
+                given = cls(observation_space, action_space, **columns)._given()
+            except ValueError as error:
+                raise ValueError(
+                    f"Episode {episode.id} of the Minari data set is invalid. {error}\nTo leave it "
+                    f"out, pass `dataset.filter_episodes(lambda e: e.id != {episode.id})`."
+                ) from None
+            checked.append({name: given[name] for name in columns})
+        columns = keras.tree.map_structure(lambda *parts: np.concatenate(parts), *checked)
+        return cls(observation_space, action_space, **columns)
 
     @classmethod
     def from_replay(cls, replay: Any) -> Self:
-        """Takes what a replay, or an agent's replay, holds, oldest first.
+        """Takes the single steps that a replay, or an agent's replay, holds, whatever its `n_step`.
 
-        With an `n_step` above 1, a row spans several steps. Its reward is their discounted sum, so
-        only an agent with the same `gamma` takes it.
+        The steps of each environment are together, oldest first.
         """
         replay = getattr(replay, "replay", replay)
         if not (isinstance(replay, Uniform) and len(replay)):
@@ -132,9 +179,9 @@ class Dataset:
                 f"arrive with its next burst, or at `close()`. Received: {replay}"
             )
         storage, spaces = replay._opened(), replay._spaces
-        rows = storage.take(
-            np.arange(storage.written - len(replay), storage.written) % replay.capacity
-        )
+        slots = np.arange(storage.written - len(replay), storage.written) % replay.capacity
+        gamma = replay._gamma
+        rows = single_steps(storage.take(slots) | storage.take_steps(slots), gamma or 0.0)
         masks = {f"{name}s": rows[name] for name in (MASK, f"next_{MASK}") if spaces.mask_in_info}
         data = cls(
             spaces.observation_space,
@@ -146,10 +193,11 @@ class Dataset:
             terminations=rows["discount"] == 0,
             **masks,
         )
-        discounts, gamma = rows["discount"], replay._gamma
-        # A one-step agent may have loaded a replay whose rows span several steps.
-        if gamma and (replay._sums or not np.allclose(discounts[discounts > 0], gamma)):
-            data._discounts, data._gamma = discounts, gamma
+        discounts = rows["discount"]
+        may_be_summed = replay._sums and not rows["steps"].all()
+        if gamma and (may_be_summed or not np.allclose(discounts[discounts > 0], gamma)):
+            data._discounts = discounts
+            data._gamma = gamma
         return data
 
     def save(self, path: PathLike) -> None:
@@ -158,6 +206,8 @@ class Dataset:
         columns["next_observations"] = self._next_leaves
         summed = {"discounts": self._discounts, "gamma": self._gamma}
         state = {"spaces": self._spaces.get_config(), "columns": columns} | summed
+        state["lacks_next_mask"] = self._lacks_next_mask
+        state["refused_row"] = self._refused_row
         with atomic_path(path) as partial:
             write_state(partial, _KIND, _VERSION, state)
 
@@ -171,13 +221,43 @@ class Dataset:
         }
         data = cls(spaces.observation_space, spaces.actions.space, **columns)
         data._discounts, data._gamma = state["discounts"], state["gamma"]
+        if "lacks_next_mask" in state:
+            data._lacks_next_mask = state["lacks_next_mask"]
+            data._refused_row = state["refused_row"]
+        elif data.action_masks is not None:
+            data._refused_row = None
+            # 0.2.0 saved the masks that it had filled in as if they had been given.
+            if np.array_equal(data.next_action_masks, data._masks_of_next_rows()):
+                data._lacks_next_mask = data._stretch_ends & ~data.terminations
         return data
+
+    def _require_targets(self, uses_masks: bool) -> None:
+        """Refuses data from which an agent would learn wrong values."""
+        if self._gamma is not None:
+            raise ValueError(
+                f"This data set's rows span several steps, summed with gamma={self._gamma}, so "
+                "their rewards count the logger's later actions as the agent's own. They come from "
+                "a replay that an older version saved, or that `replay.add` filled. Make a data "
+                "set of single steps, or clone this one with `Imitation.fit(dataset=...)`."
+            )
+        row = self._refused_row
+        if row is None and self._lacks_next_mask.all():
+            row = 0
+        if uses_masks and row is not None:
+            raise ValueError(
+                f"The episode is cut at row {row}, and no action is known to be legal after it, "
+                "which its target needs. Give the data set `next_action_masks` that allow one, or "
+                "mark the row in `terminations` if nothing more can be earned."
+            )
 
     def _steps(self, spaces: Spaces) -> Iterator[Columns]:
         """Yields pieces of it as `(time, 1, ...)` columns, as a collector for `spaces` would.
 
-        `cut` marks the ends of the stretches. Summed rows have a `discount`.
+        `has_target` is false for a row to leave out of a replay, and `cut` marks the end of each
+        stretch of the other rows.
         """
+        has_target = ~self._lacks_next_mask if spaces.mask_in_info else np.ones(len(self), bool)
+        cut = self._stretch_ends | np.append(~has_target[1:], False)
         for rows in pieces(len(self), sum(leaf[0].size for leaf in self._leaves)):
             steps = {"action": spaces.actions.from_env(self.actions[rows])}
             for names, leaves, masks in (
@@ -190,10 +270,11 @@ class Dataset:
             own = {
                 "reward": self.rewards,
                 "terminated": self.terminations,
-                "cut": self._stretch_ends,
+                "truncated": self.truncations,
+                "has_target": has_target,
+                "cut": cut,
             }
-            own |= {"truncated": self.truncations, "discount": self._discounts}  # type: ignore[dict-item]
-            steps |= {name: column[rows] for name, column in own.items() if column is not None}
+            steps |= {name: column[rows] for name, column in own.items()}
             steps["valid"] = np.ones(len(steps["action"]), bool)
             yield {name: column[:, None] for name, column in steps.items()}
 
@@ -207,13 +288,7 @@ class Dataset:
         return {x: getattr(self, x) for x in (*names.split(), f"{MASK}s", f"next_{MASK}s")}
 
     def _read_masks(self, name: str, masks: Any) -> np.ndarray | None:
-        if masks is None:
-            return None
-        if self._spaces.actions.continuous:
-            raise ValueError(f"`{name}` needs discrete actions, not {self.action_space}.")
-        return read_column(name, masks, gym_spaces.MultiBinary(self._spaces.actions.size)).view(
-            bool
-        )
+        return None if masks is None else read_mask_column(name, masks, self._spaces.actions)
 
     def _require_equal_lengths(self) -> None:
         columns = keras.tree.flatten_with_path(self._given())
@@ -251,28 +326,21 @@ class Dataset:
                     f"Row {unknown.argmax()} is not followed by its next step, so the mask after "
                     "it is unknown. Pass `next_action_masks`."
                 )
-            if (self.truncations & ~self.terminations).any():
-                warnings.warn(f"{UNKNOWN_MASK} Pass `next_action_masks`.", stacklevel=3)
-            self.next_action_masks = np.roll(masks, -1, 0)
-            self.next_action_masks[ends] = True
+            self._lacks_next_mask = ends & ~self.terminations
+            self.next_action_masks = self._masks_of_next_rows()
         for rows in pieces(len(self), actions.size):
             taken = actions.from_env(self.actions[rows]).reshape(len(masks[rows]), -1)
             legal = np.take_along_axis(masks[rows], taken + actions.starts, 1)
             require("actions", legal, self.actions[rows], rows, "legal by its `action_masks`")
             following = self.next_action_masks[rows]
-            playable = np.logical_or.reduceat(following, actions.starts, 1) | has_ended[rows, None]
-            require("next_action_masks", playable, following, rows, "a mask that allows an action")
+            playable = np.logical_or.reduceat(following, actions.starts, 1).all(1)
+            wanted = "a mask that allows an action"
+            require("next_action_masks", playable | has_ended[rows], following, rows, wanted)
+            self._lacks_next_mask[rows] |= ~(playable | self.terminations[rows])
+        if self._lacks_next_mask[:-1].any():
+            self._refused_row = int(self._lacks_next_mask.argmax())
 
-
-def _from_episode(episode: Any) -> dict[str, Any]:
-    """Minari gives one more observation and `info` than there are steps."""
-
-    def before_and_after(name: str, values: Any) -> dict[str, Any]:
-        parts = {name: slice(-1), f"next_{name}": slice(1, None)}
-        return {k: keras.tree.map_structure(lambda x, s=s: x[s], values) for k, s in parts.items()}
-
-    columns = {name: getattr(episode, name) for name in ("actions", "rewards", "terminations")}
-    columns["truncations"] = np.append(episode.truncations[:-1], not episode.terminations[-1])
-    if MASK in (episode.infos or {}):
-        columns |= before_and_after(f"{MASK}s", np.asarray(episode.infos[MASK]))
-    return columns | before_and_after("observations", episode.observations)
+    def _masks_of_next_rows(self) -> np.ndarray:
+        """Returns each following row's mask, and at the end of a stretch one that allows all."""
+        assert self.action_masks is not None
+        return np.roll(self.action_masks, -1, 0) | self._stretch_ends[:, None]

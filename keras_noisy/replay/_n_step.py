@@ -10,10 +10,16 @@ class NStepWriter:
 
     Steps have `reward`, `terminated`, `truncated` and `valid`, which is false for a row that only
     reset its environment. Any other column is kept: from a transition's last step if its name
-    starts with `next_`, and else from its first.
+    starts with `next_`, and else from its first. Transitions also get the `STEP_COLUMNS`.
+
+    Attributes:
+        last_source: The highest `source` that it has used. Its environments count up from
+            `first_source`.
     """
 
-    def __init__(self, n_step: int, gamma: float) -> None:
+    def __init__(self, n_step: int, gamma: float, first_source: int = 1) -> None:
+        self._first_source = first_source
+        self.last_source = first_source
         self._n_step, self._gamma = n_step, gamma
         self._held: Columns = {}
 
@@ -43,7 +49,14 @@ class NStepWriter:
             rewards.astype(np.float64), discounts, goes_on, first, self._n_step, stride=width
         )
         columns = {name: x[last if name.startswith("next_") else first] for name, x in flat.items()}
-        return columns | {"reward": reward, "discount": discount}
+        self.last_source = self._first_source + width - 1
+        return columns | {
+            "reward": reward,
+            "discount": discount,
+            "steps": (last - first) // width + 1,
+            "first_reward": rewards[first],
+            "source": self._first_source + first % width,
+        }
 
 
 def n_step_sums(

@@ -49,7 +49,11 @@ class Prioritized(Uniform):
 
     def _open(self, spaces: Spaces, rng: np.random.Generator, links: tuple[str, ...]) -> None:
         super()._open(spaces, rng, links)
-        self._tree, self._largest = SumTree(self._capacity), 1.0
+        try:
+            self._tree = SumTree(self._capacity)
+        except MemoryError:
+            raise self._opened().too_large() from None
+        self._largest = 1.0
 
     def _add(self, rows: Columns) -> np.ndarray:
         slots = super()._add(rows)

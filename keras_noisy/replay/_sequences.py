@@ -14,8 +14,8 @@ LINKS = ("previous", "following")
 class SequenceWriter(NStepWriter):
     """Gives one-step transitions with their links. Add them to `storage` at once."""
 
-    def __init__(self, gamma: float, storage: Storage) -> None:
-        super().__init__(1, gamma)
+    def __init__(self, gamma: float, storage: Storage, first_source: int = 1) -> None:
+        super().__init__(1, gamma, first_source)
         self._storage = storage
         self._open_rows: dict[int, int] = {}
 
@@ -45,11 +45,12 @@ class SequenceReader:
         self._storage, self._spaces = storage, spaces
         self._length, self._burn_in, self._n_step = length, burn_in, n_step
 
-    def read(self, slots: np.ndarray, rng: np.random.Generator) -> Columns:
+    def read(self, slots: np.ndarray, rng: np.random.Generator, logged_until: int = 0) -> Columns:
         """Returns columns of shape `(*slots.shape, width, ...)`.
 
         Observations and masks have one more step, and no `next_` twin: `bootstrap` is the index
         of each step's next observation. `weight` is 1 for the steps that count, and else 0.
+        Rows with a number below `logged_until` get one-step targets.
         """
         storage, spaces = self._storage, self._spaces
         window, size = self._window(slots.ravel(), rng)
@@ -60,7 +61,10 @@ class SequenceReader:
             rows[name] = np.concatenate((rows[name], rows[name][:, -1:]), 1)
             rows[name][batch, size] = final[f"next_{name}"]
 
-        flat = rows["reward"].ravel(), rows["discount"].ravel(), (time + 1 < size[:, None]).ravel()
+        newest = storage.written - 1
+        numbers = newest - (newest - window) % storage.capacity
+        goes_on = (time + 1 < size[:, None]) & (numbers >= logged_until)
+        flat = rows["reward"].ravel(), rows["discount"].ravel(), goes_on.ravel()
         first = np.arange(window.size).reshape(window.shape)
         reward, discount, last = n_step_sums(*flat, first, self._n_step)
         last = last % len(time)

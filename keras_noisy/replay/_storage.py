@@ -9,10 +9,13 @@ import numpy as np
 
 from keras_noisy.envs import Spaces
 from keras_noisy.replay._frames import Frames, frames_from_state, frames_to_state
+from keras_noisy.replay._single_steps import STEP_COLUMNS
 from keras_noisy.replay._transition import Columns
 
 #: Marks a link to a row that was evicted. -1 marks no link.
 DROPPED = -2
+# No replay may be larger, even where the size of the memory is unknown.
+_MOST_BYTES = 10**12
 
 
 class Storage:
@@ -21,6 +24,8 @@ class Storage:
     Attributes:
         written: How many rows were ever added.
         row_bytes: The memory that a row takes.
+        columns: What a loss gets of the rows.
+        steps: Their `STEP_COLUMNS`.
     """
 
     def __init__(self, capacity: int, spaces: Spaces, links: tuple[str, ...] = ()) -> None:
@@ -38,20 +43,35 @@ class Storage:
                 self.row_bytes += (frames.frame_bytes + 48) * (3 if frames.depth == 3 else 1)
             self._specs[name] = self._specs[f"next_{name}"] = spec
         self.row_bytes += sum(math.prod(s) * dtype.itemsize for s, dtype in self._specs.values())
+        self.row_bytes += sum(dtype.itemsize for dtype in STEP_COLUMNS.values())
         self.columns: Columns = {}
+        self.steps: Columns = {}
 
     def allocate(self) -> None:
-        needed, memory = self.capacity * self.row_bytes, _memory_limit()
-        if needed > memory:
-            raise MemoryError(
-                f"A replay of {self.capacity:,} transitions needs {needed / 1e9:,.1f} GB "
-                f"({self.row_bytes:,} bytes each), and this machine has {memory / 1e9:.1f} GB. "
-                "Lower its `capacity`, or make the observations smaller or uint8."
-            )
-        self.columns = {
-            name: np.zeros((self.capacity, *shape), dtype)
-            for name, (shape, dtype) in self._specs.items()
-        }
+        memory = _memory_limit()
+        if self.capacity * self.row_bytes > min(memory, _MOST_BYTES):
+            if memory < _MOST_BYTES:
+                raise self.too_large(f"this machine has {memory / 1e9:.1f} GB")
+            raise self.too_large(f"the limit is {_MOST_BYTES / 1e9:,.0f} GB")
+        try:
+            columns = {
+                name: np.zeros((self.capacity, *shape), dtype)
+                for name, (shape, dtype) in self._specs.items()
+            }
+            steps = {name: np.zeros(self.capacity, dtype) for name, dtype in STEP_COLUMNS.items()}
+        except MemoryError:
+            raise self.too_large() from None
+        self.columns = columns
+        self.steps = steps
+
+    def too_large(self, limit: str = "this process may not take so much") -> MemoryError:
+        """Returns the error for a replay that does not fit."""
+        needed = self.capacity * self.row_bytes
+        return MemoryError(
+            f"A replay of {self.capacity:,} transitions needs {needed / 1e9:,.1f} GB "
+            f"({self.row_bytes:,} bytes each), and {limit}. Lower its `capacity`, or make the "
+            "observations smaller or uint8."
+        )
 
     def blank(self) -> "Storage":
         """Returns a like storage that holds one row of zeros."""
@@ -76,6 +96,8 @@ class Storage:
             values[name] = frames.pack(values[name])
         for name, column in self.columns.items():
             column[slots] = values[name]
+        for name, column in self.steps.items():
+            column[slots] = rows[name][count - kept :] if name in rows else 0
         self.written += count
         return slots
 
@@ -85,6 +107,9 @@ class Storage:
             rows[name] = self._frames[name].unpack(rows[name])
         return rows
 
+    def take_steps(self, slots: np.ndarray) -> Columns:
+        return {name: column[slots] for name, column in self.steps.items()}
+
     def get_state(self) -> dict[str, Any]:
         filled = {name: column[: len(self)] for name, column in self.columns.items()}
         frames = {
@@ -92,7 +117,11 @@ class Storage:
             for name in self._frames
             if not name.startswith("next_")
         }
-        return {"written": self.written, "columns": filled, "frames": frames}
+        state = {"written": self.written, "columns": filled, "frames": frames}
+        steps = {name: column[: len(self)] for name, column in self.steps.items()}
+        if steps["steps"].any():
+            state["steps"] = steps
+        return state
 
     def set_state(self, state: dict[str, Any]) -> Any:
         """Takes the newest rows that fit, and returns which of the saved rows fill the slots."""
@@ -114,6 +143,8 @@ class Storage:
                 filled[name] = np.select([link < 0, link < first], [link, DROPPED], link - first)
         for name, column in self.columns.items():
             column[: len(self)] = filled[name][order]
+        for name, saved in state.get("steps", {}).items():
+            self.steps[name][: len(self)] = saved[order]
         return order
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_noisy.envs import MASK, Spaces, read_reward
+from keras_noisy.envs import MASK, Spaces, in_order_of, read_numbers, read_reward, require_legal
 
 Columns = dict[str, np.ndarray]
 
@@ -20,7 +20,8 @@ class Transition(NamedTuple):
         discount: The weight of the next state's value: `gamma**n`, or 0 at a terminal state.
         next_observation: The observation after the last step.
         action_mask: Which actions were legal, `(B, A)`, or `None` for all.
-        next_action_mask: Which are legal next.
+        next_action_mask: Which are legal next. An agent that learns with masks needs it, unless
+            every discount is 0.
         weight: The importance of each example in the loss, or `None` for 1.
     """
 
@@ -47,15 +48,18 @@ def to_columns(batch: Transition, spaces: Spaces) -> Columns:
     """Flattens a user's batch, and checks it."""
     if not isinstance(batch, Transition):
         raise TypeError(f"Expected a `kn.Transition`. Received: {type(batch).__name__}")
-    columns = {"action": spaces.actions.from_env(batch.action)}
+    action = read_numbers("action", batch.action, spaces.actions.space.shape)
+    columns = {"action": spaces.actions.from_env(action)}
+    next_observation = in_order_of(batch.observation, batch.next_observation)
+    next_mask = in_order_of(batch.action_mask, batch.next_action_mask)
     for names, observation, mask, mask_name in (
         (spaces.fields, batch.observation, batch.action_mask, MASK),
-        (spaces.next_fields, batch.next_observation, batch.next_action_mask, f"next_{MASK}"),
+        (spaces.next_fields, next_observation, next_mask, f"next_{MASK}"),
     ):
         columns.update(zip([*names, mask_name], spaces.checked(observation, mask), strict=False))
     size = len(columns["action"])
     for name in ("reward", "discount") + ("weight",) * (batch.weight is not None):
-        columns[name] = np.asarray(getattr(batch, name), np.float32)
+        columns[name] = read_numbers(name, getattr(batch, name), ()).astype(np.float32)
         if columns[name].shape != (size,):
             raise ValueError(
                 f"`{name}` must have shape ({size},), one value for each action. "
@@ -70,4 +74,22 @@ def to_columns(batch: Transition, spaces: Spaces) -> Columns:
         read_reward(columns["reward"][np.abs(columns["reward"]).argmax()])
     except ValueError as error:
         raise ValueError(f"Cannot take this batch: {error}") from None
+    return columns
+
+
+def to_target_columns(batch: Transition, spaces: Spaces) -> Columns:
+    """As `to_columns`, for a batch whose targets take the best legal action in the next state."""
+    columns = to_columns(batch, spaces)
+    goes_on = columns["discount"] != 0
+    if spaces.mask_in_info and batch.next_action_mask is None and goes_on.any():
+        raise ValueError(
+            f"This agent learns with masks, and row {goes_on.argmax()} of the batch does not "
+            "terminate, so its target needs the next mask. Give the `Transition` a "
+            "`next_action_mask`."
+        )
+    if f"next_{MASK}" in columns:
+        try:
+            require_legal(columns[f"next_{MASK}"][goes_on], spaces.actions)
+        except ValueError as error:
+            raise ValueError(f"Cannot take this batch's `next_action_mask`: {error}") from None
     return columns

@@ -6,9 +6,9 @@ import numpy as np
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import Part, register
-from keras_noisy.envs import Spaces
+from keras_noisy.envs import MASK, Spaces
 from keras_noisy.replay._storage import Storage
-from keras_noisy.replay._transition import Columns, Transition, from_columns, to_columns
+from keras_noisy.replay._transition import Columns, Transition, from_columns, to_target_columns
 
 _UNBUILT = "The replay does not know the spaces yet. Call `agent.build_for(env)` first."
 
@@ -81,8 +81,15 @@ class Uniform(Part):
         storage = self._opened()
         if "previous" in storage.columns:
             raise ValueError("A recurrent agent's replay is filled by `fit` or `interact`.")
-        rows = to_columns(batch, self._spaces)
-        self._add(rows)
+        rows = to_target_columns(batch, self._spaces)
+        unstored = {MASK, f"next_{MASK}"} & (rows.keys() - storage.columns.keys())
+        if not all(rows[name].all() for name in unstored):
+            raise ValueError(
+                "This agent was built without masks, so its replay would lose those of the batch. "
+                "Call `build_for` with an environment that gives a mask, or with the spaces of an "
+                f"agent that has `mask_key={MASK!r}`."
+            )
+        self._add(rows | {"steps": np.ones(len(rows["reward"]), int)})
         if self._on_add is not None:
             self._on_add(rows)
 

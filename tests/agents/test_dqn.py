@@ -310,9 +310,9 @@ def test_summary_says_how_it_runs(capsys):
     assert "Learns with: graph, up to 8 updates" in capsys.readouterr().out
 
 
-def test_returns_outside_the_support_give_a_warning():
+def test_returns_outside_the_support_are_refused():
     agent = quick(DQN, distribution=CategoricalValues(5, -1, 1), hidden_units=4)
-    with pytest.warns(UserWarning, match="pile up on an edge"):
+    with pytest.raises(ValueError, match="pile up on an edge"):
         agent.fit(Counter(50), 40, verbose=0)
 
 

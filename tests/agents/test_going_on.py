@@ -1,7 +1,5 @@
 """A saved agent goes on under other settings."""
 
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -37,11 +35,13 @@ def test_a_new_gamma_corrects_single_steps(path):
 
 
 @pytest.mark.parametrize("gamma", [0.99, 1.0])
-def test_a_new_gamma_drops_summed_rewards(path, gamma):
+def test_a_new_gamma_refuses_summed_rewards(path, gamma):
     collected(path, n_step=3, gamma=gamma)
     agent = quick(DQN, linear([0, 0]), gamma=0.5)
-    with pytest.warns(UserWarning, match="replay is dropped: its 10 rows"):
+    with pytest.raises(ValueError, match="10 rows of its replay.*`include_replay=False`"):
         agent.load_weights(path)
+    assert not agent.built
+    agent.load_weights(path, include_replay=False)
     assert (len(agent.replay), agent.env_steps) == (0, 10)
 
 
@@ -54,9 +54,7 @@ def test_another_replay_keeps_the_newest_rows(path, saved, kind, before, after):
         first.replay._set_priorities(np.arange(len(first.replay)), stored(first)["reward"] ** 2)
         first.save_weights(path)
     agent, kept = quick(DQN, linear([0, 0]), replay=kind(after), n_step=1), min(before, after, 10)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        agent.load_weights(path)
-    assert any("keeps the newest 4 of" in str(x.message) for x in caught) == (after == 4)
+    agent.load_weights(path)
     rewards = stored(agent)["reward"]
     assert sorted(rewards) == list(range(11 - kept, 11))
     if kind is Prioritized:
@@ -72,8 +70,7 @@ def test_sequences_keep_their_links_in_a_smaller_replay(path):
 
     collected(path, model=model(), sequence_length=3, replay=Uniform(7))
     agent = quick(DQN, model(), sequence_length=3, replay=Uniform(5), gamma=0.5)
-    with pytest.warns(UserWarning, match="newest 5 of 7"):
-        agent.load_weights(path)
+    agent.load_weights(path)
     columns = stored(agent)
     assert columns["reward"].tolist() == [6, 7, 8, 9, 10]
     assert columns["previous"].tolist() == [-2, 0, 1, -1, 3]

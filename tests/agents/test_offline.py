@@ -26,29 +26,31 @@ def chain(rows=300):
     return log(places, actions, 100.0 * (places == 1) * actions, places + 1, places == 2)
 
 
-def test_targets_sum_rewards_within_a_stretch_alone():
+def test_logged_rows_are_stored_as_single_steps():
     data = log([0, 1, 2, 7, 8], [0] * 5, [1, 2, 4, 8, 16], [1, 2, 3, 8, 9], [0, 0, 0, 0, 1])
     agent = quick(gamma=0.5, n_step=2, hidden_units=4, replay=kn.replay.Uniform(5))
     for _ in range(2):  # The second call stores nothing again.
         agent.fit_offline(data, 1, verbose=0)
-    assert stored(agent)["reward"].tolist() == [2, 4, 4, 16, 16]
-    assert stored(agent)["discount"].tolist() == [0.25, 0.25, 0.5, 0, 0]
+    assert stored(agent)["reward"].tolist() == [1, 2, 4, 8, 16]
+    assert stored(agent)["discount"].tolist() == [0.5, 0.5, 0.5, 0.5, 0]
     assert agent.replay.get_state()["written"] == 5
     with pytest.raises(ValueError, match="300 rows, and Uniform"):
         agent.fit_offline(chain(), 1)
-    summed = kn.Dataset.from_replay(agent)
-    with pytest.raises(ValueError, match="summed with gamma=0.5"):
-        quick(hidden_units=4).fit_offline(summed, 1)
+    assert_same(kn.Dataset.from_replay(agent)._given(), data._given())
 
 
-def test_summed_rows_stay_summed_in_a_one_step_agent(tmp_path):
-    agent, heir = (quick(gamma=0.5, n_step=n, hidden_units=4) for n in (2, 1))
-    agent.fit(Counter(), 6, verbose=0)
-    agent.save_weights(tmp_path / "a.weights.h5")
-    with pytest.warns(UserWarning, match="n_step"):
-        heir.load_weights(tmp_path / "a.weights.h5")
-    with pytest.raises(ValueError, match="summed with gamma=0.5"):
-        quick(hidden_units=4).fit_offline(kn.Dataset.from_replay(heir), 1)
+def test_the_default_agent_goes_on_where_the_loggers_later_actions_were_poor():
+    """State 0 offers 0.5 and an end, or state 1, which offers 1 or -5."""
+    rows = []
+    for first, second in np.random.default_rng(0).integers(2, size=(2000, 2)):
+        if first == 0:
+            rows.append((0, 0, 0.5, 2, True))
+        else:
+            rows += [(0, 1, 0, 1, False), (1, second, 1 if second else -5, 2, True)]
+    agent = DQN(seed=0)
+    agent.fit_offline(log(*zip(*rows, strict=True)), 1500, verbose=0)
+    assert agent.act_batch([0, 1]).tolist() == [1, 1]
+    assert agent.predict([0])[0, 1] == pytest.approx(0.99, abs=0.5)
 
 
 def test_act_explores_less_once_the_log_is_learned():
@@ -70,15 +72,18 @@ def test_the_cql_penalty_by_hand_skips_illegal_actions():
     assert (logs["q_value"], logs["policy_q_value"]) == ([1], [2])
 
 
-def test_td3_bc_by_hand_and_a_warning_of_values_that_run_away():
+def test_td3_bc_by_hand_and_values_that_run_away():
     settings = {"policy_delay": 1, "optimizer": keras.optimizers.SGD(0.0)}
     agent = with_twins(quick(TD3, linear([0.5]), critic([1, 2], 0), **settings))
     columns = {"observations": [1], "actions": [0], "rewards": [0.01], "next_observations": [1]}
     data = kn.Dataset(LINE.observation_space, LINE.action_space, **columns, terminations=[0])
-    with pytest.warns(UserWarning, match="running away: the policy's is 2"):
-        logs = agent.fit_offline(data, 1, conservatism=3, verbose=0).history
+    logs = agent.fit_offline(data, 1, conservatism=3, verbose=0).history
     assert logs["actor_loss"] == pytest.approx([3 * (0.5 + 1) ** 2 - 2.5])
     assert logs["q_value_limit"] == pytest.approx([1])
+    agent.network.set_weights(linear([1.0]).get_weights())
+    agent.get_network("critic_1").set_weights(critic([1, 2], 500).get_weights())
+    with pytest.raises(FloatingPointError, match="running away: the policy's is 503"):
+        agent.fit_offline(data, 1100, conservatism=3, verbose=0)
 
 
 @pytest.mark.parametrize(
@@ -93,12 +98,6 @@ def test_it_learns_what_the_log_does_not_do_and_goes_on_online(kind, settings):
     if kind is kn.agents.Rainbow:
         logs = agent.fit(Counter(), 10, verbose=0).history
         assert (agent.updates, len(agent.replay)) == (405, 310) and logs["epsilon"][0] <= 0.1
-
-
-@pytest.mark.parametrize(("rewards", "limit"), [([1, 0], np.inf), ([-1, 0], 0)])
-def test_the_limit_of_the_values_with_no_discount(rewards, limit):
-    limits = kn.feeds.ValueLimits(log([0, 1], [0, 0], rewards, [1, 2], [0, 1]), gamma=1.0)
-    assert limits.logs({"policy_q_value": 0}) == {"q_value_limit": limit}
 
 
 def test_a_default_replay_grows_and_the_run_resumes_exactly(tmp_path, monkeypatch):

@@ -91,8 +91,7 @@ def test_without_its_replay_an_agent_warms_up_again(agent, tmp_path):
     agent.save(tmp_path / "small.keras", include_replay=False)
     loaded = keras.saving.load_model(tmp_path / "small.keras")
     assert len(loaded.replay) == 0
-    with pytest.warns(UserWarning, match="without its replay. It collects 8 steps"):
-        loaded.fit(Counter(), 12, verbose=0)
+    loaded.fit(Counter(), 12, verbose=0)
     assert (loaded.env_steps, loaded.updates) == (32, agent.updates + 2)
 
 

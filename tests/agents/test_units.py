@@ -86,7 +86,6 @@ AGENTS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The targets pile up")
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_power_of_two_in_the_units_changes_no_action(name):
     runs = []

@@ -83,13 +83,13 @@ def test_stacked_frames_are_stored_once_and_come_back_exactly(axis, tmp_path):
 
 
 def test_bad_use_is_refused():
-    with pytest.raises(MemoryError, match=r"needs 20,000.0 GB"):
+    with pytest.raises(MemoryError, match=r"needs 32,000.0 GB"):
         opened(kn.replay.Uniform(10**12))
     replay = opened(kn.replay.Uniform(4))
     with pytest.raises(ValueError, match="belongs to another agent"):
         opened(replay)
-    with pytest.raises(ValueError, match=r"`reward` must have shape \(2,\)"):
-        replay.add(numbered(0, 2)._replace(reward=np.ones((2, 1))))
+    with pytest.raises(ValueError, match=r"`reward` must have shape \(\)"):
+        replay.add(numbered(0, 2)._replace(reward=np.ones((2, 2))))
     with pytest.raises(FloatingPointError, match="`reward` is not finite"):
         replay.add(numbered(0, 1)._replace(reward=[np.nan]))
     with pytest.raises(ValueError, match="is empty"):

@@ -5,6 +5,8 @@ import pytest
 from gymnasium import spaces
 
 import keras_noisy as kn
+from keras_noisy.envs import Spaces
+from keras_noisy.runtime import read_state, write_state
 from tests.helpers import assert_same, quick
 
 SEEN = spaces.Dict(place=spaces.Box(-9, 9, (2,)), gear=spaces.Discrete(3))
@@ -107,6 +109,36 @@ def test_what_minaris_collector_wrote_trains_an_agent(tmp_path, monkeypatch):
     assert agent.updates == 4 and not agent.replay.sample(8).next_action_mask.all()
 
 
-def test_a_truncated_row_with_no_next_mask_warns():
-    with pytest.warns(UserWarning, match="Pass `next_action_masks`"):
-        make(action_masks=np.ones((4, 2)), truncations=[0, 1, 0, 0])
+def rows_with_targets(data):
+    [steps] = data._steps(Spaces(SEEN, spaces.Discrete(2), "action_mask"))
+    return steps["has_target"].ravel().tolist(), steps["cut"].ravel().tolist()
+
+
+@pytest.mark.parametrize("next_masks", [None, [[1, 1], [0, 0], [1, 1], [1, 1]]])
+def test_a_truncated_row_needs_its_next_mask_for_a_target(next_masks, tmp_path):
+    masks = {"action_masks": np.ones((4, 2)), "next_action_masks": next_masks}
+    data = make(truncations=[0, 1, 0, 0], **masks)
+    data.save(tmp_path / "data.h5")
+    for each in (data, kn.Dataset.load(tmp_path / "data.h5")):
+        each._require_targets(uses_masks=False)
+        with pytest.raises(ValueError, match="cut at row 1.*`next_action_masks`"):
+            each._require_targets(uses_masks=True)
+
+
+def test_the_last_row_gives_no_target_without_its_next_mask():
+    data = make(action_masks=np.ones((4, 2)), terminations=[0] * 4)
+    data._require_targets(uses_masks=True)
+    assert rows_with_targets(data) == ([1, 1, 1, 0], [0, 0, 1, 1])
+
+
+def test_masks_that_an_older_version_filled_in_give_no_target(tmp_path):
+    data = make(action_masks=[[1, 0], [0, 1], [0, 1], [1, 0]], truncations=[0, 1, 0, 0])
+    path = tmp_path / "data.h5"
+    data.save(path)
+    state = read_state(path, "logged data set", 1)
+    older = {key: state[key] for key in ("spaces", "columns", "discounts", "gamma")}
+    write_state(tmp_path / "older.h5", "logged data set", 1, older)
+    loaded = kn.Dataset.load(tmp_path / "older.h5")
+    assert_same(loaded._given(), data._given())
+    loaded._require_targets(uses_masks=True)
+    assert rows_with_targets(loaded) == ([1, 0, 1, 1], [1, 1, 0, 1])
