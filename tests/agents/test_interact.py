@@ -171,15 +171,18 @@ def test_an_unreported_reset_cuts_its_own_row_alone():
     assert stored(agent)["reward"].tolist() == [1, 30, 2, 20]
 
 
-def test_the_old_loop_warns_once_of_what_it_skips(recwarn):
-    agent, env = quick(normalize_observations=True, **SMALL), Counter()
-    agent.build_for(observation_space=env.observation_space, action_space=env.action_space)
-    agent.replay.add(kn.Transition([[0]] * 8, [0] * 8, [1] * 8, [agent.gamma] * 8, [[1]] * 8))
+def test_a_loop_of_single_updates_normalizes_and_must_count_its_steps():
+    agent = quick(normalize_observations=True, **SMALL)
+    agent.build_for(Counter())
+    agent.replay.add(kn.Transition([[5]] * 8, [0] * 8, [1] * 8, [agent.gamma] * 8, [[1]] * 8))
+    assert agent._networks.statistics.normalizer.count.numpy() == 8
     agent.act([0], explore=True)
-    for _ in range(2):
+    with pytest.raises(ValueError, match="`agent.env_steps` is still 0.*EpsilonZGreedy"):
         agent.train_on_batch(agent.replay.sample(8))
-    [message] = [str(warning.message) for warning in recwarn if "interact" in str(warning.message)]
-    assert all(word in message for word in ("n_step=3", "normalize_obs", "EpsilonZGreedy"))
+    assert agent.updates == 0
+    agent.env_steps += 1
+    with pytest.warns(UserWarning, match="without `n_step=3`"):
+        agent.train_on_batch(agent.replay.sample(8))
 
 
 def test_weights_that_were_set_outlast_the_first_mask():
