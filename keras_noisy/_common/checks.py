@@ -136,6 +136,22 @@ def also_named(**others: str) -> Callable[[_Function], _Function]:
     return decorate
 
 
+def explaining(hints: dict[str, str]) -> Callable[[_Function], _Function]:
+    """Refuses the keywords in `hints`, which users expect of a method, each with its hint."""
+
+    def decorate(method: _Function) -> _Function:
+        @functools.wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            for name in hints:
+                if name in kwargs:
+                    raise TypeError(f"`{method.__name__}` takes no `{name}`. {hints[name]}")
+            return method(*args, **kwargs)
+
+        return cast(_Function, call)
+
+    return decorate
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Imports an optional dependency, or says how to install it."""
     try:

@@ -49,7 +49,7 @@ def play(
                 rewards = stepper.step(actor.act(stepper.view, stepper.started, step))[1]
                 for env in playing.copy():
                     totals[env] += float(rewards[env])
-                    if env in stepper.ended:
+                    if env in stepper.ended or _is_dead_end(stepper, env):
                         score, counts[env] = stepper.score(env), time
                         totals[env] = totals[env] if score is None else score
                         playing.remove(env)
@@ -68,6 +68,11 @@ def play(
     bar.report(results)
     bar.close()
     return results | {"returns": returns}
+
+
+def _is_dead_end(stepper: Stepper, env: int) -> bool:
+    can_be_one = stepper.allows_dead_ends and stepper.spaces.mask_key is not None
+    return can_be_one and not stepper.view[-1][env].any()
 
 
 def _endless(name: str, limit: int) -> ValueError:

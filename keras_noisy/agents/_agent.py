@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
+import threading
 import uuid
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,7 @@ from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
 from keras_noisy.acting import Actor, Collector, Outside, Policy, Servers, Source
 from keras_noisy.agents import _older, _saving
+from keras_noisy.agents._arguments import Arguments, other_settings
 from keras_noisy.agents._given_batches import GivenBatches, stuck_strategies
 from keras_noisy.agents._overview import Overview
 from keras_noisy.agents._state import Counters, TrainingState, with_replay_if
@@ -38,6 +39,7 @@ from keras_noisy.learning import (
     Update,
     inner_optimizer,
     rate_in_effect,
+    require_one_rate,
     unbuilt_copy,
 )
 from keras_noisy.networks import (
@@ -45,12 +47,16 @@ from keras_noisy.networks import (
     Networks,
     Normalizer,
     Target,
+    refuse_older_weights,
+    require_no_keras_mask,
     with_statistics,
 )
 from keras_noisy.runtime import (
     Snapshot,
+    claim_process,
     compiling,
     keras_allows_xla,
+    require_own_process,
     uninterrupted,
 )
 from keras_noisy.training import (
@@ -59,6 +65,7 @@ from keras_noisy.training import (
     Interaction,
     OpenBudget,
     Progress,
+    RunLock,
     Started,
     Streams,
     Trainer,
@@ -71,6 +78,23 @@ Tensor = Any
 
 _STEPS_PER_EPOCH = 2000
 _OPTIMIZED = "optimized"
+# What `compile` sets beside the optimizer, with the values of a new agent.
+_COMPILE_OPTIONS = {
+    "steps_per_execution": "auto",
+    "jit_compile": "auto",
+    "run_eagerly": False,
+    "overlap": "auto",
+}
+# Arguments of a Keras model's methods that an agent's lack, and what to do without them.
+_NOT_FOR_COMPILE = {
+    "loss": "An agent's algorithm defines its loss.",
+    "metrics": "An agent logs its returns and its losses by itself.",
+}
+_NOT_FOR_FIT = {
+    "epochs": "An agent trains for a number of `steps`, and logs every `steps_per_epoch` of them.",
+    "batch_size": "Pass it when you make the agent.",
+    "validation_data": "Pass an environment as `validation_env`.",
+}
 _PLAIN = bool | int | float | str | None
 
 
@@ -106,10 +130,17 @@ class Agent(keras.Model):
     _is_on_policy = False
     _allows_dead_ends = False
     _learns_from_rewards = True
+    _arguments: Arguments
     _networks: Networks
     _policy: Policy
     _feed: Feed
     _traced_with: list[Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        agent = super().__new__(cls, *args, **kwargs)
+        # `load_weights` fills in the arguments that were left out.
+        object.__setattr__(agent, "_arguments", Arguments(cls, args, kwargs))
+        return agent
 
     def __init__(
         self,
@@ -127,6 +158,7 @@ class Agent(keras.Model):
                 f"Agents need the TensorFlow backend, not {keras.backend.backend()}: set "
                 "KERAS_BACKEND=tensorflow. The layers of `kn.layers` work on every backend."
             )
+        require_own_process()
         checks.keywords(type(self), kwargs)
         super().__init__(**kwargs)
         if not isinstance(network, keras.Model | None):
@@ -150,7 +182,9 @@ class Agent(keras.Model):
         self._trainer: Trainer | None = None
         self._servers = Servers(self._user_actor)
         self._optimized: dict[str, list[int]] = {}
-        self._interaction: Callable[[], Interaction | None] | None = None
+        self._runs = RunLock()
+        # The config of the optimizer when the user passed it. `None` if the agent or a file did.
+        self._chosen_optimizer: dict[str, Any] | None = None
         # Returns the position on the x-axis of the curves.
         self._log_step: Callable[[], int] = Budget(self._progress, 1, 1).log_step
         self._saves_assets, self._copies_state, self._allows_xla = True, True, True
@@ -167,6 +201,7 @@ class Agent(keras.Model):
             normalize_rewards=checks.flag_or_auto("normalize_rewards", normalize_rewards),
             seed=seed,
         )
+        self._base_attributes = set(vars(self))
 
     # What an algorithm defines.
 
@@ -273,6 +308,8 @@ class Agent(keras.Model):
             isinstance(layer, keras.layers.RNN) for layer in model.layers
         )
         recurrent = self.sequence_length is not None and (name == "network" or has_rnn)
+        if recurrent and not self._saved_build:
+            require_no_keras_mask(model)
         added = self._networks.add(name, model, target, inputs, recurrent, index_samples)
         return added.example_outputs
 
@@ -329,19 +366,23 @@ class Agent(keras.Model):
     def stop_training(self, value: bool) -> None:
         self._progress.stopping = value
 
+    @checks.explaining(_NOT_FOR_COMPILE)
     def compile(
         self,
         optimizer: Any = None,
         *,
-        steps_per_execution: int | str = "auto",
-        jit_compile: bool | str = "auto",
-        run_eagerly: bool = False,
-        overlap: bool | str = "auto",
+        steps_per_execution: int | str | None = None,
+        jit_compile: bool | str | None = None,
+        run_eagerly: bool | None = None,
+        overlap: bool | str | None = None,
     ) -> None:
         """Sets how the agent learns. An agent that was not compiled compiles itself.
 
+        What you leave out stays as it is. At first that is the agent's default optimizer,
+        `run_eagerly=False`, and `"auto"` for the others.
+
         Args:
-            optimizer: A Keras optimizer or its name. `None` is the agent's default.
+            optimizer: A Keras optimizer or its name.
             steps_per_execution: The number of updates in a burst; 1 is the textbook schedule.
                 It changes neither the ratio of updates to steps nor when the target moves.
                 An on-policy agent ignores it: its burst is a rollout's updates.
@@ -352,15 +393,28 @@ class Agent(keras.Model):
                 policy then lags by one burst, and a seed still gives the same bits. `"auto"` does
                 for bursts of 8 updates or more, if the policy runs in NumPy. Bursts of 1 never do.
         """
-        if steps_per_execution != "auto":
-            steps_per_execution = checks.integer("steps_per_execution", steps_per_execution)
-        checks.choice("jit_compile", jit_compile, ("auto", True, False))
-        checks.flag("run_eagerly", run_eagerly)
-        overlap = checks.flag_or_auto("overlap", overlap)
+        options: dict[str, Any] = {}
+        if steps_per_execution is not None:
+            options["steps_per_execution"] = checks.choice_or_integer(
+                "steps_per_execution", steps_per_execution, ("auto",)
+            )
+        if jit_compile is not None:
+            options["jit_compile"] = checks.flag_or_auto("jit_compile", jit_compile)
+        if run_eagerly is not None:
+            options["run_eagerly"] = checks.flag("run_eagerly", run_eagerly)
+        if overlap is not None:
+            options["overlap"] = checks.flag_or_auto("overlap", overlap)
+        optimizer = keras.optimizers.get(optimizer)
+        require_one_rate(optimizer)
         self._settle()
-        self.optimizer = keras.optimizers.get(optimizer) or self.default_optimizer()
-        self.steps_per_execution, self.jit_compile = steps_per_execution, jit_compile
-        self.run_eagerly, self.overlap, self.compiled = run_eagerly, overlap, True
+        if optimizer is not None and optimizer is not self.optimizer:
+            self.optimizer = optimizer
+            self._chosen_optimizer = _saving.described(inner_optimizer(optimizer))
+        elif self.optimizer is None:
+            self.optimizer = self.default_optimizer()
+        for name, value in options.items():
+            setattr(self, name, value)
+        self.compiled = True
         self._build_optimizers()
 
     def build_for(
@@ -380,6 +434,7 @@ class Agent(keras.Model):
         with contextlib.closing(open_stepper(env)) as stepper:
             self._start(stepper)
 
+    @checks.explaining(_NOT_FOR_FIT)
     def fit(
         self,
         env: Any,
@@ -414,8 +469,7 @@ class Agent(keras.Model):
         steps = checks.integer("steps", steps)
         per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
         require_ray(workers)
-        self._require_no_interaction()
-        with contextlib.ExitStack() as opened:
+        with self._runs.open("fit"), contextlib.ExitStack() as opened:
             stepper = opened.enter_context(contextlib.closing(open_stepper(env, num_envs)))
             self._start(stepper)
             validate, thresholds = self._validation(validation_env, validation_episodes, opened)
@@ -467,7 +521,7 @@ class Agent(keras.Model):
         num_envs = checks.optional_integer("num_envs", num_envs)
         per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
         resets_next = resets_at_next_step(autoreset_mode, num_envs)
-        self._require_no_interaction()
+        self._runs.require_idle("interact")
         self._spaces_for(observation_space, action_space, None)
         self._warn_if_greedy()
         budget, sources = OpenBudget(self._progress, per_epoch), []
@@ -485,7 +539,7 @@ class Agent(keras.Model):
             return Started(loop, lambda: sources[0], budget)
 
         find_spaces = functools.partial(self._spaces_for, observation_space, action_space)
-        interaction = Interaction(
+        return Interaction(
             find_spaces=find_spaces,
             start=start,
             progress=self._progress,
@@ -493,9 +547,8 @@ class Agent(keras.Model):
             num_envs=num_envs,
             resets_next=resets_next,
             is_on_policy=self._is_on_policy,
+            run=self._runs.open("interact"),
         )
-        self._interaction = weakref.ref(interaction)
-        return interaction
 
     def fit_offline(self, data: Any, updates: int, **options: Any) -> keras.callbacks.History:
         """Only the DQN family and TD3 have it. See `OffPolicyAgent.fit_offline`."""
@@ -613,7 +666,7 @@ class Agent(keras.Model):
 
     def train_on_batch(self, batch: Any) -> dict[str, float]:
         """Makes one update from a `kn.Transition`, or an on-policy agent's from a `kn.Rollout`."""
-        self._require_no_interaction()
+        self._runs.require_own_thread("train_on_batch")
         trainer = self._ready_trainer()
         burst = self._burst_of(batch, whole=False)
         with uninterrupted():
@@ -631,7 +684,7 @@ class Agent(keras.Model):
 
     def apply_gradients(self, gradients: Sequence[Any]) -> None:
         """Makes one update from what `compute_gradients` returned."""
-        self._require_no_interaction()
+        self._runs.require_own_thread("apply_gradients")
         trainer = self._ready_trainer()
         with uninterrupted():
             trainer.apply_gradients(gradients)
@@ -680,7 +733,7 @@ class Agent(keras.Model):
         self._require_built()
         super().set_weights(with_statistics(weights, self.weights, self._models))
         if self._optimizers is not None:
-            self._optimizers.restart_averages()
+            self._optimizers.follow_weights()
         self._weights_replaced()
 
     def get_state(self) -> dict[str, Any]:
@@ -692,6 +745,7 @@ class Agent(keras.Model):
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Takes back what `get_state` returned."""
+        self._require_no_open_episodes("set_state")
         self._state().set(state)
         self._weights_replaced()
 
@@ -730,64 +784,127 @@ class Agent(keras.Model):
     def load_weights(self, filepath: PathLike, *, include_replay: bool = True) -> None:
         """Takes the whole state from a `.weights.h5` or `.keras` file, and builds if need be.
 
-        The agent keeps its own settings, and warns of what it could not take under them.
+        What you passed to the constructor or to `compile` stays. What you left out takes the file's
+        value.
 
         Args:
             filepath: The file.
             include_replay: Without it the agent starts with an empty replay, and warms up again.
 
         Raises:
-            ValueError: If the file is damaged, foreign, newer or of another shape. The agent is
-                then as it was.
+            ValueError: If the file is damaged, foreign, newer or of another shape, or if its
+                replay or its optimizer would be lost. The agent is then as it was.
         """
-        self._load(filepath, checks.truth("include_replay", include_replay), compiles=True)
+        include_replay = checks.truth("include_replay", include_replay)
+        self._load(_saving.read(filepath), str(filepath), include_replay, compiles=True)
 
-    def _load(self, filepath: PathLike, include_replay: bool, compiles: bool) -> None:
-        contents = _saving.read(filepath)
+    def _load(
+        self, contents: dict[str, Any], label: str, include_replay: bool, compiles: bool
+    ) -> None:
+        self._require_no_open_episodes("load_weights")
+        if (expected := self._progress.expected_backup) is not None:
+            _saving.require_backup_of(
+                expected, contents, self._settings, self._arguments.given(), label
+            )
         state = with_replay_if(include_replay, contents["state"])
-        differing = _saving.differences(contents["settings"], self._settings)
         counters = Counters(self._progress, self._streams)
         before = self._borrow_state() if self.built else counters.get()
         restore = self.set_state if self.built else counters.set
         with uninterrupted():
             try:
                 with self._all_or_nothing():
-                    # An optimizer cannot be unbuilt, so it waits until the file is known to fit.
-                    compiled, self.compiled = self.compiled, False
-                    if self.built and _older.is_older(contents["build"]):
-                        self._unbuild_for_older(contents)
-                    self.build_from_config(_saving.build_config(contents, self._settings))
-                    self._state().check(state)
-                    self.compiled = compiled
-                    if compiles and not compiled and _saving.can_compile(contents["compile"]):
-                        self.compile_from_config(contents["compile"])
-                    self._build_optimizers()
-                    if self.compiled and (layout := contents["build"].get(_OPTIMIZED)):
-                        state = _saving.rearranged(state, layout, self._optimizers, self.variables)
-                    self.set_state(self._feed.adopt(state, contents["settings"]))
+                    self._take_state(contents, state, compiles)
             except (KeyError, TypeError, ValueError) as error:
                 restore(before)
+                differing = _saving.differences(contents["settings"], self._settings)
+                given = {k: x for k, x in differing.items() if k in self._arguments.given()}
                 raise ValueError(
-                    f"'{filepath}' holds a {contents['class']} that does not fit this "
+                    f"'{label}' holds a {contents['class']} that does not fit this "
                     f"{type(self).__name__}, which is left as it was: {error}"
-                    + (f" It was saved with {differing}." if differing else "")
+                    + (f" It was saved with {given}." if given else "")
                 ) from error
         self._run_id = contents.get("run_id", self._run_id)
-        differing.pop("seed", None)
-        if differing:
-            message = f"'{filepath}' was saved with {differing}. This agent keeps its own settings."
-            warnings.warn(message, stacklevel=4)
 
-    def _unbuild_for_older(self, contents: dict[str, Any]) -> None:
-        """Undoes the build if a file of 0.1.0 needs its own defaults."""
-        self._networks.spaces.require_same(Spaces.from_config(contents["build"]["spaces"]))
-        defaults = [x for name, x in self._resolved.items() if self._settings[name] is None]
-        is_newer = _older.UNITS in self._units and _older.may_have_differed(defaults)
-        if is_newer or not self._state().accepts(contents["state"]):
-            self._unbuild()
-            self._resolved = {}
-            if self.optimizer is not None:
-                self.optimizer = unbuilt_copy(self.optimizer)
+    def _take_state(self, contents: dict[str, Any], state: dict[str, Any], compiles: bool) -> None:
+        # An optimizer cannot be unbuilt, so it waits until the file is known to fit.
+        was_compiled = self.compiled
+        self.compiled = False
+        if self.built:
+            self._unbuild_if_unlike(contents)
+        if left_out := self._arguments.left_to_file(self._settings, contents):
+            self._take_arguments(left_out)
+        self.build_from_config(_saving.build_config(contents, self._settings))
+        self._state().check(state)
+        state = self._feed.adopt(state, contents["settings"])
+        self.compiled = was_compiled
+        if compiles:
+            self._compile_as_saved(contents)
+        self._build_optimizers()
+        if self.compiled and (layout := contents["build"].get(_OPTIMIZED)):
+            state = _saving.rearranged(state, layout, self._optimizers, self.variables)
+        self.set_state(state)
+        rate = _saving.newly_chosen_rate(self._chosen_optimizer, contents)
+        if rate is not None and self._progress.expected_backup is None:
+            inner_optimizer(self.optimizer).learning_rate = rate
+
+    def _take_arguments(self, values: dict[str, Any]) -> None:
+        """Becomes what the constructor would have made with these further arguments."""
+        self._arguments = self._arguments.with_values(values)
+        like = self._arguments.construct()
+        self.add_settings(**{name: like._settings[name] for name in values})
+        for name, value in vars(like).items():
+            is_derived = name not in self._base_attributes and name not in self._settings
+            if is_derived and isinstance(value, _PLAIN | tuple):
+                object.__setattr__(self, name, value)
+
+    def _compile_as_saved(self, contents: dict[str, Any]) -> None:
+        """Takes from a file what was left out of `compile`."""
+        config = dict(contents["compile"])
+        if self._chosen_optimizer is not None:
+            config.pop("optimizer", None)
+        elif "optimizer" in contents["state"]:
+            saved = _saving.saved_optimizer(config)
+            if _saving.described(saved) == _saving.described(self.optimizer):
+                del config["optimizer"]  # A new one would need new traces.
+        own = {name: getattr(self, name) for name in _COMPILE_OPTIONS}
+        if config:
+            chosen = self._chosen_optimizer
+            self.compile_from_config(config)
+            self._chosen_optimizer = chosen
+        for name, value in own.items():
+            if value != _COMPILE_OPTIONS[name]:
+                setattr(self, name, value)
+
+    def _unbuild_if_unlike(self, contents: dict[str, Any]) -> None:
+        """Undoes the build if a file has other values for what the user left to the agent."""
+        spaces = Spaces.from_config(contents["build"]["spaces"])
+        left_out = self._arguments.left_to_file(self._settings, contents)
+        defaults = {name: x for name, x in self._resolved.items() if self._settings[name] is None}
+        saved = contents["build"].get("defaults", {})
+        has_other_parts = any(
+            _saving.described(default) != _saving.described(configs.deserialize(saved[name]))
+            for name, default in defaults.items()
+            if name in saved and not isinstance(default, keras.Model)
+        )
+        is_older = _older.is_older(contents["build"])
+        is_newer = _older.UNITS in self._units and _older.may_have_differed([*defaults.values()])
+        has_other_networks = (
+            (is_older and is_newer)
+            or bool(left_out.keys() & _saving.DECIDE_NETWORKS)
+            or not self._state().accepts(contents["state"])
+        )
+        if not (left_out or has_other_parts or has_other_networks):
+            return
+        if "mask_key" not in left_out:
+            self._networks.spaces.require_same(spaces)
+        self._unbuild()
+        self._resolved = {
+            name: default
+            for name, default in defaults.items()
+            if isinstance(default, keras.Model) and not has_other_networks
+        }
+        if self.optimizer is not None:
+            self.optimizer = unbuilt_copy(self.optimizer)
 
     def _unbuild(self) -> None:
         self.built, self._models, self._trainer = False, [], None
@@ -797,6 +914,8 @@ class Agent(keras.Model):
         state = with_replay_if(include_replay, self._borrow_state())
         contents = {"class": type(self).__name__, "build": self.get_build_config(), "compile": {}}
         contents |= {"settings": _saving.plain_settings(self._settings), "state": state}
+        contents["other_settings"] = other_settings(self._settings)
+        contents["chosen_optimizer"] = self._chosen_optimizer
         contents["run_id"] = self._run_id
         with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
             contents["compile"] = self.get_compile_config()
@@ -859,12 +978,13 @@ class Agent(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        require_own_process()
         return cls(**_saving.from_config(config))
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
             return {}
-        names = ("optimizer", "steps_per_execution", "jit_compile", "run_eagerly", "overlap")
+        names = ("optimizer", *_COMPILE_OPTIONS)
         return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -872,6 +992,7 @@ class Agent(keras.Model):
         overlap = config.pop("overlap", False)  # 0.1.0 had none, nor has a subclass's `compile`.
         self.compile(**config)
         self.overlap = overlap
+        self._chosen_optimizer = None
 
     def get_build_config(self) -> dict[str, Any]:
         if not self.built:
@@ -888,13 +1009,27 @@ class Agent(keras.Model):
             self._policy_for(Spaces.from_config(config["spaces"]))
             self._saved_build = {}
 
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        # `keras.saving.save_weights` writes no assets, so the state goes among the variables.
+        if self.built and self._saves_assets and not getattr(store, "archive", None):
+            _saving.embed(store, lambda path: self._write(path, include_replay=True))
+
+    def load_own_variables(self, store: Any) -> None:
+        contents = _saving.embedded(store)
+        if contents is None:
+            super().load_own_variables(store)
+        else:
+            self._load(contents, "the file", include_replay=True, compiles=False)
+
     def save_assets(self, dir_path: str) -> None:
         if self.built and self._saves_assets:
             self._write(Path(dir_path, _saving.ASSET), include_replay=True)
 
     def load_assets(self, dir_path: str) -> None:
         if self.built:  # Keras has compiled it by now, unless it was told not to.
-            self._load(Path(dir_path or "", _saving.ASSET), include_replay=True, compiles=False)
+            path = Path(dir_path or "", _saving.ASSET)
+            self._load(_saving.read(path), str(path), include_replay=True, compiles=False)
 
     # The wiring. A base class for a kind of feed fills in the first two.
 
@@ -906,6 +1041,7 @@ class Agent(keras.Model):
 
     def _policy_for(self, spaces: Spaces) -> Policy:
         """Returns the policy for an environment's spaces, and builds the agent if need be."""
+        claim_process()
         if self.built:
             self._networks.spaces.require_same(spaces)
             return self._policy
@@ -928,6 +1064,7 @@ class Agent(keras.Model):
             acts_on_returns = type(self).scale_outputs is not Agent.scale_outputs
             arguments = self._given_models(), self.normalize_observations, rewards, acts_on_returns
             networks.track_units(*arguments, getattr(self, "gamma", 1.0), self.min_return_scale)
+            refuse_older_weights(list(filter(_older.has_changed, self._resolved.values())))
             self._units = {} if is_old else {_older.UNITS: bool(networks.statistics.returns)}
             snapshot = Snapshot(_unique([networks.acting_weights(), super().weights]))
             self._policy = Policy(
@@ -1122,16 +1259,21 @@ class Agent(keras.Model):
 
     def _common_logs(self, tally: Any) -> dict[str, float]:
         scale = {"return_scale": self.return_scale} if self.scales_rewards else {}
-        return {"learning_rate": rate_in_effect(self.optimizer)} | scale
+        rates = {} if self._optimizers is None else self._optimizers.rate_logs()
+        return {"learning_rate": rate_in_effect(self.optimizer)} | rates | scale
 
     def _warn_if_greedy(self) -> None:
         if not self._strategies:
             warnings.warn("This agent has no exploration: it acts greedily.", stacklevel=3)
 
     def _require_no_interaction(self) -> None:
-        interaction = self._interaction and self._interaction()
-        if interaction is not None and not interaction.closed:
-            raise ValueError("This agent is learning in `interact`. Call `close()` on that first.")
+        self._runs.require_idle("fit_offline")
+
+    def _require_no_open_episodes(self, method: str) -> None:
+        """Refuses to replace the state within a run, whose next steps would not fit it."""
+        run = self._runs.current
+        if not (self._progress.is_at_edge and run and run.thread == threading.get_ident()):
+            self._runs.require_idle(method)
 
     def _settle(self) -> None:
         if self._trainer is not None:
@@ -1146,7 +1288,19 @@ class Agent(keras.Model):
             if self._optimizers is not None:
                 self._optimizers.swap_averages(averaged)
 
-        callbacks = Callbacks(given, self._progress, self.save_weights, expire, swap_averages)
+        def describe() -> dict[str, Any]:
+            parts = {name: self._settings.get(name) for name in ("exploration", "replay")}
+            described = {name: _saving.described(part) for name, part in parts.items()}
+            return described | {"env": params.get("env"), "optimizer": self._chosen_optimizer}
+
+        callbacks = Callbacks(
+            callbacks=given,
+            progress=self._progress,
+            save_weights=self.save_weights,
+            changed=expire,
+            swap_averages=swap_averages,
+            describe=describe,
+        )
         if callbacks.averages and not getattr(inner_optimizer(self.optimizer), "use_ema", False):
             raise ValueError(
                 "`SwapEMAWeights` needs `compile` with an optimizer of `use_ema=True`."
@@ -1180,10 +1334,9 @@ class Agent(keras.Model):
         """Compiles if need be, and drops the traces if a setting that they hold has changed."""
         self._require_built()
         if not self.compiled:
-            names = ("steps_per_execution", "jit_compile", "run_eagerly")
-            overlap = self.overlap
-            self.compile(**{name: getattr(self, name) for name in names})
-            self.overlap = overlap
+            self.compile()
+        if self._optimizers is not None:
+            self._optimizers.follow_weights_until_first_update()
         if self._trainer is not None and self._traced_with == self._traced_settings():
             return self._trainer
         self._settle()
@@ -1233,6 +1386,7 @@ class Agent(keras.Model):
                 object.__setattr__(self, name, value)
 
     def _require_built(self, partly: bool = False) -> None:
+        require_own_process()
         if not (self.built or (partly and self._models)):
             raise ValueError(
                 "The agent does not know its environment yet. Call `fit`, `build_for(env)` or "

@@ -33,3 +33,14 @@ def reward_scaling(build: dict[str, Any], asked: bool | str, given: Sequence[Any
 def may_have_differed(defaults: Sequence[Any]) -> bool:
     """A default network may have had other activations, and a default replay another size."""
     return any(isinstance(default, keras.Model | Uniform) for default in defaults)
+
+
+def has_changed(default: Any) -> bool:
+    """Whether a default network gives other outputs for the same weights than that of 0.1.0."""
+    if not isinstance(default, keras.Model):
+        return False
+    if default.name == "policy_network":  # PPO's had tanh units.
+        activations = [getattr(layer, "activation", None) for layer in default.layers]
+        is_normalized = any(layer.name.startswith("norm_") for layer in default.layers)
+        return keras.activations.relu in activations and not is_normalized
+    return default.name in ("value_network", "naf_network")

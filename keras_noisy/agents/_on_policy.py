@@ -1,12 +1,13 @@
 """The base of algorithms that learn from rollouts."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_noisy._common import checks
+from keras_noisy._common import checks, limits
 from keras_noisy.acting import Experience
 from keras_noisy.agents._agent import Agent
 from keras_noisy.distributed import Job, Pushing, Replica, Together
@@ -88,6 +89,8 @@ class OnPolicyAgent(Agent):
         return {}
 
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> RolloutFeed:
+        if not self._saved_build:
+            _require_room(spaces, self._policy.noise_layout.size, self.rollout_steps)
         noise = self._policy.noise_layout, any(x.needs.noisy_layers for x in self._strategies)
         passes = self._settings.get("batch_size"), self._settings.get("update_epochs") or 1
         memory = self.sequence_length, self._policy.network.state_size
@@ -110,3 +113,18 @@ class OnPolicyAgent(Agent):
             self._feed.add(experience)
         learner = (self._trainer or self._ready_trainer()).learner
         return learner.compute_gradients(self._feed.take(whole=True))._replace(observed=steps)
+
+
+def _require_room(spaces: Spaces, noise_size: int, rollout_steps: int) -> None:
+    view_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in spaces.specs)
+    # A step holds its observation, the next one, and the float32 noise that chose its action.
+    step_bytes = 2 * view_bytes + 4 * noise_size
+    limits.require_within(
+        limit=limits.ROLLOUT_BYTES,
+        size=rollout_steps * step_bytes,
+        what=f"A rollout of {rollout_steps:,} steps",
+        way_on=(
+            f"Pass `rollout_steps={limits.ROLLOUT_BYTES // step_bytes}` or fewer, or shrink the "
+            "observations with a wrapper."
+        ),
+    )

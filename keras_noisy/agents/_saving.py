@@ -1,34 +1,45 @@
 """An agent's config and its files. Both formats hold the same HDF5 state."""
 
 import contextlib
+import io
+import json
 import os
-import warnings
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import h5py
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_noisy._common import checks, configs, paths
 from keras_noisy.layers import share_again, shared_paths
 from keras_noisy.runtime import (
-    DamagedFileError,
+    OtherKindError,
     atomic_path,
     newer_format_error,
+    read_archived_state,
     read_state,
     write_state,
 )
+from keras_noisy.training import ExpectedBackup
 
 #: Of `.keras` and `.weights.h5` files alike. Read docs/architecture.md before changing them.
 FORMAT_VERSION = 1
 #: The name of the state among the assets of a `.keras` file.
 ASSET = "agent.h5"
 
+#: The arguments that shape a default network, and those that decide any of its layers.
+SHAPING = ("hidden_units", "noisy", "dueling")
+DECIDE_NETWORKS = {*SHAPING, "normalize_observations", "normalize_rewards"}
+
 _KIND = "agent"
-_SHAPING = ("hidden_units", "noisy", "dueling")
-_CHOSEN_IF_NONE = (*_SHAPING, "exploration", "rollouts_per_epoch", "seed")
+# The name of the state among the variables of a file that `keras.saving.save_weights` wrote.
+_EMBEDDED = "agent_state"
+_CHOSEN_IF_NONE = (*SHAPING, "exploration", "rollouts_per_epoch", "seed")
 _CHOSEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
 
 
@@ -81,19 +92,79 @@ def add_asset(archive: Path, write: Callable[[Path], None]) -> None:
 
 
 def read(path: Any) -> dict[str, Any]:
-    if not os.fspath(path).endswith(".keras"):
-        return read_state(path, _KIND, FORMAT_VERSION)
+    if os.fspath(path).endswith(".keras"):
+        return read_archived_state(path, f"assets/{ASSET}", _KIND, FORMAT_VERSION)
     try:
-        with (
-            paths.local_copy(path) as local,
-            zipfile.ZipFile(local) as archive,
-            archive.open(f"assets/{ASSET}") as stream,
-        ):
-            return read_state(stream, _KIND, FORMAT_VERSION, label=str(path))
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise DamagedFileError(
-            f"Cannot read '{path}': it is truncated or damaged, or is not a keras_noisy agent file."
-        ) from error
+        return read_state(path, _KIND, FORMAT_VERSION)
+    except OtherKindError:
+        with paths.local_copy(path) as local, h5py.File(local, "r") as file:
+            is_here = isinstance(file.get("vars", getlink=True), h5py.HardLink)
+            contents = embedded(file["vars"], label=str(path)) if is_here else None
+        if contents is None:
+            raise
+        return contents
+
+
+def embed(store: Any, write: Callable[[Path], None]) -> None:
+    """Puts the bytes of a state file among a layer's saved variables."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(path := Path(folder, ASSET))
+        store[_EMBEDDED] = np.fromfile(path, np.uint8)
+
+
+def embedded(store: Any, label: str = "the file") -> dict[str, Any] | None:
+    """Reads what `embed` wrote, if it did."""
+    if _EMBEDDED not in list(store.keys()):
+        return None
+    data = store[_EMBEDDED]
+    if isinstance(data, h5py.Dataset) and (
+        data.external or data.id.get_storage_size() < data.nbytes
+    ):
+        raise ValueError(f"'{label}' declares {data.nbytes:,} bytes that it does not hold.")
+    return read_state(io.BytesIO(data[()]), _KIND, FORMAT_VERSION, label=label)
+
+
+def described(part: Any) -> Any:
+    """Returns the class and arguments of an optimizer, a replay or strategies, as JSON values."""
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        try:
+            config = value.get_config()
+        except (AttributeError, NotImplementedError):
+            config = {}
+        return {"class": type(value).__name__} | config
+
+    def without_name(config: dict[str, Any]) -> dict[str, Any]:
+        """Keras numbers its objects' names in the order in which they were made."""
+        return {key: value for key, value in config.items() if key != "name"}
+
+    return json.loads(json.dumps(part, default=describe), object_hook=without_name)
+
+
+def require_backup_of(
+    expected: ExpectedBackup,
+    contents: dict[str, Any],
+    settings: dict[str, Any],
+    given: set[str],
+    label: str,
+) -> None:
+    """Refuses a backup that another run wrote. `given` names the settings that the user passed."""
+    progress = contents["state"]["progress"]
+    if expected.is_own(progress):
+        return
+    own = plain_settings(settings)
+    # A backup with no description may be from a release whose defaults were others.
+    compared = own.keys() if "fit_description" in progress else own.keys() & given
+    saved = contents["settings"]
+    differing = {name: saved[name] for name in compared if saved.get(name, own[name]) != own[name]}
+    differing = expected.differences(progress) | differing
+    if differing:
+        raise ValueError(
+            f"The backup '{label}' is of another run, which had {differing}. Give each run, and "
+            "each `fit` of a program, a `backup_dir` of its own, or delete that backup."
+        )
 
 
 def plain_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -127,22 +198,33 @@ def build_config(contents: dict[str, Any], settings: dict[str, Any]) -> dict[str
     saved_mask = contents["build"]["spaces"]["mask_key"]
     if "mask_key" in differing and saved_mask is not None and settings["mask_key"] is None:
         raise ValueError(f"It learned with the mask {saved_mask!r}.")
-    shaping = {*_SHAPING, "normalize_observations", "normalize_rewards"}
-    return contents["build"] | ({"defaults": {}} if differing.keys() & shaping else {})
+    if not differing.keys() & DECIDE_NETWORKS:
+        return contents["build"]
+    saved = contents["build"].get("defaults", {})
+    parts = {name: saved[name] for name in ("exploration", "replay") if name in saved}
+    return contents["build"] | {"defaults": parts}
 
 
-def can_compile(config: dict[str, Any]) -> bool:
-    """Whether a file has a compile config that Keras can rebuild. If Keras cannot, it warns."""
+def saved_optimizer(compile_config: dict[str, Any]) -> keras.Optimizer:
+    """Makes a file's optimizer. If Keras cannot, it raises, since its state would be lost."""
     try:
-        configs.deserialize(config)
-    except (ImportError, TypeError, ValueError):
-        warnings.warn(
-            "The saved optimizer is skipped, since Keras does not know it or its schedule. To "
-            "keep its state, `compile` the agent with such an optimizer before loading.",
-            stacklevel=5,
-        )
-        return False
-    return bool(config)
+        return configs.deserialize(compile_config["optimizer"])
+    except (ImportError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            "Keras does not know its optimizer, or that optimizer's schedule. First `compile` this "
+            "agent with a like optimizer to keep its state, or with any other to start afresh."
+        ) from error
+
+
+def newly_chosen_rate(chosen: dict[str, Any] | None, contents: dict[str, Any]) -> float | None:
+    """Returns the rate that the user compiled with, if the saved run had started with another.
+
+    Otherwise the saved rate holds, as callbacks have changed it.
+    """
+    saved_now = contents["compile"].get("optimizer") or {}
+    saved = contents.get("chosen_optimizer") or saved_now.get("config", {})
+    rate = (chosen or {}).get("learning_rate")
+    return rate if isinstance(rate, float) and rate != saved.get("learning_rate") else None
 
 
 def rearranged(state: dict[str, Any], saved: Any, optimizers: Any, variables: Any) -> Any:
@@ -152,7 +234,4 @@ def rearranged(state: dict[str, Any], saved: Any, optimizers: Any, variables: An
         return state
     if (found := optimizers.matched(values, saved, variables, state["variables"])) is None:
         return state
-    if found[1]:
-        message = f"{found[1]} weights were frozen in the file, and have no optimizer state."
-        warnings.warn(message, stacklevel=5)
-    return state | {"optimizer": [name, found[0]]}
+    return state | {"optimizer": [name, found]}

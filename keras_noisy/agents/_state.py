@@ -77,7 +77,7 @@ class TrainingState(NamedTuple):
             if name == own_name and _fit_together(own, values):
                 _assign(own, values)
             else:
-                message = f"The saved {name} state does not fit this optimizer, and is skipped."
+                message = f"The optimizer that you chose starts afresh. The saved one was {name}."
                 warnings.warn(message, stacklevel=3)
 
 

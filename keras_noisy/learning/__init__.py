@@ -7,6 +7,7 @@ from keras_noisy.learning._optimizers import (
     Optimizers,
     inner_optimizer,
     rate_in_effect,
+    require_one_rate,
     unbuilt_copy,
 )
 from keras_noisy.learning._step import Step

@@ -26,6 +26,16 @@ def rate_in_effect(optimizer: keras.Optimizer) -> float:
     )
 
 
+def require_one_rate(optimizer: keras.Optimizer | None) -> None:
+    """Refuses a `MultiOptimizer`, since logs, callbacks and objectives all go by one rate."""
+    if hasattr(inner_optimizer(optimizer), "optimizers"):
+        raise ValueError(
+            "An agent takes one optimizer with one learning rate. To train some weights at "
+            "another rate, give them an `Objective` with a `learning_rate_scale`. "
+            f"Received: {type(inner_optimizer(optimizer)).__name__}"
+        )
+
+
 def unbuilt_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
     copy = type(optimizer).from_config(optimizer.get_config())
     vars(inner_optimizer(copy)).update(_settings(optimizer))
@@ -95,7 +105,7 @@ class Optimizers:
         return {k: _places(self._built_for.get(k, v), every) for k, v in self.trained.items()}
 
     def matched(self, values: list[Any], saved: Layout, every: list[Any], weights: Any) -> Any:
-        """Returns saved `values` for `variables`, and how many weights have none and start afresh.
+        """Returns saved `values` for `variables`. A weight that has none starts afresh.
 
         `weights` are the saved values of `every`. It returns `None` if the optimizer was another.
         """
@@ -103,11 +113,11 @@ class Optimizers:
         if saved.keys() != own.keys() or len(names := self._slots(saved, every)) != len(values):
             return None
         known = dict(zip(names, values, strict=True))
-        for name, places in own.items():  # An average starts at its weight.
-            known = {(name, f"v{i}_average", 1): weights[i] for i in places} | known
+        for name, places in own.items():
+            for ending in _weight_like_slots(self.shown):
+                known = {(name, f"v{i}{ending}", 1): weights[i] for i in places} | known
         slots = zip(self._slots(own, every), self.variables, strict=True)
-        fresh = {place for name in own for place in set(own[name]) - set(saved[name])}
-        return [known.get(slot, variable.numpy()) for slot, variable in slots], len(fresh)
+        return [known.get(slot, variable.numpy()) for slot, variable in slots]
 
     def _slots(self, layout: Layout, every: list[keras.Variable]) -> list[Any]:
         """Names each of the `variables` that a layout would give, by building on stand-ins."""
@@ -162,13 +172,24 @@ class Optimizers:
                 for variable, value in frozen:
                     variable.assign(value)
 
-    def restart_averages(self) -> None:
-        """Sets each average to its weight, or it would undo a `set_weights` at the end of `fit`."""
+    def follow_weights(self) -> None:
+        """Sets each slot that stands for a weight to that weight, or it would undo a change."""
         for name, variables in self._built_for.items():
-            averages = [v for v in self._own[name].variables if v.name.endswith("_average")]
-            if inner_optimizer(self._own[name]).use_ema and len(averages) == len(variables):
-                for average, variable in zip(averages, variables, strict=True):
-                    average.assign(variable)
+            for ending in _weight_like_slots(self.shown):
+                slots = [v for v in self._own[name].variables if v.name.endswith(ending)]
+                if len(slots) == len(variables):
+                    for slot, variable in zip(slots, variables, strict=True):
+                        slot.assign(variable)
+
+    def follow_weights_until_first_update(self) -> None:
+        """A schedule-free optimizer's first update returns to the weights that it was built on."""
+        if _is_schedule_free(self.shown) and not int(inner_optimizer(self.shown).iterations):
+            self.follow_weights()
+
+    def rate_logs(self) -> dict[str, float]:
+        """Returns the rate in effect of each objective that has an optimizer of its own."""
+        copies = {name: own for name, own in self._own.items() if own is not self.shown}
+        return {f"{name}_learning_rate": rate_in_effect(own) for name, own in copies.items()}
 
     def swap_averages(self, averaged: bool) -> None:
         """As `assign_averages`, until a call with `False` puts the weights back."""
@@ -186,6 +207,22 @@ class Optimizers:
         if inner is self.shown:
             return copy
         return LossScaleOptimizer(copy, self.shown.initial_scale, self.shown.dynamic_growth_steps)
+
+
+def _is_schedule_free(optimizer: keras.Optimizer) -> bool:
+    return isinstance(
+        inner_optimizer(optimizer), getattr(keras.optimizers, "ScheduleFreeAdamW", ())
+    )
+
+
+def _weight_like_slots(optimizer: keras.Optimizer) -> list[str]:
+    """Returns how the names end of the slots that hold a version of their weight."""
+    endings = []
+    if inner_optimizer(optimizer).use_ema:
+        endings.append("_average")
+    if _is_schedule_free(optimizer):
+        endings.append("_momentum")
+    return endings
 
 
 def _build_whole(optimizer: keras.Optimizer, variables: list[Any], unbuilt: Any) -> None:

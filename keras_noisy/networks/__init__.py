@@ -6,6 +6,6 @@ from keras_noisy.networks._images import describe_images, is_image
 from keras_noisy.networks._network import Network, check_space, require_one_value, require_scores
 from keras_noisy.networks._networks import Networks, Target
 from keras_noisy.networks._normalizer import Normalizer
-from keras_noisy.networks._recurrent import Unrolled
-from keras_noisy.networks._statistics import Statistics, with_statistics
+from keras_noisy.networks._recurrent import Unrolled, require_no_keras_mask
+from keras_noisy.networks._statistics import Statistics, refuse_older_weights, with_statistics
 from keras_noisy.networks._units import in_scaled_units

@@ -7,12 +7,15 @@ from typing import Any
 import keras
 from keras import initializers, layers
 
+from keras_noisy._common import limits
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.layers import LOOKUP_WIDTH, LayerNormalization, LookupDense, NoisyDense
 from keras_noisy.networks._encoder import encoded_shape
 from keras_noisy.networks._images import image_layers, is_image, is_screen
 from keras_noisy.networks._statistics import has_units
 from keras_noisy.networks._units import ReturnScale, Standardize
+
+_FLOAT_BYTES = 4
 
 
 @dataclasses.dataclass
@@ -39,6 +42,9 @@ class Builder:
         usual = (512,) if self.has_screen else (64,) if self._recurrent else (64, 64)
         self.hidden_units = self.hidden_units or usual
         self._sparse: Any = None
+        # Of the network that is being made: the size of its dense kernels, and its last width.
+        self._kernel_bytes = 0
+        self._width = 0
 
     def seed(self) -> int | None:
         """Returns a new seed for a layer or an initializer, derived from the agent's."""
@@ -53,6 +59,7 @@ class Builder:
         spaces, time = self._spaces, (None,) if self._recurrent else ()
         leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
         inputs, features = [], []
+        self._kernel_bytes = 0
         for leaf in leaves:
             x = keras.Input((*time, *(encoded_shape(leaf) or (1,))), name=f"input_{leaf.name}")
             inputs.append(x)
@@ -94,6 +101,12 @@ class Builder:
             gain: As in `dense`.
         """
         noisy, widths = self.noisy if noisy is None else noisy, hidden_units or self.hidden_units
+        self._width = x.shape[-1]
+        for width in widths:
+            self._require_room_for(width)
+            self._kernel_bytes += _FLOAT_BYTES * self._width * width
+            self._width = width
+        self._require_room_for(self._spaces.actions.size)  # No head is smaller.
         for number, width in enumerate(widths, 1):
             own = None if layer_norm else activation, gain, f"hidden_{number}"
             plain = LookupDense if x is self._sparse else layers.Dense
@@ -114,7 +127,20 @@ class Builder:
         name: str = "head",
     ) -> layers.Layer:
         """Returns a `Dense` or a `NoisyDense`. A `gain` selects orthogonal initialisation."""
+        self._require_room_for(units)
         return self._layer(NoisyDense if noisy else layers.Dense, units, activation, gain, name)
+
+    def _require_room_for(self, units: int) -> None:
+        """Refuses a next layer that would take the network past the limit."""
+        limits.require_within(
+            limit=limits.NETWORK_BYTES,
+            size=self._kernel_bytes + _FLOAT_BYTES * self._width * units,
+            what=f"With a layer from {self._width:,} to {units:,} values, the default network",
+            way_on=(
+                "Shrink the observations or the actions with a wrapper, lower `hidden_units`, or "
+                "pass a network of your own."
+            ),
+        )
 
     def _layer(
         self, kind: Any, units: int, activation: str | None, gain: float | None, name: str

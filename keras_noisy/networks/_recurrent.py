@@ -1,7 +1,6 @@
 """Derives, from a recurrent network, models of one step and of any number of steps."""
 
 import itertools
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -161,6 +160,16 @@ def _cell_model(layer: keras.layers.RNN, *examples: Any) -> keras.Model:
     return keras.Model([x, state], keras.tree.flatten(results))
 
 
+def require_no_keras_mask(network: keras.Model) -> None:
+    for path, layer in layers_by_path(network).items():
+        if isinstance(layer, keras.layers.Masking) or getattr(layer, "mask_zero", False):
+            raise ValueError(
+                f"The layer '{path}' makes a Keras mask. An agent acts on every step, so it would "
+                "learn with another memory than it acts with. Remove the masking: the agent "
+                "handles the padding of sequences itself."
+            )
+
+
 def _check_form(network: keras.Model) -> None:
     if not is_graph_model(network):
         raise ValueError(f"'{network.name}' is subclassed or has no input yet. {_FORM}")
@@ -169,13 +178,6 @@ def _check_form(network: keras.Model) -> None:
         raise ValueError(
             f"`sequence_length` is set, but '{network.name}' has no RNN layer. {_FORM}"
         )
-    for path, layer in layers_by_path(network).items():
-        if isinstance(layer, keras.layers.Masking) or getattr(layer, "mask_zero", False):
-            warnings.warn(
-                f"The layer '{path}' makes a Keras mask. An agent acts on every step, masked or "
-                "not, so `predict` would disagree with `act`. Remove the masking.",
-                stacklevel=2,
-            )
     for path, layer in found.items():
         faults = {
             "is nested or bidirectional": "/" in path,

@@ -210,6 +210,12 @@ def with_statistics(values: Sequence[Any], weights: Sequence[Any], models: Seque
     return [layers[id(w)].older_statistics() if id(w) in layers else next(rest) for w in weights]
 
 
+def refuse_older_weights(models: Sequence[keras.Model]) -> None:
+    """Makes these models refuse weights that come without statistics."""
+    for layer in layers_of(Standardize | ReturnScale, models):
+        layer.suits_older_weights = False
+
+
 def scales_its_inputs(model: keras.Model) -> bool:
     return any(type(layer).__name__ in _SCALING_LAYERS for layer in layers_by_path(model).values())
 

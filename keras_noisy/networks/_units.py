@@ -7,7 +7,6 @@ power of two leaves the network's internal values bit-identical.
 
 import contextlib
 import contextvars
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -51,6 +50,9 @@ def in_scaled_units(layers: Iterable["ReturnScale"]) -> Iterator[None]:
 class _Running(keras.layers.Layer):
     """Holds statistics, and never computes in half precision. A negative count freezes them."""
 
+    #: Whether the network around it computes what it did before there were statistics.
+    suits_older_weights = True
+
     def __init__(self, start: np.ndarray, **kwargs: Any) -> None:
         super().__init__(**{"dtype": keras.config.dtype_policy().variable_dtype} | kwargs)
         self.statistics = self.add_weight(start.shape, "zeros", trainable=False, name="statistics")
@@ -70,12 +72,11 @@ class _Running(keras.layers.Layer):
 
     def older_statistics(self) -> np.ndarray:
         """Returns the frozen statistics that suit weights from 0.1.0, which had none."""
-        warnings.warn(
-            "These weights were saved without statistics, so the network keeps its old units. For "
-            "PPO, NAF and a default value network, whose layers have changed too, load the file "
-            "that the agent itself saved instead.",
-            stacklevel=2,
-        )
+        if not self.suits_older_weights:
+            raise ValueError(
+                "These bare weights are of a default network of keras_noisy 0.1.0, whose layers "
+                "were others. Load the file that the agent itself saved, which has its networks."
+            )
         return self._without_statistics()
 
     def _without_statistics(self) -> np.ndarray:

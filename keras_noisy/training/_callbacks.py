@@ -1,25 +1,24 @@
 """Runs Keras callbacks for an agent, and fits the stock ones to its logs."""
 
-import json
-import math
+import contextlib
 import os
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from keras import callbacks as stock
 
 from keras_noisy._common import paths
 from keras_noisy.runtime import uninterrupted
+from keras_noisy.training import _csv_logger, _monitors
+from keras_noisy.training._backups import ExpectedBackup, drop_broken_metadata
+from keras_noisy.training._monitors import MONITORS
 from keras_noisy.training._progress import Progress
 
 _LOGGERS = (stock.CSVLogger, stock.TensorBoard)
-_MONITORS = (stock.EarlyStopping, stock.ModelCheckpoint, stock.ReduceLROnPlateau)
 _SCHEDULERS = (stock.LearningRateScheduler, stock.ReduceLROnPlateau)
-_HIGHER_IS_BETTER = ("return", "success_rate")
 _PATHS = {
     stock.ModelCheckpoint: "filepath",
     stock.CSVLogger: "filename",
@@ -37,6 +36,7 @@ class Callbacks:
         save_weights: Writes a backup.
         changed: Called after any hook has run, since it may have changed the weights.
         swap_averages: Puts the optimizers' averages in place of the weights, or undoes that.
+        describe: Returns JSON values that tell this run's backup from another's.
 
     Attributes:
         all: The callbacks in the order of their calls. Give them their model and their params.
@@ -51,7 +51,9 @@ class Callbacks:
         save_weights: Any,
         changed: Any,
         swap_averages: Callable[[bool], None],
+        describe: Callable[[], dict[str, Any]],
     ) -> None:
+        self._describe = describe
         self._progress, self._save_weights, self._changed = progress, save_weights, changed
         self.history = stock.History()
         given = getattr(callbacks, "callbacks", callbacks) or []
@@ -75,38 +77,63 @@ class Callbacks:
         guards = self._of_type(stock.TerminateOnNaN)
         return bool(guards) and not any(getattr(guard, "raise_error", False) for guard in guards)
 
-    def begin(self, fit_end: int) -> int:
+    def begin(self, start: int, length: int) -> int:
         """Starts the callbacks, and returns where `fit` ends. A restored backup brings its own."""
         progress = self._progress
-        for callback in self.all:
-            if isinstance(callback, _MONITORS):
-                _choose_direction(callback)
+        monitors = self._of_type(MONITORS)
+        for monitor in monitors:
+            _monitors.choose_direction(monitor)
+        progress.forget_fit()
+        progress.stopping = False
+        with self._at_edge():
+            self._restore_or_start_backups(start, length)
+            for callback in self.all:
+                if not isinstance(callback, stock.BackupAndRestore):
+                    self._begin(callback)
+        if progress.resumed:
+            _monitors.resume(monitors, progress.fit_bests or [], progress.fit_monitors)
+        self._changed()
+        return progress.fit_end or start + length
+
+    def _restore_or_start_backups(self, start: int, length: int) -> None:
+        progress = self._progress
         backups = self._of_type(stock.BackupAndRestore)
-        progress.fit_end, progress.stopping = None, False
-        for backup in backups:
-            _drop_broken_metadata(backup.backup_dir)
-            backup.on_train_begin()
-        progress.resumed = progress.fit_end is not None
+        description = None
+        if backups:
+            description = self._describe() | {"length": length, "is_first_fit": start == 0}
+            progress.expected_backup = ExpectedBackup(description, progress.last_began)
+        try:
+            for backup in backups:
+                drop_broken_metadata(backup.backup_dir)
+                backup.on_train_begin()
+        finally:
+            progress.expected_backup = None
+        # An agent that finds the end of its own last `fit` is asked for a further one.
+        is_own = progress.fit_began == progress.last_began
+        is_further = is_own and progress.fit_end is not None and start >= progress.fit_end
+        progress.resumed = progress.fit_end is not None and not is_further
         if not progress.resumed:
-            progress.fit_end, progress.fit_began = fit_end, time.time()
+            progress.forget_fit()
+            progress.fit_end = start + length
+            progress.fit_began = time.time()
+            progress.fit_description = description
             # This lets a run that is killed in its first epoch be recognised as resumable.
             for backup in backups:
                 self._save_weights(os.path.join(backup.backup_dir, "latest.weights.h5"))
-        for callback in self.all:
-            if not isinstance(callback, stock.BackupAndRestore):
-                callback.on_train_begin({})
-                self._begun.append(callback)
-        if progress.resumed:
-            self._take_up()
-        self._changed()
-        return progress.fit_end or fit_end
 
-    def _take_up(self) -> None:
-        progress, monitors = self._progress, self._of_type(_MONITORS)
-        if len(progress.fit_bests or ()) == len(monitors):
-            # Otherwise the first epoch would count as the best, and replace a better checkpoint.
-            for callback, best in zip(monitors, progress.fit_bests or (), strict=True):
-                callback.best = callback.best if best is None else best
+    def _begin(self, callback: stock.Callback) -> None:
+        if isinstance(callback, stock.CSVLogger) and self._progress.resumed:
+            callback.append = True  # Or it would erase the epochs before the backup.
+        callback.on_train_begin({})
+        self._begun.append(callback)
+
+    @contextlib.contextmanager
+    def _at_edge(self) -> Iterator[None]:
+        self._progress.is_at_edge = True
+        try:
+            yield
+        finally:
+            self._progress.is_at_edge = False
 
     def __call__(self, name: str, *arguments: Any) -> None:
         if name not in self._listeners:
@@ -138,10 +165,14 @@ class Callbacks:
 
     def _end_epoch(self, listener: Any, epoch: int, logs: dict[str, float]) -> None:
         callback = getattr(listener, "__self__", None)
+        if isinstance(callback, MONITORS) and not _monitors.should_see(callback, logs):
+            return
         if isinstance(callback, _SCHEDULERS):
             # They would log the optimizer's starting rate in place of the rate in effect.
             listener(epoch, own := dict(logs))
             logs.update(own | {"learning_rate": logs["learning_rate"]})
+        elif isinstance(callback, stock.CSVLogger):
+            _watch(listener, epoch, _csv_logger.as_row(callback, logs))
         elif isinstance(callback, _LOGGERS):
             _watch(listener, epoch, logs)
         elif _keeps_validated(callback) and not self._swapped_for_epoch:
@@ -172,20 +203,19 @@ class Callbacks:
     def _keep_bests(self, epoch: int, logs: dict[str, float]) -> None:
         """Runs between the monitoring callbacks and a backup."""
         self._swap(False)
-        monitors = self._of_type(_MONITORS)
-        for callback in monitors:
-            # No value beats NaN, which an epoch reports until something has been measured.
-            if callback.best is not None and math.isnan(callback.best):
-                callback.best = None
-        self._progress.fit_bests = [None if m.best is None else float(m.best) for m in monitors]
+        monitors = self._of_type(MONITORS)
+        self._progress.fit_bests = list(map(_monitors.best_of, monitors))
+        if self._of_type(stock.BackupAndRestore):
+            self._progress.fit_monitors = list(map(_monitors.memory_of, monitors))
 
     def end(self, logs: dict[str, float]) -> None:
         self._begun = []
-        for callback in self.all:
-            if isinstance(callback, _LOGGERS):
-                _watch(callback.on_train_end, logs)
-            else:
-                callback.on_train_end(logs)
+        with self._at_edge():
+            for callback in self.all:
+                if isinstance(callback, _LOGGERS):
+                    _watch(callback.on_train_end, logs)
+                else:
+                    callback.on_train_end(logs)
         self._changed()
 
     def abort(self) -> None:
@@ -213,21 +243,9 @@ def _defines(callback: stock.Callback, name: str) -> bool:
     return method is not None and getattr(method, "__func__", method) is not default
 
 
-def _choose_direction(callback: Any) -> None:
-    """Makes a callback that was not told which way is better maximise a return."""
-    maximises = any(word in callback.monitor for word in _HIGHER_IS_BETTER)
-    if not hasattr(callback, "mode"):
-        # An older `ModelCheckpoint` has chosen already, and does not say whether it was told.
-        if maximises and callback.monitor_op is np.less:
-            callback.monitor_op = np.greater
-            callback.best = -math.inf if callback.best == math.inf else callback.best
-    elif callback.mode == "auto" and (maximises or callback.monitor.endswith("loss")):
-        callback.mode = "max" if maximises else "min"
-
-
 def _keeps_validated(callback: Any) -> bool:
-    keeps = any(getattr(callback, x, False) for x in ("save_best_only", "restore_best_weights"))
-    return keeps and isinstance(callback, _MONITORS) and callback.monitor.startswith("val_")
+    is_keeper = isinstance(callback, MONITORS) and _monitors.keeps_best(callback)
+    return is_keeper and callback.monitor.startswith("val_")
 
 
 def _watch(hook: Any, *arguments: Any) -> None:
@@ -248,13 +266,3 @@ def _resolve_path(callback: stock.Callback) -> None:
         folder = os.fspath(callback.backup_dir)
         if (meant := paths.resolve(folder)) != folder:
             raise ValueError(f"`BackupAndRestore` cannot expand '{folder}'. Pass '{meant}'.")
-
-
-def _drop_broken_metadata(folder: paths.PathLike) -> None:
-    """Keras refuses a metadata file that a kill cut short. The weights file holds all of it."""
-    for name in ("training_metadata.json", "training_metadata.json.bkp"):
-        if tf.io.gfile.exists(path := os.path.join(folder, name)):
-            try:
-                json.loads(paths.read_bytes(path))["epoch"]
-            except (ValueError, KeyError, TypeError):
-                tf.io.gfile.remove(path)

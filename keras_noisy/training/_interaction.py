@@ -1,6 +1,5 @@
 """The training loop, turned inside out for a system that calls the agent."""
 
-import contextlib
 import weakref
 from collections.abc import Callable, Generator
 from types import TracebackType
@@ -12,8 +11,10 @@ from gymnasium.vector import AutoresetMode
 
 from keras_noisy.acting import Outside
 from keras_noisy.envs import Reports, Spaces, View
+from keras_noisy.runtime import require_own_process
 from keras_noisy.training._budget import OpenBudget
 from keras_noisy.training._progress import Progress
+from keras_noisy.training._run_lock import OpenRun
 
 
 class Started(NamedTuple):
@@ -58,7 +59,9 @@ class Interaction:
         num_envs: int | None,
         resets_next: bool,
         is_on_policy: bool,
+        run: OpenRun,
     ) -> None:
+        self._run = run
         self._find_spaces, self._start, self._progress = find_spaces, start, progress
         self._num_envs, self._is_on_policy, self._rows = num_envs, is_on_policy, num_envs or 1
         self.history, self.closed = history, False
@@ -157,10 +160,11 @@ class Interaction:
     def close(self) -> None:
         """Counts open episodes as truncated, makes the last updates, and ends the callbacks."""
         training, self.closed, self._training = self._training, True, None
-        if training is not None:
-            training.budget.is_closed = True
-            for _ in training.loop:
-                pass
+        with self._run:
+            if training is not None:
+                training.budget.is_closed = True
+                for _ in training.loop:
+                    pass
 
     def __enter__(self) -> Self:
         return self
@@ -180,10 +184,15 @@ class Interaction:
     def _resume(self) -> None:
         """Runs the loop until it wants steps, or an epoch has ended."""
         assert self._training is not None
+        require_own_process()
         self.closed = True
-        with contextlib.suppress(StopIteration):  # `TerminateOnNaN` has ended it.
+        try:
             next(self._training.loop)
             self.closed = False
+        except StopIteration:  # `TerminateOnNaN` has ended it.
+            pass
+        finally:
+            self._run.is_open = not self.closed
 
     def _changed(self, view: View) -> list[int]:
         """Returns the rows whose observation differs from the last `next_observation`."""

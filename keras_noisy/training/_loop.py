@@ -46,9 +46,10 @@ def training(
     source, trainer = None, get_trainer()
     progress = trainer.progress
     try:
-        end = callbacks.begin(budget.position() + budget.length)
+        end = callbacks.begin(budget.position(), budget.length)
         if budget.position() >= end:
-            warnings.warn("The backup is of a finished `fit`. Delete it to train on.", stacklevel=5)
+            message = "The backup holds this `fit` as it finished, so no step is left to take."
+            warnings.warn(message, stacklevel=5)
         while not budget.is_over(end):
             callbacks("on_epoch_begin", progress.epochs, {})
             trainer, source = get_trainer(), source or open_source()
@@ -80,7 +81,7 @@ def training(
         warnings.warn(str(error), RuntimeWarning, stacklevel=5)
         progress.stopping = True
     finally:
-        progress.fit_end = progress.fit_began = progress.fit_bests = None
+        progress.forget_fit()
         with uninterrupted():
             trainer.close()
         if source is not None:

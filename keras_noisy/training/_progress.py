@@ -13,8 +13,12 @@ import numpy as np
 from keras_noisy._common.seeds import derive_seed
 from keras_noisy.acting import Experience
 from keras_noisy.runtime import Arrays
+from keras_noisy.training._backups import ExpectedBackup
 
 Logs = dict[str, float]
+
+# A state has these entries only where they differ from the values here.
+_IF_SET = {"fit_monitors": None, "fit_description": None, "head_start": 0}
 
 
 @dataclasses.dataclass
@@ -26,9 +30,14 @@ class Progress:
         fit_end: Where the running `fit` will end, so that a backup can finish it.
         fit_began: Its starting time, so that loggers can tell its rows from an earlier run's.
         fit_bests: The best value that each of its monitoring callbacks has seen.
+        fit_monitors: What else each of those remembers, such as the best weights.
+        fit_description: What tells its backup from that of another `fit`.
         head_start: The steps that exploration's schedules skip, for what logged data has taught.
         stopping: Whether a callback has asked it to stop.
         resumed: Whether it began from a backup, so that some steps may be logged already.
+        last_began: The `fit_began` of the last `fit` in this process.
+        is_at_edge: Whether its callbacks are beginning or ending, so that no episode is open.
+        expected_backup: Set while a backup is restored.
     """
 
     env_steps: int = 0
@@ -39,22 +48,38 @@ class Progress:
     fit_end: int | None = None
     fit_began: float | None = None
     fit_bests: list[float | None] | None = None
+    fit_monitors: list[dict[str, Any]] | None = None
+    fit_description: dict[str, Any] | None = None
     head_start: int = 0
 
-    # Of the running `fit`. They have no annotation, so they are no fields and are not saved.
-    stopping = resumed = False
+    def __post_init__(self) -> None:
+        # These are no fields, so they are not saved.
+        self.stopping = False
+        self.resumed = False
+        self.last_began: float | None = None
+        self.is_at_edge = False
+        self.expected_backup: ExpectedBackup | None = None
 
     @property
     def schedule_step(self) -> int:
         """The step that exploration's schedules see."""
         return self.env_steps + self.head_start
 
+    def forget_fit(self) -> None:
+        """Clears what belongs to one `fit`."""
+        self.last_began = self.fit_began or self.last_began
+        self.fit_end = None
+        self.fit_began = None
+        self.fit_bests = None
+        self.fit_monitors = None
+        self.fit_description = None
+
     def get_state(self) -> dict[str, Any]:
-        """It has a `head_start` only after learning from logged data."""
-        return {k: x for k, x in dataclasses.asdict(self).items() if x or k != "head_start"}
+        state = dataclasses.asdict(self)
+        return {key: value for key, value in state.items() if value or key not in _IF_SET}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        vars(self).update({"head_start": 0} | copy.deepcopy(state))
+        vars(self).update(_IF_SET | copy.deepcopy(state))
 
 
 class Streams:

@@ -144,4 +144,4 @@ def test_imitation_may_meet_dead_ends():
     agent = student(batches_per_epoch=1)
     history = agent.fit(kn.Problem(env, lambda *_: 0), epochs=1, verbose=0).history
     assert history["episode_length"] == [1] and history["success_rate"] == [0]
-    assert agent.evaluate(env, 1, verbose=0)["returns"] == [4]
+    assert agent.evaluate(env, 1, verbose=0)["returns"] == [1]
