@@ -912,11 +912,16 @@ class Agent(keras.Model):
 
     def _write(self, path: Path, include_replay: bool) -> None:
         state = with_replay_if(include_replay, self._borrow_state())
-        contents = {"class": type(self).__name__, "build": self.get_build_config(), "compile": {}}
-        contents |= {"settings": _saving.plain_settings(self._settings), "state": state}
-        contents["other_settings"] = other_settings(self._settings)
-        contents["chosen_optimizer"] = self._chosen_optimizer
-        contents["run_id"] = self._run_id
+        contents = {
+            "class": type(self).__name__,
+            "build": self.get_build_config(),
+            "compile": {},
+            "settings": _saving.plain_settings(self._settings),
+            "other_settings": other_settings(self._settings),
+            "chosen_optimizer": self._chosen_optimizer,
+            "run_id": self._run_id,
+            "state": state,
+        }
         with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
             contents["compile"] = self.get_compile_config()
         _saving.write(path, contents)

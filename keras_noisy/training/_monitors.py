@@ -1,7 +1,7 @@
 """Fits the Keras callbacks that watch one log to an agent's logs, and lets them resume."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from keras import callbacks as stock
@@ -9,7 +9,7 @@ from keras import callbacks as stock
 from keras_noisy.training._progress import Logs
 
 MONITORS = (stock.EarlyStopping, stock.ModelCheckpoint, stock.ReduceLROnPlateau)
-Monitor = stock.EarlyStopping | stock.ModelCheckpoint | stock.ReduceLROnPlateau
+Monitor: TypeAlias = stock.EarlyStopping | stock.ModelCheckpoint | stock.ReduceLROnPlateau
 
 _HIGHER_IS_BETTER = ("return", "success_rate")
 # What these callbacks remember from one epoch to the next, beside their best value.
