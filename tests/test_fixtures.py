@@ -77,13 +77,11 @@ def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
     agent.build_for(recipe.env)
     keras_file = tmp_path / "network.weights.h5"
     opened(name).network.save_weights(keras_file)
-    with pytest.warns(UserWarning, match="saved without statistics"):
-        agent.network.load_weights(keras_file)  # That network rescaled a narrow range.
+    agent.network.load_weights(keras_file)  # That network rescaled a narrow range.
     assert_allclose(recipe.outputs(agent), EXPECTED[name], atol=1e-4)
     twin = recipe.make()
     twin.build_for(recipe.env)
-    with pytest.warns(UserWarning, match="saved without statistics"):
-        twin.set_weights(opened(name).get_weights())
+    twin.set_weights(opened(name).get_weights())
     assert_allclose(recipe.outputs(twin), EXPECTED[name], atol=1e-4)
     agent.load_weights(V1 / name)
     assert_same(state_of(agent), state_in(V1 / name))
@@ -140,8 +138,7 @@ def test_weights_that_keras_wrote_open_and_train_on():
     agent = PLAIN.make()
     agent.compile(jit_compile=False)
     agent.build_for(PLAIN.env)
-    with pytest.warns(UserWarning, match="saved without statistics"):
-        keras.saving.load_weights(agent, V1 / KERAS_WEIGHTS)
+    keras.saving.load_weights(agent, V1 / KERAS_WEIGHTS)
     assert_allclose(PLAIN.outputs(agent), EXPECTED[KERAS_WEIGHTS], atol=1e-4)
     # This file is in Keras's layout, so it has arrays and no state.
     with h5py.File(V1 / KERAS_WEIGHTS) as file:
@@ -175,11 +172,14 @@ def test_a_backup_is_resumed_on_an_environment_whose_mask_it_did_not_use(tmp_pat
         def action_masks(self):
             return np.ones(self.action_space.n)
 
-    agent, folder = PLAIN.make(), shutil.copytree(V1 / BACKUP, tmp_path / BACKUP)
+    folder = shutil.copytree(V1 / BACKUP, tmp_path / BACKUP)
+    options = {"callbacks": [keras.callbacks.BackupAndRestore(folder)], "verbose": 0}
+    env = Masked(gym.make(PLAIN.env))
+    with pytest.raises(ValueError, match="learned without a mask.*mask_key=None"):
+        PLAIN.make().fit(env, 60, **options)
+    agent = kn.agents.DQN.from_config(PLAIN.make().get_config() | {"mask_key": None})
     agent.compile(jit_compile=False)
-    backup, env = keras.callbacks.BackupAndRestore(folder), Masked(gym.make(PLAIN.env))
-    with pytest.warns(UserWarning, match="ignores `action_masks"):
-        agent.fit(env, 60, steps_per_epoch=20, callbacks=[backup], verbose=0)
+    agent.fit(env, 60, steps_per_epoch=20, **options)
     assert (agent.env_steps, agent.updates) == (60, 20)
 
 

@@ -672,6 +672,7 @@ class Agent(keras.Model):
         with uninterrupted():
             results = trainer.update(burst)
             self._given.finish()
+            trainer.probe()
         return {k: float(results[k].mean()) for k in trainer.learner.log_keys if len(results[k])}
 
     def compute_gradients(self, batch: Any) -> list[tf.Tensor]:
@@ -689,6 +690,7 @@ class Agent(keras.Model):
         with uninterrupted():
             trainer.apply_gradients(gradients)
             self._given.finish()
+            trainer.probe()
 
     def policy_model(self) -> keras.Model:
         """Returns a copy of the greedy policy with no noise: raw observations in, actions out.
@@ -896,7 +898,7 @@ class Agent(keras.Model):
         if not (left_out or has_other_parts or has_other_networks):
             return
         if "mask_key" not in left_out:
-            self._networks.spaces.require_same(spaces)
+            spaces.require_same(self._networks.spaces)
         self._unbuild()
         self._resolved = {
             name: default

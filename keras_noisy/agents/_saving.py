@@ -157,6 +157,8 @@ def require_backup_of(
     own = plain_settings(settings)
     # A backup with no description may be from a release whose defaults were others.
     compared = own.keys() if "fit_description" in progress else own.keys() & given
+    if contents["build"]["spaces"]["mask_key"] is None:  # Then no `mask_key` had any effect.
+        compared = compared - {"mask_key"}
     saved = contents["settings"]
     differing = {name: saved[name] for name in compared if saved.get(name, own[name]) != own[name]}
     differing = expected.differences(progress) | differing

@@ -12,7 +12,7 @@ from keras_noisy.envs._checks import (
 )
 from keras_noisy.envs._deep_sea import DeepSea
 from keras_noisy.envs._opening import open_stepper
-from keras_noisy.envs._reports import UNKNOWN_MASK, Reports
+from keras_noisy.envs._reports import Reports
 from keras_noisy.envs._spaces import MASK, Leaf, Spaces, View
 from keras_noisy.envs._stepper import ListStepper, Stepper, reported_return
 from keras_noisy.envs._tables import as_rows, in_order_of, pick_column, read_numbers

@@ -1,5 +1,6 @@
 """Checks the values that a user's own loop passes to `act` and `observe`, as a stepper would."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +8,6 @@ import numpy as np
 
 from keras_noisy.envs._checks import read_column, read_outcomes, require_legal
 from keras_noisy.envs._spaces import Spaces, View
-
-UNKNOWN_MASK = "After a truncation the mask is unknown, so targets count every action as legal."
 
 
 class Reports:
@@ -98,10 +97,8 @@ class Reports:
                 "agent a mask from its first `act` on."
             )
         try:
-            if self._single:
-                return spaces.stack((observation,), None if mask is None else (mask,))
-            view = spaces.flatten(observation, mask)
-            if any(len(array) != self._num_envs for array in view):
+            view = self._flatten(observation, mask)
+            if any(len(array) != (self._num_envs or 1) for array in view):
                 raise ValueError(
                     f"observations and masks must have a row for each of the {self._num_envs} "
                     f"environments. Received: {[len(array) for array in view]} rows."
@@ -109,6 +106,20 @@ class Reports:
         except (ValueError, FloatingPointError) as error:
             raise _refused(error, observation) from None
         return view
+
+    def _flatten(self, observation: Any, mask: Any) -> View:
+        spaces = self.spaces
+        try:  # The form that an environment gives is the quickest to read.
+            if self._single:
+                return spaces.stack((observation,), None if mask is None else (mask,))
+            return spaces.flatten(observation, mask)
+        except ValueError:
+            if not self._single:
+                return spaces.flatten(spaces.as_columns(observation), mask)
+            with contextlib.suppress(ValueError):
+                columns = spaces.as_columns([observation])
+                return spaces.flatten(columns, None if mask is None else [mask])
+            raise
 
 
 def _require_flags(**flags: Any) -> None:

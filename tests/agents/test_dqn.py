@@ -316,9 +316,10 @@ def test_returns_outside_the_support_are_refused():
         agent.fit(Counter(50), 40, verbose=0)
 
 
-def test_evaluate_ends_although_the_environment_does_not():
-    with pytest.warns(UserWarning, match="were cut"):
-        results = built(linear([0, 0])).evaluate(Counter(10**9), 2, max_episode_steps=7, verbose=0)
+def test_a_time_limit_scores_an_environment_that_never_ends():
+    results = built(linear([0, 0])).evaluate(
+        gym.wrappers.TimeLimit(Counter(10**9), 7), 2, verbose=0
+    )
     assert results == {
         "episode_return": 7,
         "episode_return_std": 0,

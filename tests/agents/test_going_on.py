@@ -10,8 +10,6 @@ from keras_noisy.agents import DQN
 from keras_noisy.replay import Prioritized, Uniform
 from tests.helpers import Counter, assert_same, linear, quick, stored
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*keeps its own settings")
-
 
 def collected(path, steps=10, model=None, **settings):
     """Saves an agent whose rewards count its steps, and that has not learned."""
@@ -123,8 +121,7 @@ def test_a_file_loads_where_other_layers_are_frozen(path, built):
     saved.save_weights(path)
     if built:
         agent.build_for(Counter())
-    with pytest.warns(UserWarning, match="2 weights were frozen in the file"):
-        agent.load_weights(path)
+    agent.load_weights(path)
     assert int(agent.optimizer.iterations) == 6 and slots(saved, "second")[0].any()
     assert_same(slots(agent, "second"), slots(saved, "second"))
     assert_array_equal(slots(agent, "first")[0], agent.network.get_weights()[0])  # Its average.
@@ -158,8 +155,9 @@ class Unregistered(keras.optimizers.schedules.LearningRateSchedule):
         return {}
 
 
-def test_an_unknown_schedule_does_not_stop_a_load(tmp_path, monkeypatch):
-    saved = quick(DQN, linear([0, 0]), optimizer=keras.optimizers.SGD(Unregistered()))
+def test_an_unknown_schedule_needs_an_optimizer_of_your_own(tmp_path, monkeypatch):
+    schedule = Unregistered()
+    saved = quick(DQN, linear([0, 0]), optimizer=keras.optimizers.SGD(schedule))
     saved.fit(Counter(), 12, verbose=0)
     saved.save(tmp_path / "a.keras")
     monkeypatch.delitem(globals(), "Unregistered")
@@ -167,10 +165,14 @@ def test_an_unknown_schedule_does_not_stop_a_load(tmp_path, monkeypatch):
         keras.saving.load_model(tmp_path / "a.keras", compile=False),
         DQN(linear([0, 0])),
     )
-    with pytest.warns(UserWarning, match="saved optimizer is skipped"):
+    with pytest.raises(ValueError, match="Keras does not know its optimizer"):
         other.load_weights(tmp_path / "a.keras")
+    assert loaded.optimizer is None and not other.built
+    other.compile(keras.optimizers.SGD(schedule))
+    other.load_weights(tmp_path / "a.keras")
+    assert int(other.optimizer.iterations) == int(saved.optimizer.iterations) > 0
     for agent in (loaded, other):
-        assert agent.optimizer is None and len(agent.replay) == 12
+        assert len(agent.replay) == 12
         assert_same(agent.get_weights(), saved.get_weights())
     loaded.compile(jit_compile=False)
     loaded.fit(Counter(), 4, verbose=0)

@@ -95,6 +95,14 @@ def test_a_refused_call_loses_nothing():
             run.observe(1, [1], False, False, action=action)
 
 
+def test_a_run_takes_each_form_of_observation_that_act_takes():
+    agent = quick(n_step=1, **SMALL)
+    with agent.interact(Counter.observation_space, Counter.action_space, verbose=0) as run:
+        run.act(3)
+        run.observe(1, 4, False, False)
+    assert stored(agent)["next_observation_0"].tolist() == [[4]]
+
+
 def test_an_executed_action_must_be_legal():
     env = Counter()
     with quick(**SMALL).interact(env.observation_space, env.action_space, verbose=0) as run:

@@ -107,10 +107,3 @@ def test_it_learns_binary_switches():
     assert agent.act_batch(wanted).tolist() == wanted.tolist()
     chances = 1 / (1 + np.exp(-agent.predict(wanted)))
     assert_allclose(agent.action_probabilities(wanted), chances, atol=1e-5)
-
-
-def test_a_keras_mask_gives_a_warning():
-    stack = [keras.layers.Masking(), keras.layers.SimpleRNN(2, return_sequences=True)]
-    network = keras.Sequential([keras.Input((None, 4)), *stack])
-    with pytest.warns(UserWarning, match="Remove the masking"):
-        kn.agents.PPO(network, sequence_length=2).build_for("CartPole-v1")

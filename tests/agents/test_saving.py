@@ -25,8 +25,7 @@ def agent():
 def test_load_weights_builds_and_compiles_as_the_file_says(agent, tmp_path):
     agent.save(tmp_path / "agent.keras")
     fresh = DQN()
-    with pytest.warns(UserWarning, match="saved with.*'batch_size': 8"):
-        fresh.load_weights(tmp_path / "agent.keras")
+    fresh.load_weights(tmp_path / "agent.keras")
     assert_same(fresh.get_state(), agent.get_state())
     assert isinstance(fresh.replay, kn.replay.Prioritized) and fresh.steps_per_execution == 4
 

@@ -162,7 +162,7 @@ def test_what_would_go_wrong_unseen_is_reported():
         agent.build_for(Random(spaces.Box(0, 1000, (1,), np.int64)))
     agent = DQN(hidden_units=4)
     agent.build_for(Counter(masked=True))
-    with pytest.warns(UserWarning, match="may be illegal"):
+    with pytest.raises(ValueError, match="illegal actions"):
         agent.act([0])
     with pytest.raises(FloatingPointError, match="not finite"):
         agent.act([np.nan])

@@ -33,13 +33,15 @@ def test_an_empty_first_epoch_fools_no_stock_callback(tmp_path):
         callbacks.ReduceLROnPlateau("episode_return", factor=0.5, patience=2),
         callbacks.TerminateOnNaN(),
     )
-    np.testing.assert_array_equal(history["episode_return"], [np.nan, 15, 30, 30, 0, 0])
-    assert np.isnan(history["loss"]).tolist() == [True] + [False] * 5
+    np.testing.assert_array_equal(
+        history["episode_return"], [np.nan, 15, 30, np.nan, 0, 0, np.nan, 0]
+    )
+    assert np.isnan(history["loss"]).tolist() == [True] + [False] * 7
     with open(tmp_path / "log.csv") as file:
         assert [row["episode_return"] for row in csv.DictReader(file)][1:3] == ["15.0", "30.0"]
     assert keras.saving.load_model(tmp_path / "best.keras").env_steps == 30
     assert_same(agent.get_weights(), weights[2])
-    assert (agent.env_steps, agent.updates, len(agent.replay)) == (60, 24, 60)
+    assert (agent.env_steps, agent.updates, len(agent.replay)) == (80, 34, 80)
     assert float(agent.optimizer.learning_rate) == pytest.approx(5e-4)
 
 
