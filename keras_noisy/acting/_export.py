@@ -1,86 +1,115 @@
-"""The greedy policy as a plain Keras model, and as a file for other runtimes."""
+"""Writes the greedy policy as a file for another runtime, once that has proved to act alike."""
 
-import dataclasses
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import keras
-import numpy as np
-from keras import ops
-
-from keras_noisy._common import checks
-from keras_noisy.acting._naming import named_model
+from keras_noisy._common import checks, paths
+from keras_noisy.acting import _litert, _onnx, _saved_model
 from keras_noisy.acting._policy import Policy
-from keras_noisy.envs import Actions, View
-from keras_noisy.layers import strip_noise
+from keras_noisy.acting._policy_model import TENSORFLOW, Runtime
+from keras_noisy.acting._proof import ProofError, prove
+from keras_noisy.acting._signature import Signature
+from keras_noisy.envs import View
 from keras_noisy.runtime import atomic_path
 
 
-def policy_model(policy: Policy) -> keras.Model:
-    spaces, recurrent = policy.spaces, policy.recurrent
-    network = dataclasses.replace(policy.network, model=strip_noise(policy.network.model))
-    leaves = [keras.Input(leaf.space.shape, dtype=leaf.space.dtype.name) for leaf in spaces.leaves]
-    names = {id(x): leaf.name for x, leaf in zip(leaves, spaces.leaves, strict=True)}
-    inputs, mask, state = [spaces.nest(leaves)], None, None
-    if spaces.mask_leaf is not None:
-        mask = spaces.newest_mask(leaves[spaces.leaves.index(spaces.mask_leaf)])
-        if len(mask.shape) > 2:  # A row for each entry of a MultiDiscrete.
-            mask = ops.reshape(mask, (-1, spaces.actions.size))
-    elif spaces.mask_in_info:
-        inputs.append(mask := keras.Input((spaces.actions.size,), dtype="int8"))
-        names = {id(mask): "action_mask"} | names
-    if recurrent:
-        inputs.append(state := keras.Input((network.state_size,)))
-        names[id(state)] = "state"
-    outputs, state = network.forward(leaves, state, frozen=True)
-    mask = None if mask is None else ops.not_equal(ops.cast(mask, "int32"), 0)
-    action = _to_env(policy.decide(outputs, mask)["action"], spaces.actions)
-    outputs = [action, state] if recurrent else action
-    return named_model(inputs[0] if len(inputs) == 1 else inputs, outputs, names)
-
-
 def export(
-    policy: Policy, seen: View | None, path: Any, format: str, verbose: Any, options: dict[str, Any]
+    policy: Policy,
+    seen: View | None,
+    path: paths.PathLike,
+    format: str,
+    verbose: bool,
+    options: dict[str, Any],
 ) -> None:
-    model = policy_model(policy)
-    kwargs = dict(options)
+    """Writes a file beside `path`, tries it on `seen` or like states, and then moves it there.
+
+    Raises:
+        ValueError: If the file does not run, or does not act as `policy` does.
+        ImportError: If the format's converter or runtime is missing.
+    """
     checks.choice("format", format, ("tf_saved_model", "litert", "onnx"))
-    is_older_keras = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 13)
-    if is_older_keras:  # It would flatten nested inputs.
-        kwargs.setdefault("input_signature", [keras.tree.map_structure(_spec, model.input)])
-    if format == "tf_saved_model":
-        if meant := {".onnx": "onnx", ".tflite": "litert"}.get(Path(path).suffix):
-            raise ValueError(f"For a file like '{path}', pass format={meant!r}.")
-        with atomic_path(os.path.join(path, "saved_model.pb")) as partial:
-            model.export(str(partial.parent), format=format, verbose=verbose, **kwargs)
-        return
-    if format == "onnx":
-        checks.import_extra("tf2onnx", "onnx")
-        # Keras refuses a model that was never called.
-        zeros = keras.tree.map_structure(
-            lambda x: ops.zeros((1, *x.shape[1:]), x.dtype), model.input
-        )
-        model(zeros)
-    elif is_older_keras:
-        raise ValueError(f"LiteRT needs Keras 3.13 or later. This is Keras {keras.__version__}.")
-    elif Path(path).suffix != ".tflite":
+    exporter = {"tf_saved_model": _to_saved_model, "litert": _to_litert, "onnx": _to_onnx}[format]
+    options = dict(options)
+    input_signature = options.pop("input_signature", None)
+    exporter(policy, seen, paths.resolve(path), input_signature, verbose, options)
+
+
+def _to_saved_model(
+    policy: Policy,
+    seen: View | None,
+    path: str,
+    input_signature: Any,
+    verbose: bool,
+    options: dict[str, Any],
+) -> None:
+    if meant := {".onnx": "onnx", ".tflite": "litert"}.get(Path(path).suffix):
+        raise ValueError(f"For a file like '{path}', pass format={meant!r}.")
+    signature = Signature(policy, input_signature, TENSORFLOW)
+    with atomic_path(os.path.join(path, _saved_model.MAIN_FILE)) as partial:
+        _saved_model.write(signature, policy.spaces.actions, partial.parent, verbose, options)
+        with _refusing(path, "TensorFlow"):
+            prove(_saved_model.load(partial.parent, signature), policy, seen, is_quantized=False)
+    _saved_model.remove_stale_fingerprint(path)
+
+
+def _to_litert(
+    policy: Policy,
+    seen: View | None,
+    path: str,
+    input_signature: Any,
+    verbose: bool,
+    options: dict[str, Any],
+) -> None:
+    _litert.require_tools()
+    if Path(path).suffix != ".tflite":
         raise ValueError(f"A LiteRT file's name must end in `.tflite`. Received: {path}")
+    runtime = Runtime(
+        has_float64=False,
+        has_half_precision=False,
+        checks_floats=not _litert.rounds_inputs(options),
+    )
+    signature = Signature(policy, input_signature, runtime)
+    is_quantized = _litert.is_quantized(options)
     with atomic_path(path) as partial:
-        model.export(str(partial), format=format, verbose=verbose, **kwargs)
+        _litert.write(signature, partial, verbose, options)
+        with _refusing(path, "LiteRT", is_quantized):
+            _litert.put_in_order(partial, signature.names)
+            prove(_litert.load(partial, signature), policy, seen, is_quantized)
 
 
-def _spec(tensor: keras.KerasTensor) -> keras.InputSpec:
-    return keras.InputSpec(tensor.dtype, tensor.shape, name=tensor.name)
+def _to_onnx(
+    policy: Policy,
+    seen: View | None,
+    path: str,
+    input_signature: Any,
+    verbose: bool,
+    options: dict[str, Any],
+) -> None:
+    _onnx.require_tools()
+    signature = Signature(policy, input_signature, Runtime(has_half_precision=False))
+    with atomic_path(path) as partial:
+        _onnx.write(signature, partial, verbose, options)
+        with _refusing(path, "ONNX Runtime"):
+            prove(_onnx.load(partial, signature), policy, seen, is_quantized=False)
 
 
-def _to_env(action: Any, actions: Actions) -> Any:
-    """As `Actions.to_env`, on a symbolic tensor."""
-    space = actions.space
-    action = ops.cast(action, space.dtype.name)
-    if actions.continuous:
-        action = ops.add(ops.multiply(action, actions.scale), actions.offset)
-        action = ops.minimum(ops.maximum(action, space.low.ravel()), space.high.ravel())
-    elif np.any(actions.offset):
-        action = ops.add(action, actions.offset)
-    return action if actions.shape == space.shape else ops.reshape(action, (-1, *space.shape))
+@contextlib.contextmanager
+def _refusing(path: str, runtime: str, is_quantized: bool = False) -> Iterator[None]:
+    """Turns whatever goes wrong in the trial of a file into one kind of error."""
+    refusal = f"Nothing was exported to '{path}', and what was there is untouched."
+    try:
+        yield
+    except ProofError as error:
+        advice = "Export it with less quantisation" if is_quantized else "Check the options"
+        raise ValueError(
+            f"{refusal} The new file was tried in {runtime}, and {error}. {advice}, or use "
+            "another format."
+        ) from None
+    except Exception as error:  # The runtimes have no common class of errors.
+        raise ValueError(
+            f"{refusal} The new file does not run in {runtime}. Replace the layer or the option "
+            f"that this error points to, or use another format: {error!s:.1000}"
+        ) from error

@@ -3,9 +3,13 @@
 import keyword
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+
+#: The names of the outputs, in a format that names them. Only a recurrent policy has the second.
+OUTPUT_NAMES = "action", "next_state"
 
 
 def named_model(inputs: Any, outputs: Any, names: dict[int, str]) -> keras.Model:
@@ -39,6 +43,15 @@ def named_model(inputs: Any, outputs: Any, names: dict[int, str]) -> keras.Model
         results = keras.models.clone_model(body, keras.tree.flatten(named), lambda x: x).outputs
     action, *rest = keras.tree.flatten(results)
     action = keras.layers.Identity(name=unused("action"), autocast=False)(action)
+    return _model(named, [action, *rest] if rest else action)
+
+
+def with_named_outputs(model: keras.Model, names: Sequence[str]) -> keras.Model:
+    """Returns the model with a dict of outputs, whose keys the converters take as names."""
+    return _model(model.input, dict(zip(names, model.outputs, strict=False)))
+
+
+def _model(inputs: Any, outputs: Any) -> keras.Model:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        return keras.Model(named, [action, *rest] if rest else action, name="policy")
+        return keras.Model(inputs, outputs, name="policy")

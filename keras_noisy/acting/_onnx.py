@@ -1,0 +1,88 @@
+"""Writes a policy as an ONNX file, and loads that again."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_noisy._common import checks
+from keras_noisy.acting._naming import OUTPUT_NAMES, with_named_outputs
+from keras_noisy.acting._proof import Loaded
+from keras_noisy.acting._signature import Signature, names_in_file
+
+_ERRORS_ONLY = 3
+
+
+def require_tools() -> None:
+    checks.import_extra("tf2onnx", "onnx")
+    checks.import_extra("onnxruntime", "onnx")
+
+
+def write(signature: Signature, path: Path, verbose: bool, options: dict[str, Any]) -> None:
+    _add_missing_ops()
+    model = with_named_outputs(signature.model, _output_names(signature))
+    model.export(
+        str(path), format="onnx", verbose=verbose, input_signature=signature.arguments, **options
+    )
+
+
+def load(path: Path, signature: Signature) -> Loaded:
+    onnxruntime = checks.import_extra("onnxruntime", "onnx")
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = _ERRORS_ONLY
+    session = onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+    present = [each.name for each in session.get_inputs()]
+    names = names_in_file([spec.name for spec in signature.specs], present)
+    output_names = _output_names(signature)[: len(signature.model.outputs)]
+
+    def run(batch: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return session.run(output_names, dict(zip(names, batch, strict=True)))
+
+    return Loaded(run, signature.specs, raises=False)
+
+
+def _output_names(signature: Signature) -> list[str]:
+    """In ONNX an output cannot have the name of an input."""
+    names = []
+    for name in OUTPUT_NAMES:
+        while name in signature.names:
+            name += "_"
+        names.append(name)
+    return names
+
+
+@functools.cache
+def _add_missing_ops() -> None:
+    """Teaches tf2onnx some ops that it lacks, each of which is one of ONNX's and a constant 1."""
+    tf_op = checks.import_extra("tf2onnx.handler", "onnx").tf_op
+    utils = checks.import_extra("tf2onnx.utils", "onnx")
+
+    def one_like(graph: Any, tensor: str) -> str:
+        dtype = utils.map_onnx_to_numpy_type(graph.get_dtype(tensor))
+        return graph.make_const(utils.make_name("one"), np.ones((), dtype)).output[0]
+
+    @tf_op("Erfc")  # GELU has it.
+    class Erfc:
+        @classmethod
+        def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+            erf = graph.make_node("Erf", node.input[:1]).output[0]
+            node.type = "Sub"
+            graph.replace_inputs(node, [one_like(graph, node.input[0]), erf])
+
+    @tf_op("Expm1")  # SELU and CELU have it.
+    class Expm1:
+        @classmethod
+        def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
+            exp = graph.make_node("Exp", node.input[:1]).output[0]
+            node.type = "Sub"
+            graph.replace_inputs(node, [exp, one_like(graph, node.input[0])])
+
+    @tf_op("Log1p")  # An ASNet has it.
+    class Log1p:
+        @classmethod
+        def version_7(cls, graph: Any, node: Any, **_: Any) -> None:
+            total = graph.make_node("Add", [node.input[0], one_like(graph, node.input[0])])
+            node.type = "Log"
+            graph.replace_inputs(node, [total.output[0]])

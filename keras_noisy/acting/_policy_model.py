@@ -1,0 +1,167 @@
+"""The greedy policy as a plain Keras model."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_noisy.acting import _validity as validity
+from keras_noisy.acting._naming import named_model
+from keras_noisy.acting._policy import Policy
+from keras_noisy.envs import Actions
+from keras_noisy.layers import layers_by_path, strip_noise
+
+Tensor = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Runtime:
+    """What the runtime that a model is made for can do. The defaults describe TensorFlow.
+
+    Attributes:
+        has_float64: Without it, float64 actions are computed in float32 and then cast.
+        has_half_precision: Without it, a network in mixed precision computes in float32.
+        checks_floats: False where the float inputs arrive quantised, and so cannot be NaN.
+    """
+
+    has_float64: bool = True
+    has_half_precision: bool = True
+    checks_floats: bool = True
+
+
+TENSORFLOW = Runtime()
+
+
+def policy_model(
+    policy: Policy, dtypes: Sequence[str] | None = None, runtime: Runtime = TENSORFLOW
+) -> keras.Model:
+    """Returns a model from raw inputs to actions, which gives `no_action` for an invalid row.
+
+    Args:
+        policy: What to copy.
+        dtypes: The dtype of each input, in the order of `describe_inputs`, which has the defaults.
+        runtime: Where the model will run.
+    """
+    spaces = policy.spaces
+    copy = strip_noise(policy.network.model)
+    if not runtime.has_half_precision:
+        for layer in (copy, *layers_by_path(copy).values()):
+            if layer.dtype_policy.name.startswith("mixed_"):
+                layer.dtype_policy = "float32"
+    network = dataclasses.replace(policy.network, model=copy)
+    described = describe_inputs(policy)
+    dtypes = dtypes or [each.dtype for each in described]
+    inputs = [
+        keras.Input(each.shape, dtype=dtype) for each, dtype in zip(described, dtypes, strict=True)
+    ]
+    leaves = inputs[: len(spaces.leaves)]
+    parts = [
+        validity.check_part(values, leaf.space, runtime.checks_floats)
+        for values, leaf in zip(leaves, spaces.leaves, strict=True)
+    ]
+    checks = list(parts)
+
+    mask = None
+    if spaces.mask_key is not None:
+        if spaces.mask_leaf is None:
+            given = inputs[len(leaves)]
+        else:
+            given = spaces.newest_mask(leaves[spaces.leaves.index(spaces.mask_leaf)])
+        if len(given.shape) != 2:  # A row for each entry of a MultiDiscrete.
+            given = ops.reshape(given, (-1, spaces.actions.size))
+        checks.append(validity.check_mask(given, spaces.actions))
+        mask = checks[-1].values
+    state = inputs[-1] if policy.recurrent else None
+    if state is not None and runtime.checks_floats:
+        checks.append(validity.check_floats(state))
+    flags = [check.is_valid for check in checks if check.is_valid is not None]
+    is_valid = ops.expand_dims(functools.reduce(ops.logical_and, flags), 1) if flags else None
+
+    outputs, next_state = network.forward([part.values for part in parts], state, frozen=True)
+    chosen = policy.decide(outputs, mask)["action"]
+    results = _to_env(chosen, is_valid, spaces.actions, runtime.has_float64)
+    if state is not None:
+        if is_valid is not None:
+            # Like a call of `act` that raises, an invalid row leaves the state as it was.
+            next_state = _choose(is_valid, next_state, ops.cast(state, next_state.dtype))
+        results = [results, next_state]
+
+    names = {id(tensor): each.name for tensor, each in zip(inputs, described, strict=True)}
+    if spaces.mask_in_info:  # Of two names that clash, the first is kept.
+        names = {id(inputs[len(leaves)]): "action_mask"} | names
+    return named_model(nest_inputs(policy, inputs), results, names)
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """One input of a policy model. Its shape has no batch axis."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+def describe_inputs(policy: Policy) -> list[Input]:
+    """Returns the leaves of the observation, then any mask from `info`, then any state."""
+    spaces = policy.spaces
+    inputs = [Input(leaf.name, leaf.space.shape, leaf.space.dtype.name) for leaf in spaces.leaves]
+    if spaces.mask_in_info:
+        inputs.append(Input("action_mask", (spaces.actions.size,), "int8"))
+    if policy.recurrent:
+        inputs.append(Input("state", (policy.network.state_size,), "float32"))
+    return inputs
+
+
+def nest_inputs(policy: Policy, inputs: Sequence[Any]) -> Any:
+    """Arranges one value for each of `describe_inputs` as the model takes them."""
+    count = len(policy.spaces.leaves)
+    observation = policy.spaces.nest(inputs[:count])
+    return [observation, *inputs[count:]] if len(inputs) > count else observation
+
+
+def _choose(condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """As `ops.where`. tf2onnx makes that a weighted sum, which spreads a NaN from either side.
+
+    It keeps a true selection where one side is an infinite constant.
+    """
+    lowest = np.array(-np.inf, first.dtype)
+    return ops.maximum(ops.where(condition, first, lowest), ops.where(condition, lowest, second))
+
+
+def _to_env(action: Tensor, is_valid: Tensor | None, actions: Actions, has_float64: bool) -> Tensor:
+    """As `Actions.to_env`, on a symbolic tensor. `is_valid` has shape `(B, 1)`."""
+    space = actions.space
+    # The arithmetic is done in dtypes that every runtime has, and the result is cast.
+    if not actions.continuous:
+        dtype = "int64"
+    else:
+        dtype = "float64" if space.dtype == np.float64 and has_float64 else "float32"
+    action = ops.cast(action, dtype)
+    if actions.discrete:
+        action = ops.expand_dims(action, 1)
+    if actions.continuous:
+        low, high = _bounds_within(space.low.ravel(), space.high.ravel(), dtype)
+        action = ops.multiply(action, actions.scale.astype(dtype))
+        action = ops.add(action, actions.offset.astype(dtype))
+        action = ops.minimum(ops.maximum(action, low), high)
+    elif np.any(actions.offset):
+        # Keras would add a vector by an op for biases, which LiteRT lacks for integers.
+        action = ops.add(action, actions.offset.astype(dtype)[None])
+    if is_valid is not None:
+        action = ops.where(is_valid, action, validity.no_action(actions).ravel().astype(dtype))
+    return ops.cast(ops.reshape(action, (-1, *space.shape)), space.dtype.name)
+
+
+def _bounds_within(low: np.ndarray, high: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    """Rounds bounds inwards to `dtype`, so that a clipped action lies in its space."""
+    with np.errstate(over="ignore"):
+        near_low = low.astype(dtype)
+        near_high = high.astype(dtype)
+    return (
+        np.where(near_low < low, np.nextafter(near_low, np.inf), near_low),
+        np.where(near_high > high, np.nextafter(near_high, -np.inf), near_high),
+    )

@@ -1,0 +1,85 @@
+"""Writes a policy as a SavedModel, and loads that again."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy.acting._proof import Loaded
+from keras_noisy.acting._signature import Signature
+from keras_noisy.acting._validity import no_action
+from keras_noisy.envs import Actions
+
+MAIN_FILE = "saved_model.pb"
+_FINGERPRINT_FILE = "fingerprint.pb"
+# A graph holds at most 2 GB, and TensorFlow copies it several times while it saves it.
+_MOST_CONSTANT_BYTES = 200_000_000
+_REFUSAL = (
+    "The policy has no action for a row of this batch. An input holds NaN, infinity, a magnitude "
+    "of 1e18 or more, or a value outside its discrete space; or a mask holds other values than 0 "
+    "and 1, or allows no action. The rows:"
+)
+
+
+def write(
+    signature: Signature,
+    actions: Actions,
+    folder: Path,
+    verbose: bool,
+    options: dict[str, Any],
+) -> None:
+    """Writes the model with its weights inside the graph, if they fit there.
+
+    The other files are then the same in every export, so one rename replaces an earlier one.
+    """
+    model = signature.model
+    frozen = [(weight, weight.numpy()) for weight in model.weights]
+    if sum(value.nbytes for _, value in frozen) > _MOST_CONSTANT_BYTES:
+        frozen = []
+
+    def serve(*inputs: Any) -> Any:
+        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in frozen]):
+            outputs = model(*inputs, training=False)
+        with tf.control_dependencies([_assert_valid(keras.tree.flatten(outputs)[0], actions)]):
+            return keras.tree.map_structure(tf.identity, outputs)
+
+    archive = keras.export.ExportArchive()
+    endpoint = archive.add_endpoint("serve", serve, signature.arguments, **options)
+    captured = endpoint.get_concrete_function().captured_inputs
+    if any(tensor.dtype == tf.resource for tensor in captured):  # Variables, or a look-up table.
+        archive.track(model)
+    archive.write_out(str(folder), verbose=verbose)
+    # It is optional, and would be a second file that changes.
+    (folder / _FINGERPRINT_FILE).unlink(missing_ok=True)
+
+
+def remove_stale_fingerprint(folder: str) -> None:
+    """Removes the fingerprint of a SavedModel that was in `folder` before. Loading ignores it."""
+    with contextlib.suppress(tf.errors.OpError):
+        if tf.io.gfile.exists(f"{folder}/{_FINGERPRINT_FILE}"):
+            tf.io.gfile.remove(f"{folder}/{_FINGERPRINT_FILE}")
+
+
+def load(folder: Path, signature: Signature) -> Loaded:
+    loaded = tf.saved_model.load(str(folder))
+
+    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        outputs = loaded.serve(*signature.arrange(list(map(tf.constant, inputs))))
+        return [output.numpy() for output in keras.tree.flatten(outputs)]
+
+    return Loaded(run, signature.specs, raises=True)
+
+
+def _assert_valid(action: tf.Tensor, actions: Actions) -> tf.Operation:
+    """Returns an op that raises if the model has marked a row as having no action."""
+    first_entry = tf.reshape(action, (-1, np.prod(actions.space.shape, dtype=int)))[:, 0]
+    if actions.continuous:
+        is_marked = tf.math.is_nan(first_entry)
+    else:
+        is_marked = tf.equal(first_entry, no_action(actions).flat[0])
+    rows = tf.where(is_marked)[:, 0]
+    return tf.debugging.Assert(tf.equal(tf.size(rows), 0), [_REFUSAL, rows], summarize=10)

@@ -1,0 +1,107 @@
+"""The checks of `act`, as ops inside an exported policy."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from keras import ops
+
+from keras_noisy._common.checks import LARGEST_VALUE
+from keras_noisy.envs import Actions
+
+Tensor = Any
+
+
+class Checked(NamedTuple):
+    """A batch of one input.
+
+    Attributes:
+        values: The input, with any integer outside its space replaced, since it may be an index.
+        is_valid: A boolean for each row, or `None` if the input's dtype holds no invalid value.
+    """
+
+    values: Tensor
+    is_valid: Tensor | None
+
+
+def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the lowest and highest values that `act` takes in a space that is not of floats."""
+    if isinstance(space, spaces.Discrete):
+        return np.asarray(space.start), np.asarray(space.start + (space.n - 1))
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.start + (space.nvec - 1)
+    if isinstance(space, spaces.MultiBinary) or space.dtype == bool:
+        return np.asarray(0), np.asarray(1)
+    limits = np.iinfo(str(space.dtype))
+    return np.asarray(limits.min), np.asarray(min(limits.max, np.iinfo(np.int64).max))
+
+
+def check_part(values: Tensor, space: spaces.Space, checks_floats: bool) -> Checked:
+    """Checks one part of an observation. As for `act`, it may lie outside a `Box`'s bounds."""
+    dtype = np.dtype(space.dtype)
+    if dtype.kind == "f" and not checks_floats:
+        return Checked(values, is_valid=None)
+    if dtype.kind == "f":
+        return check_floats(values, limit=min(LARGEST_VALUE, float(np.finfo(dtype).max)))
+    is_box = isinstance(space, spaces.Box)
+    if is_box and values.dtype == dtype.name:
+        return Checked(values, is_valid=None)
+    # Runtimes compare few kinds of integers, and int32 would wrap a large value into the space.
+    low, high = (bound.astype(np.int64) for bound in integer_range(space))
+    integers = ops.cast(values, "int64")
+    is_valid = ops.logical_and(ops.greater_equal(integers, low), ops.less_equal(integers, high))
+    if "float" in values.dtype:
+        is_valid = ops.logical_and(is_valid, ops.equal(ops.cast(integers, values.dtype), values))
+    integers = ops.where(is_valid, integers, low)
+    return Checked(ops.cast(integers, dtype.name) if is_box else integers, _in_all(is_valid))
+
+
+def check_floats(values: Tensor, limit: float = LARGEST_VALUE) -> Checked:
+    """Finds NaN, infinity and magnitudes from `limit` on."""
+    if "float" not in values.dtype:
+        return Checked(values, is_valid=None)
+    floats = values if values.dtype == "float32" else ops.cast(values, "float32")
+    # Float16 quantisation would clip a constant as large as the limit, but not its fourth root.
+    root = ops.sqrt(ops.sqrt(ops.abs(floats)))
+    is_valid = ops.less(root, np.float32(limit**0.25))
+    return Checked(values, _in_all(is_valid))
+
+
+def check_mask(mask: Tensor, actions: Actions) -> Checked:
+    """Checks that a `(B, A)` mask holds 0 and 1 alone, and allows something. Returns booleans."""
+    floats = ops.cast(mask, "float32")
+    is_legal = ops.equal(floats, np.float32(1))
+    is_flag = ops.logical_or(is_legal, ops.equal(floats, np.float32(0)))
+    if len(actions.choices) == 1:
+        can_act = ops.any(is_legal, axis=1)
+    else:
+        # A row of columns for each entry of the action. Short rows repeat their last column.
+        offsets = np.minimum(np.arange(max(actions.choices)), np.c_[actions.choices] - 1)
+        columns = (actions.starts[:, None] + offsets).astype(np.int32)
+        by_entry = ops.take(ops.cast(is_legal, "int32"), columns, axis=1)
+        can_act = _in_all(ops.greater(ops.max(by_entry, axis=2), 0))
+    return Checked(is_legal, ops.logical_and(_in_all(is_flag), can_act))
+
+
+def no_action(actions: Actions) -> np.ndarray:
+    """Returns what an export gives for an invalid row: a value outside the action space.
+
+    It is NaN for a `Box`. Otherwise it is -1, or one below the space if that has negative values.
+    Where the dtype cannot hold that, it is one above the space.
+    """
+    space = actions.space
+    if actions.continuous:
+        return np.full(space.shape, np.nan, space.dtype)
+    low, high = (np.broadcast_to(bound, space.shape) for bound in integer_range(space))
+    limits = np.iinfo(space.dtype)
+    values = []
+    for first, last in zip(low.ravel().tolist(), high.ravel().tolist(), strict=True):
+        candidates = min(first, 0) - 1, last + 1, first - 1
+        values.append(next(x for x in candidates if limits.min <= x <= limits.max))
+    return np.array(values, space.dtype).reshape(space.shape)
+
+
+def _in_all(flags: Tensor) -> Tensor:
+    """Returns for each row whether all its flags are true."""
+    rank = len(flags.shape)
+    return flags if rank == 1 else ops.all(flags, axis=tuple(range(1, rank)))
