@@ -21,7 +21,7 @@ from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Strategy
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import DecayingAdam, Objective
 from keras_noisy.networks import Builder, Target, require_scores
-from keras_noisy.replay import Transition, Uniform
+from keras_noisy.replay import Dataset, Transition, Uniform, uncertainty
 
 Tensor = Any
 
@@ -154,6 +154,8 @@ class DQN(OffPolicyAgent):
         following = losses.select(following, best)
         if self.distribution is not None:
             loss = self.distribution._loss(taken, batch, following, self.return_scale)
+            if self._conservatism:
+                return loss + self._mean_loss(taken, batch, following), loss
             return loss, loss
         error = losses.td_target(batch.reward, batch.discount, following) - taken
         return losses.huber(error, self.huber_delta), ops.abs(error)
@@ -189,6 +191,23 @@ class DQN(OffPolicyAgent):
         # High at first, then low enough to resolve small gaps between actions. A shorter decay
         # would be over before a rare reward is found.
         return DecayingAdam(2e-3, decay_updates=30_000, floor=0.15)
+
+    def _mean_loss(self, taken: Tensor, batch: Transition, following: Tensor) -> Tensor:
+        """Returns the squared error of a distribution's mean, in the units of its own loss.
+
+        That loss has a bounded gradient, which the conservative penalty would overpower.
+        """
+        target = losses.td_target(batch.reward, batch.discount, self.to_predictions(following))
+        error = target - self.to_predictions(taken)
+        if isinstance(self.distribution, QuantileValues):
+            return losses.huber(error, None) * self.distribution.num_quantiles / 2
+        return losses.huber(error / ops.cast(self.return_scale, error.dtype), None)
+
+    def _conservatism_for(self, data: Dataset, spaces: Spaces) -> float | str:
+        # Where the log shows every action often, no value is a guess, and the penalty would only
+        # bias the values. For an agent with memory, equal observations need not be equal states.
+        share = 1.0 if self.sequence_length else uncertainty(data, spaces)
+        return "auto" if share == 1 else _CONSERVATISM * share
 
     def _add_q_network(self, network: keras.Model) -> Tensor:
         target = Target(self.tau, self.target_update_interval)

@@ -1,5 +1,6 @@
 """Replay buffers. They live on the host, in NumPy, in the observation's own dtype."""
 
+from keras_noisy.replay._coverage import uncertainty
 from keras_noisy.replay._dataset import Dataset
 from keras_noisy.replay._n_step import NStepWriter
 from keras_noisy.replay._prioritized import Prioritized

@@ -50,7 +50,33 @@ def test_the_default_agent_goes_on_where_the_loggers_later_actions_were_poor():
     agent = DQN(seed=0)
     agent.fit_offline(log(*zip(*rows, strict=True)), 1500, verbose=0)
     assert agent.act_batch([0, 1]).tolist() == [1, 1]
-    assert agent.predict([0])[0, 1] == pytest.approx(0.99, abs=0.5)
+    assert agent.predict([0])[0, 1] == pytest.approx(0.99, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "masks", "expected"),
+    [
+        ([0, 1, 2, 3], [0, 1, 0, 1], None, 1),
+        ([0, 0, 0, 0], [1, 1, 1, 1], None, 1),
+        ([0, 0, 0, 0], [0, 1, 0, 1], None, 1 / 2),
+        ([0, 0, 0, 0], [1, 1, 1, 1], [[0, 1]] * 4, 1 / 4),
+        ([0] * 5 + [1], [0, 0, 1, 1, 1, 1], None, (5 / 2 + 1) / 6),
+    ],
+)
+def test_a_log_is_uncertain_where_it_seldom_shows_an_action(observations, actions, masks, expected):
+    ones = np.ones(len(actions))
+    data = log(observations, actions, ones, observations, ones, action_masks=masks)
+    known = kn.envs.Spaces(SEEN, data.action_space, masks and "action_mask")
+    assert kn.replay.uncertainty(data, known) == pytest.approx(expected)
+
+
+def test_a_distribution_also_fits_its_mean_where_the_penalty_pulls_on_it():
+    """The quantile loss of an error of 1,000 is 1,000, and cannot hold against the penalty."""
+    network = keras.Sequential([linear([0, 0, 0, 0]), keras.layers.Reshape((2, 2))])
+    settings = {"distribution": kn.agents.QuantileValues(2), "optimizer": keras.optimizers.SGD(0.0)}
+    agent = quick(DQN, network, normalize_rewards=False, **settings)
+    logs = agent.fit_offline(log([0], [0], [1000], [1], [True]), 1, verbose=0).history
+    assert logs["loss"] == pytest.approx([999.5 + 1000**2 / 2 + np.log(2)])
 
 
 def test_act_explores_less_once_the_log_is_learned():
