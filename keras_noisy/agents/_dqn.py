@@ -1,6 +1,7 @@
 """Deep Q-learning."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -117,8 +118,8 @@ class DQN(OffPolicyAgent):
         self._in_returns = getattr(distribution, "_in_returns", True)
         self._support_check: SupportCheck | None = None
         # Another loss may change the rewards, so only this one's targets are known.
-        has_own_loss = type(self).compute_td_loss is not DQN.compute_td_loss
-        if isinstance(distribution, CategoricalValues) and not has_own_loss:
+        self._has_plain_loss = type(self).compute_td_loss is DQN.compute_td_loss
+        if isinstance(distribution, CategoricalValues) and self._has_plain_loss:
             self._support_check = SupportCheck(distribution)
         if distribution is not None:  # Its priority is its loss.
             self.td_powers = (2, 2) if self._in_returns else (0, 0)
@@ -147,18 +148,7 @@ class DQN(OffPolicyAgent):
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
-        taken = losses.select(online(batch.observation), batch.action)
-        following = target(batch.next_observation)
-        judge = online(batch.next_observation) if self.double else following
-        best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
-        following = losses.select(following, best)
-        if self.distribution is not None:
-            loss = self.distribution._loss(taken, batch, following, self.return_scale)
-            if self._conservatism:
-                return loss + self._mean_loss(taken, batch, following), loss
-            return loss, loss
-        error = losses.td_target(batch.reward, batch.discount, following) - taken
-        return losses.huber(error, self.huber_delta), ops.abs(error)
+        return self._td_loss(batch, online, target, fits_mean=False)
 
     def objectives(self) -> list[Objective]:
         objectives = super().objectives()
@@ -174,7 +164,12 @@ class DQN(OffPolicyAgent):
         if isinstance(self.distribution, QuantileValues):  # Its loss sums over the quantiles.
             weight *= self.distribution.num_quantiles / 2
         first, *others = self.objectives()
-        loss = conservative(first.loss, weight, self.to_predictions, lambda: self.return_scale)  # type: ignore[arg-type]
+        loss = first.loss
+        assert isinstance(loss, TDLoss)
+        if weight and self._has_plain_loss and loss.compute_loss == self.compute_td_loss:
+            with_mean = functools.partial(self._td_loss, fits_mean=True)
+            loss = dataclasses.replace(loss, compute_loss=with_mean)
+        loss = conservative(loss, weight, self.to_predictions, lambda: self.return_scale)
         return [dataclasses.replace(first, loss=loss), *others]
 
     def after_updates(self, results: dict[str, np.ndarray]) -> None:
@@ -192,6 +187,32 @@ class DQN(OffPolicyAgent):
         # would be over before a rare reward is found.
         return DecayingAdam(2e-3, decay_updates=30_000, floor=0.15)
 
+    def default_conservatism(self, data: Dataset, spaces: Spaces) -> float | str:
+        # Where the log shows every action often, no value is a guess, and the penalty would only
+        # bias the values. For an agent with memory, equal observations need not be equal states.
+        share = 1.0 if self.sequence_length else uncertainty(data, spaces)
+        return "auto" if share == 1 else _CONSERVATISM * share
+
+    def _td_loss(
+        self,
+        batch: Transition,
+        online: Callable[..., Any],
+        target: Callable[..., Any],
+        fits_mean: bool,
+    ) -> tuple[Tensor, Tensor]:
+        taken = losses.select(online(batch.observation), batch.action)
+        following = target(batch.next_observation)
+        judge = online(batch.next_observation) if self.double else following
+        best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
+        following = losses.select(following, best)
+        if self.distribution is not None:
+            loss = self.distribution._loss(taken, batch, following, self.return_scale)
+            if fits_mean:
+                return loss + self._mean_loss(taken, batch, following), loss
+            return loss, loss
+        error = losses.td_target(batch.reward, batch.discount, following) - taken
+        return losses.huber(error, self.huber_delta), ops.abs(error)
+
     def _mean_loss(self, taken: Tensor, batch: Transition, following: Tensor) -> Tensor:
         """Returns the squared error of a distribution's mean, in the units of its own loss.
 
@@ -202,12 +223,6 @@ class DQN(OffPolicyAgent):
         if isinstance(self.distribution, QuantileValues):
             return losses.huber(error, None) * self.distribution.num_quantiles / 2
         return losses.huber(error / ops.cast(self.return_scale, error.dtype), None)
-
-    def _conservatism_for(self, data: Dataset, spaces: Spaces) -> float | str:
-        # Where the log shows every action often, no value is a guess, and the penalty would only
-        # bias the values. For an agent with memory, equal observations need not be equal states.
-        share = 1.0 if self.sequence_length else uncertainty(data, spaces)
-        return "auto" if share == 1 else _CONSERVATISM * share
 
     def _add_q_network(self, network: keras.Model) -> Tensor:
         target = Target(self.tau, self.target_update_interval)

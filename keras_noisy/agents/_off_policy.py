@@ -125,7 +125,7 @@ class OffPolicyAgent(Agent):
             data: A `kn.Dataset`. A default replay grows to hold it.
             updates: How many to make. The logs' `step` counts them.
             conservatism: The weight of the term that keeps the policy to the logged actions. 0 is
-                none, and 1 is the papers' value. `"auto"` is less for a log that covers its actions.
+                none, and 1 is the papers' value. `"auto"` suits it to the log.
             updates_per_epoch: The updates between logs, 1,000 by default.
             validation_env, validation_episodes, callbacks, verbose: As in `fit`.
 
@@ -150,7 +150,7 @@ class OffPolicyAgent(Agent):
             raise ValueError("This agent learns with masks. Give the data set `action_masks`.")
         data._require_targets(uses_masks=spaces.mask_in_info)
         if conservatism == "auto":
-            conservatism = self._conservatism_for(data, spaces)
+            conservatism = self.default_conservatism(data, spaces)
         weight = 1.0 if isinstance(conservatism, str) else max(1.0, conservatism)
         limits = ValueLimits(data, self.gamma, get_step_error=lambda: weight * self.return_scale)
 
@@ -201,16 +201,16 @@ class OffPolicyAgent(Agent):
         """Returns what `replay=None` means, given a capacity that suits the observations."""
         return Uniform(capacity)
 
+    def default_conservatism(self, data: Dataset, spaces: Spaces) -> float | str:
+        """Returns what `conservatism="auto"` passes to `offline_objectives` for a data set."""
+        return "auto"
+
     def update_target(self, tau: float | None = None) -> None:
         """Moves each target network towards its network by `tau`, or else by its own."""
         self._require_built()
         for name, own in self._networks.schedules.items():
             rate = own.tau if tau is None else checks.number("tau", tau, 0, 1)
             self._networks.move_target(name, rate)
-
-    def _conservatism_for(self, data: Dataset, spaces: Spaces) -> float | str:
-        """Returns what "auto" means for a data set, or "auto" to leave it to the objectives."""
-        return "auto"
 
     def _watch(self, steps: Arrays) -> None:
         """Updates all statistics with steps that reach the replay from outside the loop."""

@@ -64,7 +64,7 @@ AGENTS = {
     "huber": lambda pay: DQN(huber_delta=0.5 * pay, **GREEDY, **SMALL),
     "rainbow": lambda pay: kn.agents.Rainbow(**GREEDY, **SMALL),
     "categorical": lambda pay: DQN(
-        distribution=CategoricalValues(9, -9 * pay, 9 * pay), **GREEDY, **SMALL
+        distribution=CategoricalValues(9, -900 * pay, 900 * pay), **GREEDY, **SMALL
     ),
     "recurrent": lambda pay: DQN(sequence_length=2, **GREEDY, **SMALL),
     "parameter-noise": lambda pay: DQN(
