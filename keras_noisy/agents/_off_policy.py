@@ -143,28 +143,29 @@ class OffPolicyAgent(Agent):
         length = checks.integer("updates", updates)
         conservatism = checks.number_or_auto("conservatism", conservatism)
         budget = UpdateBudget(self._progress, length, per_epoch or _UPDATES_PER_EPOCH)
-        self._require_no_interaction()
-        has_masks = data.action_masks is not None
-        spaces = self._spaces_for(data.observation_space, data.action_space, has_masks)
-        if spaces.mask_in_info and not has_masks:
-            raise ValueError("This agent learns with masks. Give the data set `action_masks`.")
-        data._require_targets(uses_masks=spaces.mask_in_info)
-        if conservatism == "auto":
-            conservatism = self.default_conservatism(data, spaces)
-        weight = 1.0 if isinstance(conservatism, str) else max(1.0, conservatism)
-        limits = ValueLimits(data, self.gamma, get_step_error=lambda: weight * self.return_scale)
+        with self._runs.open("fit_offline"), contextlib.ExitStack() as opened:
+            has_masks = data.action_masks is not None
+            spaces = self._spaces_for(data.observation_space, data.action_space, has_masks)
+            if spaces.mask_in_info and not has_masks:
+                raise ValueError("This agent learns with masks. Give the data set `action_masks`.")
+            data._require_targets(uses_masks=spaces.mask_in_info)
+            if conservatism == "auto":
+                conservatism = self.default_conservatism(data, spaces)
+            weight = 1.0 if isinstance(conservatism, str) else max(1.0, conservatism)
+            limits = ValueLimits(
+                data, self.gamma, get_step_error=lambda: weight * self.return_scale
+            )
 
-        def get_trainer() -> Trainer:
-            feed = LoggedFeed(self._feed, budget.steps_left, limits)
-            return dataclasses.replace(self._ready_trainer(), feed=feed)
+            def get_trainer() -> Trainer:
+                feed = LoggedFeed(self._feed, budget.steps_left, limits)
+                return dataclasses.replace(self._ready_trainer(), feed=feed)
 
-        def logs(tally: Tally) -> dict[str, float]:
-            return {
-                "q_value_limit": limits.high,
-                "updates_per_second": tally.updates / tally.seconds,
-            }
+            def logs(tally: Tally) -> dict[str, float]:
+                return {
+                    "q_value_limit": limits.high,
+                    "updates_per_second": tally.updates / tally.seconds,
+                }
 
-        with contextlib.ExitStack() as opened:
             validate, thresholds = self._validation(validation_env, validation_episodes, opened)
             self._conservatism = conservatism
             opened.callback(setattr, self, "_conservatism", None)

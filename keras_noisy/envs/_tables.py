@@ -43,7 +43,7 @@ def pick_column(given: Any, space: spaces.Space, path: tuple[Key, ...]) -> Any:
         if is_table(given):
             given = given[given.columns[key] if is_position else key]
         elif isinstance(given, Mapping | tuple):
-            given = given[key]
+            given = given[key]  # type: ignore[index]
         elif is_position:
             given = [_entry_at(row, int(key), len(space)) for row in given]
         else:

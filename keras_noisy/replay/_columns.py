@@ -55,8 +55,9 @@ def read_mask_column(name: str, given: Any, actions: Actions) -> np.ndarray:
     except ValueError:
         if actions.discrete or not np.iterable(given):
             raise
-    masks = np.empty((len(given), actions.size), bool)
-    for row, mask in enumerate(as_rows(given)):
+    rows = as_rows(given)
+    masks = np.empty((len(rows), actions.size), np.bool_)
+    for row, mask in enumerate(rows):
         try:
             masks[row] = read_masks([mask], actions)[0]
         except ValueError as error:

@@ -224,7 +224,7 @@ class Dataset:
         if "lacks_next_mask" in state:
             data._lacks_next_mask = state["lacks_next_mask"]
             data._refused_row = state["refused_row"]
-        elif data.action_masks is not None:
+        elif data.next_action_masks is not None:
             data._refused_row = None
             # 0.2.0 saved the masks that it had filled in as if they had been given.
             if np.array_equal(data.next_action_masks, data._masks_of_next_rows()):

@@ -50,7 +50,7 @@ def test_a_batch_takes_a_mask_for_each_row():
     masks = [[1, 0], [1, 1], [0, 1]]
     assert agent.act_batch(batch, action_mask=masks).tolist() == [0, 1, 1]
     assert agent.act_batch(batch, action_mask=masks, explore=True)[::2].tolist() == [0, 1]
-    with pytest.warns(UserWarning, match="action_mask="):
+    with pytest.raises(ValueError, match="action_mask="):
         agent.act_batch(batch)
     for bad in ([[1, 0], [0, 0], [0, 1]], masks[:2]):
         with pytest.raises(ValueError, match="mask"):
