@@ -17,7 +17,7 @@ from keras_noisy.acting import Actor, Policy
 from keras_noisy.agents._agent import Agent
 from keras_noisy.distributed import Ray, require_ray
 from keras_noisy.envs import Spaces
-from keras_noisy.imitation import LabelFeed, Player, Problem, TeacherSource, noting, require_same
+from keras_noisy.imitation import LabelFeed, Labels, Player, Problem, TeacherSource, noting
 from keras_noisy.learning import inner_optimizer
 from keras_noisy.replay import Dataset
 from keras_noisy.runtime import uninterrupted
@@ -86,7 +86,8 @@ class SupervisedAgent(Agent):
         """Trains for `epochs` more epochs.
 
         Args:
-            problems: What to play. Each goes on with the data that it has under its name.
+            problems: What to play. Each goes on with its data from earlier calls, as does a
+                new problem that was given the same name.
             epochs: Each plays every problem, and then makes `batches_per_epoch` updates.
             dataset: A `kn.Dataset` whose actions to copy, or a file from `save_dataset`. No teacher
                 is then asked, and `problems`, which may be left out, only measure success.
@@ -95,38 +96,46 @@ class SupervisedAgent(Agent):
             verbose: As in `Agent.fit`.
 
         Raises:
-            ValueError: If no problem has any data, or a teacher's answer has the wrong form.
+            ValueError: If a teacher labels none of its problem's states, or an answer has the
+                wrong form.
         """
         epochs, named = checks.integer("epochs", epochs), imitation.by_name(problems)
         require_ray(workers)
-        given = (
-            None
-            if dataset is None
-            else imitation.read_dataset(dataset, next(iter(named), "dataset"), self.mask_key)
-        )
+        given = None if dataset is None else self._read_dataset(dataset, named)
         open_player = functools.partial(self._open_player, len(named))
         if not (named or given):
             raise ValueError("There is no data to train on. Pass `problems`, or a `dataset`.")
-        with contextlib.ExitStack() as opened:
+        with self._runs.open("fit"), contextlib.ExitStack() as opened:
             players = {
                 name: opened.enter_context(contextlib.closing(open_player(name, problem)))
                 for name, problem in named.items()
             }
             blanks = {name: player.blank for name, player in players.items()}
-            for name, examples in (blanks | (given or {})).items():
-                require_same(name, self._feed.data if self.built else {}, examples, "This agent")
-                require_same(name, {name: examples}, blanks.get(name, examples), "The file")
+            every = blanks | (given or {})
+            if self.built:
+                self._take_first_mask(next(iter(every.values())).spaces)
+            for name, examples in every.items():
+                imitation.require_same(name, examples, blanks.get(name, examples), "The file")
                 with noting(name):
                     self._policy_for(examples.spaces)
+            with_given_names = [name for name in named if imitation.is_named(named[name])]
+            # This comes before a backup is written, so that it holds no other problem's data under
+            # these names.
+            with uninterrupted():
+                self._feed.begin_fit(blanks, with_given_names, given)
 
             def open_source() -> TeacherSource:
+                # A callback may have loaded other data. A backup's is that of these very problems.
+                by_name = list(named) if self._progress.resumed else with_given_names
                 with uninterrupted():
-                    self._feed.begin_fit(list(named), given)
+                    self._feed.begin_fit(blanks, by_name, given)
                 arguments = players, self._streams.explore, given is None
                 if workers is None or not named:
                     return TeacherSource(*arguments)
                 copied = open_player, self.set_weights
-                return imitation.RemoteTeacherSource(workers, copied, self.get_weights, *arguments)
+                return imitation.RemoteTeacherSource(
+                    workers, copied, self.get_weights, self._is_last_epoch, *arguments
+                )
 
             known = {player.reward_threshold for player in players.values()}
             shared = known.pop() if len(known) == 1 else None
@@ -143,27 +152,34 @@ class SupervisedAgent(Agent):
         *,
         seed: int | None = None,
         explore: bool = False,
-        max_episode_steps: int = 30_000,
+        max_episode_steps: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
     ) -> dict[str, Any]:
         """As `Agent.evaluate`, on a `kn.Problem` or an environment of any size that fits.
 
         `explore=True` samples the policy. The results add `success_rate`, except for a
-        `VectorEnv`. It is NaN if the environment gives no sign of success. No teacher is asked.
+        `VectorEnv`. It is NaN if the environment gives no sign of success. A problem's own
+        `max_episode_steps` is part of its task, and truncates an episode. No teacher is asked.
         """
-        limit = checks.integer("max_episode_steps", max_episode_steps)
+        limit = None
         if isinstance(env, Problem):
-            env, limit = env.env, min(limit, env.max_episode_steps or limit)
+            limit = env.max_episode_steps
+            env = env.env
         play = functools.partial(
-            super().evaluate, seed=seed, explore=explore, callbacks=callbacks, verbose=verbose
+            super().evaluate,
+            episodes=episodes,
+            seed=seed,
+            explore=explore,
+            max_episode_steps=max_episode_steps,
+            callbacks=callbacks,
+            verbose=verbose,
         )
-        if isinstance(env, gym.vector.VectorEnv):
-            return play(env, episodes, max_episode_steps=limit)
-        with imitation.monitored(env) as (_, monitor):
-            monitor.limit = limit
-            results = play(monitor, episodes, max_episode_steps=limit)
-        return results | {"success_rate": monitor.successes / len(results["returns"])}
+        if isinstance(env, gym.vector.VectorEnv) and limit is None:
+            return play(env)
+        with imitation.monitored(env, limit) as (_, monitor):
+            results = play(monitor)
+        return results | {"success_rate": monitor.success_rate()}
 
     def save_dataset(self, path: PathLike) -> None:
         """Writes every problem's labelled states and their counts to one HDF5 file.
@@ -191,11 +207,26 @@ class SupervisedAgent(Agent):
     def _policy_for(self, spaces: Spaces) -> Policy:
         return self._policies.of(spaces) if self.built else super()._policy_for(spaces)
 
+    def _take_first_mask(self, spaces: Spaces) -> None:
+        """A problem of another size gets a policy of its own, which has that problem's mask."""
+        known = self._policy.spaces
+        has_same_observations = spaces.observation_space == known.observation_space
+        if has_same_observations and spaces.actions.space == known.actions.space:
+            super()._take_first_mask(spaces)
+
     def _all_policies(self) -> list[Policy]:
         return list(self._policies.by_sizes.values())
 
     def _policy_seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
         return self._policies.seeing(observation, mask, axes)
+
+    def _read_dataset(self, dataset: Dataset | PathLike, named: dict[str, Problem]) -> Labels:
+        """A log counts as data of the first problem, if there is one."""
+        if not named:
+            return imitation.read_dataset(dataset, mask_key=self.mask_key)
+        name = next(iter(named))
+        owner = imitation.owner_of(name, named[name])
+        return imitation.read_dataset(dataset, name, owner, self.mask_key)
 
     def _open_player(self, problems: int, name: str, problem: Problem) -> Player:
         def make_actor(spaces: Spaces, rng: np.random.Generator) -> Actor:
@@ -203,21 +234,23 @@ class SupervisedAgent(Agent):
 
         seed, share = self._streams.seed_for("envs"), math.ceil(_ROLLOUTS / problems)
         episodes = self.rollouts_per_epoch or min(share, _MOST_ROLLOUTS_EACH)
-        known = self._policy.spaces if self.built else None
-        return Player(name, problem, make_actor, self.mask_key, seed, episodes, known)
+        return Player(name, problem, make_actor, self.mask_key, seed, episodes)
 
     def _begin_epoch(self) -> None:
         if steps := self.learning_rate_steps:
             imitation.take_step(steps, self._progress.epochs, inner_optimizer(self.optimizer))
         self._feed.begin_epoch()
 
+    def _is_last_epoch(self) -> bool:
+        return self._progress.epochs + 1 == self._progress.fit_end
+
     def _epoch_logs(self, played: list[str], tally: Tally) -> dict[str, float]:
         rates = tally.means(f"success_rate/{name}" for name in played)
         sizes = {f"dataset_size/{name}": size for name, size in self._feed.sizes().items()}
-        known = [rate for rate in rates.values() if not math.isnan(rate)]
         return {
             "env_steps": self.env_steps,
-            "success_rate": sum(known) / len(known) if known else math.nan,
+            # A mean without the problems that are late or unfinished would be too high.
+            "success_rate": sum(rates.values()) / len(rates) if rates else math.nan,
             **rates,
             "dataset_size": sum(sizes.values()),
             **sizes,

@@ -8,25 +8,27 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from keras_noisy.envs import MASK, Actions, Spaces, View
+from keras_noisy.imitation._costs import LEAST_CAP
 from keras_noisy.replay import Dataset
 from keras_noisy.runtime import Arrays, OtherKindError, atomic_path, read_state, write_state
 
 _KIND, _VERSION = "data set", 1
-_DEAD_END_COST = 500.0
 
 
 class Examples:
     """One problem's data. Each example is stored as the bytes of a `row`, with a count.
 
     Attributes:
+        owner: Identifies the problem. `None` for examples from a file that records no owner.
         fixed: The parts of the observation that are a `Box` with equal bounds, such as a
             planning problem's wiring. They are not stored in the rows.
         row: The other fields of a view, then `costs` and `dead_end_cost`, or a `Box`'s `action`.
         counts: In how many epochs each example was seen.
     """
 
-    def __init__(self, spaces: Spaces) -> None:
+    def __init__(self, spaces: Spaces, owner: str | None = None) -> None:
         self.spaces = spaces
+        self.owner = owner
         self.fixed: Arrays = {
             field: leaf.space.low
             for field, leaf in zip(spaces.fields, spaces.leaves, strict=False)
@@ -73,17 +75,29 @@ class Examples:
         rows, ends = self._table = self._table or (self._rows(), np.cumsum([*self.counts.values()]))
         return rows[np.searchsorted(ends, rng.integers(ends[-1], size=shape), side="right")]
 
+    def view(self, indices: np.ndarray) -> View:
+        """Returns the observations and masks of some examples, with their fixed parts."""
+        stored = list(self.counts)
+        rows = np.frombuffer(b"".join(stored[index] for index in indices), self.row)
+        columns = {name: rows[name].copy() for name in self.row.names or ()}
+        for field, part in self.fixed.items():
+            columns[field] = np.repeat(part[None], len(rows), axis=0)
+        return [columns[field] for field in self.spaces.fields]
+
     def get_state(self) -> dict[str, Any]:
         rows = self._rows()
-        return {
+        state: dict[str, Any] = {
             "spaces": self.spaces.get_config(),
             "columns": {name: rows[name] for name in self.row.names or ()},
             "counts": np.array([*self.counts.values()], np.int64),
         }
+        if self.owner is not None:
+            state["owner"] = self.owner
+        return state
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        examples = cls(Spaces.from_config(state["spaces"]))
+        examples = cls(Spaces.from_config(state["spaces"]), state.get("owner"))
         rows = np.zeros(len(state["counts"]), examples.row)
         for name in examples.row.names or ():
             rows[name] = state["columns"][name]
@@ -107,14 +121,6 @@ def sizes_of(spaces: Spaces) -> tuple[Any, ...]:
     return *leaves, str(spaces.actions.space), spaces.mask_key
 
 
-def require_same(name: str, dataset: Labels, examples: Examples, source: str) -> None:
-    if name in dataset and dataset[name].layout != examples.layout:
-        raise ValueError(
-            f"{source} already has data under the name {name!r}, from a problem with other spaces "
-            "or wiring. Give this one a name of its own: `kn.Problem(..., name=...)`."
-        )
-
-
 def to_state(dataset: Labels) -> list[Any]:
     """Returns a list, not a dict, so that user-chosen names never become keys in the file."""
     return [{"name": name, **examples.get_state()} for name, examples in dataset.items()]
@@ -129,24 +135,26 @@ def write_dataset(dataset: Labels, path: str | os.PathLike[str]) -> None:
         write_state(partial, _KIND, _VERSION, to_state(dataset))
 
 
-def label_of(actions: Actions, taken: np.ndarray, legal: Any, cap: float) -> Arrays:
+def label_of(actions: Actions, taken: np.ndarray, legal: Any) -> Arrays:
     """Returns label columns that mark each action in `taken` as the only correct one."""
     if actions.continuous:
         return {"action": taken}
-    costs = np.full((len(taken), actions.size), min(1.0, cap), np.float32)
+    costs = np.ones((len(taken), actions.size), np.float32)
     np.put_along_axis(costs, taken.reshape(len(taken), -1) + actions.starts, 0, 1)
-    return {"costs": np.where(legal, costs, cap), "dead_end_cost": np.float32([cap] * len(taken))}  # type: ignore[dict-item,arg-type]
+    caps = np.full(len(taken), LEAST_CAP, np.float32)
+    return {"costs": np.where(legal, costs, LEAST_CAP), "dead_end_cost": caps}
 
 
-def from_logged(data: Dataset, mask_key: str | None) -> Examples:
+def from_logged(data: Dataset, owner: str, mask_key: str | None) -> Examples:
     """Returns each step's observation, labelled with the action that was taken."""
     key = MASK if mask_key == "auto" else mask_key
     info = {key: None} if data.action_masks is not None and key else {}
-    examples = Examples(Spaces.detect(data.observation_space, data.action_space, info, mask_key))
+    spaces = Spaces.detect(data.observation_space, data.action_space, info, mask_key)
+    examples = Examples(spaces, owner)
     for steps in data._steps(examples.spaces):
         columns = {name: column[:, 0] for name, column in steps.items()}
         taken, legal = columns["action"], columns.get(MASK, True)
-        columns |= label_of(examples.spaces.actions, taken, legal, _DEAD_END_COST)
+        columns |= label_of(examples.spaces.actions, taken, legal)
         rows = np.zeros(len(taken), examples.row)
         for name in examples.row.names or ():
             rows[name] = columns[name]
@@ -154,10 +162,12 @@ def from_logged(data: Dataset, mask_key: str | None) -> Examples:
     return examples
 
 
-def read_dataset(given: Any, name: str = "dataset", mask_key: str | None = "auto") -> Labels:
-    """Takes a `kn.Dataset`, which gets that `name`, or the path of either kind of data set."""
+def read_dataset(
+    given: Any, name: str = "dataset", owner: str = "log", mask_key: str | None = "auto"
+) -> Labels:
+    """Takes a `kn.Dataset`, which gets `name` and `owner`, or the path of either kind of data."""
     if isinstance(given, Dataset):
-        return {name: from_logged(given, mask_key)}
+        return {name: from_logged(given, owner, mask_key)}
     if not isinstance(path := given, str | os.PathLike):
         raise TypeError(
             "`dataset` must be a `kn.Dataset`, or a path that its `save` or `save_dataset` wrote. "
@@ -166,7 +176,7 @@ def read_dataset(given: Any, name: str = "dataset", mask_key: str | None = "auto
     try:
         state = read_state(path, _KIND, _VERSION)
     except OtherKindError:
-        return read_dataset(Dataset.load(path), name, mask_key)
+        return read_dataset(Dataset.load(path), name, owner, mask_key)
     try:
         return from_state(state)
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -2,23 +2,26 @@
 
 import dataclasses
 import math
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_noisy.acting import Experience
-from keras_noisy.envs import MASK
-from keras_noisy.feeds import Feed
-from keras_noisy.imitation._dataset import Examples, Labels, from_state, to_state
+from keras_noisy.envs import MASK, View
+from keras_noisy.feeds import Feed, spread_rows
+from keras_noisy.imitation._dataset import Examples, Labels, from_state, sizes_of, to_state
+from keras_noisy.imitation._ownership import reassigned
 from keras_noisy.imitation._policies import Policies
+from keras_noisy.imitation._source import Lesson
 from keras_noisy.learning import Burst, Minibatch
 from keras_noisy.runtime import Arrays, Tensors
 
 # Limits of an automatic burst: enough updates to amortise the call, few enough for a quick Ctrl-C.
 _BURST_UPDATES, _BURST_BYTES = 50, 32_000_000
+# The most that `seen_states` returns: a planning problem repeats its wiring in every state.
+_SEEN_BYTES = 32_000_000
 
 
 class Labelled(NamedTuple):
@@ -50,12 +53,24 @@ class LabelFeed(Feed):
     watch: Callable[[Arrays], None] | None
     data: Labels = dataclasses.field(default_factory=dict)
 
-    def begin_fit(self, played: list[str], given: Labels | None) -> None:
-        """Sets the problems' names. `given` is data to train on instead of the collected data."""
-        for name, examples in (given or {}).items():
-            self.data.setdefault(name, Examples(examples.spaces)).include(examples)
-        self._names, self._given = list(dict.fromkeys([*played, *(given or {})])), given
-        self._warned: set[str] = set()
+    def begin_fit(self, played: Labels, by_name: Collection[str], given: Labels | None) -> None:
+        """Puts each problem's examples under its name. Calling it twice changes nothing more.
+
+        Args:
+            played: An empty `Examples` for each problem.
+            by_name: The problems that go on with whatever is stored under their name.
+            given: Data to train on in place of the collected data.
+        """
+        if given is None:
+            self.data = reassigned(self.data, played, by_name)
+        else:
+            self.data = reassigned(self.data, given)
+            for name, examples in given.items():
+                self._stored(name, examples).include(examples)
+        self._played = played
+        self._given = given
+        self._names = list(played | (given or {}))
+        self._asked: set[str] = set()
 
     def begin_epoch(self) -> None:
         self._left = self.per_epoch
@@ -72,9 +87,28 @@ class LabelFeed(Feed):
         return int(self._left == self.per_epoch)
 
     def add(self, experience: Experience) -> None:
-        name, spaces, rows = experience.data
+        lesson: Lesson = experience.data
         if self._given is None:
-            self.data.setdefault(name, Examples(spaces)).add(rows)
+            self._stored(lesson.name, self._played[lesson.name]).add(lesson.rows)
+            if lesson.was_asked:
+                self._asked.add(lesson.name)
+
+    def seen_states(self) -> View | None:
+        """Returns states of the problems that have the first policy's sizes, as an export has."""
+        sizes = next(iter(self.policies.by_sizes))
+        suited = [x for x in self.data.values() if x and sizes_of(x.spaces) == sizes]
+        if not suited:
+            return None
+        counts = np.array([len(examples) for examples in suited])
+        starts = np.cumsum(counts) - counts
+        chosen = spread_rows(counts.sum())
+        row_bytes = suited[0].row.itemsize + sum(x.nbytes for x in suited[0].fixed.values())
+        chosen = chosen[:: math.ceil(len(chosen) * row_bytes / _SEEN_BYTES)]
+        views = []
+        for examples, start in zip(suited, starts, strict=True):
+            is_own = (start <= chosen) & (chosen < start + len(examples))
+            views.append(examples.view(chosen[is_own] - start))
+        return [np.concatenate(parts) for parts in zip(*views, strict=True)]
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
         if self._left and not flush:
@@ -143,21 +177,26 @@ class LabelFeed(Feed):
         text = f"{count:,} examples of {len(self.data)} problems, {size / 1e6:,.1f} MB"
         return {"Data set": text}
 
+    def _stored(self, name: str, like: Examples) -> Examples:
+        return self.data.setdefault(name, Examples(like.spaces, like.owner))
+
     def _with_data(self) -> list[Examples]:
-        empty = [name for name, size in self.sizes().items() if not size]
-        reason = "The data set has no example under such a name."
-        if self._given is None:
-            reason = (
-                "A state gives none if its teacher has no answer, if only one action is legal, "
-                "or if every action costs `dead_end_cost` or more."
+        """Leaves out only the problems that have nothing to teach: no teacher, or no choice."""
+        sizes = self.sizes()
+        unanswered = [name for name in self._names if name in self._asked and not sizes[name]]
+        if unanswered:
+            raise ValueError(
+                f"There is no data to train on for {unanswered}: in every state, the teacher had "
+                "no answer, ran out of time, or found that every action is a dead end. Give it "
+                "more time or a higher `dead_end_cost`, or leave such a problem out. "
+                "`kn.Problem(env, None)` measures success without training on it."
             )
-        if len(empty) == len(self._names):
-            raise ValueError(f"There is no data to train on for any of {empty}. {reason}")
-        for name in (name for name in empty if name not in self._warned):
-            self._warned.add(name)
-            message = f"The problem {name!r} has no data, so training leaves it out. {reason}"
-            warnings.warn(message, stacklevel=2)
-        return [(self._given or self.data)[name] for name in self._names if name not in empty]
+        if not any(sizes.values()):
+            reason = "The data set is empty."
+            if self._given is None:
+                reason = "A problem needs a teacher, and a state with more than one legal action."
+            raise ValueError(f"There is no data to train on for any of {self._names}. {reason}")
+        return [(self._given or self.data)[name] for name in self._names if sizes[name]]
 
 
 def _sample(data: list[Examples], size: int = 1024) -> Arrays:

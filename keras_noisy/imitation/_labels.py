@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from keras_noisy.envs import View
+from keras_noisy.imitation._costs import HIGHEST_COST, cost_label
 from keras_noisy.imitation._dataset import Examples, label_of
 from keras_noisy.imitation._problem import Problem, is_agent
 
@@ -14,16 +15,19 @@ class Labeller:
 
     Attributes:
         rows: The examples so far.
+        has_asked: Whether any state has left the teacher a choice.
     """
 
     def __init__(
         self, name: str, problem: Problem, examples: Examples, rng: np.random.Generator
     ) -> None:
         self._name, self._examples, self._rng = name, examples, rng
-        self._teacher, self._cap = problem.teacher, np.float32(problem.dead_end_cost)
+        self._teacher = problem.teacher
+        self._dead_end_cost = problem.dead_end_cost
         self._spaces, self._plans = examples.spaces, hasattr(problem.teacher, "_continuation")
         self._seen: set[bytes] = set()
         self.rows: list[bytes] = []
+        self.has_asked = False
 
     def begin_episode(self) -> None:
         if is_agent(self._teacher):
@@ -60,16 +64,21 @@ class Labeller:
                 answer = teacher(observation, info)
             except TimeoutError:
                 answer = None
-        if wanted and answer is not None and not self._spaces.actions.discrete:
-            label = label_of(
-                self._spaces.actions, self._action(answer, legal), legal, float(self._cap)
-            )
-            self.rows.append(key + b"".join(np.float32(x).tobytes() for x in label.values()))
-        elif wanted and answer is not None:
-            costs = np.where(legal, self._costs(answer, legal), self._cap).astype(np.float32)
-            if costs.min() < self._cap:  # At a dead end there is nothing to learn.
-                self.rows.append(key + costs.tobytes() + self._cap.tobytes())
+        if wanted:
+            self.has_asked = True
+        if wanted and answer is not None:
+            self._store(key, answer, legal)
         return is_new
+
+    def _store(self, key: bytes, answer: Any, legal: np.ndarray) -> None:
+        actions = self._spaces.actions
+        if not actions.discrete:
+            columns = label_of(actions, self._action(answer, legal), legal)
+            self.rows.append(key + b"".join(np.float32(x).tobytes() for x in columns.values()))
+            return
+        label = cost_label(self._costs(answer, legal), legal, self._dead_end_cost)
+        if label is not None:  # At a dead end there is nothing to learn.
+            self.rows.append(key + label.costs.tobytes() + label.cap.tobytes())
 
     def _action(self, answer: Any, legal: np.ndarray) -> np.ndarray:
         """Returns the teacher's answer as a batch of one action, in the network's format."""
@@ -96,9 +105,11 @@ class Labeller:
             raise self._bad(f"{answer!r:.200}") from None
         if values.shape == legal.shape:
             # The costs of illegal actions are not checked.
-            if not (values[legal] > -1e30).all():
+            if not (values[legal] > -HIGHEST_COST).all():
                 raise self._bad(f"the costs {values}, with a NaN or minus infinity")
-            return np.minimum(values, self._cap)
+            # Float32 costs stay so, since their dtype says how far apart equal ones may lie.
+            is_float32 = np.asarray(answer).dtype == np.float32
+            return values.astype(np.float32) if is_float32 else values
         if values.ndim:
             raise self._bad(f"shape {values.shape}")
         chosen = np.arange(len(legal)) + space.start == values
@@ -106,7 +117,7 @@ class Labeller:
             raise self._bad(f"{answer!r}, which is no action of {space}")
         if not legal[chosen].all():
             raise self._bad(f"the action {answer!r}, which the mask forbids")
-        return np.where(chosen, 0.0, np.minimum(1.0, self._cap))
+        return np.where(chosen, 0.0, 1.0)
 
     def _bad(self, what: str) -> ValueError:
         teacher = getattr(self._teacher, "__name__", type(self._teacher).__name__)

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +12,21 @@ from keras_noisy.acting import Actor, Episode, Experience, Source
 from keras_noisy.envs import Fault, Spaces
 from keras_noisy.imitation._dataset import Examples
 from keras_noisy.imitation._labels import Labeller
-from keras_noisy.imitation._problem import Problem, monitored, noting
+from keras_noisy.imitation._monitor import monitored
+from keras_noisy.imitation._problem import Problem, noting, owner_of
 
-# An untrained policy may never end an episode.
-_DEFAULT_LIMIT = 1000
+# An untrained policy may never end an episode of an environment that shows no limit. A rollout is
+# then abandoned after this many steps, and the later ones of that epoch sooner.
+_LONGEST_ROLLOUT = 10_000
+_LONGEST_LATER_ROLLOUT = 1_000
+
+
+class Lesson(NamedTuple):
+    """What a problem's teacher gave in one epoch. `was_asked` is whether any state had a choice."""
+
+    name: str
+    rows: list[bytes]
+    was_asked: bool
 
 
 @dataclasses.dataclass
@@ -24,7 +37,6 @@ class Player:
         make_actor: Returns an exploring actor, given the spaces and a random generator.
         seed: The seed of the first reset, which is used to detect the spaces.
         episodes: How many to play at a time.
-        known: The spaces of the agent, if it is built.
         blank: An empty data set of the problem's spaces.
     """
 
@@ -34,15 +46,14 @@ class Player:
     mask_key: str | None
     seed: int
     episodes: int
-    known: Spaces | None = None
 
     def __post_init__(self) -> None:
         with noting(self.name), contextlib.ExitStack() as on_error:
-            self._stepper, self._env = on_error.enter_context(monitored(self.problem.env))
-            registered = getattr(self._env.env.spec, "max_episode_steps", None)
-            self._env.limit = self.problem.max_episode_steps or registered or _DEFAULT_LIMIT
+            opening = monitored(self.problem.env, self.problem.max_episode_steps)
+            self._stepper, self._env = on_error.enter_context(opening)
             self._stepper.reset(self.seed)
-            self.blank = Examples(self._stepper.detect_spaces(self.mask_key, self.known))
+            spaces = self._stepper.detect_spaces(self.mask_key)
+            self.blank = Examples(spaces, owner_of(self.name, self.problem))
             self.reward_threshold = self._stepper.reward_threshold
             self.close = on_error.pop_all().close
 
@@ -54,7 +65,12 @@ class Player:
         labeller = Labeller(self.name, self.problem, self.blank, rng)
         label = label and self.problem.teacher is not None
         episodes: list[Episode] = []
-        env.successes, disagreements, has_ended, length = 0, 0, False, 0
+        env.forget_episodes()
+        longest = math.inf if env.has_limit else _LONGEST_ROLLOUT
+        has_abandoned = False
+        has_ended = False
+        disagreements = 0
+        length = 0
         with noting(self.name):
             try:
                 while len(episodes) < self.episodes:
@@ -68,7 +84,7 @@ class Player:
                         labeller.begin_episode()
                     has_ended = False
                     # With no legal action, the episode fails even if the environment continues.
-                    while not has_ended and (not length or self._can_act()):
+                    while not has_ended and length < longest and (not length or self._can_act()):
                         if label and self._can_act():
                             labeller.visit(stepper.view, *env.latest)
                         action = actor.act(stepper.view, stepper.started, 0)
@@ -79,6 +95,11 @@ class Player:
                         total += float(stepper.step(action)[1][0])
                         has_ended = bool(stepper.ended)
                     score = stepper.score(0)
+                    if not has_ended and self._can_act():
+                        # Its labels hold, but its return and its success are unknown.
+                        has_abandoned = True
+                        longest = _LONGEST_LATER_ROLLOUT
+                        score = math.nan
                     episodes.append(Episode(total if score is None else score, length, 0))
             except Fault as fault:
                 raise fault.within(
@@ -86,9 +107,12 @@ class Player:
                     f"{length} of episode {len(episodes) + 1}",
                     "Nothing of these rollouts was stored.",
                 ) from None
-        steps, labels = sum(x.length for x in episodes), (self.name, spaces, labeller.rows)
-        success = ((f"success_rate/{self.name}", env.successes / len(episodes)),)
-        return Experience(labels, steps, episodes, disagreements / steps, measures=success)
+        steps = sum(episode.length for episode in episodes)
+        lesson = Lesson(self.name, labeller.rows, labeller.has_asked)
+        success = (
+            (f"success_rate/{self.name}", math.nan if has_abandoned else env.success_rate()),
+        )
+        return Experience(lesson, steps, episodes, disagreements / steps, measures=success)
 
     def _can_act(self) -> bool:
         return self.blank.spaces.mask_key is None or bool(self._stepper.view[-1].any())

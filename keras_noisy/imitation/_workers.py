@@ -3,7 +3,7 @@
 import copy
 import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -43,16 +43,26 @@ class Worker:
 class RemoteTeacherSource(TeacherSource):
     """Gives each problem to a free worker, and lets a slow one report in a later epoch.
 
-    The first epoch waits for every problem, so that none is left out of a short run.
+    The first epoch waits for every problem, so that none is left out of a short run. The last
+    does too, so that no labels are lost.
 
     Args:
         functions: Two functions for a worker: one opens a `Player`, and one sets the weights.
         get_weights: Returns the weights to set.
+        is_last_epoch: Returns whether the running epoch is the last of the `fit`.
         arguments: Those of `TeacherSource`.
     """
 
-    def __init__(self, workers: Ray, functions: Any, get_weights: Any, *arguments: Any) -> None:
+    def __init__(
+        self,
+        workers: Ray,
+        functions: Any,
+        get_weights: Any,
+        is_last_epoch: Callable[[], bool],
+        *arguments: Any,
+    ) -> None:
         super().__init__(*arguments)
+        self._is_last_epoch = is_last_epoch
         packed, problems, self._get_weights = pack(functions), {}, get_weights
         for name, player in self._players.items():
             problem = problems[name] = copy.copy(player.problem)
@@ -66,7 +76,8 @@ class RemoteTeacherSource(TeacherSource):
 
     def _play(self, seeds: dict[str, int]) -> Iterator[Experience]:
         pool, running, started = self._pool, self._running, time.monotonic()
-        weights, is_first = pool.share(self._get_weights()), not self._homes
+        weights = pool.share(self._get_weights())
+        waits_for_all = not self._homes or self._is_last_epoch()
         waiting, late, has_reported = list(seeds), set(running.values()), False
 
         def at_home(name: str) -> bool:
@@ -80,7 +91,7 @@ class RemoteTeacherSource(TeacherSource):
                     running[worker] = name
                     waiting.remove(name)
             patience = None
-            if has_reported and not is_first and set(waiting) <= set(running.values()):
+            if has_reported and not waits_for_all and set(waiting) <= set(running.values()):
                 on_time, waited = set(running.values()) - late, time.monotonic() - started
                 patience = max(_LEAST_PATIENCE_SECONDS, waited) if on_time else 0
             reply = pool.wait() if patience is None else pool.poll(patience)

@@ -1,3 +1,5 @@
+import threading
+
 import gymnasium as gym
 import keras
 import numpy as np
@@ -54,25 +56,82 @@ def test_each_teacher_labels_its_own_states_once_an_epoch():
     assert (drawn[:, :4, 0] == places[0]).mean() == pytest.approx(16 / 20, abs=0.03)
 
 
-def test_problems_without_data_are_named_and_left_out(tmp_path):
+def test_a_teacher_that_labels_nothing_is_refused_before_any_update(tmp_path, recwarn):
     def slow(observation, info):
         raise TimeoutError
 
     empty = [
         kn.Problem(Corridor(), lambda *_: None, name="silent"),
         kn.Problem(Corridor(), slow, name="slow"),
-        kn.Problem(Corridor(), lambda *_: [500, 600, 0], name="hopeless"),
+        kn.Problem(Corridor(), lambda *_: [500, 600, 0], name="hopeless", dead_end_cost=500),
     ]
     agent = student()
-    with pytest.raises(ValueError, match="no data.*silent.*slow.*hopeless"):
-        agent.fit(empty, epochs=1, verbose=0)
-    with pytest.warns(UserWarning, match="has no data") as caught:
-        logs = agent.fit(empty + corridors(), epochs=2, verbose=0).history
-    assert [str(w.message).split("'")[1] for w in caught] == ["silent", "slow", "hopeless"]
-    assert logs["dataset_size/slow"] == [0, 0] and np.isfinite(list(logs.values())).all()
+    with pytest.raises(ValueError, match=r"no data.*\['silent', 'slow', 'hopeless'\]"):
+        agent.fit(empty + corridors(), epochs=1, verbose=0)
+    assert agent.updates == 0
+    measured = kn.Problem(Corridor(3), None, name="measured")
+    logs = agent.fit([measured, *corridors()], epochs=2, verbose=0).history
+    assert logs["dataset_size/measured"] == [0, 0] and np.isfinite(list(logs.values())).all()
     agent.save_dataset(tmp_path / "data.h5")
-    with pytest.warns(UserWarning, match="has no data"):
-        assert agent.fit(epochs=1, dataset=tmp_path / "data.h5", verbose=0).history["loss"][0] < 1
+    assert agent.fit(epochs=1, dataset=tmp_path / "data.h5", verbose=0).history["loss"][0] < 1
+    assert not [x for x in recwarn if x.category is UserWarning]
+
+
+def test_close_and_high_costs_are_learned_and_a_new_problem_inherits_none(tmp_path):
+    def problem(right, left, **options):
+        return kn.Problem(Corridor(2), lambda *_: [left, right, 0], **options)
+
+    def go_on(agent, *arguments, **options):
+        agent.fit(problem(*arguments, **options), epochs=2, verbose=0)
+        probabilities = agent.action_probabilities([[0, 2]], action_mask=[[1, 1, 0]])
+        return probabilities[0, 1].round(1), data_of(agent)["problem"]["counts"].max()
+
+    agent = student()
+    assert go_on(agent, 0, 0.005) == (1, 2)
+    assert go_on(agent, 900.005, 900) == (0, 2)
+    assert go_on(agent, 1e9, 1e9 + 1) == (1, 2)
+    # The data of the earlier problems is kept, and an equal problem finds its own again.
+    agent.save_weights(tmp_path / "agent.weights.h5")
+    agent.load_weights(tmp_path / "agent.weights.h5")
+    assert go_on(agent, 900.005, 900) == (0, 4)
+    assert len(data_of(agent)) == 3
+    assert go_on(agent, 900.005, 900, name="problem") == (0, 6)
+
+
+def test_a_backup_goes_on_with_its_own_problem_and_no_earlier_one(tmp_path):
+    def script(*more):
+        # A lock hides what the problem holds, so that only the backup can tell that it is the same.
+        env = Corridor()
+        env.lock = threading.Lock()
+        backup = keras.callbacks.BackupAndRestore(tmp_path)
+        agent.fit(kn.Problem(env, to_goal), epochs=3, callbacks=[backup, *more], verbose=0)
+
+    def interrupt_at(last):
+        def interrupt(epoch, logs):
+            if epoch == last:
+                raise KeyboardInterrupt
+
+        return keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)
+
+    agent = student(rate=0.0)
+    agent.fit(kn.Problem(Corridor(), lambda *_: 0), epochs=1, verbose=0)
+    for epoch in (1, 3):
+        with pytest.raises(KeyboardInterrupt):
+            script(interrupt_at(epoch))
+    script()
+    data = data_of(agent)
+    assert data["problem"]["counts"].tolist() == [3, 3, 3]
+    assert data["problem_2"]["counts"].tolist() == [1, 1, 1]
+
+
+def test_an_untrained_agent_takes_the_mask_of_its_first_problem():
+    agent = student(batches_per_epoch=1)
+    agent.build_for(
+        observation_space=Corridor.observation_space, action_space=Corridor.action_space
+    )
+    agent.fit(corridors(), epochs=1, verbose=0)
+    with pytest.raises(ValueError, match="action_mask"):
+        agent.act(np.float32([0, 2]))
 
 
 def test_a_bad_answer_names_the_teacher_and_the_problem():
@@ -106,6 +165,8 @@ def test_a_network_of_any_size_serves_problems_that_it_never_saw():
     problems = [kn.Problem(PickLargest(n), lambda x, _: -x[:, 0]) for n in (2, 3)]
     agent.fit(problems, epochs=1, verbose=0)
     assert agent.evaluate(PickLargest(20), verbose=0)["success_rate"] == 1
+    [seen] = agent._feed.seen_states()
+    np.testing.assert_array_equal(seen, data_of(agent)["problem"]["columns"]["observation_0"])
     numbers = np.float32([[0.1], [0.2], [0.3], [0.9], [0.4]])
     assert agent.act(numbers) == 3
     assert agent.act(numbers, action_mask=[1, 1, 1, 0, 1]) == 4
@@ -113,7 +174,7 @@ def test_a_network_of_any_size_serves_problems_that_it_never_saw():
     with pytest.raises(ValueError, match=r"one observation.*shape \(5, 2\)"):
         agent.act(np.zeros((5, 2)))
     with pytest.raises(ValueError, match="name of its own"):
-        agent.fit(kn.Problem(PickLargest(4), None), epochs=1, verbose=0)
+        agent.fit(kn.Problem(PickLargest(4), None, name="problem"), epochs=1, verbose=0)
 
 
 def test_penalties_by_hand_and_counted_once():
@@ -165,6 +226,51 @@ def test_rollouts_end_in_endless_environments_and_at_dead_ends():
         problem = kn.Problem(env, to_goal, max_episode_steps=4)
         logs = agent.fit(problem, epochs=1, verbose=0).history
         assert (logs["episode_length"], logs["success_rate"]) == ([length], [0])
+
+
+class Walk(gym.Env):
+    """Ends after `length` steps, or never, and pays more at each step."""
+
+    observation_space = gym.spaces.Box(0, 1, (2,))
+    action_space = gym.spaces.Discrete(3)
+
+    def __init__(self, length, last_info):
+        self.length = length
+        self.last_info = last_info
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        ends = self.steps == self.length
+        return np.zeros(2, np.float32), self.steps, ends, False, self.last_info if ends else {}
+
+
+def test_success_is_reported_by_the_environment_and_never_guessed():
+    agent = student(rollouts_per_epoch=2, batches_per_epoch=1)
+    goal = {"is_success": True}
+    cases = [
+        (Walk(3, {}), None, np.nan, 3),  # It may have crashed.
+        (Walk(None, {}), 4, np.nan, 4),  # Lasting may be the goal.
+        (gym.wrappers.TimeLimit(Walk(1200, goal), 2000), None, 1, 1200),
+        (Walk(1200, goal), None, 1, 1200),
+    ]
+    for env, limit, rate, length in cases:
+        problem = kn.Problem(env, lambda *_: 0, max_episode_steps=limit)
+        logs = agent.fit(problem, epochs=1, verbose=0).history
+        results = agent.evaluate(problem, 1, verbose=0)
+        for key, value in (("success_rate", rate), ("episode_length", length)):
+            np.testing.assert_equal([logs[key][0], results[key]], [value, value])
+    with pytest.raises(ValueError, match="not ended after 5 steps"):
+        agent.evaluate(problem, max_episode_steps=5, verbose=0)
+
+    # An abandoned rollout gives labels, but no return and no rate, and neither does their mean.
+    endless = kn.Problem(Walk(None, {}), lambda *_: 0, name="endless")
+    logs = agent.fit([problem, endless], epochs=1, verbose=0).history
+    assert logs["dataset_size/endless"] == logs["success_rate/problem"] == [1]
+    assert np.isnan([logs["success_rate"], logs["episode_return"]]).all()
 
 
 def test_falling_into_a_hole_is_no_success():

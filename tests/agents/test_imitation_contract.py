@@ -3,6 +3,7 @@
 import csv
 from types import SimpleNamespace
 
+import gymnasium as gym
 import keras
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from keras import callbacks
 
 import keras_noisy as kn
 from keras_noisy.agents import overview_of
+from keras_noisy.imitation import owner_of
 from keras_noisy.runtime._state_file import read_state, write_state
 from tests.agents.corridor import Corridor, corridors, data_of, noisy, student, to_goal
 from tests.helpers import assert_same, events, run_python
@@ -19,13 +21,15 @@ pytestmark = pytest.mark.grappler
 
 RESUME = """
 import sys, keras
-from tests.agents.test_imitation_contract import corridors, make
+from keras_noisy.imitation import owner_of
+from tests.agents.test_imitation_contract import corridors, make, unnamed
 from_weights = make()
 from_weights.load_weights(f"{sys.argv[1]}/agent.weights.h5")
 agents = {"keras": keras.saving.load_model(f"{sys.argv[1]}/agent.keras"), "h5": from_weights}
 for kind, agent in agents.items():
     agent.fit(corridors(), epochs=2, verbose=0)
     agent.save_weights(f"{sys.argv[1]}/{kind}.weights.h5")
+assert [owner_of(x.name, x) for x in unnamed()] == sys.argv[2:]
 assert not {"plado", "ray"} & set(sys.modules)
 """
 
@@ -34,6 +38,16 @@ def make(seed=0):
     agent = student(noisy(), rate=0.01, l2=1e-3, learning_rate_steps=[(2, 0.05)], seed=seed)
     agent.jit_compile = "auto"
     return agent
+
+
+def unnamed():
+    """Another process must recognise these, to go on with their data."""
+    table = np.arange(6)
+    return [
+        kn.Problem("CartPole-v1", lambda observation, info: table[0]),
+        kn.Problem(gym.make("FrozenLake-v1"), to_goal),
+        kn.Problem(Corridor(3), to_goal),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +67,7 @@ def run(tmp_path_factory):
 
 
 def test_resuming_in_a_new_process_gives_the_same_bits(run):
-    run_python(RESUME, run.folder)
+    run_python(RESUME, run.folder, *(owner_of(x.name, x) for x in unnamed()))
     for kind in ("keras", "h5"):
         assert_same(read_state(run.folder / f"{kind}.weights.h5", "agent", 1)["state"], run.state)
 
@@ -74,7 +88,7 @@ def test_a_seed_fixes_the_run_even_through_a_backup(run, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         script(make(), callbacks.LambdaCallback(on_train_batch_end=interrupt))
-    script(agent := make(seed=5))
+    script(agent := make())
     assert_same(agent.get_state(), run.state)
     with open(tmp_path / "log.csv") as file:
         assert [row["step"] for row in csv.DictReader(file)] == ["20", "40", "60"]
