@@ -131,12 +131,14 @@ class Imitation(SupervisedAgent):
 
     def _loss(self, groups: list[Any], step: Step) -> dict[str, Tensor]:
         run = functools.partial(step.call, "network", training=True, noise=step.noise("network"))
-        inputs, sizes = (
-            [x.inputs for x in groups],
-            {keras.tree.flatten(x.inputs)[0].shape[0] for x in groups},
-        )
-        together = len(groups) > len(sizes) == 1 and getattr(self.network, "takes_lists", False)
-        outputs = run(inputs) if together else map(run, inputs)
+        inputs = [group.inputs for group in groups]
+        sizes = {keras.tree.flatten(batch)[0].shape[0] for batch in inputs}
+        if not getattr(self.network, "takes_lists", False):
+            outputs = [run(batch) for batch in inputs]
+        elif len(sizes) == 1:
+            outputs = run(inputs)
+        else:
+            outputs = [run([batch])[0] for batch in inputs]
         values = list(map(self._errors, outputs, groups))
         results = {"imitation_loss": tf.reduce_mean(tf.concat(values, 0))}
         for name, penalty in PENALTIES.items():

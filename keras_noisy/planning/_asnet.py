@@ -1,11 +1,12 @@
 """Action Schema Networks."""
 
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
+import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from keras_noisy._common import checks
@@ -13,10 +14,10 @@ from keras_noisy._common.parts import register
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.envs import MASK
 from keras_noisy.layers import NoisyDense, copy_model, layers_by_path, noisy_layers
-from keras_noisy.planning import _union
+from keras_noisy.planning import _limits, _union
 from keras_noisy.planning._env import ALONE, COUNTS, SHARED
 from keras_noisy.planning._modules import Modules
-from keras_noisy.planning._reading import read_domain
+from keras_noisy.planning._reading import blaming, read_domain
 from keras_noisy.planning._syntax import PathLike
 from keras_noisy.planning._wiring import pools_of
 
@@ -36,8 +37,8 @@ class ASNet(keras.Model):
     that it can fill. Each also sees its own previous features. Weights belong to a schema or a
     predicate and never to an object, so their number does not depend on the problem.
 
-    It maps a batch of observations, all of one problem from `kn.planning.load`, to logits
-    `(B, actions)`. Its config holds the schemas, so it loads without the file and without plado.
+    It maps a batch of observations from `kn.planning.load` to logits `(B, actions)`. Its config
+    holds the schemas, so it loads without the file and without plado.
 
     Args:
         domain: The domain's PDDL file.
@@ -50,7 +51,7 @@ class ASNet(keras.Model):
             `keras.utils.set_random_seed`.
     """
 
-    #: Tells `Imitation` that one call can take the batches of several problems.
+    #: Tells `Imitation` that one call can take a list of batches, each of one problem.
     takes_lists = True
 
     @checks.also_named(domain="domain_path")
@@ -75,8 +76,11 @@ class ASNet(keras.Model):
         schemas = domain
         self._digests: tuple[tuple[str, int], ...] = ()
         if not isinstance(schemas, Mapping):
-            read = read_domain(schemas).schemas
+            path = schemas
+            read = read_domain(path).schemas
             schemas = {schema.name: schema.slots for schema in read}
+            with blaming(path):
+                _limits.MODULES.check(len(schemas) + len(pools_of(schemas)))
             self._digests = tuple((schema.name, schema.digest) for schema in read)
         self._schemas = tuple((name, tuple(map(tuple, schemas[name]))) for name in sorted(schemas))
         slots = {f"slots_{name}": len(atoms) for name, atoms in self._schemas}
@@ -95,10 +99,16 @@ class ASNet(keras.Model):
         self.built = True
 
     def call(self, inputs: Any, training: bool = False) -> Any:
-        """Returns logits for one problem's batch, or a list for a list of equal-sized batches."""
+        """Returns logits for a batch, or a list of them for a list of equal-sized batches.
+
+        A list is faster: each of its batches is of one problem, so its rows share their wiring.
+        """
         if not isinstance(inputs, list):
-            return ops.transpose(self._logits(*self._read(inputs), training))
-        propositions, actions, wirings = zip(*map(self._read, inputs), strict=True)
+            return ops.transpose(self._logits(*self._read(inputs, is_shared=False), training))
+        parts = [self._read(batch, is_shared=True) for batch in inputs]
+        if len(parts) == 1:
+            return [ops.transpose(self._logits(*parts[0], training))]
+        propositions, actions, wirings = zip(*parts, strict=True)
         slots, pools = (list(dict(layer.counts)) for layer in self.stack[:2])
         action_places, proposition_places = (_union.places(wirings, k) for k in (slots, pools))
         logits = self._logits(
@@ -110,10 +120,21 @@ class ASNet(keras.Model):
         )
         return [ops.transpose(ops.take(logits, places, axis=0)) for places in action_places]
 
-    def _read(self, inputs: Any) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """Returns the input features of the propositions and of the actions, and the wiring."""
+    def _read(self, inputs: Any, is_shared: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """Returns the input features of the propositions and of the actions, and the wiring.
+
+        A table of the wiring has a last axis for the batch, unless all rows share it.
+        """
         self._check(inputs)
-        wiring = {key: ops.cast(x[0], "int32") for key, x in inputs.items() if len(x.shape) > 2}
+        wiring = {}
+        for key, tables in inputs.items():
+            if len(tables.shape) <= 2:
+                continue
+            if is_shared or tables.shape[0] == 1:
+                _require_one_problem(tables)
+                wiring[key] = ops.cast(tables[0], "int32")
+            else:
+                wiring[key] = ops.cast(ops.moveaxis(tables, 0, -1), "int32")
 
         def features(*values: Tensor) -> Tensor:
             """Items come first and the batch second, so that a gather moves whole blocks."""
@@ -177,13 +198,19 @@ class ASNet(keras.Model):
             return
         self._require_shapes({key: part.shape for key, part in space.items()})
         if COUNTS in space.keys() and not self.heuristics:  # noqa: SIM118 (`in` tests a sample)
-            message = "This ASNet ignores the problem's heuristics. Give it `heuristics=True` too."
-            warnings.warn(message, stacklevel=2)
-        if changed := [name for name, own in self._digests if digests.get(name, own) != own]:
-            warnings.warn(
-                f"The actions {changed} have other atoms, or another order of parameters, than in "
-                "this ASNet's domain, so its weights will not suit them. Use that domain's file.",
-                stacklevel=2,
+            raise ValueError(
+                "This ASNet would ignore the problem's heuristics. Give the ASNet "
+                "`heuristics=True` too, or load the problem without it."
+            )
+        # An ASNet from a file of 0.1.0 has its slots, and no digests.
+        slots = getattr(space, "_slots", {})
+        changed = {name for name, own in self._schemas if slots.get(name, own) != own}
+        changed |= {name for name, own in self._digests if digests.get(name, own) != own}
+        if changed:
+            raise ValueError(
+                f"The actions {sorted(changed)} have other atoms, or another order of parameters, "
+                "than in this ASNet's domain, so its weights do not suit them. Use that domain's "
+                "file, or make an ASNet of this one."
             )
 
     def _require_shapes(self, shapes: Mapping[str, Any]) -> None:
@@ -198,3 +225,14 @@ class ASNet(keras.Model):
                     f"This ASNet is for a domain with the actions {list(dict(self._schemas))}, and "
                     f"the problem's `{key}` does not fit it. Make an ASNet of the problem's domain."
                 )
+
+
+def _require_one_problem(tables: Tensor) -> None:
+    if tf.is_symbolic_tensor(tables):
+        return
+    values = np.asarray(tables)
+    if (values != values[:1]).any():
+        raise ValueError(
+            "Each batch in a list must be of one problem. Pass a batch of several problems by "
+            "itself, not in a list."
+        )

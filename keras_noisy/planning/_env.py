@@ -53,7 +53,9 @@ class PlanningEnv(gym.Env):
             self._landmarks: dict[int, np.ndarray] = {}
         self.observation_space = spaces.Dict(parts)
         # An ASNet compares these with its own, since two domains may give the same shapes.
-        vars(self.observation_space)["_digests"] = {x.name: x.digest for x in task.domain.schemas}
+        schemas = task.domain.schemas
+        vars(self.observation_space)["_digests"] = {x.name: x.digest for x in schemas}
+        vars(self.observation_space)["_slots"] = {x.name: tuple(x.slots) for x in schemas}
         self.action_space = spaces.Discrete(len(task.actions))
         self._state, self._steps, self._legal = task.initial, 0, task.legal(task.initial)
 

@@ -9,7 +9,9 @@ from keras_noisy.planning._task import Task
 
 # Enumerating this many takes about two seconds. Beyond that, heuristic search is faster.
 _MOST_STATES, _MOST_OUTCOMES = 50_000, 500_000
-# Far below the difference within which two actions count as equally good.
+# The states of a problem with very many propositions reach this first.
+_MOST_STATE_BYTES = 500_000_000
+# In `Task.cost_unit`. It is far below the difference within which two actions are equally good.
 _PRECISION = 1e-7
 
 
@@ -24,12 +26,14 @@ def solve(
 
     The steps are worked out only for a task with free actions, where a loop may cost nothing.
     """
+    precision = _PRECISION * task.cost_unit
+    most_states = min(_MOST_STATES, _MOST_STATE_BYTES * 8 // len(task.propositions))
     states, numbers = [start], {start: 0}
     # A choice is a (state, action) pair. Each outcome belongs to one choice.
     listed_owners, listed_choices, listed_targets = array("q"), array("q"), array("q")
     listed_chances, listed_costs, goals = array("d"), array("d"), []
     for number, state in enumerate(states):
-        is_large = len(states) > _MOST_STATES or len(listed_targets) > _MOST_OUTCOMES
+        is_large = len(states) > most_states or len(listed_targets) > _MOST_OUTCOMES
         if is_large or time.monotonic() > deadline:
             raise TooLargeError
         if task.is_goal(state):
@@ -57,7 +61,7 @@ def solve(
         while time.monotonic() < deadline:
             before = values.copy()
             np.minimum.at(values, owners, expected(costs, values))
-            if (before - values).max() < _PRECISION:
+            if (before - values).max() < precision:
                 return values
         raise TooLargeError
 
@@ -66,7 +70,7 @@ def solve(
     values = iterate(values, costs)
     steps = np.zeros(0)
     if task.has_free_actions:
-        is_best = expected(costs, values) < values[owners] + 100 * _PRECISION
+        is_best = expected(costs, values) < values[owners] + 100 * precision
         steps = np.where(values < dead_end_cost, 1e9, 0)
         steps[goals] = 0
         steps = iterate(steps, np.where(is_best[choices], 1, 1e12))

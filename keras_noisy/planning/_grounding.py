@@ -1,22 +1,28 @@
 """Finds the ground actions that are reachable when delete effects are ignored."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from keras_noisy.planning._lifted import Atom, Domain, Instance, Schema, substitute
+from keras_noisy.planning import _limits
+from keras_noisy.planning._lifted import (
+    Atom,
+    Binding,
+    Domain,
+    Instance,
+    Schema,
+    binding_of,
+    substitute,
+)
 
 Arguments = tuple[str, ...]
-Binding = dict[str, str]
-
-# Most partial matches yield no action. With this limit, an oversized problem fails in seconds.
-_TRIES_PER_ACTION = 50
 
 
 def ground(domain: Domain, instance: Instance, max_actions: int) -> list[tuple[Schema, Arguments]]:
     """Returns each action's schema and objects, sorted by their names.
 
     Raises:
-        ValueError: As soon as there are more than `max_actions`.
+        ValueError: As soon as there are more than `max_actions`, or another limit is passed.
     """
     found = sorted(_Grounder(domain, instance, max_actions).run())
     if not found:
@@ -24,99 +30,143 @@ def ground(domain: Domain, instance: Instance, max_actions: int) -> list[tuple[S
     return [(domain.schemas[index], arguments) for index, arguments in found]
 
 
+class _Rule:
+    """What grounding needs of one schema.
+
+    Attributes:
+        members: The objects that each parameter may take.
+        needs: The atoms that must be reachable.
+        tests: The other conditions that no action changes, each with the truth that it must have.
+        adds: The atoms that the action may make true.
+        found: The objects of each ground action so far.
+    """
+
+    def __init__(self, schema: Schema, instance: Instance, fluent: set[str]) -> None:
+        positive, negative = schema.precondition
+        self.members = {f"?{i}": instance.members[kind] for i, kind in enumerate(schema.types)}
+        self.needs = list(dict.fromkeys(atom for atom in positive if atom[0] != "="))
+        self.tests = [(atom, True) for atom in positive if atom[0] == "="]
+        self.tests += [(atom, False) for atom in negative if atom[0] not in fluent]
+        self.adds = {change.atom for change in schema.changes if change.value}
+        self.size = schema.size
+        self.found: set[Arguments] = set()
+
+
 class _Grounder:
     """Takes reachable atoms in turn, and joins each with those before it."""
 
     def __init__(self, domain: Domain, instance: Instance, max_actions: int) -> None:
-        self._schemas, self._instance, self._max_actions = domain.schemas, instance, max_actions
-        self._fluent = {change.atom[0] for schema in domain.schemas for change in schema.changes}
-        self._tries_left = _TRIES_PER_ACTION * max(max_actions, 1000)
-        self._reached, self._queue = set(instance.initial), list(instance.initial)
-        self._found: set[tuple[int, Arguments]] = set()
-        # Processed atoms by (predicate, position, term). Position 0 lists all of a predicate's.
-        self._taken: dict[tuple[str, int, str], list[Atom]] = defaultdict(list)
+        fluent = {change.atom[0] for schema in domain.schemas for change in schema.changes}
+        self._rules = [_Rule(schema, instance, fluent) for schema in domain.schemas]
+        self._instance = instance
+        self._action_limit = _limits.Limit(
+            max_actions, "ground actions", "Use fewer objects, or raise `max_actions`."
+        )
+        self._atom_limit = _limits.GROUND_ATOMS.grown_for(max_actions)
+        self._match_limit = _limits.MATCHES.grown_for(max_actions)
+        self._actions = 0
+        self._atoms = 0
+        self._matches = 0
+        self._reached = set(instance.initial)
+        self._queue = list(instance.initial)
+        self._taken: set[Atom] = set()
+        # The same atoms by (predicate, position, term). Position 0 lists all of a predicate's.
+        self._index: dict[tuple[str, int, str], list[Atom]] = defaultdict(list)
 
-    def run(self) -> set[tuple[int, Arguments]]:
-        needs = [[a for a in s.precondition.positive if a[0] != "="] for s in self._schemas]
-        for index, patterns in enumerate(needs):
-            if not patterns:
-                self._add_actions(index, {}, [])
+    def run(self) -> list[tuple[int, Arguments]]:
+        # The rules that need an atom are listed under that atom if it has no parameter, and else
+        # under its predicate.
+        users: dict[Atom | str, list[tuple[_Rule, Atom]]] = defaultdict(list)
+        for rule in self._rules:
+            if not rule.needs:
+                self._add_actions(rule, {})
+            for pattern in rule.needs:
+                has_parameter = any(term in rule.members for term in pattern)
+                users[pattern[0] if has_parameter else pattern].append((rule, pattern))
         while self._queue:
             atom = self._queue.pop()
+            self._taken.add(atom)
             for place, term in enumerate(atom):
-                self._taken[atom[0], place, term].append(atom)
-            for index, patterns in enumerate(needs):
-                for pattern in patterns:
-                    if pattern[0] == atom[0]:
-                        binding = self._match(self._schemas[index], pattern, atom, {})
-                        if binding is not None:
-                            self._add_actions(index, binding, [p for p in patterns if p != pattern])
-        return self._found
+                self._index[atom[0], place, term].append(atom)
+            for rule, pattern in (*users.get(atom, ()), *users.get(atom[0], ())):
+                binding = self._match(rule, pattern, atom, {})
+                if binding is not None:
+                    self._join(rule, binding, rule.needs)
+        return [(i, arguments) for i, rule in enumerate(self._rules) for arguments in rule.found]
 
-    def _add_actions(self, index: int, binding: Binding, patterns: list[Atom]) -> None:
-        schema = self._schemas[index]
-        for arguments in self._join(schema, binding, patterns):
-            if (index, arguments) in self._found or not self._statics_allow(schema, arguments):
+    def _join(self, rule: _Rule, binding: Binding, patterns: list[Atom]) -> None:
+        """Adds the actions that extend `binding`. Each level binds at least one more parameter."""
+        unbound = []
+        for pattern in patterns:
+            self._count_matches(1)
+            atom = substitute(pattern, binding)
+            if not rule.members.keys().isdisjoint(atom):
+                unbound.append(atom)
+            elif atom not in self._taken:
+                return
+        if not unbound:
+            self._add_actions(rule, binding)
+            return
+        candidates = [self._candidates(pattern) for pattern in unbound]
+        fewest = min(candidates, key=len)
+        pattern = unbound.pop(candidates.index(fewest))
+        for atom in fewest:
+            extended = self._match(rule, pattern, atom, binding)
+            if extended is not None:
+                self._join(rule, extended, unbound)
+
+    def _add_actions(self, rule: _Rule, binding: Binding) -> None:
+        for arguments in _completions(rule, binding):
+            self._count_matches(1 + len(rule.tests))
+            if arguments in rule.found:
                 continue
-            self._found.add((index, arguments))
-            if len(self._found) > self._max_actions:
-                raise self._too_large()
-            added = {substitute(c.atom, arguments) for c in schema.changes if c.value}
-            self._queue += added - self._reached
+            whole = binding_of(arguments)
+            if not self._passes_tests(rule, whole):
+                continue
+            rule.found.add(arguments)
+            self._actions += 1
+            self._atoms += rule.size
+            self._action_limit.check(self._actions, is_partial=True)
+            self._atom_limit.check(self._atoms, is_partial=True)
+            added = {substitute(pattern, whole) for pattern in rule.adds} - self._reached
+            self._queue += added
             self._reached |= added
 
-    def _join(self, schema: Schema, binding: Binding, patterns: list[Atom]) -> Iterator[Arguments]:
-        if patterns:
-            pattern = min(patterns, key=lambda pattern: len(self._candidates(pattern, binding)))
-            rest = [other for other in patterns if other != pattern]
-            for atom in self._candidates(pattern, binding):
-                if (extended := self._match(schema, pattern, atom, binding)) is not None:
-                    yield from self._join(schema, extended, rest)
-            return
-        for index, kind in enumerate(schema.types):
-            if f"?{index}" not in binding:
-                for name in self._instance.members[kind]:
-                    self._count_try()
-                    yield from self._join(schema, binding | {f"?{index}": name}, [])
-                return
-        yield tuple(binding[f"?{index}"] for index in range(len(schema.types)))
+    def _passes_tests(self, rule: _Rule, binding: Binding) -> bool:
+        for pattern, wanted in rule.tests:
+            if holds_at_first(substitute(pattern, binding), self._instance) != wanted:
+                return False
+        return True
 
-    def _candidates(self, pattern: Atom, binding: Binding) -> list[Atom]:
-        terms = (binding.get(term, term) for term in pattern)
-        known = [(pattern[0], place, term) for place, term in enumerate(terms) if term[0] != "?"]
-        return min((self._taken.get(key, []) for key in known), key=len)
+    def _candidates(self, pattern: Atom) -> list[Atom]:
+        self._count_matches(1)
+        known = [(pattern[0], place, term) for place, term in enumerate(pattern) if term[0] != "?"]
+        return min([self._index.get(key, []) for key in known], key=len)
 
-    def _match(self, schema: Schema, pattern: Atom, atom: Atom, binding: Binding) -> Binding | None:
-        self._count_try()
+    def _match(self, rule: _Rule, pattern: Atom, atom: Atom, binding: Binding) -> Binding | None:
+        self._count_matches(1)
         binding = dict(binding)
         for term, name in zip(pattern, atom, strict=True):
             if term[0] == "?":
-                if name not in self._instance.members[schema.types[int(term[1:])]]:
+                if name not in rule.members[term]:
                     return None
                 term = binding.setdefault(term, name)
             if term != name:
                 return None
         return binding
 
-    def _statics_allow(self, schema: Schema, arguments: Arguments) -> bool:
-        for wanted, patterns in zip((True, False), schema.precondition, strict=True):
-            for pattern in patterns:
-                if pattern[0] not in self._fluent:
-                    atom = substitute(pattern, arguments)
-                    if holds_at_first(atom, self._instance) != wanted:
-                        return False
-        return True
+    def _count_matches(self, count: int) -> None:
+        self._matches += count
+        if self._matches > self._match_limit.most:
+            self._match_limit.check(self._matches, is_partial=True)
 
-    def _count_try(self) -> None:
-        self._tries_left -= 1
-        if self._tries_left < 0:
-            raise self._too_large()
 
-    def _too_large(self) -> ValueError:
-        return ValueError(
-            f"it is too large to ground within max_actions={self._max_actions:,}. Use fewer "
-            "objects, or raise `max_actions` if you have the time and memory."
-        )
+def _completions(rule: _Rule, binding: Binding) -> Iterator[Arguments]:
+    """Yields the arguments with each choice of objects for the parameters that are not bound."""
+    choices = [[binding[name]] if name in binding else own for name, own in rule.members.items()]
+    if not all(choices):
+        return iter(())
+    return itertools.product(*choices)
 
 
 def holds_at_first(atom: Atom, instance: Instance) -> bool:

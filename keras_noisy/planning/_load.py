@@ -1,10 +1,9 @@
 """Makes a `kn.Problem` of two PDDL files."""
 
-import warnings
-
 from keras_noisy._common import checks
-from keras_noisy.imitation import Problem
+from keras_noisy.imitation import Problem, identify_by
 from keras_noisy.planning._env import PlanningEnv
+from keras_noisy.planning._limits import DEFAULT_MAX_ACTIONS
 from keras_noisy.planning._reading import blaming, read_domain, read_instance
 from keras_noisy.planning._syntax import PathLike
 from keras_noisy.planning._task import Task
@@ -12,8 +11,8 @@ from keras_noisy.planning._teacher import Teacher
 
 # The ASNets papers' limit on an episode.
 _LEAST_STEPS = 300
-# Problem files have a few words per action. Longer ones are rejected, as even parsing is slow.
-_WORDS_PER_ACTION = 15
+# The papers' cost of a dead end, where each action costs 1.
+_DEAD_END_STEPS = 500
 
 
 @checks.also_named(domain="domain_path", problem="problem_path")
@@ -24,9 +23,9 @@ def load(
     name: str | None = None,
     heuristics: bool = False,
     max_episode_steps: int | None = None,
-    dead_end_cost: float = 500.0,  # The ASNets papers' value.
+    dead_end_cost: float | None = None,
     teacher_seconds: float = 30.0,
-    max_actions: int = 20_000,  # Grounding succeeds or fails within seconds.
+    max_actions: int = DEFAULT_MAX_ACTIONS,
 ) -> Problem:
     """Reads a deterministic or probabilistic PDDL problem, and gives it a teacher.
 
@@ -42,30 +41,45 @@ def load(
         heuristics: Whether the observation has each action's landmark flags and execution count,
             for an `ASNet` with `heuristics=True`.
         max_episode_steps: `None` is 300, or the number of ground actions if that is more.
-        dead_end_cost: The cost of not reaching the goal. Keep it above that of any good plan.
+        dead_end_cost: The cost of not reaching the goal. `None` is the `:goal-reward` of a problem
+            whose actions lose reward. Otherwise it is 500, or more if a plan that fits in an
+            episode could cost that much.
         teacher_seconds: How long the teacher may plan for one state, before skipping the state.
-        max_actions: A problem with more reachable ground actions is refused.
+        max_actions: A problem with more reachable ground actions is refused. A value above the
+            default raises the other limits on a problem's size in proportion.
 
     Returns:
         A problem whose `env` has `action_names` and `proposition_names`.
 
     Raises:
-        ValueError: If a file is not valid, uses an unsupported feature, or is too large.
+        ValueError: If a file is not valid, uses an unsupported feature, or is too large, or if
+            no actions can lead to the goal.
     """
     limit = checks.optional_integer("max_episode_steps", max_episode_steps)
     heuristics = checks.flag("heuristics", heuristics)
-    dead_end_cost = checks.positive("dead_end_cost", dead_end_cost)
+    dead_end_cost = checks.optional_positive("dead_end_cost", dead_end_cost)
     teacher_seconds = checks.positive("teacher_seconds", teacher_seconds)
     max_actions = checks.integer("max_actions", max_actions)
-    path, lifted = domain if problem is None else problem, read_domain(domain)
-    instance = read_instance(path, lifted, _WORDS_PER_ACTION * max(max_actions, 1000), name)
+    path = domain if problem is None else problem
+    lifted = read_domain(domain, max_actions)
+    instance = read_instance(path, lifted, max_actions, name)
     with blaming(path):
         task = Task(lifted, instance, max_actions)
+        task.require_reachable_goal()
         limit = limit or max(_LEAST_STEPS, len(task.actions))
+        dead_end_cost = dead_end_cost or _default_dead_end_cost(task, limit)
         env = PlanningEnv(task, dead_end_cost, limit, heuristics)
-    name = instance.name if name is None else name
-    if task.is_unsolvable():
-        message = f"'{name}' is unsolvable: no actions lead to its goal. Check `:init` and `:goal`."
-        warnings.warn(message, stacklevel=3)
-    teacher = Teacher(env, name, dead_end_cost, teacher_seconds)
-    return Problem(env, teacher, name=name, max_episode_steps=limit, dead_end_cost=dead_end_cost)
+    shown = instance.name if name is None else name
+    teacher = Teacher(env, shown, dead_end_cost, teacher_seconds)
+    loaded = Problem(env, teacher, name=shown, max_episode_steps=limit, dead_end_cost=dead_end_cost)
+    if name is None:  # Generators often write the same name into every file.
+        facts = sorted(instance.initial), sorted(instance.values.items()), instance.goal
+        costs = instance.metric, dead_end_cost
+        identify_by(loaded, repr((lifted.schemas, task.actions, facts, costs, heuristics)))
+    return loaded
+
+
+def _default_dead_end_cost(task: Task, max_episode_steps: int) -> float:
+    if task.goal_reward:  # Missing the goal loses just that.
+        return task.goal_reward
+    return max(_DEAD_END_STEPS * task.cost_unit, (max_episode_steps + 1) * task.highest_cost)

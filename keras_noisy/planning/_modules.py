@@ -52,7 +52,8 @@ class Modules(keras.layers.Layer):
         self, others: Tensor, own: Tensor, wiring: dict[str, Tensor], training: bool = False
     ) -> Tensor:
         """Takes `(neighbours, B, size)` and `(items, B, size)`, and returns `(items, B, width)`."""
-        if self.counts[0][0].startswith("pools"):
+        is_pooled = self.counts[0][0].startswith("pools")
+        if is_pooled:
             # Padding indexes this row of -1. No ELU output is lower, and an empty pool gives -1.
             others = ops.concatenate([others, ops.zeros_like(others[:1]) - 1], 0)
         pairs = zip(self.counts, self.dense, strict=True)
@@ -60,12 +61,24 @@ class Modules(keras.layers.Layer):
         ends = list(itertools.accumulate(table.shape[0] for table, _ in present))
         parts = []
         for (table, module), mine in zip(present, ops.split(own, ends[:-1]), strict=True):
-            if len(table.shape) == 3 and table.shape[2] == 1:  # Nothing to pool.
-                table = table[:, :, 0]
-            seen = ops.take(others, table, axis=0)
-            seen = ops.max(seen, 2) if len(table.shape) == 3 else seen
+            if is_pooled and table.shape[2] > 1:
+                seen = ops.max(_gather(others, table, rank=3), 2)
+            else:
+                seen = _gather(others, table[:, :, 0] if is_pooled else table, rank=2)
             width = table.shape[1] * others.shape[-1]
             seen = ops.reshape(ops.transpose(seen, (0, 2, 1, 3)), (-1, width))
             x = module(ops.concatenate([seen, ops.reshape(mine, (-1, own.shape[-1]))], -1))
             parts.append(ops.reshape(x, (table.shape[0], -1, module.units)))
         return self.drop(ops.concatenate(parts, 0), training=training)
+
+
+def _gather(items: Tensor, table: Tensor, rank: int) -> Tensor:
+    """Returns the `(B, size)` features of each item that `table` lists.
+
+    A table has `rank` axes if the rows of the batch share it, and else a last one for the row.
+    """
+    if len(table.shape) == rank:
+        return ops.take(items, table, axis=0)
+    rows = ops.shape(items)[1]
+    flat = ops.reshape(items, (-1, items.shape[-1]))
+    return ops.take(flat, table * rows + ops.arange(rows, dtype="int32"), axis=0)

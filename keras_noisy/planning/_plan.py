@@ -27,8 +27,6 @@ def plan(agent: Agent, problem: Problem, *, seed: int | None = 0) -> str:
         )
     if agent.built:  # Raises a clear error if the problem does not suit the network.
         agent.build_for(env)
-    if env._task.is_unsolvable():
-        raise RuntimeError(f"'{problem.name}' is unsolvable: no actions lead to its goal.")
     observation, _ = env.reset(seed=checks.optional_integer("seed", seed, 0))
     lines, is_solved = [], env._task.is_goal(env._task.initial)
     terminated, truncated = is_solved or not env._legal, False

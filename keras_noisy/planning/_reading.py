@@ -1,16 +1,22 @@
 """Checks plado's syntax trees, and turns them into a `Domain` and an `Instance`."""
 
 import contextlib
+import itertools
+import math
 import os
-import warnings
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
+from keras_noisy.planning import _limits
 from keras_noisy.planning._lifted import (
+    REWARD,
+    TOTAL_COST,
+    TOTAL_TIME,
     Atom,
     Change,
     Condition,
+    Cost,
     Domain,
     Instance,
     Outcome,
@@ -19,9 +25,8 @@ from keras_noisy.planning._lifted import (
 )
 from keras_noisy.planning._syntax import EITHER, PathLike, parse, unsupported
 
-# Independent random effects multiply the outcomes: this allows ten coin tosses in one action.
-_MOST_OUTCOMES = 1024
-_COSTS = {("IncreaseEffect", "total-cost"), ("DecreaseEffect", "reward")}
+_COSTS = {("IncreaseEffect", TOTAL_COST), ("DecreaseEffect", REWARD)}
+_METRICS = {("minimize", TOTAL_COST), ("maximize", REWARD), ("minimize", TOTAL_TIME)}
 
 
 @contextlib.contextmanager
@@ -33,9 +38,12 @@ def blaming(path: PathLike) -> Iterator[None]:
         raise ValueError(f"Cannot use '{os.fspath(path)}': {error}") from None
 
 
-def read_domain(path: PathLike) -> Domain:
+def read_domain(path: PathLike, max_actions: int = _limits.DEFAULT_MAX_ACTIONS) -> Domain:
     with blaming(path):
-        tree = parse(path, "domain")
+        tree = parse(path, "domain", max_actions)
+        _limits.PREDICATES.check(len(tree.predicates))
+        for declared in (*tree.predicates, *tree.actions):
+            _limits.PARAMETERS.check(len(declared.parameters), f"`{declared.name}`")
         parents: dict[str, set[str]] = {"object": set()}
         for declared in tree.types:
             parents.setdefault(declared.name, {"object"}).add(declared.parent_type_name)
@@ -43,39 +51,37 @@ def read_domain(path: PathLike) -> Domain:
         predicates = {"=": ["object", "object"]}
         predicates |= {p.name: [x.type_name for x in p.parameters] for p in tree.predicates}
         schemas: dict[str, Schema] = {}
+        effect_atoms = 0
         for action in tree.actions:
             if action.name in schemas:
                 raise ValueError(f"two actions are called `{action.name}`. Rename one.")
             names = {p.name: f"?{index}" for index, p in enumerate(action.parameters)}
             if len(names) < len(action.parameters):
                 raise ValueError(f"`{action.name}` has two parameters of one name. Rename one.")
-            scope = _Scope(f"the action `{action.name}`", predicates, names)
+            scope = _Scope(f"the action `{action.name}`", predicates, names, effect_atoms)
             schemas[action.name] = Schema(
                 action.name,
                 tuple(kind for _, kind in _typed(action.parameters, parents)),
-                scope.condition(action.precondition),
+                scope.action_condition(action.precondition),
                 tuple(scope.outcomes(action.effect, Condition())),
             )
+            effect_atoms = scope.effect_atoms
+        _limits.TYPES.check(len(parents))
         # An action that mentions no atom does nothing, and a network would have no input for it.
         kept = [schemas[name] for name in sorted(schemas) if schemas[name].slots]
         return Domain(tree.name, parents, _typed(tree.constants, parents), predicates, kept)
 
 
-def read_instance(path: PathLike, domain: Domain, most_words: int, name: Any) -> Instance:
+def read_instance(path: PathLike, domain: Domain, max_actions: int, name: str | None) -> Instance:
     with blaming(path):
-        tree = parse(path, "problem", most_words, name)
+        tree = parse(path, "problem", max_actions, name)
         if tree.domain_name != domain.name:
             raise ValueError(
                 f"it is a problem of the domain `{tree.domain_name}`, not of `{domain.name}`. "
                 "Pass that domain's file, or correct its `(:domain ...)`."
             )
-        members: dict[str, set[str]] = {kind: set() for kind in domain.parents}
-        for item, kind in domain.constants + _typed(tree.objects, domain.parents):
-            kinds = [kind]
-            while kinds:
-                if item not in members[kind := kinds.pop()]:
-                    members[kind].add(item)
-                    kinds += domain.parents[kind]
+        objects = domain.constants + _typed(tree.objects, domain.parents)
+        members = _members(objects, domain.parents, max_actions)
         scope, initial, values = _Scope("the problem", domain.predicates, {}), set(), {}
         for fact in tree.initial:
             if _kind(fact) == "Atom":
@@ -90,33 +96,99 @@ def read_instance(path: PathLike, domain: Domain, most_words: int, name: Any) ->
                     raise ValueError(
                         f"`{term}` in {readable(atom)} is not declared. Add it to `:objects`."
                     )
-        _warn_of_types([*sorted(initial), *goal.positive, *goal.negative], domain, members, path)
-        return Instance(tree.name, members, initial, values, goal)
+        _require_types([*sorted(initial), *goal.positive, *goal.negative], domain, members)
+        return Instance(
+            name=tree.name,
+            members=members,
+            initial=initial,
+            values=values,
+            goal=goal,
+            metric=_metric(tree.metric),
+            goal_reward=_goal_reward(tree.goal_reward),
+        )
 
 
-def _warn_of_types(
-    atoms: list[Atom], domain: Domain, members: dict[str, set[str]], path: PathLike
-) -> None:
-    """Warns of the first atom with an object of the wrong type. The task may still work."""
+def _members(
+    objects: list[tuple[str, str]], parents: dict[str, set[str]], max_actions: int
+) -> dict[str, set[str]]:
+    """Returns the objects of each type, with those of its subtypes."""
+    declared: dict[str, list[str]] = {}
+    for item, kind in objects:
+        declared.setdefault(kind, []).append(item)
+    members: dict[str, set[str]] = {kind: set() for kind in parents}
+    limit = _limits.MEMBERSHIPS.grown_for(max_actions)
+    count = 0
+    for kind, items in declared.items():
+        supertypes = {kind}
+        waiting = [kind]
+        while waiting:
+            new = parents[waiting.pop()] - supertypes
+            supertypes |= new
+            waiting += new
+        count += len(items) * len(supertypes)
+        limit.check(count, is_partial=True)
+        for supertype in supertypes:
+            members[supertype].update(items)
+    return members
+
+
+def _require_types(atoms: list[Atom], domain: Domain, members: dict[str, set[str]]) -> None:
+    """An atom with an object of the wrong type would be ignored, or match the wrong actions."""
+    uses = set()
     for atom in atoms:
         for term, union in zip(atom[1:], domain.predicates[atom[0]], strict=True):
+            if (term, union) in uses:
+                continue
+            uses.add((term, union))
             kinds = union.split(EITHER)
             if not any(term in members.get(kind, members["object"]) for kind in kinds):
-                warnings.warn(
-                    f"In '{os.fspath(path)}', `{term}` in {readable(atom)} is not of the type "
-                    f"`{' or '.join(kinds)}`. Check the order of the arguments, and `:objects`.",
-                    stacklevel=5,
+                raise ValueError(
+                    f"`{term}` in {readable(atom)} is not of the type `{' or '.join(kinds)}`. "
+                    "Check the order of the arguments and `:objects`, or widen the type in the "
+                    "domain's `:predicates`."
                 )
-                return
+
+
+def _metric(node: Any) -> str | None:
+    if node is None:
+        return None
+    direction = "minimize" if node.direction == node.MINIMIZE else "maximize"
+    measure = node.expression
+    is_plain = _kind(measure) == "FunctionCall" and not measure.arguments
+    if not (is_plain and (direction, measure.name) in _METRICS):
+        raise ValueError(
+            "its `:metric` is not supported. Use `minimize (total-cost)`, `maximize (reward)` or "
+            "`minimize (total-time)`, or leave it out to minimise the actions' costs."
+        )
+    return measure.name
+
+
+def _goal_reward(node: Any) -> float:
+    if node is None:
+        return 0.0
+    if _kind(node) != "NumericConstant" or _number(node) < 0:
+        raise ValueError("its `:goal-reward` must be a number, and not a negative one.")
+    return float(_number(node))
 
 
 class _Scope:
-    """Reads the formulas of one action, or of a problem."""
+    """Reads the formulas of one action, or of a problem.
+
+    Attributes:
+        effect_atoms: How many atoms the outcomes that were made so far hold, in the whole domain.
+    """
 
     def __init__(
-        self, where: str, predicates: dict[str, list[str]], variables: dict[str, str]
+        self,
+        where: str,
+        predicates: dict[str, list[str]],
+        variables: dict[str, str],
+        effect_atoms: int = 0,
     ) -> None:
-        self._where, self._predicates, self._variables = where, predicates, variables
+        self._where = where
+        self._predicates = predicates
+        self._variables = variables
+        self.effect_atoms = effect_atoms
 
     def terms(self, node: Any) -> Atom:
         names = [argument.name for argument in node.arguments]
@@ -144,22 +216,28 @@ class _Scope:
             case "Negation" if _kind(node.sub_formula) == "Atom":
                 return Condition(negative=(self.atom(node.sub_formula),))
             case "Conjunction":
-                whole = Condition()
-                for part in node.sub_formulas:
-                    whole = whole.both(self.condition(part))
-                return whole
+                parts = [self.condition(part) for part in node.sub_formulas]
+                return Condition(
+                    positive=tuple(atom for part in parts for atom in part.positive),
+                    negative=tuple(atom for part in parts for atom in part.negative),
+                )
             case "Negation":
                 raise unsupported(f"{self._where} negates more than an atom, and such negations")
         raise unsupported(f"{self._where} compares numbers, and numeric fluents")
 
+    def action_condition(self, node: Any) -> Condition:
+        condition = self.condition(node)
+        _limits.CONDITIONS.check(len(condition.positive) + len(condition.negative), self._where)
+        return condition
+
     def outcomes(self, node: Any, when: Condition) -> list[Outcome]:
         match _kind(node):
             case "AtomEffect":
-                return [Outcome(changes=(Change(self.atom(node), True, when),))]
+                return self._only(Change(self.atom(node), True, when))
             case "NegativeEffect":
-                return [Outcome(changes=(Change(self.atom(node.atom), False, when),))]
+                return self._only(Change(self.atom(node.atom), False, when))
             case "ConditionalEffect":
-                return self.outcomes(node.effect, when.both(self.condition(node.condition)))
+                return self.outcomes(node.effect, when.both(self.action_condition(node.condition)))
             case "ConjunctiveEffect":
                 return self._all_of(node.effects, when)
             case "ProbabilisticEffect":
@@ -170,23 +248,36 @@ class _Scope:
         if when != Condition() or amount not in ("NumericConstant", "FunctionCall"):
             raise unsupported(f"{self._where} has a conditional or computed cost, and such costs")
         if amount == "FunctionCall":
-            return [Outcome(costs=(self.terms(node.expression),))]
-        return [Outcome(costs=(float(_number(node.expression)),))]
+            return [Outcome(costs=(Cost(node.variable.name, self.terms(node.expression)),))]
+        return [Outcome(costs=(Cost(node.variable.name, float(_number(node.expression))),))]
+
+    def _only(self, change: Change) -> list[Outcome]:
+        self._count_atoms(1 + sum(map(len, change.condition)))
+        return [Outcome(changes=(change,))]
 
     def _all_of(self, effects: Any, when: Condition) -> list[Outcome]:
-        joint = [Outcome()]
+        options = []
+        count = 1
         for effect in effects:
-            options = self.outcomes(effect, when)
-            if len(joint) * len(options) > _MOST_OUTCOMES:
-                raise ValueError(f"{self._where} has over {_MOST_OUTCOMES:,} outcomes. Split it.")
-            joint = [
-                Outcome(a.probability * b.probability, a.changes + b.changes, a.costs + b.costs)
-                for a in joint
-                for b in options
-            ]
+            options.append(self.outcomes(effect, when))
+            count *= len(options[-1])
+            _limits.OUTCOMES.check(count, self._where, is_partial=True)
+        joint = []
+        for parts in itertools.product(*options):
+            changes = tuple(change for part in parts for change in part.changes)
+            costs = tuple(cost for part in parts for cost in part.costs)
+            if count > 1:  # Each outcome repeats what the outcomes have in common.
+                conditions = sum(sum(map(len, change.condition)) for change in changes)
+                self._count_atoms(max(len(parts), len(changes) + len(costs) + conditions))
+            joint.append(Outcome(math.prod(part.probability for part in parts), changes, costs))
         return joint
 
+    def _count_atoms(self, count: int) -> None:
+        self.effect_atoms += count
+        _limits.EFFECT_ATOMS.check(self.effect_atoms, is_partial=True)
+
     def _one_of(self, branches: Any, when: Condition) -> list[Outcome]:
+        _limits.OUTCOMES.check(len(branches), self._where)
         chances = [_number(branch.probability) for branch in branches]
         total = sum(chances)
         # The slack is for thirds and the like, written as rounded decimals.
@@ -200,7 +291,9 @@ class _Scope:
             for branch, chance in zip(branches, chances, strict=True)
             for outcome in self.outcomes(branch.effect, when)
         ]
-        return [o for o in (*outcomes, Outcome(float(1 - total))) if o.probability > 0]
+        outcomes = [o for o in (*outcomes, Outcome(float(1 - total))) if o.probability > 0]
+        _limits.OUTCOMES.check(len(outcomes), self._where)
+        return outcomes
 
 
 def _typed(definitions: Any, parents: dict[str, set[str]]) -> list[tuple[str, str]]:

@@ -2,11 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from keras_noisy._common import checks
-from keras_noisy._common.paths import PathLike, read_bytes
+from keras_noisy._common.paths import PathLike, local_copy
+from keras_noisy.planning import _limits
 
 #: Joins the members of an `either` into the name of a type.
 EITHER = "___or___"
@@ -34,17 +37,19 @@ def unsupported(feature: str) -> ValueError:
     )
 
 
-def parse(path: PathLike, kind: str, most_words: int | None = None, name: Any = None) -> Any:
+def parse(path: PathLike, kind: str, max_actions: int, name: str | None = None) -> Any:
     """Returns plado's syntax tree of the "domain" or "problem" that the file defines.
 
     Among several, it takes the one of that `name`.
     """
     parser = checks.import_extra("plado.parser", "planning")
-    text = _read(path)
-    _require_short(text, most_words and most_words * max(1, text.count("define")))
-    text = _definition(text, kind, name)
-    _require_short(text, most_words)
-    text = _rewrite(text, ":metric", _blank)  # An action's cost is read from its effects.
+    text = _definition(_read(path, max_actions), kind, name)
+    if kind == "domain":
+        _limits.SCHEMAS.check(len(re.findall(r"\(\s*:action\s", text)))
+        _require_short(text, _limits.DOMAIN_WORDS)
+    else:
+        _require_short(text, _limits.PROBLEM_WORDS.grown_for(max_actions))
+    text = _rewrite(text, ":metric", _bracketed_metric)
     text = _rewrite(text, ":init", _plain_facts)
     for section in (":predicates", ":functions", ":action"):
         text = _rewrite(text, section, lambda part: _rewrite(part, "either", _union))
@@ -58,18 +63,35 @@ def parse(path: PathLike, kind: str, most_words: int | None = None, name: Any = 
     text = re.sub(r"(?<=\s)-(?=[a-z])", "- ", text)  # As in `?x -block`.
     text = re.sub(r"(:effect\s*\()(?=\s*\))", r"\1and", text)
     try:
-        return getattr(parser, f"parse_{kind}")(parser.LookaheadStreamer(parser.tokenize(text)))
-    except (ValueError, StopIteration, RecursionError) as error:
+        return getattr(parser, f"parse_{kind}")(parser.LookaheadStreamer(_tokens(text)))
+    except (ValueError, StopIteration) as error:
         detail = re.sub(r"<Token <.*?> (.*?) @(\d+):\d+>", r"\1 in line \2", str(error))
         raise ValueError(f"it is not valid PDDL. {detail}") from None
 
 
-def _require_short(text: str, most_words: int | None) -> None:
-    if most_words is not None and len(text.split(maxsplit=most_words)) > most_words:
-        raise ValueError(
-            f"it is too large, with over {most_words:,} words. Use fewer objects, or raise "
-            "`max_actions`, which raises this limit too."
-        )
+def _require_short(text: str, limit: _limits.Limit) -> None:
+    words = text.replace("(", " ").replace(")", " ").replace("?", " ?").split()
+    limit.check(max(len(words), text.count("(")))  # An empty pair counts as a word.
+    longest = max(words, key=len)
+    _limits.WORD_LENGTH.check(len(longest), f"the word `{longest[:40]}...`")
+
+
+def _tokens(text: str) -> Iterator[Any]:
+    """Yields plado's tokens. Its own tokenizer is slow, and quadratic in a run of blank lines."""
+    tokenizer = checks.import_extra("plado.parser.tokenizer", "planning")
+    categories = {"(": tokenizer.Category.LBRACK, ")": tokenizer.Category.RBRACK}
+    line = 1
+    line_start = 0
+    for match in re.finditer(r"\n\s*|[()]|[^\s()][^\s()?]*", text):
+        word = match[0]
+        column = match.start() - line_start + 1
+        if word[0] == "\n":
+            line += word.count("\n")
+            line_start = match.start() + word.rindex("\n") + 1
+            continue
+        if word not in categories:
+            categories[word] = tokenizer.parse_token(word, line, column).cat
+        yield tokenizer.Token(categories[word], line, column, word)
 
 
 def _rewrite(text: str, head: str, change: Callable[[str], str]) -> str:
@@ -90,6 +112,11 @@ def _blank(text: str) -> str:
     return "\n" * text.count("\n")
 
 
+def _bracketed_metric(section: str) -> str:
+    """PDDL allows `(:metric maximize reward)`, where plado wants `(reward)`."""
+    return re.sub(r"(imize\s+)([^\s()]+)", r"\1(\2)", section)
+
+
 def _plain_facts(section: str) -> str:
     if re.search(r"\(\s*probabilistic\s", section):
         raise unsupported("its `:init` has `probabilistic`, and random initial states")
@@ -101,49 +128,68 @@ def _union(either: str) -> str:
     return f" {EITHER.join(members)} {_blank(either)}"
 
 
-def _read(path: PathLike) -> str:
+def _read(path: PathLike, max_actions: int) -> str:
     """Returns the text in lower case and without comments. Lines keep their numbers."""
-    data = read_bytes(path)
+    with local_copy(path) as local:
+        _limits.FILE_BYTES.grown_for(max_actions).check(local.stat().st_size)
+        data = local.read_bytes()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if wide else "utf-8")
     except UnicodeDecodeError:
         text = data.decode("latin-1")
-    text = re.sub(r"\r+\n|\r", "\n", text.lower())
+    text = text.lower().replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return re.sub(r";.*|[\ufeff\u200b\x1a]", "", text)
 
 
-def _definition(text: str, kind: str, name: Any) -> str:
+def _definition(text: str, kind: str, name: str | None) -> str:
     """Blanks all but one `define`. plado would ignore whatever follows a stray parenthesis."""
-    found, names, depth, start = [], [], 0, 0
-    for match in re.finditer(r"[()]|[^\s()]+", text):
-        if not depth:
-            start = match.start()
-            if not re.match(r"\(\s*(define|in-package)\b", text[start : start + 200]):
-                raise ValueError(
-                    f"line {_line(text, start)} has {match[0]!r:.40} outside any `(define ...)`. "
-                    "Look for a `)` too many before it, or start a comment with `;`."
-                )
-        depth += {"(": 1, ")": -1}.get(match[0], 0)
-        header = rf"\(\s*define\s*\(\s*{kind}\b\s*([^\s()]*)"
-        if not depth and (defined := re.match(header, text[start : match.end()])):
-            found.append("\n" * text.count("\n", 0, start) + text[start : match.end()])
+    header = re.compile(rf"\(\s*define\s*\(\s*{kind}\b\s*([^\s()]*)")
+    spans = []
+    names = []
+    for start, end in _outermost(text):
+        if defined := header.match(text, start, end):
+            spans.append((start, end))
             names.append(defined[1])
-    if depth:
-        raise ValueError(f"the `(` in line {_line(text, start)} is never closed. Add a `)`.")
-    if kind == "problem" and len(found) > 1:
+    if kind == "problem" and len(spans) > 1:
         if names.count(str(name).lower()) != 1:
             raise ValueError(
-                f"it holds {len(found)} problems: {', '.join(names)}. Pass `name=` with the name "
-                f"of one. Received: name={name!r}"
+                f"it holds {len(spans)} problems: {', '.join(names):.500}. Pass `name=` with the "
+                f"name of one. Received: name={name!r}"
             )
-        return found[names.index(name.lower())]
-    if len(found) != 1:
+        spans = [spans[names.index(str(name).lower())]]
+    if len(spans) != 1:
         raise ValueError(
-            f"it must hold one `(define ({kind} ...))`, and holds {len(found)}. Pass the domain's "
+            f"it must hold one `(define ({kind} ...))`, and holds {len(spans)}. Pass the domain's "
             "file first, and then one problem's."
         )
-    return found[0]
+    start, end = spans[0]
+    return _blank(text[:start]) + text[start:end]
+
+
+def _outermost(text: str) -> Iterator[tuple[int, int]]:
+    """Yields where each outermost pair of parentheses starts and ends."""
+    characters = np.frombuffer(text.encode("ascii", "replace"), np.uint8)
+    steps = (characters == ord("(")).astype(np.int8) - (characters == ord(")"))
+    depths = np.cumsum(steps, dtype=np.int32)
+    ends = np.flatnonzero((steps < 0) & (depths == 0)) + 1
+    word = re.compile(r"[()]|[^\s()]+")
+    opening = re.compile(r"\(\s*(define|in-package)\b")
+    position = 0
+    closed = 0
+    while match := word.search(text, position):
+        start = match.start()
+        if not opening.match(text, start):
+            raise ValueError(
+                f"line {_line(text, start)} has {match[0]!r:.40} outside any `(define ...)`. "
+                "Look for a `)` too many before it, or start a comment with `;`."
+            )
+        if closed == len(ends):
+            raise ValueError(f"the `(` in line {_line(text, start)} is never closed. Add a `)`.")
+        position = int(ends[closed])
+        closed += 1
+        yield start, position
+    _limits.NESTING.check(int(depths.max(initial=0)))
 
 
 def _line(text: str, position: int) -> int:

@@ -1,7 +1,7 @@
 """A ground task as flat arrays, for compiled heuristics and search."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -91,10 +91,13 @@ def tables_of(task: Task, least_cost: float = 0.0) -> Tables:
     )
 
 
-def _ones(bits: int) -> Iterator[int]:
+def _ones(bits: int) -> list[int]:
+    """Returns the indices of the bits that are set, in ascending order."""
+    indices = []
     while bits:
-        yield (bits & -bits).bit_length() - 1
-        bits &= bits - 1
+        indices.append(bits.bit_length() - 1)
+        bits ^= 1 << indices[-1]
+    return indices[::-1]
 
 
 def _starts(lists: Sequence[Sequence[object]]) -> np.ndarray:

@@ -1,18 +1,22 @@
 """A ground planning problem. A state is an integer, with a bit for each proposition."""
 
-import itertools
+import collections
 from typing import NamedTuple
 
 import numpy as np
 
+from keras_noisy.planning import _limits
 from keras_noisy.planning._grounding import Arguments, ground, holds_at_first
 from keras_noisy.planning._lifted import (
+    REWARD,
     Atom,
+    Binding,
     Condition,
     Domain,
     Instance,
     Outcome,
     Schema,
+    binding_of,
     readable,
     substitute,
 )
@@ -20,7 +24,8 @@ from keras_noisy.planning._lifted import (
 #: A condition as (bit mask, values). It holds where `state & test[0] == test[1]`.
 Test = tuple[int, int]
 _NEVER = (0, 1)
-#: Twice the tolerance within which actions count as equally good. A cheaper action counts as free.
+_FEW_BITS = 8
+#: What a search charges for a free action, and a label for a needless one, in `Task.cost_unit`.
 LEAST_COST = 0.02
 
 
@@ -40,34 +45,67 @@ class Task:
         slots: For each action, the indices of the propositions in its schema's slots.
         goal: The goal's test.
         tests, effects: Each action's precondition, and its outcomes.
+        cost_unit: The lowest cost above 0, or 1 if that is less. Tolerances are shares of it.
+        highest_cost: That of the dearest outcome.
+        goal_reward: What the goal is worth, in the costs' units. It is 0 if the file does not say.
     """
 
     def __init__(self, domain: Domain, instance: Instance, max_actions: int) -> None:
-        self.domain, self._instance = domain, instance
+        self.domain = domain
+        self._instance = instance
         grounded = ground(domain, instance, max_actions)
         self.actions = [(schema.name, *arguments) for schema, arguments in grounded]
         patterns = {schema.name: schema.slots for schema in domain.schemas}
-        atoms = [[substitute(slot, args) for slot in patterns[s.name]] for s, args in grounded]
-        self.propositions = sorted({atom for row in atoms for atom in row})
+        bound = [(schema, binding_of(arguments)) for schema, arguments in grounded]
+        atoms = [[substitute(slot, own) for slot in patterns[s.name]] for s, own in bound]
+        distinct = {atom for row in atoms for atom in row}
+        _require_room(domain, grounded, len(distinct), max_actions)
+        self.propositions = sorted(distinct)
         self._index = {atom: index for index, atom in enumerate(self.propositions)}
         self.slots = [[self._index[atom] for atom in row] for row in atoms]
-        self.initial = sum(1 << i for atom, i in self._index.items() if atom in instance.initial)
-        self.goal = self._test(instance.goal, ())
-        self._has_costs = any(o.costs for schema in domain.schemas for o in schema.outcomes)
-        self.tests = [self._test(schema.precondition, args) for schema, args in grounded]
-        self.effects = [[self._effect(s, o, args) for o in s.outcomes] for s, args in grounded]
-        self.has_free_actions = any(x.cost < LEAST_COST for own in self.effects for x in own)
+        self.initial = _mask([i for atom, i in self._index.items() if atom in instance.initial])
+        self.goal = self._test(instance.goal, {})
+
+        outcomes = [outcome for schema in domain.schemas for outcome in schema.outcomes]
+        self._accounts = {cost.account for outcome in outcomes for cost in outcome.costs}
+        if instance.metric is not None:
+            self._accounts &= {instance.metric}
+        self.goal_reward = instance.goal_reward if REWARD in self._accounts else 0.0
+        self.tests = [self._test(schema.precondition, binding) for schema, binding in bound]
+        self.effects = [[self._effect(s, o, binding) for o in s.outcomes] for s, binding in bound]
+        costs = {effect.cost for own in self.effects for effect in own}
+        self.has_free_actions = 0 in costs
+        self.cost_unit = min({1.0, *costs} - {0})
+        self.highest_cost = max(costs)
 
     def is_goal(self, state: int) -> bool:
         return state & self.goal[0] == self.goal[1]
 
-    def is_unsolvable(self) -> bool:
-        """Whether the goal needs a fact that no action gives. False is no proof of a plan."""
-        reachable = self.initial
-        for effect in itertools.chain.from_iterable(self.effects):
-            for _, _, adds in effect.changes:
-                reachable |= adds
-        return self.goal == _NEVER or bool(self.goal[1] & ~reachable)
+    def require_reachable_goal(self) -> None:
+        """Refuses a goal that needs a change which no action makes. Passing proves no plan."""
+        may_hold = self.initial
+        may_lack = ~self.initial
+        for own in self.effects:
+            for effect in own:
+                for _, deletes, adds in effect.changes:
+                    may_hold |= adds
+                    may_lack |= deletes
+        everything = (1 << len(self.propositions)) - 1
+        possible = {True: self.to_flags(may_hold), False: self.to_flags(may_lack & everything)}
+        goal = self._instance.goal
+        forbidden = set(goal.negative)
+        for wanted, atoms in ((True, goal.positive), (False, goal.negative)):
+            for atom in atoms:
+                if atom in self._index:
+                    is_possible = possible[wanted][self._index[atom]]
+                else:
+                    is_possible = holds_at_first(atom, self._instance) == wanted
+                if not is_possible or (wanted and atom in forbidden):
+                    literal = readable(atom) if wanted else f"(not {readable(atom)})"
+                    raise ValueError(
+                        f"it is unsolvable: no actions lead to a goal with {literal}. Check "
+                        "`:init` and `:goal`."
+                    )
 
     def legal(self, state: int) -> list[int]:
         return [i for i, (bits, values) in enumerate(self.tests) if state & bits == values]
@@ -100,32 +138,73 @@ class Task:
     def from_flags(self, flags: np.ndarray) -> int:
         return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
 
-    def _test(self, condition: Condition, arguments: Arguments) -> Test:
-        bits = {True: 0, False: 0}
-        for wanted, patterns in zip(bits, condition, strict=True):
-            for atom in (substitute(pattern, arguments) for pattern in patterns):
+    def _test(self, condition: Condition, binding: Binding) -> Test:
+        masks = []
+        for wanted, patterns in ((True, condition.positive), (False, condition.negative)):
+            indices = []
+            for pattern in patterns:
+                atom = substitute(pattern, binding)
                 if atom in self._index:
-                    bits[wanted] |= 1 << self._index[atom]
+                    indices.append(self._index[atom])
                 elif holds_at_first(atom, self._instance) != wanted:  # No action changes it.
                     return _NEVER
-        return _NEVER if bits[True] & bits[False] else (bits[True] | bits[False], bits[True])
+            masks.append(_mask(indices))
+        needed, forbidden = masks
+        return _NEVER if needed & forbidden else (needed | forbidden, needed)
 
-    def _effect(self, schema: Schema, outcome: Outcome, arguments: Arguments) -> Effect:
-        changes: dict[Test, list[int]] = {}
+    def _effect(self, schema: Schema, outcome: Outcome, binding: Binding) -> Effect:
+        # For each condition, the propositions to delete and those to add.
+        changes: dict[Condition, tuple[list[int], list[int]]] = {}
         for atom, value, condition in outcome.changes:
-            bit = 1 << self._index[substitute(atom, arguments)]
-            changes.setdefault(self._test(condition, arguments), [0, 0])[value] |= bit
-        cost = sum(self._amount(part, arguments) for part in outcome.costs)
+            if condition not in changes:
+                changes[condition] = [], []
+            changes[condition][value].append(self._index[substitute(atom, binding)])
+        merged: dict[Test, tuple[int, int]] = {}
+        for condition, (deleted, added) in changes.items():
+            test = self._test(condition, binding)
+            deletes, adds = merged.get(test, (0, 0))
+            merged[test] = deletes | _mask(deleted), adds | _mask(added)
+        counted = [cost.amount for cost in outcome.costs if cost.account in self._accounts]
+        cost = sum(self._amount(amount, binding) for amount in counted)
         if cost < 0:
-            action = readable((schema.name, *arguments))
+            action = readable((schema.name, *binding.values()))
             raise ValueError(f"the action {action} costs {cost:g}. Costs must not be negative.")
-        listed = [(test, deletes, adds) for test, (deletes, adds) in changes.items()]
-        return Effect(outcome.probability, cost if self._has_costs else 1.0, listed)
+        listed = [(test, deletes, adds) for test, (deletes, adds) in merged.items()]
+        return Effect(outcome.probability, cost if self._accounts else 1.0, listed)
 
-    def _amount(self, part: float | Atom, arguments: Arguments) -> float:
+    def _amount(self, part: float | Atom, binding: Binding) -> float:
         if not isinstance(part, tuple):
             return part
-        call = substitute(part, arguments)
+        call = substitute(part, binding)
         if call not in self._instance.values:
             raise ValueError(f"a cost has no value. Add `(= {readable(call)} ...)` to `:init`.")
         return self._instance.values[call]
+
+
+def _require_room(
+    domain: Domain, grounded: list[tuple[Schema, Arguments]], propositions: int, max_actions: int
+) -> None:
+    """A test and a change each take two masks, with a bit for each proposition."""
+    _limits.PROPOSITIONS.grown_for(max_actions).check(propositions)
+    counts = collections.Counter(schema.name for schema, _ in grounded)
+    masks = 2 * len(grounded)
+    for schema in domain.schemas:
+        for outcome in schema.outcomes:
+            conditions = {change.condition for change in outcome.changes}
+            tests = len(conditions - {Condition()})
+            masks += 2 * (len(conditions) + tests) * counts[schema.name]
+    _limits.MASK_BYTES.grown_for(max_actions).check(masks * propositions // 8)
+
+
+def _mask(indices: list[int]) -> int:
+    """Returns the integer that has those bits set."""
+    if len(indices) <= _FEW_BITS:
+        mask = 0
+        for index in indices:
+            mask |= 1 << index
+        return mask
+    # Each operation on an integer copies all of it.
+    packed = bytearray(max(indices) // 8 + 1)
+    for index in indices:
+        packed[index // 8] |= 1 << index % 8
+    return int.from_bytes(packed, "little")

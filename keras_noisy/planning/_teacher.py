@@ -20,14 +20,21 @@ _LEAST_SECONDS = 0.05
 _STATES_AN_EPISODE = 20
 # Limits labels per state: with execution counts, each pass through a loop is a new observation.
 _VISITS_AN_EPISODE = 2
+# Actions are equally good if their costs differ by less than this, in `Task.cost_unit`. A search
+# is less precise than value iteration.
+_EXACT_TOLERANCE = 1e-5
+_SEARCH_TOLERANCE = LEAST_COST / 2
+# The share of a cost that rounding in a long sum may change.
+_ROUNDING = 1e-12
 
 
 class Teacher:
     """Gives each action's expected cost to the goal, capped at `dead_end_cost`.
 
     The first query tries to solve every reachable state, and later queries are look-ups. With too
-    many states, each query is a search that reuses earlier results. With zero-cost actions, the
-    longer of two equally cheap plans costs a little more.
+    many states, each query is a search that reuses earlier results. Equally good actions get
+    exactly the same cost. With zero-cost actions, the longer of two equally cheap plans costs a
+    little more.
     """
 
     def __init__(self, env: PlanningEnv, name: str, dead_end_cost: float, seconds: float) -> None:
@@ -72,7 +79,7 @@ class Teacher:
             self._continued.add(state)
             if (costs := self._costs(state)) is None or costs.min() >= self._dead_end_cost:
                 return
-            action = rng.choice(np.flatnonzero(costs <= costs.min() + 1e-3))
+            action = rng.choice(np.flatnonzero(costs == costs.min()))
             state = task.sample(state, int(action), rng)[1]
             counts[action] += 1
             if task.is_goal(state):
@@ -96,11 +103,18 @@ class Teacher:
         costs = np.full(len(task.actions), cap)
         for action, own in outcomes.items():
             costs[action] = sum(p * (cost + values[after]) for p, cost, after in own)
-        if state in self._steps and costs.min() < cap:
-            tied = np.flatnonzero(costs < costs.min() + LEAST_COST / 2).tolist()
+        cheapest = costs.min()
+        if cheapest >= cap:
+            return np.minimum(costs, cap)
+        tolerance = _EXACT_TOLERANCE if state in self._values else _SEARCH_TOLERANCE
+        is_tied = costs - cheapest < tolerance * task.cost_unit + _ROUNDING * cheapest
+        tied = np.flatnonzero(is_tied & (costs < cap))
+        costs[tied] = cheapest
+        if state in self._steps:
             steps = np.array([sum(p * self._steps[x] for p, _, x in outcomes[a]) for a in tied])
-            is_best = costs[tied] < costs.min() + 1e-5
-            costs[tied] += LEAST_COST * np.clip(steps - steps[is_best].min(), 0, 1)
+            # A circle of actions wastes a whole step for each of them, on average.
+            is_longer = steps - steps.min() >= 0.5
+            costs[tied[is_longer]] += LEAST_COST * task.cost_unit
         return np.minimum(costs, cap)
 
     def _values_of(self, state: int, successors: list[int]) -> dict[int, float] | None:
@@ -114,10 +128,13 @@ class Teacher:
         return self._values if state in self._values else self._searched(successors)
 
     def _searched(self, states: list[int]) -> dict[int, float] | None:
+        unit = self._task.cost_unit  # The search works in that unit.
         if self._search is None:
             from keras_noisy.planning._lrtdp import Search  # Imported lazily: needs Numba.
 
-            self._search = Search(tables_of(self._task, LEAST_COST), self._dead_end_cost)
+            tables = tables_of(self._task, LEAST_COST * unit)
+            tables = tables._replace(cost=tables.cost / unit)
+            self._search = Search(tables, self._dead_end_cost / unit)
         deadline = time.monotonic() + self._seconds
         try:
             values = {x: self._search.value(self._task.to_flags(x), deadline) for x in states}
@@ -127,10 +144,12 @@ class Teacher:
                 self._has_warned = True
                 warnings.warn(
                     f"The teacher gave up on a state of '{self._name}' after "
-                    f"teacher_seconds={self._most_seconds:g}, and skips such states. Train on "
-                    "smaller problems: this one can still be evaluated.",
+                    f"teacher_seconds={self._most_seconds:g}, and gives such states no label. "
+                    "Smaller problems train faster, and this one can still be evaluated.",
                     stacklevel=5,
                 )
             return None
         self._seconds = min(self._most_seconds, 1.25 * self._seconds)
-        return values
+        # A dead end must come back as exactly the cap.
+        cap = self._dead_end_cost
+        return {x: cap if value >= cap / unit else value * unit for x, value in values.items()}

@@ -1,13 +1,13 @@
 """The integer tables that tell a shared-weight network how one problem is connected."""
 
+import collections
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from keras_noisy.planning import _limits
 from keras_noisy.planning._task import Task
-
-# The network gathers a feature vector per entry: at width 16, this limit is 320 MB per state.
-_MOST_ENTRIES = 5_000_000
 
 
 def pools_of(schemas: Mapping[str, Sequence[Sequence[str]]]) -> dict[str, list[tuple[str, int]]]:
@@ -26,24 +26,38 @@ def wiring(task: Task) -> dict[str, np.ndarray]:
     `(propositions, pools, longest pool)` and holds action indices, padded with the action count.
     """
     pools = pools_of({schema.name: schema.slots for schema in task.domain.schemas})
-    users: list[dict[tuple[str, int], list[int]]] = [
-        {pool: [] for pool in pools[atom[0]]} for atom in task.propositions
-    ]
+    first_action = _first_indices(task.actions)
     rows: dict[str, list[list[int]]] = {}
-    for index, (action, slots) in enumerate(zip(task.actions, task.slots, strict=True)):
+    for action, slots in zip(task.actions, task.slots, strict=True):
         rows.setdefault(action[0], []).append(slots)
-        for slot, proposition in enumerate(slots):
-            users[proposition][action[0], slot].append(index)
     tables = {f"slots_{name}": np.array(slots, np.int32) for name, slots in rows.items()}
-    for predicate in sorted({atom[0] for atom in task.propositions}):
-        own = [u for atom, u in zip(task.propositions, users, strict=True) if atom[0] == predicate]
-        shape = len(own), len(own[0]), max(len(pool) for u in own for pool in u.values())
-        if np.prod(shape) > _MOST_ENTRIES:
-            raise ValueError(
-                f"`{predicate}` needs over {_MOST_ENTRIES:,} connections. Use fewer objects."
-            )
-        table = tables[f"pools_{predicate}"] = np.full(shape, len(task.actions), np.int32)
-        for row, used in zip(table, own, strict=True):
-            for entries, pool in zip(row, used.values(), strict=True):
-                entries[: len(pool)] = pool
+
+    counts = collections.Counter(atom[0] for atom in task.propositions)
+    connections = 0
+    for predicate, first_proposition in _first_indices(task.propositions).items():
+        # Each use is (proposition, pool, place in that pool, action).
+        uses = []
+        for pool, (schema, slot) in enumerate(pools[predicate]):
+            filled: dict[int, int] = {}
+            for action, slots in enumerate(rows.get(schema, ()), first_action.get(schema, 0)):
+                proposition = slots[slot] - first_proposition
+                place = filled.get(proposition, 0)
+                filled[proposition] = place + 1
+                uses.append((proposition, pool, place, action))
+        propositions, pool_numbers, places, actions = np.array(uses).T
+        shape = counts[predicate], len(pools[predicate]), int(places.max()) + 1
+        connections += math.prod(shape)
+        _limits.PREDICATE_CONNECTIONS.check(math.prod(shape), f"the predicate `{predicate}`")
+        _limits.CONNECTIONS.check(connections, is_partial=True)
+        table = np.full(shape, len(task.actions), np.int32)
+        table[propositions, pool_numbers, places] = actions
+        tables[f"pools_{predicate}"] = table
     return tables
+
+
+def _first_indices(items: Sequence[tuple[str, ...]]) -> dict[str, int]:
+    """Returns where each schema's actions, or each predicate's atoms, begin in a sorted list."""
+    first: dict[str, int] = {}
+    for index, item in enumerate(items):
+        first.setdefault(item[0], index)
+    return first

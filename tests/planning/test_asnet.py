@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_noisy as kn
-from examples.pddl.generators import domain_path, gripper, load
+from examples.pddl.generators import domain_path, gripper, load, triangle_tireworld
 from keras_noisy.imitation._penalties import group_lasso
 
 TYRES = "triangle_tireworld"
@@ -71,6 +71,20 @@ def test_it_matches_a_naive_network_alone_and_in_a_list(domain):
         np.testing.assert_allclose(joined, expected, atol=1e-4)
 
 
+def test_each_row_of_a_batch_has_the_wiring_of_its_own_problem(tmp_path):
+    text = triangle_tireworld(1)
+    batches = []
+    for number, version in enumerate((text, text.replace("l-1-2", "l-9-9"))):
+        (path := tmp_path / f"{number}.pddl").write_text(version)
+        batches.append(batch(kn.planning.load(domain_path(TYRES), path).env))
+    assert (batches[0]["slots_drive"] != batches[1]["slots_drive"]).any()
+    mixed = keras.tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
+    network = kn.planning.ASNet(domain_path(TYRES), hidden_units=3, seed=0)
+    np.testing.assert_allclose(network(mixed), np.concatenate(network(batches)), atol=1e-5)
+    with pytest.raises(ValueError, match="must be of one problem"):
+        network([mixed])
+
+
 @pytest.mark.parametrize("noisy", [False, True])
 def test_it_saves_its_schemas_and_no_path(tmp_path, noisy):
     source = tmp_path / "private-domain.pddl"
@@ -110,7 +124,7 @@ def test_a_policy_from_small_problems_solves_a_larger_one(tmp_path):
     assert larger.env.action_names[agent.act(larger.env.reset()[0])] == "(drive l-1-1 l-2-1)"
 
 
-def test_an_agent_hears_first_of_a_problem_that_does_not_suit_its_asnet(tmp_path, recwarn):
+def test_an_agent_refuses_a_problem_that_does_not_suit_its_asnet(tmp_path):
     domain = domain_path("gripper")
     (problem := tmp_path / "problem.pddl").write_text(gripper(2))
     agent = kn.agents.Imitation(kn.planning.ASNet(domain, hidden_units=2))
@@ -118,13 +132,12 @@ def test_an_agent_hears_first_of_a_problem_that_does_not_suit_its_asnet(tmp_path
     agent.save(tmp_path / "agent.keras")
     agent = keras.saving.load_model(tmp_path / "agent.keras")
     agent.build_for(kn.planning.load(domain, problem))
-    assert not any("ASNet" in str(warning.message) for warning in recwarn)
-    with pytest.warns(UserWarning, match="ignores the problem's heuristics"):
+    with pytest.raises(ValueError, match="would ignore the problem's heuristics"):
         agent.build_for(kn.planning.load(domain, problem, heuristics=True))
     (swapped := tmp_path / "domain.pddl").write_text(
         Path(domain).read_text().replace("(?from ?to", "(?to ?from")
     )
-    with pytest.warns(UserWarning, match=r"\['move'\] have other atoms, or another order"):
+    with pytest.raises(ValueError, match=r"\['move'\] have other atoms, or another order"):
         agent.build_for(kn.planning.load(swapped, problem))
     agent = kn.agents.Imitation(kn.planning.ASNet(domain, heuristics=True))
     with pytest.raises(ValueError, match=r"^This ASNet takes heuristics"):

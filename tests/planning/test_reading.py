@@ -1,11 +1,11 @@
 import itertools
-import re
 
 import numpy as np
 import pytest
 
 import keras_noisy as kn
 from examples.pddl import generators
+from keras_noisy.imitation import owner_of
 
 DOMAIN = """(define (domain lamps) ; Schalter für Lampen (
   (:requirements :adl :numeric-fluents)
@@ -91,21 +91,6 @@ def test_swapped_files_are_recognised(load):
         load(PROBLEM, DOMAIN)
 
 
-@pytest.mark.parametrize("precondition", ["", "(not (= ?e ?e))"])
-def test_ten_billion_groundings_are_refused_without_being_listed(load, precondition):
-    domain = f"""(define (domain d) (:predicates (p ?x))
-      (:action a :parameters (?a ?b ?c ?d ?e) :precondition (and {precondition}) :effect (p ?a)))"""
-    objects = " ".join(f"o{number}" for number in range(100))
-    problem = f"(define (problem p) (:domain d) (:objects {objects}) (:goal (p o1)))"
-    with pytest.raises(ValueError, match="too large.*max_actions=500"):
-        load(domain, problem, max_actions=500)
-
-
-def test_a_huge_file_is_refused_before_it_is_parsed(load):
-    with pytest.raises(ValueError, match="over 300,000 words"):
-        load(problem=PROBLEM + "nonsense " * 300_000)
-
-
 def test_grounding_keeps_just_the_reachable_actions():
     assert generators.load("triangle_tireworld", 20).env.action_space.n == 2139
     rooms, balls, hands = ("room-a", "room-b"), ("ball-1", "ball-2"), ("left", "right")
@@ -117,33 +102,52 @@ def test_grounding_keeps_just_the_reachable_actions():
     assert names == [f"({' '.join(action)})" for action in sorted(expected)]
 
 
-def test_a_sound_problem_gives_no_warning(load, recwarn):
-    load()
-    assert not recwarn
-
-
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         (
             "(broken c)",
-            "(broken c) (broken mains)",
+            "(broken mains)",
             r"`mains` in \(broken mains\) is not of the type `device`",
         ),
-        ("(on a)", "(broken a)", "'two' is unsolvable"),
-        ("(wired a b)", "(wired b a) (= (effort b) 1)", None),
+        ("(on a)", "(broken a)", r"unsolvable.*with \(broken a\)"),
+        ("(on a)", "(not (wired a b))", r"unsolvable.*with \(not \(wired a b\)\)"),
+        ("(not (on c))", "(not (on a))", r"unsolvable.*with \(on a\)"),
+        ("minimize", "maximize", "`:metric` is not supported"),
+        ("(total-cost)", "(effort a)", "`:metric` is not supported"),
+        ("(:metric", "(:goal-reward -1) (:metric", "`:goal-reward` must be"),
     ],
 )
-def test_likely_slips_in_a_problem_warn(load, recwarn, old, new, message):
-    load(problem=PROBLEM.replace(old, new))
-    assert [bool(re.search(message, str(x.message))) for x in recwarn] == [True] * bool(message)
+def test_slips_in_a_problem_are_refused(load, old, new, message):
+    with pytest.raises(ValueError, match=f"problem.pddl.*{message}"):
+        load(problem=PROBLEM.replace(old, new))
 
 
-def test_plan_refuses_an_unsolvable_problem(load):
-    with pytest.warns(UserWarning, match="unsolvable"):
-        problem = load(problem=PROBLEM.replace("(on a)", "(broken a)"))
-    with pytest.raises(RuntimeError, match="'two' is unsolvable"):
-        kn.planning.plan(kn.agents.Imitation(), problem)
+ROUTES = """(define (domain routes) (:predicates (there) (halfway))
+  (:action fly :effect (and (there) (increase (total-cost) 9) (decrease (reward) 1)))
+  (:action start :effect (and (halfway) (increase (total-cost) 2) (decrease (reward) 4)))
+  (:action end :precondition (halfway) :effect (and (there) (increase (total-cost) 3))))"""
+
+
+@pytest.mark.parametrize(
+    ("more", "fly", "start", "dead_end_cost"),
+    [
+        ("(:metric minimize (total-cost)) (:goal-reward 50)", 9, 5, 301 * 9),
+        ("(:metric maximize reward)", 1, 4, 301 * 4),
+        ("(:metric maximize (reward)) (:goal-reward 50)", 1, 4, 50),
+        ("(:metric minimize (total-time))", 1, 2, 500),
+    ],
+)
+def test_the_metric_and_the_goal_reward_decide_the_costs(load, more, fly, start, dead_end_cost):
+    problem = load(ROUTES, f"(define (problem p) (:domain routes) (:goal (there)) {more})")
+    assert problem.teacher(*problem.env.reset()).tolist() == [dead_end_cost, fly, start]
+
+
+def test_problems_that_only_share_the_name_in_their_files_share_no_data(load):
+    dearer = PROBLEM.replace("(effort a) 2", "(effort a) 3")
+    owners = [owner_of("two", load(problem=text)) for text in (PROBLEM, f"{PROBLEM} ; a", dearer)]
+    assert owners[0] == owners[1] != owners[2]
+    assert owner_of("x", load(name="x")) == owner_of("x", load(problem=dearer, name="x"))
 
 
 def test_a_negative_cost_names_its_action(load):

@@ -1,5 +1,6 @@
 """The heuristics, and the teacher's search."""
 
+import re
 import time
 
 import numpy as np
@@ -55,8 +56,9 @@ def test_heuristics_and_landmarks_by_hand(load):
     assert not observation["landmark_shared"].any()
     assert observation["execution_count"].tolist() == [0, 2, 1, 0]
     assert not env.reset()[0]["execution_count"].any()
-    stuck = load(ERRANDS.replace("(open) (fed))))", "(open) (not (calm)) (calm))))")).env._task
-    assert estimates(stuck, stuck.initial) == (np.inf,) * 3
+    stuck = load(ERRANDS.replace("(open) (fed))))", "(open) (calm))))"))
+    stuck.env.step(2)
+    assert estimates(stuck.env._task, stuck.env._state) == (np.inf,) * 3
 
 
 @pytest.mark.parametrize(("domain", "size"), [("gripper", 3), ("triangle_tireworld", 2)])
@@ -98,10 +100,21 @@ def test_free_actions_lead_to_the_goal(load, most_states, monkeypatch):
     observation, _ = problem.env.reset()
     for _ in range(5):
         costs = problem.teacher(observation)
-        [action] = np.flatnonzero(costs < costs.min() + 0.01)
+        [action] = np.flatnonzero(costs == costs.min())
         observation, *_, info = problem.env.step(action)
         taken.append(costs.min())
     assert info["is_success"] and taken == pytest.approx([1] * 5, abs=0.1 * (most_states == 1))
+
+
+@pytest.mark.parametrize("most_states", [1, 100])
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_the_best_actions_do_not_depend_on_the_unit_of_cost(load, unit, most_states, monkeypatch):
+    monkeypatch.setattr(_exact, "_MOST_STATES", most_states)
+    problem = load(re.sub(r"cost\) (\d)", lambda x: f"cost) {int(x[1]) * unit}", ERRANDS))
+    observation, *_ = problem.env.step(1)
+    costs = problem.teacher(observation)
+    np.testing.assert_allclose(costs / unit, [7, 9, 12, 7])
+    assert costs[0] == costs[3] and costs.max() < problem.dead_end_cost
 
 
 def test_a_question_out_of_time_is_skipped_and_the_next_is_answered(recwarn):
