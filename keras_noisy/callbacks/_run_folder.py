@@ -9,7 +9,6 @@ from keras_noisy._common import paths
 from keras_noisy.callbacks._event_files import last_step_in
 from keras_noisy.callbacks._lock import exclusive
 from keras_noisy.callbacks._runs import CurveEnd, Fit
-from keras_noisy.runtime import atomic_path
 
 # This file in a run's folder holds its `CurveEnd`.
 _RECORD = "keras_noisy_run.json"
@@ -76,8 +75,12 @@ class RunFolder:
             step=step,
             fingerprint=fingerprint,
         )
-        with atomic_path(f"{self.path}/{_RECORD}") as partial:
-            partial.write_text(json.dumps(dataclasses.asdict(end)))
+        # `atomic_path` would wait for the disk at every epoch. A lost record only ends a curve.
+        path = f"{self.path}/{_RECORD}"
+        tf.io.gfile.makedirs(self.path)
+        with tf.io.gfile.GFile(f"{path}.partial", "w") as file:
+            file.write(json.dumps(dataclasses.asdict(end)))
+        tf.io.gfile.rename(f"{path}.partial", path, overwrite=True)
 
 
 def _read(folder: str) -> CurveEnd | None:
