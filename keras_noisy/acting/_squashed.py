@@ -28,6 +28,11 @@ class SquashedGaussian(keras.layers.Layer):
         dtype: The actor's.
     """
 
+    #: The entropy of one entry at the least deviation. Only an action near a bound has less.
+    LEAST_ENTROPY = _LEAST_LOG_STDDEV + math.log(math.tau * math.e) / 2
+    #: The most entropy that the `tanh` of a Gaussian has. A uniform action has a little more.
+    MOST_ENTROPY = 0.6836
+
     def __init__(self, actions: Actions, example: Any, entropy_coef: float, dtype: str) -> None:
         super().__init__(name="gaussian", dtype=dtype)
         size, self._finite = actions.size, _finite(actions)

@@ -28,7 +28,7 @@ class ActorCritic(PolicyGradient):
     Args:
         network: Maps observations to logits `(B, A)`. For a `MultiDiscrete` they are those of
             each entry, side by side, and a `MultiBinary` has one for each entry's 1. For a `Box`
-            it gives a Gaussian's means `(B, d)`, where [-1, 1] spans each finite range. `None`
+            it gives a Gaussian's means `(B, d)`, where [-1, 1] spans each range. `None`
             makes one for the spaces.
         value_network: Maps observations to values `(B, 1)`. `None` makes one.
         gamma: The discount of one step.

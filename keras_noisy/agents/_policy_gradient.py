@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy.acting import Categorical, Gaussian, PolicySampling
+from keras_noisy.agents._hand_over import read_as_actions
 from keras_noisy.agents._linear_baseline import LinearBaseline
 from keras_noisy.agents._on_policy import OnPolicyAgent
 from keras_noisy.envs import Spaces
@@ -107,6 +108,7 @@ class PolicyGradient(OnPolicyAgent):
         require_scores(network, outputs, [size], what, actions.space)
         self._categorical = None if actions.continuous else Categorical(actions)
         if actions.continuous:
+            read_as_actions(network)
             gaussian = Gaussian(actions, self._log_stddev, network.variable_dtype)
             self.add_network("gaussian", gaussian, inputs=None)
         self._linear = LinearBaseline(spaces, self.gamma) if self.baseline == "linear" else None

@@ -10,6 +10,7 @@ from keras import ops
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.acting import SquashedGaussian, SquashedSampling
+from keras_noisy.agents._hand_over import read_as_squashed
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Step
@@ -33,11 +34,13 @@ class SAC(WithCritics):
     Args:
         network: The actor. It gives a Gaussian's means and log-deviations, side by side as
             `(B, 2 * d)` or as a list of two `(B, d)`; or means alone, whose deviations are then
-            learned apart. SAC applies the `tanh` for each finite range itself.
+            learned apart. SAC applies the `tanh` itself, and so refuses a network that another
+            kind of agent has acted with.
         entropy_coef: What a nat of entropy is worth, in the rewards' units. `"auto"` learns it.
             With an `n_step` above 1, a target counts the entropy of its last step only.
-        target_entropy: What `"auto"` steers the entropy to, with each finite range taken as
-            [-1, 1]. `"auto"` is -0.5 for each entry of the action.
+        target_entropy: What `"auto"` steers the entropy to, with each range taken as [-1, 1].
+            `"auto"` is -0.5 for each entry of the action. The policy can reach from -5.58 to 0.68
+            for each entry, and a target outside that is refused.
         exploration: What is added to the sampling. `None` is `LayerNoise`, for noisy layers.
 
     Examples:
@@ -77,6 +80,15 @@ class SAC(WithCritics):
             entropy_coef=checks.number_or_auto("entropy_coef", entropy_coef),
             target_entropy=checks.number_or_auto("target_entropy", target_entropy, -math.inf),
         )
+        self._is_saved = False
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        # A saved agent opens as it was, even with settings that a new one is refused for.
+        self._is_saved = True
+        try:
+            super().build_from_config(config)
+        finally:
+            self._is_saved = False
 
     def decide(self, outputs: Any, mask: None) -> dict[str, Tensor]:
         return self.get_network("gaussian").decide(outputs)
@@ -91,10 +103,25 @@ class SAC(WithCritics):
         return DecayingAdam(1e-3, decay_updates=100_000, floor=0.2)
 
     def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
+        if not self._is_saved:
+            self._require_reachable_entropy()
         network = self.resolve_setting("network", lambda: make_default(2 * self._actions.size))
         outputs = self.add_network("network", network)
         gaussian = SquashedGaussian(self._actions, outputs, _FIRST_COEF, network.variable_dtype)
+        if gaussian.log_stddev is not None:  # Means alone have the shape of other agents' actions.
+            read_as_squashed(network, is_saved=self._is_saved)
         self.add_network("gaussian", gaussian, inputs=None)
+
+    def _require_reachable_entropy(self) -> None:
+        """Refuses a target that would drive the coefficient up or down without end."""
+        least = SquashedGaussian.LEAST_ENTROPY * self._actions.size
+        most = SquashedGaussian.MOST_ENTROPY * self._actions.size
+        if self.entropy_coef == "auto" and not least < self._entropy_goal() < most:
+            raise ValueError(
+                f"For {self._actions.space}, the policy's entropy lies between {least:.2f} and "
+                f"{most:.2f}, with each range taken as [-1, 1]. Pass a `target_entropy` between "
+                f'those, or "auto". Received: target_entropy={self.target_entropy}'
+            )
 
     def _actor_names(self) -> list[str]:
         return ["network", "gaussian"]

@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
+from keras_noisy.agents._hand_over import read_as_actions
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, PinkNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Objective, Step
@@ -38,7 +39,7 @@ class TD3(WithCritics):
 
     Args:
         network: The actor. It maps observations to actions `(B, d)`, where [-1, 1] spans each
-            finite range. They are clipped, so it need not end in a `tanh`.
+            range. They are clipped, so it need not end in a `tanh`.
         critic: Maps `[observation, action]` to values `(B, 1)`. It is the first critic, and each
             further one is a copy with fresh weights. `None` makes one.
         policy_delay: The actor learns in one update of this many.
@@ -105,6 +106,7 @@ class TD3(WithCritics):
         network = self.resolve_setting("network", lambda: make_default(size))
         outputs = self.add_network("network", network, target=target)
         require_scores(network, outputs, [size], "actions", self._actions.space)
+        read_as_actions(network)
 
     def _next_value(self, batch: Transition, step: Step) -> Tensor:
         action = self._clipped(step.target("network", batch.next_observation))

@@ -17,7 +17,7 @@ class GaussianNoise(Strategy):
     """Adds independent normal noise to a continuous action.
 
     Args:
-        stddev: In the network's units, in which a finite range is [-1, 1]. A number, or
+        stddev: In the network's units, in which each range is [-1, 1]. A number, or
             `(step, value)` points.
     """
 

@@ -117,7 +117,7 @@ class Strategy(Part):
         """Returns the actions to take, given those of the network or of the strategy before.
 
         Discrete actions are `(N,)` and count from 0. Continuous ones are `(N, d)`, with each
-        finite range scaled to [-1, 1], and are clipped afterwards. Leave `actions` unchanged.
+        range scaled to [-1, 1], and are clipped afterwards. Leave `actions` unchanged.
         """
         return actions
 

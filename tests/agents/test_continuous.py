@@ -166,3 +166,25 @@ def test_imitation_takes_an_unbounded_action():
     agent = kn.agents.Imitation(linear([300.0]))
     agent.build_for(Random(LINE.observation_space, spaces.Box(0, np.inf, (1,))))
     assert agent.act([0]) == [300]
+
+
+@pytest.mark.parametrize(("size", "target"), [(1, 1.0), (1, 0.69), (1, -6), (2, 1.4), (2, -12)])
+def test_sac_refuses_an_entropy_that_its_policy_cannot_reach(size, target):
+    env = Random(LINE.observation_space, spaces.Box(0, 4, (size,)))
+    with pytest.raises(ValueError, match="Pass a `target_entropy` between"):
+        SAC(target_entropy=target).build_for(env)
+
+
+def test_sac_takes_any_entropy_that_its_policy_can_reach():
+    env = Random(LINE.observation_space, spaces.Box(0, 4, (2,)))
+    SAC(target_entropy=1.0, hidden_units=2).build_for(env)
+
+    def entropy(stddev):
+        normal = scipy.stats.norm(0, stddev)
+        log_slope = normal.expect(lambda x: -2 * np.log(np.cosh(x)), lb=-8 * stddev, ub=8 * stddev)
+        return normal.entropy() + log_slope
+
+    gaussian = kn.acting.SquashedGaussian
+    most = max(entropy(stddev) for stddev in np.linspace(0.7, 1.1, 21))
+    assert_allclose(gaussian.MOST_ENTROPY, most, atol=1e-4)
+    assert_allclose(gaussian.LEAST_ENTROPY, entropy(np.exp(-7)), atol=1e-4)
