@@ -28,6 +28,11 @@ _MOST_STEPS = 10_000
 # Where the curvature reaches 0 its gradient does too, and `mu` stops learning in that direction.
 _MIN_DIAGONAL = 0.1
 _ACTION_NOISE = 0.3
+# Scaled returns have a deviation of 10. Where the action alone decides them, the Cholesky factor's
+# diagonal is about this, and a start that is too steep only holds `mu` among the tried actions.
+_FIRST_DIAGONAL = 3.0
+# How fast the entries below the diagonal learn, relative to those on it.
+_COUPLING_GAIN = 0.3
 
 
 @register
@@ -35,7 +40,7 @@ class NAF(OffPolicyAgent):
     """Q-learning in which Q is quadratic in the action, so its peak is known (Gu et al., 2016).
 
     `Q(s, a)` is fitted to `R + discount * Q_target(s', mu + noise)`, averaged over the noise. The
-    network's [-1, 1] spans each finite range of the actions. `DQN` describes the other arguments.
+    network's [-1, 1] spans each range of the actions. `DQN` describes the other arguments.
 
     Args:
         network: Maps observations alone to the dict of a `kn.layers.NAFHead`.
@@ -151,18 +156,21 @@ class NAF(OffPolicyAgent):
         x = builder.hidden_layers(
             x, hidden_units=self.hidden_units or (64, 64), layer_norm=layer_norm
         )
-        options: dict[str, Any] = {
-            "min_diagonal": _MIN_DIAGONAL,
-            "noisy": noisy,
-            "seed": builder.seed(),
-        }
-        outputs = NAFHead(actions.size, **options, name="head")(x)
+        is_coupled = actions.size > 1
+        outputs = NAFHead(
+            actions.size,
+            min_diagonal=_MIN_DIAGONAL / _FIRST_DIAGONAL if is_coupled else _MIN_DIAGONAL,
+            noisy=noisy,
+            seed=builder.seed(),
+            name="head",
+        )(x)
+        cholesky = outputs["cholesky"]
+        if is_coupled:
+            cholesky = RelativeCoupling(_FIRST_DIAGONAL, _COUPLING_GAIN, name="coupling")(cholesky)
         low, high = (np.nan_to_num(bound).tolist() for bound in (actions.low, actions.high))
         mu = Bound(low, high, name="bound")(outputs["mu"])
-        value, cholesky = (
-            builder.to_returns(outputs["value"]),
-            builder.to_returns(outputs["cholesky"], 0.5),
-        )
+        value = builder.to_returns(outputs["value"])
+        cholesky = builder.to_returns(cholesky, 0.5)
         return keras.Model(
             inputs, {"value": value, "mu": mu, "cholesky": cholesky}, name="naf_network"
         )
@@ -178,6 +186,34 @@ class NAF(OffPolicyAgent):
     def default_optimizer(self) -> keras.Optimizer:
         # `mu` needs a small final rate to become precise.
         return DecayingAdam(2e-3, decay_updates=25_000, floor=0.03)
+
+
+@register
+class RelativeCoupling(keras.layers.Layer):
+    """Makes each entry below a Cholesky factor's diagonal a multiple of its column's diagonal.
+
+    As free numbers, those entries grow faster than the diagonal. They then supply the curvature
+    that a steep direction lacks, and the fit makes up for the false coupling by flattening another
+    direction, whose action drifts to a bound and stays there for thousands of updates.
+
+    Args:
+        scale: Multiplies the whole factor.
+        gain: Multiplies the entries below the diagonal.
+    """
+
+    def __init__(self, scale: float, gain: float, **kwargs: Any) -> None:
+        super().__init__(**{"dtype": keras.config.dtype_policy().variable_dtype} | kwargs)
+        self.scale = scale
+        self.gain = gain
+
+    def call(self, cholesky: Tensor) -> Tensor:
+        identity = np.eye(cholesky.shape[-1], dtype=self.compute_dtype)
+        diagonal = ops.sum(cholesky * identity, axis=1, keepdims=True)
+        unit_triangle = cholesky * (self.gain * (1 - identity)) + identity
+        return self.scale * diagonal * unit_triangle
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"scale": self.scale, "gain": self.gain}
 
 
 @register
