@@ -17,6 +17,13 @@ Tensor = Any
 
 # Far outside any clip range, yet neither the ratio nor its squared gradient overflows.
 _LARGEST_LOG_RATIO = 20.0
+# A few long episodes, and an update in every epoch of logs.
+_ROLLOUT_STEPS = 2000
+# The clip lets a rollout move the policy only so far, so a short run needs many of them.
+_FIRST_ROLLOUT_STEPS = 500
+# A rollout doubles once the agent has taken this many times its new length in steps. Every length
+# then ends on a multiple of the longest, as an epoch does.
+_STEPS_PER_LENGTH = 4
 
 
 @register
@@ -33,6 +40,11 @@ class PPO(PolicyGradient):
         batch_size: The steps of a minibatch. A rollout is split evenly, with none left over.
         target_kl: A rollout's updates end with the first whose estimate of the KL divergence
             from the rollout's policy passes this. `None` always makes them all.
+        rollout_steps: The steps between updates, counted over all environments. `None` is 2,000,
+            after shorter rollouts in an agent's first 8,000 steps.
+        first_rollout_steps: The length of the first rollouts. It doubles up to `rollout_steps`,
+            each time when the agent has taken four times the new length in steps. `None` is 500
+            if `rollout_steps` is `None` too and the baseline is a network, and else no shorter.
         sequence_length: Makes the policy recurrent. A minibatch is then made of sequences of this
             many steps, which is as far as a gradient reaches back. The networks follow the rules
             of a recurrent `DQN`, though `value_network` may also be one with no memory.
@@ -58,7 +70,8 @@ class PPO(PolicyGradient):
         target_kl: float | None = 0.05,  # Seldom reached: it stops only a runaway update.
         gamma: float = 0.99,  # A horizon of 100 steps, as the other agents have.
         gae_lambda: float = 0.95,  # The paper's.
-        rollout_steps: int = 2000,  # A few long episodes, and an update in every epoch of logs.
+        rollout_steps: int | None = None,
+        first_rollout_steps: int | None = None,
         sequence_length: int | None = None,
         baseline: str = "network",
         normalize_advantages: bool = True,  # So the entropy bonus suits any scale of rewards.
@@ -75,11 +88,25 @@ class PPO(PolicyGradient):
     ) -> None:
         checks.integer("batch_size", batch_size)
         checks.integer("update_epochs", update_epochs)
-        super().__init__(**checks.passed_on(locals(), "clip_range", "target_kl"))
+        if rollout_steps is None:
+            rollout_steps = _ROLLOUT_STEPS
+            # A linear baseline needs several episodes, or it overfits.
+            if first_rollout_steps is None and baseline != "linear":
+                first_rollout_steps = _FIRST_ROLLOUT_STEPS
+        super().__init__(
+            **checks.passed_on(locals(), "clip_range", "target_kl", "first_rollout_steps")
+        )
         self.add_settings(
+            first_rollout_steps=checks.optional_integer("first_rollout_steps", first_rollout_steps),
             clip_range=checks.positive("clip_range", clip_range),
             target_kl=checks.optional_positive("target_kl", target_kl),
         )
+
+    def rollout_length(self, env_steps: int) -> int:
+        length = self.first_rollout_steps or self.rollout_steps
+        while 2 * length * _STEPS_PER_LENGTH <= env_steps:
+            length *= 2
+        return min(length, self.rollout_steps)
 
     def _policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
         log_ratio = tf.minimum(log_probability - batch.old, _LARGEST_LOG_RATIO)
