@@ -69,7 +69,8 @@ def _function_contents(function: types.FunctionType) -> list[object] | None:
     if is_installed and not function.__closure__ and "<" not in function.__qualname__:
         return None
     captured = [cell.cell_contents for cell in function.__closure__ or ()]
-    contents = [function.__code__, function.__defaults__, function.__kwdefaults__, captured]
+    defaults = function.__defaults__, function.__kwdefaults__
+    contents: list[object] = [function.__code__, defaults, captured]
     if is_installed:
         return contents
     names = sorted(set(_names_in(function.__code__)) & function.__globals__.keys())

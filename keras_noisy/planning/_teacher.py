@@ -111,7 +111,8 @@ class Teacher:
         tied = np.flatnonzero(is_tied & (costs < cap))
         costs[tied] = cheapest
         if state in self._steps:
-            steps = np.array([sum(p * self._steps[x] for p, _, x in outcomes[a]) for a in tied])
+            choices = [outcomes[action] for action in tied.tolist()]
+            steps = np.array([sum(p * self._steps[x] for p, _, x in own) for own in choices])
             # A circle of actions wastes a whole step for each of them, on average.
             is_longer = steps - steps.min() >= 0.5
             costs[tied[is_longer]] += LEAST_COST * task.cost_unit

@@ -28,8 +28,8 @@ def wiring(task: Task) -> dict[str, np.ndarray]:
     pools = pools_of({schema.name: schema.slots for schema in task.domain.schemas})
     first_action = _first_indices(task.actions)
     rows: dict[str, list[list[int]]] = {}
-    for action, slots in zip(task.actions, task.slots, strict=True):
-        rows.setdefault(action[0], []).append(slots)
+    for (schema, *_), slots in zip(task.actions, task.slots, strict=True):
+        rows.setdefault(schema, []).append(slots)
     tables = {f"slots_{name}": np.array(slots, np.int32) for name, slots in rows.items()}
 
     counts = collections.Counter(atom[0] for atom in task.propositions)
