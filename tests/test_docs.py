@@ -26,7 +26,6 @@ LIMITS = {
     "batches_per_epoch": 10,
     "episodes": 1,
     "validation_episodes": 1,
-    "max_episode_steps": 50,
 }
 
 
