@@ -91,7 +91,9 @@ def _choice_differences(chosen: np.ndarray, reference: Reference, actions: Actio
     if reference.scores is None:
         return (chosen != wanted).astype(np.float64)
     scores = reference.scores.astype(np.float64)
-    is_legal = True if reference.masks is None else reference.masks
+    is_legal = np.isfinite(scores)  # A network may do its own masking.
+    if reference.masks is not None:
+        is_legal &= reference.masks
     best = np.maximum.reduceat(np.where(is_legal, scores, -np.inf), actions.starts, axis=1)
     worst = np.minimum.reduceat(np.where(is_legal, scores, np.inf), actions.starts, axis=1)
     spreads = best - worst

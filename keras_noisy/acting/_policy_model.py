@@ -137,7 +137,8 @@ def _to_env(action: Tensor, is_valid: Tensor | None, actions: Actions, has_float
     space = actions.space
     # The arithmetic is done in dtypes that every runtime has, and the result is cast.
     if not actions.continuous:
-        dtype = "int64"
+        is_small = np.abs(actions.offset.astype(np.float64)).max() + actions.size < 2**30
+        dtype = "int32" if is_small else "int64"
     else:
         dtype = "float64" if space.dtype == np.float64 and has_float64 else "float32"
     action = ops.cast(action, dtype)

@@ -10,7 +10,7 @@ from keras_noisy.acting._agreement import Reference, action_fault, excess
 from keras_noisy.acting._policy import Policy, Variant
 from keras_noisy.acting._trial_inputs import invalid_rows, typical_states
 from keras_noisy.acting._validity import no_action
-from keras_noisy.envs import View
+from keras_noisy.envs import Spaces, View
 from keras_noisy.layers import layers_by_path
 
 _BATCH_SIZE = 32
@@ -43,9 +43,9 @@ class Loaded(NamedTuple):
 
 def prove(file: Loaded, policy: Policy, seen: View | None, is_quantized: bool) -> None:
     """Raises a `ProofError` unless `file` acts as `policy` does, and refuses what `act` refuses."""
-    view = typical_states(policy.network, seen)
     is_half = any("16" in x.compute_dtype for x in layers_by_path(policy.network.model).values())
-    reference, states, next_states = _act(policy, view, _HALF_ROUNDING if is_half else _ROUNDING)
+    view, states, decisions, next_states = _act(policy, typical_states(policy.network, seen))
+    reference = _reference(policy.spaces, view, decisions, _HALF_ROUNDING if is_half else _ROUNDING)
     inputs = view if policy.spaces.mask_in_info else view[: len(policy.spaces.leaves)]
     inputs = [
         column.astype(spec.dtype.as_numpy_dtype, copy=False)
@@ -63,40 +63,49 @@ def prove(file: Loaded, policy: Policy, seen: View | None, is_quantized: bool) -
     _try_invalid_inputs(file, policy, inputs)
 
 
-def _act(policy: Policy, view: View, rounding: float) -> tuple[Reference, View, View]:
-    """Returns what `act` does on each row, with any recurrent states before and after.
+def _act(policy: Policy, view: View) -> tuple[View, View, dict[str, np.ndarray], View]:
+    """Calls the function that `act` calls, which leaves the episode that `act` remembers alone.
 
-    It calls the function that `act` calls, and so leaves the episode that `act` remembers alone.
+    Returns:
+        The rows of `view` that give no NaN, as a drawn state may in a network that takes a
+        logarithm. For each, any recurrent state before, what `decide` gave, and any state after.
     """
-    actions = policy.spaces.actions
-    is_masked = policy.spaces.mask_key is not None
     policy.snapshot.expire()
-    call = policy.function(Variant(rows=1, masked=is_masked)).call
+    call = policy.function(Variant(rows=1, masked=policy.spaces.mask_key is not None)).call
     zeros = [np.zeros((1, policy.network.state_size), np.float32)] if policy.recurrent else []
+    kept = []
     before = []
+    decided = []
     after = []
-    decisions = []
     for row in range(len(view[0])):
         if row % _EPISODE_STEPS == 0:
             state = zeros
+        with np.errstate(all="ignore"):
+            results = call(*(column[row : row + 1] for column in view), *state)
+        if any(np.isnan(result).any() for result in results):
+            continue
+        kept.append(row)
         before.append(state)
-        results = call(*(column[row : row + 1] for column in view), *state)
+        decided.append([np.array(result, ndmin=1) for result in results[: len(policy.names)]])
         state = [part.astype(np.float32) for part in results[len(policy.names) :]]
         after.append(state)
-        decisions.append(dict(zip(policy.names, map(np.array, results), strict=False)))
+    if not kept:
+        raise ProofError("the agent's own network gave NaN in every state")
+    decisions = dict(zip(policy.names, _joined(decided), strict=True))
+    return [column[kept] for column in view], _joined(before), decisions, _joined(after)
 
-    scores = None
-    for name in ("values", "logits"):
-        if np.shape(decisions[0].get(name)) == (1, actions.size):
-            scores = np.concatenate([decision[name] for decision in decisions])
-    chosen = np.concatenate([decision["action"] for decision in decisions])
-    reference = Reference(
-        actions=actions.to_env(chosen),
-        scores=scores,
-        masks=view[-1] if is_masked else None,
+
+def _reference(
+    spaces: Spaces, view: View, decisions: dict[str, np.ndarray], rounding: float
+) -> Reference:
+    scores = decisions.get("values", decisions.get("logits"))
+    has_scores = scores is not None and scores.shape == (len(view[0]), spaces.actions.size)
+    return Reference(
+        actions=spaces.actions.to_env(decisions["action"]),
+        scores=scores if has_scores else None,
+        masks=None if spaces.mask_key is None else view[-1],
         rounding=rounding,
     )
-    return reference, _joined(before), _joined(after)
 
 
 def _run_in_batches(file: Loaded, inputs: View) -> View:

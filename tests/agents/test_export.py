@@ -173,6 +173,15 @@ def test_a_file_that_acts_on_nan_is_refused(plain, tmp_path, monkeypatch):
         plain.export(tmp_path / "policy.onnx", format="onnx")
 
 
+def test_a_drawn_state_that_the_network_cannot_take_is_left_out(tmp_path):
+    agent = built(DQN(dense(keras.ops.log)), Random(BOX))
+    agent.network.layers[0].set_weights([np.ones((2, 8)), np.zeros(8)])
+    agent.export(tmp_path / "policy.onnx", format="onnx")
+    agent.network.layers[0].set_weights([np.ones((2, 8)), np.full(8, -9)])
+    with pytest.raises(ValueError, match="NaN in every state"):
+        agent.export(tmp_path / "policy.onnx", format="onnx")
+
+
 def test_a_file_that_does_not_run_is_refused(plain, tmp_path, monkeypatch):
     monkeypatch.setattr(_export._onnx, "write", lambda _, path, *rest: path.write_text("junk"))
     with pytest.raises(ValueError, match="does not run in ONNX Runtime"):
