@@ -58,10 +58,16 @@ def require_ray(workers: Any) -> None:
         raise TypeError(f"`workers` must be a `kn.distributed.Ray`. Received: {workers!r}")
 
 
+def import_ray() -> Any:
+    """Returns the `ray` module, whose import would replace the handler of uncaught exceptions."""
+    with _keeping_handlers():
+        return checks.import_extra("ray", "ray")
+
+
 @contextlib.contextmanager
 def connected(num_workers: int, address: str | None) -> Iterator[Any]:
     """Yields the `ray` module, connected to a cluster with a CPU for each worker."""
-    ray = checks.import_extra("ray", "ray")
+    ray = import_ray()
     with contextlib.ExitStack() as stack:
         if ray.is_initialized():
             _require_same(ray, address)

@@ -9,8 +9,8 @@ import gymnasium as gym
 import keras
 import tensorflow as tf
 
-from keras_noisy._common import checks
 from keras_noisy.acting import Actor, Policy
+from keras_noisy.distributed._ray import import_ray
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import attributes
 from keras_noisy.replay import Uniform
@@ -33,7 +33,7 @@ def pack(parts: Any) -> bytes:
     Keras pickles a model by saving it, which needs a config and a registered name for every
     class. This function pickles the attributes instead, so subclasses and lambdas need neither.
     """
-    cloudpickle = checks.import_extra("ray.cloudpickle", "ray")
+    cloudpickle = import_ray().cloudpickle
 
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[name-defined]
         def reducer_override(self, value: Any) -> Any:

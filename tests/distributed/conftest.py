@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import pytest
 
@@ -26,6 +27,10 @@ def ray_allowed(tmp_path_factory):
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        # Ray reads the first of those when it is imported, which another test may have done.
+        constants = sys.modules.get("ray._private.ray_constants")
+        if constants is not None:
+            patch.setattr(constants, "ENABLE_RAY_CLUSTER", False)
         yield
 
 
