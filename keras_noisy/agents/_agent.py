@@ -1273,9 +1273,6 @@ class Agent(keras.Model):
         if not self._strategies:
             warnings.warn("This agent has no exploration: it acts greedily.", stacklevel=3)
 
-    def _require_no_interaction(self) -> None:
-        self._runs.require_idle("fit_offline")
-
     def _require_no_open_episodes(self, method: str) -> None:
         """Refuses to replace the state within a run, whose next steps would not fit it."""
         run = self._runs.current

@@ -154,13 +154,14 @@ def require_backup_of(
     progress = contents["state"]["progress"]
     if expected.is_own(progress):
         return
-    own = plain_settings(settings)
-    # A backup with no description may be from a release whose defaults were others.
-    compared = own.keys() if "fit_description" in progress else own.keys() & given
-    if contents["build"]["spaces"]["mask_key"] is None:  # Then no `mask_key` had any effect.
-        compared = compared - {"mask_key"}
     saved = contents["settings"]
-    differing = {name: saved[name] for name in compared if saved.get(name, own[name]) != own[name]}
+    if "fit_description" in progress:
+        own = plain_settings(settings)
+        differing = {name: x for name, x in saved.items() if own.get(name, x) != x}
+    else:  # It may be from a release whose defaults were others.
+        differing = {name: x for name, x in differences(saved, settings).items() if name in given}
+    if contents["build"]["spaces"]["mask_key"] is None:  # Then no `mask_key` had any effect.
+        differing.pop("mask_key", None)
     differing = expected.differences(progress) | differing
     if differing:
         raise ValueError(
