@@ -88,13 +88,27 @@ class OnPolicyAgent(Agent):
         """
         return {}
 
+    def rollout_length(self, env_steps: int) -> int:
+        """Returns the length of a rollout that begins after `env_steps`, up to `rollout_steps`."""
+        return self.rollout_steps
+
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> RolloutFeed:
         if not self._saved_build:
             _require_room(spaces, self._policy.noise_layout.size, self.rollout_steps)
-        noise = self._policy.noise_layout, any(x.needs.noisy_layers for x in self._strategies)
-        passes = self._settings.get("batch_size"), self._settings.get("update_epochs") or 1
-        memory = self.sequence_length, self._policy.network.state_size
-        return RolloutFeed(spaces, rng, self.prepare, *noise, self.rollout_steps, *passes, *memory)
+        return RolloutFeed(
+            spaces=spaces,
+            rng=rng,
+            prepare_rollout=self.prepare,
+            noise=self._policy.noise_layout,
+            needs_noise=any(x.needs.noisy_layers for x in self._strategies),
+            steps=self.rollout_steps,
+            batch_size=self._settings.get("batch_size"),
+            epochs=self._settings.get("update_epochs") or 1,
+            sequence_length=self.sequence_length,
+            state_size=self._policy.network.state_size,
+            rollout_length=self.rollout_length,
+            counter=self._progress,
+        )
 
     def _remote_source(self, job: Job, replica: Replica) -> Together | Pushing:
         kind = Pushing if self.pushes_gradients else Together

@@ -99,7 +99,7 @@ class Stepper:
         self.seed, self.disturbed = seed, False
         self._first = self._reset(seed)
 
-    def detect_spaces(self, mask_key: str | None, known: Spaces | None = None) -> Spaces:
+    def detect_spaces(self, mask_key: str | None) -> Spaces:
         """Infers the spaces from the last reset."""
         given = self.observation_space, self.action_space
         found = Spaces.detect(*given, self._first_info(), mask_key)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +16,12 @@ from keras_noisy.feeds._rollout import Rollout, RolloutBuffer, to_rows
 from keras_noisy.layers import NoiseLayout
 from keras_noisy.learning import Burst, Minibatch, Step
 from keras_noisy.runtime import Arrays, Tensors
+
+
+class StepCounter(Protocol):
+    """Knows how many steps the agent has taken, over all its `fit` calls."""
+
+    env_steps: int
 
 
 @dataclasses.dataclass
@@ -31,6 +37,7 @@ class RolloutFeed(Feed):
         needs_noise: Whether the policy acts with it, so that each step comes with its sample.
         steps, batch_size, epochs, sequence_length: As in `OnPolicyAgent`.
         state_size: The width of the acting network's recurrent state.
+        rollout_length: The algorithm's, which may make a rollout shorter than `steps`.
     """
 
     spaces: Spaces
@@ -43,6 +50,8 @@ class RolloutFeed(Feed):
     epochs: int
     sequence_length: int | None
     state_size: int
+    rollout_length: Callable[[int], int]
+    counter: StepCounter
 
     def __post_init__(self) -> None:
         self.burst_length = self.epochs * math.ceil(self.steps / (self.batch_size or self.steps))
@@ -50,19 +59,20 @@ class RolloutFeed(Feed):
         self.close()
 
     def steps_until_due(self) -> int:
-        return max(1, self.steps - self._buffer.steps)
+        return max(1, self._due_length() - self._buffer.steps)
 
     def add(self, experience: Experience) -> None:
         self._buffer.add(experience)
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
-        if self._buffer.steps >= (1 if self._ending else self.steps):
+        if self._buffer.steps >= (1 if self._ending else self._due_length()):
             yield self.take(whole=False)
 
     def take(self, whole: bool) -> Burst:
         """Returns the updates of the steps held; with `whole`, one update on them all."""
         # A short rollout gets a smaller update, so that a `fit`'s last steps undo nothing.
-        share, self._unprobed = min(1.0, self._buffer.steps / self.steps), self._buffer.take()
+        share = min(1.0, self._buffer.steps / self._due_length())
+        self._unprobed = self._buffer.take()
         burst = self._burst(self._unprobed, self._buffer.overshoot, whole)
         burst.inputs["weight"] *= share
         rows = spread_rows(len(self._unprobed["action"]))
@@ -128,6 +138,10 @@ class RolloutFeed(Feed):
         rows = {name: tf.gather(column, index) for name, column in tensors.items()}
         steps = self._steps_of(rows | {"weight": weight}, self.sequence_length)
         return Minibatch(steps, weight, tf.reduce_sum(weight))
+
+    def _due_length(self) -> int:
+        """Returns the full length of the rollout that is being collected."""
+        return self.rollout_length(self.counter.env_steps - self._buffer.steps)
 
     def _steps_of(self, rows: Tensors, time: int | None) -> SimpleNamespace:
         spaces = self.spaces
