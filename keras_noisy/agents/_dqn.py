@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,10 @@ Tensor = Any
 _OWN_ARGUMENTS = "double", "huber_delta", "distribution", "dueling", "sequence_length", "burn_in"
 # The CQL paper's weight. With much less, a learned policy often collapses again.
 _CONSERVATISM = 1.0
+# Errors add up along a chain of one-step targets, so a long horizon needs more: one unit for so
+# many steps, up to a limit. With 1, a policy from a mixed log of CartPole comes and goes.
+_STEPS_PER_CONSERVATISM = 10
+_MOST_CONSERVATISM = 3.0
 
 
 @register
@@ -191,7 +196,10 @@ class DQN(OffPolicyAgent):
         # Where the log shows every action often, no value is a guess, and the penalty would only
         # bias the values. For an agent with memory, equal observations need not be equal states.
         share = 1.0 if self.sequence_length else uncertainty(data, spaces)
-        return "auto" if share == 1 else _CONSERVATISM * share
+        ending = 1 - self.gamma * (1 - float(data.terminations.mean()))
+        horizon = 1 / ending if ending else math.inf
+        weight = min(max(horizon / _STEPS_PER_CONSERVATISM, _CONSERVATISM), _MOST_CONSERVATISM)
+        return weight * share
 
     def _td_loss(
         self,
