@@ -11,6 +11,7 @@ from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.acting import Categorical, PolicySampling
+from keras_noisy.agents._hand_over import read_as_actions
 from keras_noisy.agents._supervised import SupervisedAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
@@ -104,6 +105,8 @@ class Imitation(SupervisedAgent):
             "actions" if actions.continuous else "logits",
         )
         require_scores(network, self.add_network("network", network), [size], what, actions.space)
+        if actions.continuous:
+            read_as_actions(network)
         self._distribution = None if actions.continuous else Categorical(actions)
         self._has_costs = actions.discrete
 
