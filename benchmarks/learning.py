@@ -26,6 +26,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import numpy as np
+import origin
 from learning_runs import (
     AGENTS,
     HELD_OUT,
@@ -98,8 +99,9 @@ def results_of(runs: list[Run], path: Path, processes: int) -> dict[Run, dict]:
     """Makes those runs that the file at `path` lacks, and adds them to it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     finished = read_results(path)
+    made_by = {"commit": origin.commit(), "processor": origin.processor()}
     for run, result in train_all([run for run in runs if run not in finished], processes):
-        finished[run] = {"run": run, **result}
+        finished[run] = {"run": run, **result, **made_by}
         with path.open("a") as file:
             file.write(json.dumps(finished[run]) + "\n")
         print(*run, f"-> {result['return']:.2f}", file=sys.stderr, flush=True)

@@ -20,6 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+import origin
 from screen_tasks import TASKS
 
 #: The lowest score that passes. It is the same for every agent and task.
@@ -46,7 +47,7 @@ class Entry(NamedTuple):
 
 
 _DISCRETE = {"arms": 2000, "chain": 4000}
-_CONTINUOUS = {"aim": 2000, "echo": 2000, "regulator": 3000}
+_CONTINUOUS = {"aim": 2000, "echo": 1500, "regulator": 4000}
 _PPO = {"arms": 4000, "chain": 30_000, "aim": 20_000, "echo": 3000, "regulator": 20_000}
 _ACTOR_CRITIC = {
     "arms": 20_000,
@@ -184,6 +185,7 @@ def main(arguments: list[str] | None = None) -> int:
     runs = draw_runs(options.seed, options.agents, options.tasks, options.draws)
     if not runs:
         parser.error("There is no run: none of these agents takes any of these tasks.")
+    print(f"Seed {options.seed}, at commit {origin.commit()}, on {origin.processor()}:\n")
     results = {}
     for run, result in zip(runs, train_all(runs, options.processes), strict=True):
         results[run] = result
