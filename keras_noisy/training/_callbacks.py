@@ -253,7 +253,8 @@ def _watch(hook: Any, *arguments: Any) -> None:
     try:
         hook(*arguments)
     except (OSError, tf.errors.OpError) as error:
-        message = f"{type(hook.__self__).__name__} cannot write, and may lose logs: {error}"
+        name = type(hook.__self__).__name__
+        message = f"{name} cannot write. The run's History has every value: {error}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
