@@ -29,10 +29,11 @@ _MOST_STEPS = 10_000
 _MIN_DIAGONAL = 0.1
 _ACTION_NOISE = 0.3
 # Scaled returns have a deviation of 10. Where the action alone decides them, the Cholesky factor's
-# diagonal is about this, and a start that is too steep only holds `mu` among the tried actions.
-_FIRST_DIAGONAL = 3.0
-# How fast the entries below the diagonal learn, relative to those on it.
-_COUPLING_GAIN = 0.3
+# diagonal must reach 2 to 6. A start that is too steep only holds `mu` among the tried actions.
+_FIRST_DIAGONAL = 2.0
+# How fast the entries below the diagonal learn, relative to those on it. With 0.3 and a start of 3,
+# some runs on a linear-quadratic task ended with a less precise controller.
+_COUPLING_GAIN = 0.1
 
 
 @register
