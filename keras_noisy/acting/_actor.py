@@ -23,6 +23,7 @@ class Actor:
     Attributes:
         state: The recurrent state of each environment, as the next step will see it.
         seen_state: The state that the last step saw.
+        results: What the policy gave at the last step, the greedy action first.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Actor:
         self._unannounced: Sequence[int] = ()
         self.state = np.zeros((num_envs, policy.network.state_size), np.float32)
         self.seen_state = self.state
+        self.results: list[np.ndarray] = []
 
     def act(self, view: View, started: Any, step: int, explore: bool = True) -> np.ndarray:
         """Returns a network's actions. `started` are the environments in a new episode."""
@@ -75,7 +77,7 @@ class Actor:
                 arguments = [*arguments, context._noise]
         key = len(view), explore, self._reads_copy and self.policy.snapshot.is_held
         call = self._calls.get(key) or self._make_call(*key)
-        results = call(*arguments)
+        results = self.results = call(*arguments)
         if self.policy.recurrent:
             self.state = results[-1].astype(np.float32, copy=False)
         actions = results[0]

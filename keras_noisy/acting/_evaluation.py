@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy.acting._actor import Actor
+from keras_noisy.acting._policy import require_defined
 from keras_noisy.envs import Fault, Stepper
 
 # An episode this long is taken to have no end, unless its environment declares a higher limit.
@@ -46,7 +47,9 @@ def play(
                 if stepper.ended:  # A `VectorEnv` cannot step only the unfinished environments.
                     stepper.restart()
                 time += 1
-                rewards = stepper.step(actor.act(stepper.view, stepper.started, step))[1]
+                actions = actor.act(stepper.view, stepper.started, step)
+                require_defined(actor.results)
+                rewards = stepper.step(actions)[1]
                 for env in playing.copy():
                     totals[env] += float(rewards[env])
                     if env in stepper.ended or _is_dead_end(stepper, env):

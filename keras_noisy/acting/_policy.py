@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -119,7 +119,9 @@ class Policy:
 
     def probabilities(self, view: View) -> np.ndarray:
         """Returns the softmax of the "logits", for each entry of a `MultiDiscrete` in turn."""
-        logits = self.decide_on(view)["logits"].astype(np.float64)
+        results = self.decide_on(view)
+        require_defined(list(results.values()))
+        logits = results["logits"].astype(np.float64)
         parts = np.split(logits, np.cumsum(self.spaces.actions.choices)[:-1], -1)
         weights = [np.exp(part - part.max(-1, keepdims=True)) for part in parts]
         shares = np.concatenate([x / x.sum(-1, keepdims=True) for x in weights], -1)
@@ -196,6 +198,16 @@ class Policy:
             pairs.append((weight, weight.value + offset))
             start = end
         return pairs
+
+
+def require_defined(results: Sequence[np.ndarray]) -> None:
+    """Refuses a policy's results, the action first, if no action follows from them."""
+    floats = [result for result in results if result.dtype.kind == "f"]
+    if any(np.isnan(result).any() for result in floats) or np.isinf(results[0]).any():
+        raise FloatingPointError(
+            "The network's outputs are not finite for this observation, so there is no action. "
+            "Look for a logarithm, a root or a division in the network, and check its weights."
+        )
 
 
 def _perturbable_weights(network: keras.Model) -> list[keras.Variable]:

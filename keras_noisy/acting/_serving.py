@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_noisy.acting._actor import Actor
-from keras_noisy.acting._policy import Policy
+from keras_noisy.acting._policy import Policy, require_defined
 from keras_noisy.envs import View
 
 
@@ -53,7 +53,9 @@ class _Server:
         policy.snapshot.expire()
         rows, actor = len(view[0]), self._actor
         if not (rows and (explore or policy.recurrent)):
-            return policy.decide_on(view)["action"]
+            results = policy.decide_on(view)
+            require_defined(list(results.values()))
+            return results["action"]
         if actor is None or actor.policy is not policy or actor.context.num_envs != rows:
             if actor is not None and policy.recurrent and actor.policy is policy:
                 raise ValueError(
@@ -63,7 +65,9 @@ class _Server:
             actor = self._actor = self._make_actor(policy, rows)
             self._started = set(range(rows))
         started, self._started = sorted(self._started), set()
-        return actor.act(view, started, step, explore)
+        actions = actor.act(view, started, step, explore)
+        require_defined(actor.results)
+        return actions
 
     def last_noise(self) -> Any:
         return self._actor and self._actor.last_noise()

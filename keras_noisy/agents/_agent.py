@@ -491,7 +491,11 @@ class Agent(keras.Model):
 
             self._warn_if_greedy()
             budget = Budget(self._progress, steps, per_epoch)
-            params = {"reward_thresholds": thresholds, "env": stepper.name}
+            params = {
+                "reward_thresholds": thresholds,
+                "env": stepper.name,
+                "task": {"environment": stepper.describe()},
+            }
             return self._train(open_source, budget, params, callbacks, verbose, validate=validate)
 
     def interact(
@@ -897,8 +901,13 @@ class Agent(keras.Model):
         )
         if not (left_out or has_other_parts or has_other_networks):
             return
+        if spaces.mask_key is None and self._networks.spaces.mask_key is not None:
+            raise ValueError(
+                "It has learned without a mask, and this agent is built with one. To go on "
+                "ignoring the mask, load it into an agent that has `mask_key=None`."
+            )
         if "mask_key" not in left_out:
-            spaces.require_same(self._networks.spaces)
+            self._networks.spaces.require_same(spaces)
         self._unbuild()
         self._resolved = {
             name: default
@@ -1294,8 +1303,11 @@ class Agent(keras.Model):
 
         def describe() -> dict[str, Any]:
             parts = {name: self._settings.get(name) for name in ("exploration", "replay")}
-            described = {name: _saving.described(part) for name, part in parts.items()}
-            return described | {"env": params.get("env"), "optimizer": self._chosen_optimizer}
+            return params.get("task", {}) | {
+                **_saving.described(parts),
+                "optimizer": self._chosen_optimizer,
+                "layers": list(map(_saving.layers_of, self._given_models())),
+            }
 
         callbacks = Callbacks(
             callbacks=given,

@@ -31,6 +31,8 @@ class Arguments:
         fixed = self.given() | set(_BUILT_FROM_FILE)
         if settings["network"] is not None:
             fixed |= set(SHAPING)
+        if contents["class"] != self.agent_class.__name__:
+            fixed.add("distribution")  # Or a `Rainbow` would turn into a plain DQN.
         own = plain_settings(settings)
         values = {}
         for name, saved in contents["settings"].items():

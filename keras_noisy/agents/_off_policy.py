@@ -169,7 +169,11 @@ class OffPolicyAgent(Agent):
             validate, thresholds = self._validation(validation_env, validation_episodes, opened)
             self._conservatism = conservatism
             opened.callback(setattr, self, "_conservatism", None)
-            params = {"reward_thresholds": thresholds, "env": "logged data"}
+            params = {
+                "reward_thresholds": thresholds,
+                "env": "logged data",
+                "task": {"data_checksum": data._checksum, "conservatism": conservatism},
+            }
             self._callbacks(callbacks, params)  # So that a wrong one is refused before any change.
             self._store(data)
             return self._train(

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy._common import checks, configs, paths
-from keras_noisy.layers import share_again, shared_paths
+from keras_noisy.layers import layers_by_path, share_again, shared_paths
 from keras_noisy.runtime import (
     OtherKindError,
     atomic_path,
@@ -143,6 +143,15 @@ def described(part: Any) -> Any:
     return json.loads(json.dumps(part, default=describe), object_hook=without_name)
 
 
+def layers_of(model: keras.Model) -> list[str]:
+    """Returns each layer's class and activation, which equal shapes of weights do not show."""
+    texts = []
+    for layer in layers_by_path(model).values():
+        activation = getattr(getattr(layer, "activation", None), "__name__", "")
+        texts.append(f"{type(layer).__name__}({activation})")
+    return texts
+
+
 def require_backup_of(
     expected: ExpectedBackup,
     contents: dict[str, Any],
@@ -164,9 +173,11 @@ def require_backup_of(
         differing.pop("mask_key", None)
     differing = expected.differences(progress) | differing
     if differing:
+        values = ", ".join(f"{name}={value!r:.200}" for name, value in differing.items())
         raise ValueError(
-            f"The backup '{label}' is of another run, which had {differing}. Give each run, and "
-            "each `fit` of a program, a `backup_dir` of its own, or delete that backup."
+            f"The backup '{label}' is of another run, which had {values}. To finish that run, "
+            "repeat it as it was, or pass this file to `load_weights`. Otherwise give each run, "
+            "and each `fit` of a program, a `backup_dir` of its own."
         )
 
 

@@ -142,7 +142,15 @@ class SupervisedAgent(Agent):
             thresholds = {"episode_return": shared, "success_rate": 1.0}
             budget = EpochBudget(self._progress, epochs, self.batches_per_epoch, self._begin_epoch)
             more_logs = functools.partial(self._epoch_logs, list(named))
-            params = {"reward_thresholds": thresholds, "env": ", ".join(named or given or ())}
+            task = {
+                "problems": [player.describe() for player in players.values()],
+                "data_checksum": {name: x.checksum() for name, x in (given or {}).items()},
+            }
+            params = {
+                "reward_thresholds": thresholds,
+                "env": ", ".join(named or given or ()),
+                "task": task,
+            }
             return self._train(open_source, budget, params, callbacks, verbose, more_logs)
 
     def evaluate(

@@ -227,6 +227,8 @@ class Spaces:
                     " This one has learned without a mask. To go on ignoring the mask, save the "
                     "agent, and call `load_weights` on one that has `mask_key=None`."
                 )
+            elif self.mask_key is not None and other.mask_key is None:
+                hint = " To use this one, give it that mask."
             raise ValueError(f"This agent is built for {self}. Make a new agent for {other}.{hint}")
 
     def _signature(self) -> Any:

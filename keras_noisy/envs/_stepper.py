@@ -1,5 +1,6 @@
 """Steps single and vector environments through one interface."""
 
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from keras_noisy.envs._checks import (
     read_outcomes,
     require_legal,
 )
+from keras_noisy.envs._description import plain_arguments
 from keras_noisy.envs._spaces import MASK, Spaces, View
 
 #: The true next view, rewards, terminations, truncations, and which rows are valid transitions.
@@ -65,6 +67,7 @@ class Stepper:
         self.disturbed = False
         self.allows_dead_ends = False
         self.needs_truncated_masks = False
+        self._expects_no_mask = False
         self._first: tuple[Any, Any]
         self._mask_methods: list[Callable[[], Any]] = []
         self._cores = [env.unwrapped for env in envs]
@@ -75,6 +78,10 @@ class Stepper:
     def name(self) -> str:
         """The environment's id, or else its class."""
         return getattr(self._cores[0].spec, "id", None) or type(self._cores[0]).__name__
+
+    def describe(self) -> dict[str, bool | int | float | str]:
+        """Returns the name and the plain arguments of the first environment."""
+        return plain_arguments(self._cores[0]) | {"id": self.name}
 
     @property
     def reward_threshold(self) -> float | None:
@@ -105,7 +112,10 @@ class Stepper:
         found = Spaces.detect(*given, self._first_info(), mask_key)
         if mask_key != "auto" or found.mask_key or found.actions.continuous:
             return found
-        return Spaces(*given, MASK) if self._find_mask_methods() else found
+        if self._find_mask_methods():
+            return Spaces(*given, MASK)
+        self._expects_no_mask = True
+        return found
 
     def use(self, spaces: Spaces) -> None:
         """Sets the spaces used to read the last reset's observations and all later ones."""
@@ -161,6 +171,14 @@ class Stepper:
         kind = NotFiniteError if isinstance(error, FloatingPointError) else BadValueError
         masks = " or `action_masks`" if self._mask_methods else ""
         return kind(f"{error} That came from `{method}`{masks} of {self.name}.")
+
+    def _require_no_late_mask(self, infos: Sequence[Any]) -> None:
+        for info in infos:
+            if info and MASK in info:
+                raise ValueError(
+                    f"`info[{MASK!r}]` comes with a step, though `reset` gave none. Give the mask "
+                    "at `reset` too, or pass `mask_key=None` to the agent to ignore it."
+                )
 
     def _no_mask(self) -> ValueError:
         return ValueError(
@@ -259,6 +277,8 @@ class ListStepper(Stepper):
         spaces, masks = self.spaces, None
         try:
             if spaces.mask_key is None:
+                if self._expects_no_mask:
+                    self._require_no_late_mask(infos)
                 return spaces.stack(observations)
             if spaces.mask_leaf is None:
                 masks = called or [info.get(spaces.mask_key) for info in infos]
@@ -276,8 +296,11 @@ def mask_method(env: Any) -> Any:
     """Returns the outermost `action_masks`, unless a wrapper has changed the actions it masks."""
     space = env.action_space
     while getattr(env, "action_space", None) == space:
-        if callable(method := getattr(env, "action_masks", None)):
-            return method
+        found = getattr(env, "action_masks", None)
+        if callable(found):
+            return found
+        if found is not None:  # A property, or an attribute that each step sets.
+            return functools.partial(getattr, env, "action_masks")
         env = env.env if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else None
     return None
 

@@ -141,6 +141,8 @@ class VectorStepper(Stepper):
 
     def _read(self, observations: Any, info: Any, called: Any, excused: Sequence[int]) -> View:
         """Returns a checked view. Rows in `excused` may have no mask, or no legal action."""
+        if self._expects_no_mask:
+            self._require_no_late_mask([info])
         masks = self._masks_in(info, excused) if called is None else called
         view = self.spaces.flatten(observations, masks)
         for array in view:

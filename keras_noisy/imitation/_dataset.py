@@ -1,6 +1,7 @@
 """Labelled states with their counts, for each problem, and the file that holds them."""
 
 import os
+import zlib
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -53,6 +54,12 @@ class Examples:
     def layout(self) -> tuple[Any, ...]:
         """A key that is equal for problems whose examples can share a forward pass."""
         return sizes_of(self.spaces), *((field, x.tobytes()) for field, x in self.fixed.items())
+
+    def checksum(self) -> int:
+        total = 0
+        for row in self.counts:
+            total = zlib.crc32(row, total)
+        return total
 
     def key(self, view: View) -> bytes:
         """Returns the observation's bytes, which start its row. `view` has one observation."""

@@ -103,6 +103,8 @@ class Labeller:
             values = np.asarray(answer, np.float64)
         except (TypeError, ValueError):
             raise self._bad(f"{answer!r:.200}") from None
+        if values.ndim and np.asarray(answer).dtype == bool:
+            raise self._bad(f"the booleans {answer}, which could mark good actions or dear ones")
         if values.shape == legal.shape:
             # The costs of illegal actions are not checked.
             if not (values[legal] > -HIGHEST_COST).all():

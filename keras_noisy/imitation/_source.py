@@ -57,6 +57,12 @@ class Player:
             self.reward_threshold = self._stepper.reward_threshold
             self.close = on_error.pop_all().close
 
+    def describe(self) -> dict[str, object]:
+        """Returns what a rerun of the program would repeat, even after a fix to its code."""
+        teacher = self.problem.teacher
+        teacher_name = getattr(teacher, "__name__", type(teacher).__name__)
+        return {"name": self.name, "env": self._stepper.describe(), "teacher": teacher_name}
+
     def play(self, seed: int, label: bool) -> Experience:
         """Plays the episodes. For fixed weights and teacher, the result depends only on `seed`."""
         stepper, env = self._stepper, self._env

@@ -103,10 +103,10 @@ class Builder:
         noisy, widths = self.noisy if noisy is None else noisy, hidden_units or self.hidden_units
         self._width = x.shape[-1]
         for width in widths:
-            self._require_room_for(width)
+            self.require_room_for(width)
             self._kernel_bytes += _FLOAT_BYTES * self._width * width
             self._width = width
-        self._require_room_for(self._spaces.actions.size)  # No head is smaller.
+        self.require_room_for(self._spaces.actions.size)  # No head is smaller.
         for number, width in enumerate(widths, 1):
             own = None if layer_norm else activation, gain, f"hidden_{number}"
             plain = LookupDense if x is self._sparse else layers.Dense
@@ -127,11 +127,11 @@ class Builder:
         name: str = "head",
     ) -> layers.Layer:
         """Returns a `Dense` or a `NoisyDense`. A `gain` selects orthogonal initialisation."""
-        self._require_room_for(units)
+        self.require_room_for(units)
         return self._layer(NoisyDense if noisy else layers.Dense, units, activation, gain, name)
 
-    def _require_room_for(self, units: int) -> None:
-        """Refuses a next layer that would take the network past the limit."""
+    def require_room_for(self, units: int) -> None:
+        """Refuses a layer of `units` after `hidden_layers`, if the network would be too large."""
         limits.require_within(
             limit=limits.NETWORK_BYTES,
             size=self._kernel_bytes + _FLOAT_BYTES * self._width * units,

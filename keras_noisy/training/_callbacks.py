@@ -14,6 +14,7 @@ from keras_noisy._common import paths
 from keras_noisy.runtime import uninterrupted
 from keras_noisy.training import _csv_logger, _monitors
 from keras_noisy.training._backups import ExpectedBackup, drop_broken_metadata
+from keras_noisy.training._budget import Budget
 from keras_noisy.training._monitors import MONITORS
 from keras_noisy.training._progress import Progress
 
@@ -77,7 +78,7 @@ class Callbacks:
         guards = self._of_type(stock.TerminateOnNaN)
         return bool(guards) and not any(getattr(guard, "raise_error", False) for guard in guards)
 
-    def begin(self, start: int, length: int) -> int:
+    def begin(self, budget: Budget) -> int:
         """Starts the callbacks, and returns where `fit` ends. A restored backup brings its own."""
         progress = self._progress
         monitors = self._of_type(MONITORS)
@@ -86,21 +87,25 @@ class Callbacks:
         progress.forget_fit()
         progress.stopping = False
         with self._at_edge():
-            self._restore_or_start_backups(start, length)
+            self._restore_or_start_backups(budget)
             for callback in self.all:
                 if not isinstance(callback, stock.BackupAndRestore):
                     self._begin(callback)
         if progress.resumed:
             _monitors.resume(monitors, progress.fit_bests or [], progress.fit_monitors)
         self._changed()
-        return progress.fit_end or start + length
+        assert progress.fit_end is not None
+        return progress.fit_end
 
-    def _restore_or_start_backups(self, start: int, length: int) -> None:
+    def _restore_or_start_backups(self, budget: Budget) -> None:
         progress = self._progress
+        start = budget.position()
         backups = self._of_type(stock.BackupAndRestore)
         description = None
         if backups:
-            description = self._describe() | {"length": length, "is_first_fit": start == 0}
+            description = self._describe()
+            if budget.total is not None:
+                description |= {f"{budget.unit}s": budget.total, "trained_before": start > 0}
             progress.expected_backup = ExpectedBackup(description, progress.last_began)
         try:
             for backup in backups:
@@ -114,7 +119,7 @@ class Callbacks:
         progress.resumed = progress.fit_end is not None and not is_further
         if not progress.resumed:
             progress.forget_fit()
-            progress.fit_end = start + length
+            progress.fit_end = start + budget.length
             progress.fit_began = time.time()
             progress.fit_description = description
             # This lets a run that is killed in its first epoch be recognised as resumable.
@@ -204,6 +209,8 @@ class Callbacks:
         """Runs between the monitoring callbacks and a backup."""
         self._swap(False)
         monitors = self._of_type(MONITORS)
+        for monitor in monitors:
+            _monitors.forget_unmeasured_best(monitor)
         self._progress.fit_bests = list(map(_monitors.best_of, monitors))
         if self._of_type(stock.BackupAndRestore):
             self._progress.fit_monitors = list(map(_monitors.memory_of, monitors))

@@ -16,6 +16,9 @@ from keras_noisy.training._budget import OpenBudget
 from keras_noisy.training._progress import Progress
 from keras_noisy.training._run_lock import OpenRun
 
+# So many unreported resets of one row, at one step after another, are no resets.
+_MOST_JUMPS = 3
+
 
 class Started(NamedTuple):
     """A training loop that has not run yet, and what an `Interaction` uses of its parts."""
@@ -71,6 +74,8 @@ class Interaction:
         self._last_view: View = []
         self._ended: list[int] = []
         self._resetting: list[int] = []
+        # For each row, at how many steps in succession it was reset without a report.
+        self._jumps: dict[int, int] = {}
         self._fresh, self._all_valid = list(range(self._rows)), (True,) * self._rows
         progress.stopping = False
 
@@ -93,12 +98,15 @@ class Interaction:
         changed = self._changed(view)
         resetting = [row for row in self._ended if self._resets_next and row not in changed]
         self._reports.require_legal(view, resetting)
+        unreported = [row for row in changed if row not in (*self._fresh, *self._ended)]
+        if unreported or self._jumps:
+            self._count_jumps(unreported)
         started = self._fresh
         if self._ended or changed:
             started = sorted({*self._fresh, *self._ended, *changed} - {*resetting})
         if self._training is None:
             self._begin(view)
-        if unreported := [row for row in changed if row not in (*self._fresh, *self._ended)]:
+        if unreported:
             self._source.truncate(unreported)
             self._ended = [*self._ended, *unreported]
         while not (self._source.is_open or self.closed):
@@ -149,6 +157,7 @@ class Interaction:
         following = reports.next_view(next_observation, next_action_mask, has_terminated, excused)
         valid: Any = self._all_valid
         if self._resetting:
+            self._require_mere_resets(outcomes[0], ended)
             valid = np.ones(self._rows, bool)
             valid[self._resetting] = False
             self._fresh = self._resetting
@@ -193,6 +202,23 @@ class Interaction:
             pass
         finally:
             self._run.is_open = not self.closed
+
+    def _count_jumps(self, rows: list[int]) -> None:
+        jumps = {row: self._jumps.get(row, 0) + 1 for row in rows}
+        if _MOST_JUMPS in jumps.values():
+            raise ValueError(
+                "At each step, `act` gets another observation than the `next_observation` before "
+                "it, so every step would be an episode. Give both calls the same reading. If an "
+                "episode does end, report `terminated` or `truncated`."
+            )
+        self._jumps = jumps
+
+    def _require_mere_resets(self, rewards: np.ndarray, ended: list[int]) -> None:
+        if any(rewards[row] or row in ended for row in self._resetting):
+            raise ValueError(
+                "With autoreset_mode='NextStep', the step after an episode's end only resets, so "
+                "it must pay 0 and end nothing. If your rows restart at once, pass 'SameStep'."
+            )
 
     def _changed(self, view: View) -> list[int]:
         """Returns the rows whose observation differs from the last `next_observation`."""

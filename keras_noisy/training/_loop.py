@@ -46,7 +46,7 @@ def training(
     source, trainer = None, get_trainer()
     progress = trainer.progress
     try:
-        end = callbacks.begin(budget.position(), budget.length)
+        end = callbacks.begin(budget)
         if budget.position() >= end:
             message = "The backup holds this `fit` as it finished, so no step is left to take."
             warnings.warn(message, stacklevel=5)

@@ -38,14 +38,23 @@ def should_see(monitor: Monitor, logs: Logs) -> bool:
     if isinstance(monitor, stock.ModelCheckpoint) and not monitor.save_best_only:
         return True
     if monitor.monitor in logs:
-        return not math.isnan(logs[monitor.monitor])
+        # Until something is measured, the newest agent is the best that a checkpoint can keep.
+        is_first = isinstance(monitor, stock.ModelCheckpoint) and monitor.best is None
+        return is_first or not math.isnan(logs[monitor.monitor])
     if keeps_best(monitor):
         raise ValueError(
             f"{type(monitor).__name__} cannot tell the best epoch by {monitor.monitor!r}, which is "
             f"not logged. Pass one of {sorted(logs)} as `monitor`. With a `validation_env` there "
-            "is also 'val_episode_return'."
+            "is also 'val_episode_return'. A callback that measures it only now and then should "
+            "log NaN in the other epochs."
         )
     return True
+
+
+def forget_unmeasured_best(monitor: Monitor) -> None:
+    """No value beats NaN, so that may not stay the best."""
+    if monitor.best is not None and math.isnan(monitor.best):
+        monitor.best = None
 
 
 def best_of(monitor: Monitor) -> float | None:

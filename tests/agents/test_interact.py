@@ -168,6 +168,24 @@ def test_an_unreported_reset_is_a_truncation(steps_per_epoch):
     assert [(x["episode_return"], x["episode_length"]) for x in seen] == [(4, 4), (40, 4)]
 
 
+def test_steps_that_contradict_the_loops_form_are_refused():
+    agent = quick(learning_starts=99, **SMALL)
+    given = Counter.observation_space, Counter.action_space
+    with agent.interact(*given, verbose=0) as run:
+        for reading in range(3):
+            run.act([reading + 0.01])
+            run.observe(1, [reading + 1], False, False)
+        with pytest.raises(ValueError, match="the same reading"):
+            run.act([3.01])
+        run.act([3])
+    with agent.interact(*given, num_envs=1, verbose=0, autoreset_mode="NextStep") as run:
+        run.act([[0]])
+        run.observe([1], [[0]], [True], [False])
+        run.act([[0]])
+        with pytest.raises(ValueError, match="pass 'SameStep'"):
+            run.observe([1], [[0]], [False], [False])
+
+
 def test_an_unreported_reset_cuts_its_own_row_alone():
     agent = quick(n_step=2, gamma=1.0, learning_starts=99, **SMALL)
     given = Counter.observation_space, Counter.action_space

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from keras_noisy.agents import DQN, PPO
-from tests.helpers import Counter
+from keras_noisy.agents import DQN, NAF, PPO, Rainbow
+from tests.helpers import Counter, linear
 
 SMALL = spaces.Box(0, 1, (2,))
 
@@ -26,6 +26,25 @@ def test_a_size_past_the_limit_is_refused_with_its_bytes(agent, observations, ac
     with pytest.raises(ValueError, match=f"would take {size} bytes.*the limit is 1 GB"):
         agent.build_for(observation_space=observations, action_space=actions)
     assert not agent.built
+
+
+@pytest.mark.parametrize(
+    ("agent", "actions"),
+    [(NAF, spaces.Box(-1, 1, (5000,))), (Rainbow, spaces.Discrete(10**6))],
+)
+def test_a_head_counts_with_all_its_outputs(agent, actions):
+    with pytest.raises(ValueError, match="the limit is 1 GB"):
+        agent().build_for(observation_space=SMALL, action_space=actions)
+
+
+def test_no_action_follows_from_outputs_that_are_nan():
+    agent = DQN(linear([0, np.nan]))
+    agent.build_for(Counter())
+    for explore in (False, True):
+        with pytest.raises(FloatingPointError, match="there is no action"):
+            agent.act([0], explore=explore)
+    with pytest.raises(FloatingPointError, match="there is no action"):
+        agent.evaluate(Counter(), verbose=0)
 
 
 def test_errors_name_the_real_cause():

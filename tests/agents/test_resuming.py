@@ -14,9 +14,11 @@ from keras_noisy.agents import DQN
 from tests.helpers import Counter, assert_same, linear, quick, run_python, stored
 
 
-def collector(optimizer=None, **settings):
+def collector(optimizer=None, activation=None, **settings):
     """An agent that never learns, so that nothing is compiled."""
-    return quick(DQN, linear([0, 0]), optimizer=optimizer, learning_starts=999, **settings)
+    model = linear([0, 0])
+    model.layers[0].activation = keras.activations.get(activation)
+    return quick(DQN, model, optimizer=optimizer, learning_starts=999, **settings)
 
 
 @pytest.fixture
@@ -37,10 +39,12 @@ class Scores(callbacks.Callback):
         self.model.network.layers[0].bias.assign([self.scores[epoch]] * 2)
 
 
-def script(folder, *watchers, agent=None, epochs=6):
+def script(folder, *watchers, agent=None, epochs=6, env=None):
     agent = agent or collector()
     backup = callbacks.BackupAndRestore(str(folder / "backup"))
-    agent.fit(Counter(), 3 * epochs, steps_per_epoch=3, callbacks=[*watchers, backup], verbose=0)
+    agent.fit(
+        env or Counter(), 3 * epochs, steps_per_epoch=3, callbacks=[*watchers, backup], verbose=0
+    )
     return agent
 
 
@@ -68,17 +72,37 @@ def test_early_stopping_remembers_its_best_weights_and_its_patience(tmp_path, pa
         ({"agent": lambda: collector(gamma=0.5)}, "gamma"),
         ({"agent": lambda: collector(keras.optimizers.SGD(0.1))}, "optimizer"),
         ({"agent": lambda: collector(replay=kn.replay.Uniform(9))}, "replay"),
-        ({"agent": collector, "epochs": 9}, "length"),
+        ({"agent": collector, "epochs": 9}, "steps=27"),
+        ({"agent": collector, "env": Counter(5)}, "environment=.*'length': 5"),
+        ({"agent": lambda: collector(activation="tanh")}, "layers=.*tanh"),
     ],
 )
 def test_the_backup_of_another_run_is_refused(tmp_path, other, word):
     with pytest.raises(KeyboardInterrupt):
         script(tmp_path, Scores([1] * 9, 2), **other | {"agent": other["agent"]()})
     before, agent = (tmp_path / "backup/latest.weights.h5").read_bytes(), collector()
-    with pytest.raises(ValueError, match=f"is of another run, which had .*'{word}'"):
+    with pytest.raises(ValueError, match=f"is of another run, which had .*{word}"):
         script(tmp_path, agent=agent)
     assert agent.env_steps == 0
     assert (tmp_path / "backup/latest.weights.h5").read_bytes() == before
+
+
+def test_the_backup_of_other_logged_data_is_refused(tmp_path):
+    def fit(reward, *watchers):
+        steps = {"observations": [0], "actions": [0], "next_observations": [0], "terminations": [1]}
+        data = kn.Dataset(
+            Counter.observation_space, Counter.action_space, rewards=[reward], **steps
+        )
+        backup = callbacks.BackupAndRestore(str(tmp_path))
+        collector().fit_offline(data, 1, callbacks=[*watchers, backup], verbose=0)
+
+    def crash(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(1, callbacks.LambdaCallback(on_epoch_begin=crash))
+    with pytest.raises(ValueError, match="is of another run, which had data_checksum"):
+        fit(-1)
 
 
 def test_an_agent_finishes_its_own_fit_and_then_makes_a_further_one(tmp_path):

@@ -31,6 +31,12 @@ def test_a_best_checkpoint_needs_the_log_that_it_watches(tmp_path):
     assert path.read_text() == "the best so far"
 
 
+def test_a_best_checkpoint_keeps_the_newest_agent_until_something_is_measured(tmp_path):
+    checkpoint = callbacks.ModelCheckpoint(tmp_path / "best.keras", "loss", save_best_only=True)
+    assert np.isnan(collect(checkpoint)["loss"]).all()
+    assert keras.saving.load_model(tmp_path / "best.keras").env_steps == 10
+
+
 def test_appended_rows_stay_under_their_names(tmp_path):
     def log(name):
         return callbacks.CSVLogger(tmp_path / name, append=True)

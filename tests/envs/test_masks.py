@@ -90,6 +90,24 @@ def test_fit_refuses_a_truncation_whose_mask_is_gone():
     assert agent.evaluate(env, 1, verbose=0)["returns"] == [3]
 
 
+def test_action_masks_may_be_a_property():
+    class WithProperty(Counter):
+        action_masks = property(WithMethod.action_masks)
+
+    agent = collector()
+    agent.fit(WithProperty, 12, verbose=0)
+    assert_array_equal(stored(agent)["action"], [0, 1, 0] * 4)
+
+
+@pytest.mark.parametrize("form", ["single", "NextStep"])
+def test_a_mask_that_reset_did_not_give_is_refused(form):
+    stepper = open_stepper(**in_form(form, lambda: Scripted(at=None, mask=[1, 0, 0])))
+    stepper.reset(0)
+    stepper.use(stepper.detect_spaces("auto"))
+    with pytest.raises(ValueError, match="though `reset` gave none"):
+        stepper.step(np.zeros(stepper.num_envs, int))
+
+
 def test_action_masks_is_left_alone_where_it_does_not_apply():
     other_actions = gym.wrappers.TransformAction(wrapped(), lambda a: a % 2, spaces.Discrete(4))
     for env, mask_key in ((other_actions, "auto"), (wrapped(), None)):
