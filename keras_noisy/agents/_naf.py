@@ -157,6 +157,7 @@ class NAF(OffPolicyAgent):
         x = builder.hidden_layers(
             x, hidden_units=self.hidden_units or (64, 64), layer_norm=layer_norm
         )
+        builder.require_room_for(actions.size * (actions.size + 1) // 2)
         is_coupled = actions.size > 1
         outputs = NAFHead(
             actions.size,
