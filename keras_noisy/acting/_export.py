@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_noisy._common import checks, paths
 from keras_noisy.acting import _litert, _onnx, _saved_model
+from keras_noisy.acting._naming import OUTPUT_NAMES
 from keras_noisy.acting._policy import Policy
 from keras_noisy.acting._policy_model import TENSORFLOW, Runtime
 from keras_noisy.acting._proof import ProofError, prove
@@ -70,12 +71,19 @@ def _to_litert(
         has_float64=False,
         has_half_precision=False,
         checks_floats=not _litert.rounds_inputs(options),
+        output_names=OUTPUT_NAMES,
     )
     signature = Signature(policy, input_signature, runtime)
     is_quantized = _litert.is_quantized(options)
+    advice = "Export it with less quantisation" if is_quantized else "Check the options"
+    if _litert.rounds_inputs(options) and _hides_masked_scores(policy):
+        advice = (
+            "The huge number that masks illegal actions leaves 8 bits no room for the scores. Let "
+            '`decide` return them as "values" or "logits", or leave the data set out'
+        )
     with atomic_path(path) as partial:
         _litert.write(signature, partial, verbose, options)
-        with _refusing(path, "LiteRT", is_quantized):
+        with _refusing(path, "LiteRT", advice):
             _litert.put_in_order(partial, signature.names)
             prove(_litert.load(partial, signature), policy, seen, is_quantized)
 
@@ -89,21 +97,25 @@ def _to_onnx(
     options: dict[str, Any],
 ) -> None:
     _onnx.require_tools()
-    signature = Signature(policy, input_signature, Runtime(has_half_precision=False))
+    runtime = Runtime(has_half_precision=False, output_names=OUTPUT_NAMES)
+    signature = Signature(policy, input_signature, runtime)
     with atomic_path(path) as partial:
         _onnx.write(signature, partial, verbose, options)
         with _refusing(path, "ONNX Runtime"):
             prove(_onnx.load(partial, signature), policy, seen, is_quantized=False)
 
 
+def _hides_masked_scores(policy: Policy) -> bool:
+    return policy.spaces.mask_key is not None and not {"values", "logits"} & set(policy.names)
+
+
 @contextlib.contextmanager
-def _refusing(path: str, runtime: str, is_quantized: bool = False) -> Iterator[None]:
+def _refusing(path: str, runtime: str, advice: str = "Check the options") -> Iterator[None]:
     """Turns whatever goes wrong in the trial of a file into one kind of error."""
     refusal = f"Nothing was exported to '{path}', and what was there is untouched."
     try:
         yield
     except ProofError as error:
-        advice = "Export it with less quantisation" if is_quantized else "Check the options"
         raise ValueError(
             f"{refusal} The new file was tried in {runtime}, and {error}. {advice}, or use "
             "another format."

@@ -12,15 +12,18 @@ import keras
 OUTPUT_NAMES = "action", "next_state"
 
 
-def named_model(inputs: Any, outputs: Any, names: dict[int, str]) -> keras.Model:
+def named_model(
+    inputs: Any, outputs: Any, names: dict[int, str], reserved: Sequence[str]
+) -> keras.Model:
     """Returns the model from `inputs` to an action, or to a list that starts with one.
 
     Args:
         inputs: Nested tensors, with no names of their own.
         outputs: What was computed from them.
         names: The wanted name of each input, by its `id`. Of two that clash, the first is kept.
+        reserved: Names that no input may have.
     """
-    taken = {"self"}
+    taken = {"self", *reserved}
 
     def unused(name: str) -> str:
         """A SavedModel makes each name a Python parameter, and a lower-case op."""

@@ -13,6 +13,9 @@ from keras_noisy.acting._proof import Loaded
 from keras_noisy.acting._signature import Signature, names_in_file
 
 _ERRORS_ONLY = 3
+# ONNX's codes for two dtypes.
+_FLOAT32 = 1
+_FLOAT64 = 11
 
 
 def require_tools() -> None:
@@ -22,7 +25,8 @@ def require_tools() -> None:
 
 def write(signature: Signature, path: Path, verbose: bool, options: dict[str, Any]) -> None:
     _add_missing_ops()
-    model = with_named_outputs(signature.model, _output_names(signature))
+    _keep_selections()
+    model = with_named_outputs(signature.model, OUTPUT_NAMES)
     model.export(
         str(path), format="onnx", verbose=verbose, input_signature=signature.arguments, **options
     )
@@ -35,7 +39,7 @@ def load(path: Path, signature: Signature) -> Loaded:
     session = onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
     present = [each.name for each in session.get_inputs()]
     names = names_in_file([spec.name for spec in signature.specs], present)
-    output_names = _output_names(signature)[: len(signature.model.outputs)]
+    output_names = list(OUTPUT_NAMES[: len(signature.model.outputs)])
 
     def run(batch: Sequence[np.ndarray]) -> list[np.ndarray]:
         return session.run(output_names, dict(zip(names, batch, strict=True)))
@@ -43,14 +47,19 @@ def load(path: Path, signature: Signature) -> Loaded:
     return Loaded(run, signature.specs, raises=False)
 
 
-def _output_names(signature: Signature) -> list[str]:
-    """In ONNX an output cannot have the name of an input."""
-    names = []
-    for name in OUTPUT_NAMES:
-        while name in signature.names:
-            name += "_"
-        names.append(name)
-    return names
+@functools.cache
+def _keep_selections() -> None:
+    """Stops tf2onnx from making `where` a weighted sum, in which an unused infinity gives NaN."""
+    tf_op = checks.import_extra("tf2onnx.handler", "onnx").tf_op
+    usual = checks.import_extra("tf2onnx.onnx_opset.controlflow", "onnx").Select
+
+    @tf_op(["Select", "SelectV2"])
+    class Select:
+        @classmethod
+        def version_9(cls, graph: Any, node: Any, **options: Any) -> None:
+            if graph.get_dtype(node.output[0]) in (_FLOAT32, _FLOAT64):
+                node.set_attr("handles_nan", True)
+            usual.version_9(graph, node, **options)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_noisy.acting import _validity as validity
+from keras_noisy.acting._legal_choice import best_legal, is_allowed, scores_in
 from keras_noisy.acting._naming import named_model
 from keras_noisy.acting._policy import Policy
 from keras_noisy.envs import Actions
@@ -25,12 +26,14 @@ class Runtime:
     Attributes:
         has_float64: Without it, float64 actions are computed in float32 and then cast.
         has_half_precision: Without it, a network in mixed precision computes in float32.
-        checks_floats: False where the float inputs arrive quantised, and so cannot be NaN.
+        checks_floats: False where inputs and results are quantised, and so cannot be NaN.
+        output_names: The names of the outputs, which no input may then have.
     """
 
     has_float64: bool = True
     has_half_precision: bool = True
     checks_floats: bool = True
+    output_names: tuple[str, ...] = ()
 
 
 TENSORFLOW = Runtime()
@@ -73,16 +76,28 @@ def policy_model(
             given = spaces.newest_mask(leaves[spaces.leaves.index(spaces.mask_leaf)])
         if len(given.shape) != 2:  # A row for each entry of a MultiDiscrete.
             given = ops.reshape(given, (-1, spaces.actions.size))
-        checks.append(validity.check_mask(given, spaces.actions))
+        checks.append(validity.check_mask(given))
         mask = checks[-1].values
     state = inputs[-1] if policy.recurrent else None
     if state is not None and runtime.checks_floats:
         checks.append(validity.check_floats(state))
     flags = [check.is_valid for check in checks if check.is_valid is not None]
-    is_valid = ops.expand_dims(functools.reduce(ops.logical_and, flags), 1) if flags else None
 
     outputs, next_state = network.forward([part.values for part in parts], state, frozen=True)
-    chosen = policy.decide(outputs, mask)["action"]
+    decided = policy.decide(outputs, mask)
+    chosen = decided["action"]
+    if runtime.checks_floats:
+        flags += validity.check_results(decided, spaces.actions)
+        if state is not None:
+            flags += validity.check_results({"next_state": next_state}, spaces.actions)
+    elif mask is not None:
+        scores = scores_in(policy.decide(outputs, None), spaces.actions)
+        if scores is not None:
+            chosen = best_legal(scores, mask, spaces.actions)
+    if mask is not None:  # This also finds a mask that allows nothing.
+        flags.append(is_allowed(chosen, mask, spaces.actions))
+    is_valid = ops.expand_dims(functools.reduce(ops.logical_and, flags), 1) if flags else None
+
     results = _to_env(chosen, is_valid, spaces.actions, runtime.has_float64)
     if state is not None:
         if is_valid is not None:
@@ -93,7 +108,7 @@ def policy_model(
     names = {id(tensor): each.name for tensor, each in zip(inputs, described, strict=True)}
     if spaces.mask_in_info:  # Of two names that clash, the first is kept.
         names = {id(inputs[len(leaves)]): "action_mask"} | names
-    return named_model(nest_inputs(policy, inputs), results, names)
+    return named_model(nest_inputs(policy, inputs), results, names, runtime.output_names)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.acting._agreement import Reference, action_fault, excess
-from keras_noisy.acting._policy import Policy, Variant
+from keras_noisy.acting._legal_choice import scores_in
+from keras_noisy.acting._policy import Policy, Variant, require_defined
 from keras_noisy.acting._trial_inputs import invalid_rows, typical_states
 from keras_noisy.acting._validity import no_action
 from keras_noisy.envs import Spaces, View
@@ -41,34 +42,58 @@ class Loaded(NamedTuple):
     takes_floats: bool = True
 
 
+class _Trial(NamedTuple):
+    """What `act` does in the trial states.
+
+    Attributes:
+        view: The states in which it acts.
+        states: For each of those, any recurrent state before.
+        decisions: What `decide` gave.
+        next_states: Any recurrent state after.
+        refused: Each row in which it raises, as a view and any recurrent state.
+    """
+
+    view: View
+    states: View
+    decisions: dict[str, np.ndarray]
+    next_states: View
+    refused: list[tuple[View, View]]
+
+
 def prove(file: Loaded, policy: Policy, seen: View | None, is_quantized: bool) -> None:
     """Raises a `ProofError` unless `file` acts as `policy` does, and refuses what `act` refuses."""
     is_half = any("16" in x.compute_dtype for x in layers_by_path(policy.network.model).values())
-    view, states, decisions, next_states = _act(policy, typical_states(policy.network, seen))
-    reference = _reference(policy.spaces, view, decisions, _HALF_ROUNDING if is_half else _ROUNDING)
-    inputs = view if policy.spaces.mask_in_info else view[: len(policy.spaces.leaves)]
-    inputs = [
-        column.astype(spec.dtype.as_numpy_dtype, copy=False)
-        for column, spec in zip([*inputs, *states], file.specs, strict=True)
-    ]
+    trial = _act(policy, typical_states(policy.network, seen))
+    rounding = _HALF_ROUNDING if is_half else _ROUNDING
+    reference = _reference(policy.spaces, trial.view, trial.decisions, rounding)
+    inputs = _as_inputs(file, policy.spaces, trial.view, trial.states)
     is_lossy = is_quantized or is_half or any(spec.dtype == tf.float16 for spec in file.specs)
 
     actions, *found_states = _run_in_batches(file, inputs)
     if fault := action_fault(actions, reference, policy.spaces.actions, is_lossy):
         raise ProofError(fault)
-    for found, wanted in zip(found_states, next_states, strict=True):
+    for found, wanted in zip(found_states, trial.next_states, strict=True):
         state_range = 2 * max(1, np.abs(wanted).max())
         if fault := excess(np.abs(found.astype(np.float32) - wanted) / state_range, is_lossy):
             raise ProofError(f"its recurrent states differ from those of `act` {fault}")
     _try_invalid_inputs(file, policy, inputs)
+    if file.takes_floats:  # A file that computes in integers has no NaN to find.
+        for view, states in trial.refused:
+            _try_refused_state(file, policy, _as_inputs(file, policy.spaces, view, states))
 
 
-def _act(policy: Policy, view: View) -> tuple[View, View, dict[str, np.ndarray], View]:
+def _as_inputs(file: Loaded, spaces: Spaces, view: View, states: View) -> View:
+    columns = view if spaces.mask_in_info else view[: len(spaces.leaves)]
+    return [
+        column.astype(spec.dtype.as_numpy_dtype, copy=False)
+        for column, spec in zip([*columns, *states], file.specs, strict=True)
+    ]
+
+
+def _act(policy: Policy, view: View) -> _Trial:
     """Calls the function that `act` calls, which leaves the episode that `act` remembers alone.
 
-    Returns:
-        The rows of `view` that give no NaN, as a drawn state may in a network that takes a
-        logarithm. For each, any recurrent state before, what `decide` gave, and any state after.
+    A drawn state may give NaN, as in a network that takes a logarithm.
     """
     policy.snapshot.expire()
     call = policy.function(Variant(rows=1, masked=policy.spaces.mask_key is not None)).call
@@ -77,12 +102,17 @@ def _act(policy: Policy, view: View) -> tuple[View, View, dict[str, np.ndarray],
     before = []
     decided = []
     after = []
+    refused = []
     for row in range(len(view[0])):
         if row % _EPISODE_STEPS == 0:
             state = zeros
+        one_row = [column[row : row + 1] for column in view]
         with np.errstate(all="ignore"):
-            results = call(*(column[row : row + 1] for column in view), *state)
-        if any(np.isnan(result).any() for result in results):
+            results = call(*one_row, *state)
+        try:
+            require_defined(results)
+        except FloatingPointError:
+            refused.append((one_row, state))
             continue
         kept.append(row)
         before.append(state)
@@ -90,19 +120,23 @@ def _act(policy: Policy, view: View) -> tuple[View, View, dict[str, np.ndarray],
         state = [part.astype(np.float32) for part in results[len(policy.names) :]]
         after.append(state)
     if not kept:
-        raise ProofError("the agent's own network gave NaN in every state")
+        raise ProofError("the agent's own network gave NaN or infinity in every state")
     decisions = dict(zip(policy.names, _joined(decided), strict=True))
-    return [column[kept] for column in view], _joined(before), decisions, _joined(after)
+    return _Trial(
+        view=[column[kept] for column in view],
+        states=_joined(before),
+        decisions=decisions,
+        next_states=_joined(after),
+        refused=refused,
+    )
 
 
 def _reference(
     spaces: Spaces, view: View, decisions: dict[str, np.ndarray], rounding: float
 ) -> Reference:
-    scores = decisions.get("values", decisions.get("logits"))
-    has_scores = scores is not None and scores.shape == (len(view[0]), spaces.actions.size)
     return Reference(
         actions=spaces.actions.to_env(decisions["action"]),
-        scores=scores if has_scores else None,
+        scores=scores_in(decisions, spaces.actions),
         masks=None if spaces.mask_key is None else view[-1],
         rounding=rounding,
     )
@@ -140,6 +174,18 @@ def _try_invalid_inputs(file: Loaded, policy: Policy, inputs: View) -> None:
             raise ProofError(f"{given}, which `act` refuses, it gave the action {actions[-1]}")
         if any(is_marked[:-1]):
             raise ProofError(f"{given}, it gave no action for the other rows either")
+
+
+def _try_refused_state(file: Loaded, policy: Policy, row: View) -> None:
+    try:
+        [action] = _run_in_batches(file, row)[0]
+    except tf.errors.InvalidArgumentError:
+        return
+    if not np.array_equal(action, no_action(policy.spaces.actions), equal_nan=True):
+        raise ProofError(
+            f"it gave the action {action} in a state that `act` refuses, because the network gives "
+            "NaN or infinity there"
+        )
 
 
 def _fixed_batch_size(file: Loaded) -> int | None:

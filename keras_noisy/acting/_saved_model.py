@@ -21,7 +21,8 @@ _MOST_CONSTANT_BYTES = 200_000_000
 _REFUSAL = (
     "The policy has no action for a row of this batch. An input holds NaN, infinity, a magnitude "
     "of 1e18 or more, or a value outside its discrete space; or a mask holds other values than 0 "
-    "and 1, or allows no action. The rows:"
+    "and 1, or allows no action; or the network gave NaN, or an action that is not finite or "
+    "that the mask forbids. The rows:"
 )
 
 

@@ -40,6 +40,11 @@ class Signature:
         self.specs = [_spec(tensor, wish) for tensor, wish in zip(tensors, wishes, strict=True)]
         self.arguments = self.arrange(self.specs)
         self.names = [self.specs[index].name for index in self._order]
+        if clashes := sorted(set(self.names) & set(runtime.output_names)):
+            raise ValueError(
+                f"`input_signature` names an input {clashes[0]!r}, which is the name of an output. "
+                "Give that spec another name, or none."
+            )
 
     def arrange(self, values: Sequence[Any]) -> list[Any]:
         """Nests one value for each of `specs` as the arguments of the exported function."""

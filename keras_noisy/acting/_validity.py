@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from gymnasium import spaces
 from keras import ops
@@ -67,20 +68,30 @@ def check_floats(values: Tensor, limit: float = LARGEST_VALUE) -> Checked:
     return Checked(values, _in_all(is_valid))
 
 
-def check_mask(mask: Tensor, actions: Actions) -> Checked:
-    """Checks that a `(B, A)` mask holds 0 and 1 alone, and allows something. Returns booleans."""
-    floats = ops.cast(mask, "float32")
-    is_legal = ops.equal(floats, np.float32(1))
-    is_flag = ops.logical_or(is_legal, ops.equal(floats, np.float32(0)))
-    if len(actions.choices) == 1:
-        can_act = ops.any(is_legal, axis=1)
-    else:
-        # A row of columns for each entry of the action. Short rows repeat their last column.
-        offsets = np.minimum(np.arange(max(actions.choices)), np.c_[actions.choices] - 1)
-        columns = (actions.starts[:, None] + offsets).astype(np.int32)
-        by_entry = ops.take(ops.cast(is_legal, "int32"), columns, axis=1)
-        can_act = _in_all(ops.greater(ops.max(by_entry, axis=2), 0))
-    return Checked(is_legal, ops.logical_and(_in_all(is_flag), can_act))
+def check_mask(mask: Tensor) -> Checked:
+    """Checks that a `(B, A)` mask holds 0 and 1 alone. Returns booleans."""
+    # Quantisation would round a float 2 down to the 1 that was the highest in its data set.
+    dtype = "float32" if "float" in mask.dtype else "int64"
+    numbers = ops.cast(mask, dtype)
+    is_legal = ops.equal(numbers, np.ones((), dtype))
+    is_flag = ops.logical_or(is_legal, ops.equal(numbers, np.zeros((), dtype)))
+    return Checked(is_legal, _in_all(is_flag))
+
+
+def check_results(decided: dict[str, Tensor], actions: Actions) -> list[Tensor]:
+    """Returns flags for each row: no result is NaN, and a `Box` action is finite."""
+    flags = []
+    for name, result in decided.items():
+        if not keras.backend.is_keras_tensor(result):  # It is the same for every input.
+            if np.isnan(ops.convert_to_numpy(result)).any():
+                raise ValueError(f"The policy cannot act: its {name!r} is NaN in every state.")
+        elif name == "action" and actions.continuous:
+            flags.append(check_floats(result, limit=float(np.finfo(np.float32).max)).is_valid)
+        elif "float" in result.dtype:
+            # A converter may take `x == x` to be always true.
+            is_number = ops.greater_equal(ops.abs(ops.cast(result, "float32")), np.float32(0))
+            flags.append(_in_all(is_number) if result.shape else is_number)
+    return flags
 
 
 def no_action(actions: Actions) -> np.ndarray:

@@ -7,12 +7,18 @@ from keras_noisy.losses._shapes import Tensor, with_rank
 
 # Finite, so that a row with no legal action gives no NaN in a softmax or its gradient.
 _ILLEGAL = -1e30
+_LOWEST_LEGAL = -1e29
 
 
 def mask_illegal(values: Tensor, mask: Tensor | None) -> Tensor:
-    """Returns `values (B, A)` with a huge negative number wherever `mask` is false."""
+    """Returns `values (B, A)` with a huge negative number wherever `mask` is false.
+
+    Every legal entry ends up above that number, even one that was minus infinity.
+    """
     if mask is None:
         return values
+    # Unlike a maximum, this keeps a NaN in every runtime.
+    values = ops.where(ops.less(values, _LOWEST_LEGAL), _LOWEST_LEGAL, values)
     return ops.where(ops.cast(mask, "bool"), values, _ILLEGAL)
 
 

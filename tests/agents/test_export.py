@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_noisy.acting import _export, _policy_model, _validity
+from keras_noisy.acting import _export, _policy_model, _proof, _validity
 from keras_noisy.acting._agreement import Reference, action_fault
 from keras_noisy.acting._trial_inputs import typical_states
 from keras_noisy.agents import DQN, PPO
@@ -169,6 +169,7 @@ def test_a_wrong_file_is_refused_and_the_earlier_one_stays(plain, format, tmp_pa
 
 def test_a_file_that_acts_on_nan_is_refused(plain, tmp_path, monkeypatch):
     monkeypatch.setattr(_validity, "check_floats", lambda x, limit: _validity.Checked(x, None))
+    monkeypatch.setattr(_validity, "check_results", lambda decided, actions: [])
     with pytest.raises(ValueError, match="the value nan in 'observation'"):
         plain.export(tmp_path / "policy.onnx", format="onnx")
 
@@ -178,8 +179,99 @@ def test_a_drawn_state_that_the_network_cannot_take_is_left_out(tmp_path):
     agent.network.layers[0].set_weights([np.ones((2, 8)), np.zeros(8)])
     agent.export(tmp_path / "policy.onnx", format="onnx")
     agent.network.layers[0].set_weights([np.ones((2, 8)), np.full(8, -9)])
-    with pytest.raises(ValueError, match="NaN in every state"):
+    with pytest.raises(ValueError, match="NaN or infinity in every state"):
         agent.export(tmp_path / "policy.onnx", format="onnx")
+
+
+class Masked(Random):
+    def reset(self, *, seed=None, options=None):
+        size = np.sum(getattr(self.action_space, "nvec", 3))
+        return super().reset(seed=seed)[0], {"action_mask": np.ones(size, np.int8)}
+
+
+def logarithm(weights):
+    """A network that gives NaN below 0, and infinities at 0."""
+    inputs = keras.Input((1,))
+    start = keras.initializers.Constant([weights])
+    dense = keras.layers.Dense(len(weights), kernel_initializer=start)
+    return keras.Model(inputs, dense(keras.ops.log(inputs)))
+
+
+def run_export(agent, format, folder, **inputs):
+    path = folder / NAMES[format]
+    agent.export(path, format)
+    if format == "onnx":
+        return onnxruntime.InferenceSession(path).run(["action"], inputs)[0]
+    return Interpreter(str(path)).get_signature_runner()(**inputs)["action"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_nan_from_the_network_is_invalid_and_infinity_keeps_to_the_mask(format, tmp_path):
+    agent = built(DQN(logarithm([-1, 1, 1])), Masked(spaces.Box(-1, 1, (1,))))
+    observation = np.float32([[-1], [0], [0], [0]])
+    mask = np.int8([[0, 1, 1], [0, 1, 1], [0, 0, 1], [1, 0, 1]])
+    with np.errstate(divide="ignore"):
+        assert_array_equal(agent.act_batch(observation[1:], action_mask=mask[1:]), [1, 2, 0])
+    if format != "tf_saved_model":
+        found = run_export(agent, format, tmp_path, observation=observation, action_mask=mask)
+        assert_array_equal(found, [-1, 1, 2, 0])
+        return
+    assert_array_equal(agent.policy_model()([observation, mask]), [-1, 1, 2, 0])
+    agent.export(tmp_path)
+    policy = tf.saved_model.load(tmp_path)
+    assert_array_equal(policy.serve([observation[1:], mask[1:]]), [1, 2, 0])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="the network gave NaN"):
+        policy.serve([observation, mask])
+
+
+def test_an_infinite_box_action_is_invalid_and_a_file_that_acts_on_it_is_refused(
+    tmp_path, monkeypatch
+):
+    agent = built(PPO(logarithm([1, 1])), Random(spaces.Box(-1, 1, (1,)), BOX))
+    found = agent.policy_model()(np.float32([[-1], [0], [1]]))
+    assert_array_equal(np.isnan(found), [[True, True], [True, True], [False, False]])
+    monkeypatch.setattr(_validity, "check_results", lambda decided, actions: [])
+    monkeypatch.setattr(_proof, "typical_states", lambda network, seen: [np.float32([[1], [0]])])
+    with pytest.raises(ValueError, match="in a state that `act` refuses"):
+        agent.export(tmp_path / "policy.onnx", format="onnx")
+
+
+@needs_litert
+@pytest.mark.parametrize(
+    ("agent_class", "actions", "wanted"),
+    [(DQN, spaces.Discrete(3), [2, 1, 0]), (PPO, spaces.MultiDiscrete([3, 2]), [2, 1, 1, 1, 0, 0])],
+)
+def test_a_masked_agent_exports_in_integers(agent_class, actions, wanted, tmp_path):
+    size = np.sum(getattr(actions, "nvec", 3))
+    agent = built(agent_class(linear(list(range(size)), inputs=2)), Masked(BOX, actions))
+    masks = np.int8([[1, 1, 1, 1, 1], [1, 1, 0, 0, 1], [1, 0, 0, 1, 0]])[:, :size]
+    rows = np.random.default_rng(0).uniform(-1, 1, (20, 1, 2)).astype("float32")
+    agent.export(
+        path := tmp_path / "policy.tflite",
+        format="litert",
+        optimizations=[tf.lite.Optimize.DEFAULT],
+        representative_dataset=lambda: ([row, masks[:1]] for row in rows),
+        inference_input_type=tf.int8,
+    )
+    runner = Interpreter(str(path)).get_signature_runner()
+    found = runner(observation=np.zeros((3, 2), np.int8), action_mask=masks)["action"]
+    assert_array_equal(found.ravel(), wanted)
+
+
+@pytest.mark.parametrize("format", FORMATS[1:])
+def test_the_flat_formats_name_odd_keys_as_the_manual_says(format, tmp_path):
+    names = {"a b": "a_b", "x角": "x_u89d2", "_id": "input_id", "action": "action_", "Up": "Up"}
+    parts = spaces.Dict(dict.fromkeys(names, BOX))
+    agent = built(DQN(hidden_units=2), Random(parts))
+    batch = {key: values[None] for key, values in parts.sample().items()}
+    found = run_export(agent, format, tmp_path, **{names[key]: batch[key] for key in names})
+    assert_array_equal(found, agent.act_batch(batch))
+
+
+def test_an_input_cannot_be_given_the_name_of_an_output(plain, tmp_path):
+    signature = [tf.TensorSpec((None, 2), tf.float32, "action")]
+    with pytest.raises(ValueError, match="the name of an output"):
+        plain.export(tmp_path / "policy.onnx", format="onnx", input_signature=signature)
 
 
 def test_a_file_that_does_not_run_is_refused(plain, tmp_path, monkeypatch):
