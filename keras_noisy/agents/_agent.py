@@ -125,7 +125,7 @@ class Agent(keras.Model):
     #: Set for an agent whose network is recurrent.
     sequence_length: int | None = None
     #: The scale of the returns does not fall below it.
-    min_return_scale = 0.0
+    min_return_scale: float | str = 0.0
 
     _is_on_policy = False
     _allows_dead_ends = False

@@ -32,7 +32,8 @@ class PosteriorDQN(DQN):
         index_samples: How many indices each transition of an update is fitted for.
         min_return_scale: The prior is `prior_scale` times the scale of the returns, which does
             not fall below this. So it says how large an unseen reward may be. With 0 the rewards'
-            units do not matter, which suits small rewards that come often.
+            units do not matter, which suits small rewards that come often. `"auto"` is 1, or 0 if
+            the first 1,000 steps bring a reward whose size is a half or more.
 
     Examples:
         >>> agent = kn.agents.PosteriorDQN(seed=0)
@@ -44,7 +45,7 @@ class PosteriorDQN(DQN):
         network: keras.Model | None = None,
         *,
         index_samples: int = 16,  # Twice the default dimension of the index.
-        min_return_scale: float = 1.0,
+        min_return_scale: float | str = "auto",
         n_step: int = 1,  # Later actions were chosen by another posterior sample.
         double: bool = False,  # It saves a pass, and some optimism does no harm here.
         learning_starts: int = 200,  # Its exploration is directed only once it learns.
@@ -57,7 +58,7 @@ class PosteriorDQN(DQN):
                 raise ValueError(f"PosteriorDQN takes no `{name}`. Received: {kwargs[name]!r}")
         self.add_settings(
             index_samples=checks.integer("index_samples", index_samples),
-            min_return_scale=checks.number("min_return_scale", min_return_scale),
+            min_return_scale=checks.number_or_auto("min_return_scale", min_return_scale),
         )
 
     def compute_td_loss(

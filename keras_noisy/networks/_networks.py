@@ -76,7 +76,7 @@ class Networks:
         rewards: bool | str,
         acts_on_returns: bool,
         gamma: float,
-        least_scale: float,
+        least_scale: float | str,
     ) -> None:
         """Finds the observation and return scaling layers. Call it after adding all networks.
 

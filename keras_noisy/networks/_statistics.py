@@ -13,7 +13,7 @@ from keras_noisy.envs import Leaf, Spaces, View
 from keras_noisy.layers import layers_by_path
 from keras_noisy.networks._images import is_image
 from keras_noisy.networks._normalizer import Normalizer
-from keras_noisy.networks._units import Returns, ReturnScale, Standardize
+from keras_noisy.networks._units import EXPECTED_REWARD, Returns, ReturnScale, Standardize
 from keras_noisy.runtime import Arrays
 
 # Writing the statistics costs as much as several steps, so steps are buffered until they would add
@@ -32,7 +32,7 @@ class Statistics:
     Attributes:
         normalizer: Standardises observations outside the networks.
         inputs, returns: The layers to keep up to date. Statistics are read from each list's first.
-        least_scale: A floor for the scale of the returns.
+        least_scale: A floor for the scale of the returns, or `"auto"`.
         watched: The `normalize_` arguments that were left at "auto" and have no effect.
     """
 
@@ -41,7 +41,7 @@ class Statistics:
     inputs: list[Standardize]
     returns: list[ReturnScale]
     gamma: float
-    least_scale: float
+    least_scale: float | str
     watched: set[str]
 
     def __post_init__(self) -> None:
@@ -111,9 +111,11 @@ class Statistics:
             parts = [part for pair in waiting for part in self._running_sums(*pair)]
             sums, rewards, ends = map(np.concatenate, zip(*parts, strict=True))
             if self.returns:
-                merged = Returns(*self.returns[0].read()).merged(
-                    sums, rewards, ends, self.least_scale
-                )
+                known = Returns(*self.returns[0].read())
+                floor = self.least_scale
+                if isinstance(floor, str):
+                    floor = known.automatic_floor(rewards)
+                merged = known.merged(sums, rewards, ends, floor)
                 _assign(self.returns, np.array(merged, float))
             self._watch(view, sums)
         return bool(self.inputs or self.returns)
@@ -172,7 +174,8 @@ class Statistics:
                 far["normalize_observations"] = f"its largest input is about {size:.3g}"
         if "normalize_rewards" in self.watched:
             size = np.abs(sums).max()
-            if size and not _NEAR_RETURNS[0] <= max(size, self.least_scale) <= _NEAR_RETURNS[1]:
+            floor = EXPECTED_REWARD if isinstance(self.least_scale, str) else self.least_scale
+            if size and not _NEAR_RETURNS[0] <= max(size, floor) <= _NEAR_RETURNS[1]:
                 far["normalize_rewards"] = f"its discounted returns reach {size:.3g}"
         if far:
             arguments = " and ".join(f"`{name}=True`" for name in far)

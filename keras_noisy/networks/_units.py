@@ -29,7 +29,9 @@ _OUTLIER_DEVIATIONS, _FEWEST_VALUES = 100.0, 8
 _SHARE_OF_SPREAD = 0.1
 # The spread is at least the largest return divided by this (Lee et al., 2025).
 _MOST_SPREADS = 5.0
-# The number of initial steps used to decide whether all rewards are equal.
+#: The size of the unseen reward that `min_return_scale="auto"` expects.
+EXPECTED_REWARD = 1.0
+# The number of initial steps that decide whether all rewards are equal, and whether they are rare.
 _FIRST_STEPS = 1000
 
 _SCALED: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar(
@@ -181,6 +183,17 @@ class Returns(NamedTuple):
     mean_reward: float = 0.0
     mean_end: float = 0.0
     varied: float = 0.0
+
+    def automatic_floor(self, rewards: np.ndarray) -> float:
+        """Returns the floor of the scale that `"auto"` stands for, given the next rewards.
+
+        The floor keeps an agent looking for a reward of about 1 that it has not met. It also
+        blurs small gaps between actions, so it goes if the first steps bring such a reward.
+        """
+        early = rewards[: max(0, _FIRST_STEPS - int(self.steps))]
+        is_common = np.abs(early).max(initial=0) >= EXPECTED_REWARD / 2
+        has_gone = self.steps > 0 and self.scale < EXPECTED_REWARD
+        return 0.0 if is_common or has_gone else EXPECTED_REWARD
 
     def merged(self, sums: Any, rewards: Any, ends: Any, least_scale: float) -> "Returns":
         """Returns updated statistics, given each step's discounted sum, reward and 1 - discount."""
