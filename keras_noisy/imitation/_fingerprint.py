@@ -9,9 +9,12 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium as gym
 import keras
 
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+# A space sets these when it is sampled or printed, and stays the same space.
+_CACHES_OF_A_SPACE = ("_np_random", "low_repr", "high_repr")
 
 
 def fingerprint(value: object) -> str:
@@ -43,6 +46,9 @@ def _contents(value: Any) -> list[object] | None:
     """Returns what stands for `value`, or `None` if its own pickle does."""
     if isinstance(value, keras.Layer):
         return [type(value), [weight.numpy() for weight in value.weights]]
+    if isinstance(value, gym.Space):
+        own = [item for item in vars(value).items() if item[0] not in _CACHES_OF_A_SPACE]
+        return [type(value), own]
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, types.ModuleType):

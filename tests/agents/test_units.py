@@ -13,6 +13,7 @@ import keras_noisy as kn
 from examples.ddpg import DDPG
 from examples.pqn import PQN
 from keras_noisy.agents import DQN, NAF, PPO, ActorCritic, CategoricalValues
+from keras_noisy.networks._units import Returns
 from tests.helpers import Counter, assert_same, linear, network, quick
 
 
@@ -333,3 +334,12 @@ def test_a_stop_at_an_epochs_end_leaves_the_weights_that_callbacks_saw():
     callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=stop)]
     agent.fit("CartPole-v1", 400, steps_per_epoch=200, callbacks=callbacks, verbose=0)
     assert_same(agent.get_weights(), seen)
+
+
+@pytest.mark.parametrize(("step", "reward", "floor"), [(9, 1, 0), (9, 0.1, 1), (1500, 1, 1)])
+def test_the_automatic_floor_goes_if_its_reward_is_common(step, reward, floor):
+    rewards = np.zeros(2000)
+    rewards[step] = reward
+    assert Returns().automatic_floor(rewards) == floor
+    later = Returns().merged(rewards, rewards, np.full(2000, 0.01), floor)
+    assert later.automatic_floor(np.ones(5)) == floor
