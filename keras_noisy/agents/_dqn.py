@@ -243,8 +243,8 @@ class DQN(OffPolicyAgent):
         x = builder.hidden_layers(x, noisy=noisy and not recurrent)
         x = builder.memory()(x) if recurrent else x
         atoms = self.distribution and self.distribution._size
-        builder.require_room_for(actions * (atoms or 1))
         if self.dueling is not False:
+            builder.require_room_for(actions * (atoms or 1))
             seed = builder.seed()
             x = DuelingHead(actions, num_atoms=atoms, noisy=noisy, seed=seed, name="head")(x)
         else:

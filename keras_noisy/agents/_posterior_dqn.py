@@ -11,7 +11,7 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.exploration import LayerNoise, Strategy
-from keras_noisy.layers import PosteriorHead, noisy_layers
+from keras_noisy.layers import PRIOR_WAVES, PosteriorHead, noisy_layers
 from keras_noisy.learning import DecayingAdam
 from keras_noisy.networks import Builder, Target
 from keras_noisy.replay import Transition
@@ -91,8 +91,10 @@ class PosteriorDQN(DQN):
     def _q_network(self, actions: int, builder: Builder) -> keras.Model:
         # The prior's length scale is about 0.3, so make that one standard deviation.
         inputs, seen = builder.observe(spread=0.3)
+        builder.require_room_for(PRIOR_WAVES, inputs=seen.shape[-1])
         x = builder.hidden_layers(seen, hidden_units=self.hidden_units or (64, 64), noisy=False)
         head = PosteriorHead(actions, seed=builder.seed(), name="head")
+        builder.require_room_for(actions * (1 + head.index_dim), inputs=x.shape[-1] + PRIOR_WAVES)
         return keras.Model(inputs, builder.to_returns(head(x, seen)), name="posterior_network")
 
     def default_exploration(self) -> list[Strategy]:

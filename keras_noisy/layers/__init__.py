@@ -26,6 +26,7 @@ from keras_noisy.layers._naf import NAFHead, quadratic_advantage
 from keras_noisy.layers._noisy import NoisyLayer, supply
 from keras_noisy.layers._normalization import LayerNormalization
 from keras_noisy.layers._posterior import PosteriorHead
+from keras_noisy.layers._prior import PRIOR_WAVES
 from keras_noisy.layers._samples import NoiseLayout, Sample, call_with_noise, sample_noise
 
 __all__ = [

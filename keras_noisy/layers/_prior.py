@@ -11,7 +11,7 @@ from keras_noisy._common.seeds import seed_stream
 from keras_noisy.layers._lookup import product
 from keras_noisy.layers._noisy import Shape, Tensor
 
-_WAVES = 64
+PRIOR_WAVES = 64
 # Two one-hot inputs get nearly unrelated values, and inputs 0.3 apart get similar ones.
 _FREQUENCY = 1.5
 #: Keeps the prior's mean small relative to its spread: with a low mean, most noise samples would
@@ -32,12 +32,16 @@ class Prior(keras.layers.Layer):
     def build(self, input_shape: Shape) -> None:
         seeds, size = seed_stream(self.seed), math.prod(input_shape[1:])
         for name, shape, initializer in (
-            ("frequency", (size, _WAVES), initializers.RandomNormal(0, _FREQUENCY, next(seeds))),
-            ("phase", (_WAVES,), initializers.RandomUniform(0, 2 * math.pi, next(seeds))),
+            (
+                "frequency",
+                (size, PRIOR_WAVES),
+                initializers.RandomNormal(0, _FREQUENCY, next(seeds)),
+            ),
+            ("phase", (PRIOR_WAVES,), initializers.RandomUniform(0, 2 * math.pi, next(seeds))),
             (
                 "amplitude",
-                (_WAVES, self.units),
-                initializers.RandomNormal(0, math.sqrt(2 / _WAVES), next(seeds)),
+                (PRIOR_WAVES, self.units),
+                initializers.RandomNormal(0, math.sqrt(2 / PRIOR_WAVES), next(seeds)),
             ),
         ):
             setattr(self, name, self.add_weight(shape, initializer, trainable=False, name=name))

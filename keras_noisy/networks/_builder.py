@@ -104,9 +104,7 @@ class Builder:
         self._width = x.shape[-1]
         for width in widths:
             self.require_room_for(width)
-            self._kernel_bytes += _FLOAT_BYTES * self._width * width
             self._width = width
-        self.require_room_for(self._spaces.actions.size)  # No head is smaller.
         for number, width in enumerate(widths, 1):
             own = None if layer_norm else activation, gain, f"hidden_{number}"
             plain = LookupDense if x is self._sparse else layers.Dense
@@ -130,12 +128,21 @@ class Builder:
         self.require_room_for(units)
         return self._layer(NoisyDense if noisy else layers.Dense, units, activation, gain, name)
 
-    def require_room_for(self, units: int) -> None:
-        """Refuses a layer of `units` after `hidden_layers`, if the network would be too large."""
+    def require_room_for(self, units: int, inputs: int | None = None) -> None:
+        """Counts a dense kernel towards the limit of size, and refuses a network past it.
+
+        `hidden_layers` and `dense` do so themselves. Call it before you add any other large layer.
+
+        Args:
+            units: The layer's outputs.
+            inputs: Its inputs. `None` is the width of the last hidden layer.
+        """
+        inputs = inputs or self._width
+        self._kernel_bytes += _FLOAT_BYTES * inputs * units
         limits.require_within(
             limit=limits.NETWORK_BYTES,
-            size=self._kernel_bytes + _FLOAT_BYTES * self._width * units,
-            what=f"With a layer from {self._width:,} to {units:,} values, the default network",
+            size=self._kernel_bytes,
+            what=f"With a layer from {inputs:,} to {units:,} values, the default network",
             way_on=(
                 "Shrink the observations or the actions with a wrapper, lower `hidden_units`, or "
                 "pass a network of your own."

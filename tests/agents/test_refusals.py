@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from keras_noisy.agents import DQN, NAF, PPO, Rainbow
+from keras_noisy.agents import DQN, NAF, PPO, PosteriorDQN, Rainbow
 from tests.helpers import Counter, linear
 
 SMALL = spaces.Box(0, 1, (2,))
@@ -30,7 +30,11 @@ def test_a_size_past_the_limit_is_refused_with_its_bytes(agent, observations, ac
 
 @pytest.mark.parametrize(
     ("agent", "actions"),
-    [(NAF, spaces.Box(-1, 1, (5000,))), (Rainbow, spaces.Discrete(10**6))],
+    [
+        (NAF, spaces.Box(-1, 1, (5000,))),
+        (Rainbow, spaces.Discrete(10**6)),
+        (PosteriorDQN, spaces.Discrete(10**6)),
+    ],
 )
 def test_a_head_counts_with_all_its_outputs(agent, actions):
     with pytest.raises(ValueError, match="the limit is 1 GB"):
