@@ -15,7 +15,6 @@ from keras_noisy.envs._checks import (
     read_outcomes,
     require_legal,
 )
-from keras_noisy.envs._description import plain_arguments
 from keras_noisy.envs._spaces import MASK, Spaces, View
 
 #: The true next view, rewards, terminations, truncations, and which rows are valid transitions.
@@ -80,8 +79,14 @@ class Stepper:
         return getattr(self._cores[0].spec, "id", None) or type(self._cores[0]).__name__
 
     def describe(self) -> dict[str, bool | int | float | str]:
-        """Returns the name and the plain arguments of the first environment."""
-        return plain_arguments(self._cores[0]) | {"id": self.name}
+        """Returns the environment's name, and the numbers and text that `gym.make` was given."""
+        arguments = getattr(self._cores[0].spec, "kwargs", {})
+        plain = {
+            name: value
+            for name, value in arguments.items()
+            if isinstance(value, bool | int | float | str) and name != "render_mode"
+        }
+        return plain | {"id": self.name}
 
     @property
     def reward_threshold(self) -> float | None:

@@ -3,6 +3,7 @@
 import csv
 import threading
 
+import gymnasium as gym
 import keras
 import numpy as np
 import pytest
@@ -39,11 +40,16 @@ class Scores(callbacks.Callback):
         self.model.network.layers[0].bias.assign([self.scores[epoch]] * 2)
 
 
+def registered(**arguments):
+    spec = gym.envs.registration.EnvSpec("Counter-v0", entry_point=Counter)
+    return gym.make(spec, disable_env_checker=True, **arguments)
+
+
 def script(folder, *watchers, agent=None, epochs=6, env=None):
     agent = agent or collector()
     backup = callbacks.BackupAndRestore(str(folder / "backup"))
     agent.fit(
-        env or Counter(), 3 * epochs, steps_per_epoch=3, callbacks=[*watchers, backup], verbose=0
+        env or registered(), 3 * epochs, steps_per_epoch=3, callbacks=[*watchers, backup], verbose=0
     )
     return agent
 
@@ -73,7 +79,7 @@ def test_early_stopping_remembers_its_best_weights_and_its_patience(tmp_path, pa
         ({"agent": lambda: collector(keras.optimizers.SGD(0.1))}, "optimizer"),
         ({"agent": lambda: collector(replay=kn.replay.Uniform(9))}, "replay"),
         ({"agent": collector, "epochs": 9}, "steps=27"),
-        ({"agent": collector, "env": Counter(5)}, "environment=.*'length': 5"),
+        ({"agent": collector, "env": registered(length=5)}, "environment=.*'length': 5"),
         ({"agent": lambda: collector(activation="tanh")}, "layers=.*tanh"),
     ],
 )

@@ -58,7 +58,7 @@ def test_no_exploration_is_no_disagreement_beside_a_running_burst():
     agent = quick(
         hidden_units=(256, 256),
         exploration=kn.exploration.EpsilonGreedy(0.0),
-        optimizer=keras.optimizers.SGD(0.1),
+        optimizer=keras.optimizers.Adam(0.01),
         burst=32,
     )
     history = agent.fit("CartPole-v1", 400, verbose=0).history

@@ -1,5 +1,6 @@
 from itertools import groupby
 
+import gymnasium as gym
 import keras
 import numpy as np
 import pytest
@@ -167,12 +168,13 @@ def test_normalisation_layers_are_not_perturbed():
     ],
 )
 def test_evaluation_repeats_and_changes_nothing(agent_class, strategy):
-    env = PaysByAction() if agent_class is kn.agents.DQN else "Pendulum-v1"
+    env = PaysByAction() if agent_class is kn.agents.DQN else gym.make("Pendulum-v1")
+    env = gym.wrappers.TimeLimit(env, 30)
     agent = agent_class(exploration=strategy, hidden_units=8, seed=0)
     agent.build_for(env)
     before = agent.get_state()
     clean, first, second = (
-        agent.evaluate(env, 8, seed=3, explore=explore, max_episode_steps=30, verbose=0)
+        agent.evaluate(env, 8, seed=3, explore=explore, verbose=0)
         for explore in (False, True, True)
     )
     assert first == second != clean
