@@ -99,7 +99,7 @@ class _Recorder(Source):
         self._fault: Fault | None = None
         self._returns, self._lengths = np.zeros((2, actor.context.num_envs))
         self._uncompared, self._disagreement = _FEWEST_BETWEEN_COMPARISONS, 0.0
-        step_bytes = 2 * sum(math.prod(s) * dtype.itemsize for s, dtype in self._spaces.specs)
+        step_bytes = 2 * self._spaces.view_bytes
         self._most = max(1, min(_MOST_STEPS, _MOST_BYTES // step_bytes))
 
     def take(self) -> list[Experience]:

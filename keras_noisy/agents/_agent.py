@@ -1306,7 +1306,7 @@ class Agent(keras.Model):
             return params.get("task", {}) | {
                 **_saving.described(parts),
                 "optimizer": self._chosen_optimizer,
-                "layers": list(map(_saving.layers_of, self._given_models())),
+                "layers": list(map(_saving.describe_layers, self._given_models())),
             }
 
         callbacks = Callbacks(

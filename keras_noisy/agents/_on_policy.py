@@ -1,6 +1,5 @@
 """The base of algorithms that learn from rollouts."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -130,9 +129,8 @@ class OnPolicyAgent(Agent):
 
 
 def _require_room(spaces: Spaces, noise_size: int, rollout_steps: int) -> None:
-    view_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in spaces.specs)
     # A step holds its observation, the next one, and the float32 noise that chose its action.
-    step_bytes = 2 * view_bytes + 4 * noise_size
+    step_bytes = 2 * spaces.view_bytes + 4 * noise_size
     limits.require_within(
         limit=limits.ROLLOUT_BYTES,
         size=rollout_steps * step_bytes,

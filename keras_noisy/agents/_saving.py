@@ -143,7 +143,7 @@ def described(part: Any) -> Any:
     return json.loads(json.dumps(part, default=describe), object_hook=without_name)
 
 
-def layers_of(model: keras.Model) -> list[str]:
+def describe_layers(model: keras.Model) -> list[str]:
     """Returns each layer's class and activation, which equal shapes of weights do not show."""
     texts = []
     for layer in layers_by_path(model).values():

@@ -1,5 +1,6 @@
 """An environment's spaces, and its observations as flat lists of arrays."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -59,6 +60,7 @@ class Spaces:
     Attributes:
         fields: The name of each array of a view.
         specs: The shape and dtype of one row of each.
+        view_bytes: The size of one row of all of them.
     """
 
     def __init__(self, observation_space: Any, action_space: Any, mask_key: str | None) -> None:
@@ -71,6 +73,7 @@ class Spaces:
         if mask_key is not None:
             self.fields.append(MASK)
             self.specs.append(((self.actions.size,), np.dtype(bool)))
+        self.view_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.specs)
         self.next_fields = [f"next_{field}" for field in self.fields]
         self._is_plain = mask_key is None and self.leaves[0].path == ()
         self._checks = [LeafCheck(leaf.name, leaf.space) for leaf in self.leaves]
