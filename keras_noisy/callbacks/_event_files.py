@@ -44,12 +44,12 @@ class EventLog:
             self._warn(f"It keeps its values, and tries again until the end of `fit`: {error}")
 
     def close(self) -> None:
-        """Writes what is still queued, into a temporary folder if it must."""
+        """Writes what is still queued, into a temporary folder if it must, or else raises."""
         try:
             if self._waiting:
                 self._write()
         except (OSError, tf.errors.OpError) as error:
-            self._warn(f"{self._save_elsewhere()}: {error}")
+            self._warn(f"Its last values are in '{self._save_elsewhere()}': {error}")
         self._drop_writer()
 
     def _save_elsewhere(self) -> str:
@@ -58,9 +58,12 @@ class EventLog:
             other._waiting = self._waiting
             other._write()
             other._drop_writer()
-        except (OSError, tf.errors.OpError):
-            return "Nor can it write its last values to a temporary folder"
-        return f"Its last values are in '{other.folder}'"
+        except (OSError, tf.errors.OpError) as error:
+            raise OSError(
+                f"NoisyTensorBoard cannot write its last values to '{self.folder}', nor to a "
+                f"temporary folder: {error}. The model keeps what it has learned."
+            ) from error
+        return other.folder
 
     def _write(self) -> None:
         try:

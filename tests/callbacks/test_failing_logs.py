@@ -149,6 +149,26 @@ def test_what_tensorboard_cannot_take_by_the_end_goes_to_a_temporary_folder(tmp_
     assert [(x.step, x.value) for x in events(rescued).Scalars("train/loss")] == [(7, 2)]
 
 
+def test_values_that_no_folder_takes_end_the_fit_with_an_error(tmp_path, monkeypatch):
+    def refuse(_):
+        raise OSError("The disk is full.")
+
+    def fill():
+        board._log._drop_writer()
+        monkeypatch.setattr(_event_files, "_new_writer", refuse)
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    board = NoisyTensorBoard(tmp_path / "logs", write_graph=False)
+    agent = quick(DQN, network(1), learning_starts=999, seed=0)
+    watchers = [board, during_epoch(1, fill, list)]
+    with (
+        pytest.warns(RuntimeWarning, match="tries again"),
+        pytest.raises(OSError, match="nor to a temporary folder: The disk is full"),
+    ):
+        agent.fit(Counter(), 40, steps_per_epoch=10, callbacks=watchers, verbose=0)
+    assert agent.env_steps == 40
+
+
 def test_a_row_that_a_kill_cut_short_is_dropped(tmp_path):
     run(SigmaLogger(path := tmp_path / "sigma.csv"), steps=10)
     path.write_bytes(path.read_bytes() + b"20,2026-01-01T00:00:00+00:00,online,hid")
