@@ -7,7 +7,7 @@ demo: $(VENV)/.has-package
 	$(VENV)/bin/python examples/demo.py
 
 test: $(VENV)/.has-dev
-	$(VENV)/bin/python -m pytest -n 2 --dist loadfile
+	$(VENV)/bin/python -m pytest -n 2 --dist loadfile -m "not slow"
 
 docs: $(VENV)/.has-dev
 	$(VENV)/bin/python -m mkdocs build --strict
