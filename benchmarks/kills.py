@@ -32,7 +32,7 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_noisy as kn
-from keras_noisy.agents import _saving
+from keras_noisy.saving import read_agent
 
 KILLS_A_RUN, INTERRUPTS_AN_AGENT, STEPS_PER_EPOCH, EPOCHS = 10, 4, 128, 40
 # Importing takes longer than a run, so each process is a fork of this one, which runs no op.
@@ -113,7 +113,7 @@ def kill_a_run(number: int, folder: Path, rng: random.Random, tally: collections
         tally.update({"kills": 1, "within a save": any(folder.rglob(partial))})
         finished_step.value = finished_step.value or before
         if finished_step.value:  # Reading verifies every checksum.
-            steps = _saving.read(folder / "agent.keras")["state"]["progress"]["env_steps"]
+            steps = read_agent(folder / "agent.keras")["state"]["progress"]["env_steps"]
             assert steps >= finished_step.value, "A checkpoint was lost."
     process.join()
     assert process.exitcode == 0 and not any(folder.rglob(".*.partial-*"))

@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
-from keras_noisy.runtime._state_file import ByteRows, read_state
+from keras_noisy.saving import ByteRows, read_state
 from tests import fixture_recipes as recipes
 from tests.fixture_recipes import BACKUP, KERAS_WEIGHTS, LOGGED, NEWER_AGENTS, PLAIN
 from tests.helpers import ROOT, assert_same

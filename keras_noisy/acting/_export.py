@@ -14,7 +14,7 @@ from keras_noisy.acting._policy_model import TENSORFLOW, Runtime
 from keras_noisy.acting._proof import ProofError, prove
 from keras_noisy.acting._signature import Signature
 from keras_noisy.envs import View
-from keras_noisy.runtime import atomic_path
+from keras_noisy.saving import atomic_path
 
 
 def export(

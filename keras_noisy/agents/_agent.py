@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.vector import AutoresetMode
 
-from keras_noisy import acting
+from keras_noisy import acting, saving
 from keras_noisy._common import checks, configs
 from keras_noisy._common.paths import PathLike
 from keras_noisy._common.progress_bar import ProgressBar
@@ -769,21 +769,21 @@ class Agent(keras.Model):
             include_replay: Without its replay the file is small, and the agent warms up again.
         """
         include_replay = checks.truth("include_replay", include_replay)
-        with _saving.writing(filepath, ".keras", overwrite) as partial:
+        with saving.writing(filepath, ".keras", overwrite) as partial:
             try:
                 self._saves_assets = False
                 keras.saving.save_model(self, str(partial))
             finally:
                 self._saves_assets = True
             if self.built:
-                _saving.add_asset(partial, lambda path: self._write(path, include_replay))
+                saving.add_asset(partial, lambda path: self._write(path, include_replay))
 
     @_saving.takes_path
     def save_weights(
         self, filepath: PathLike, overwrite: bool = True, *, include_replay: bool = True
     ) -> None:
         """As `save`, but to a `.weights.h5` file, for the `load_weights` of a like agent."""
-        with _saving.writing(filepath, ".weights.h5", overwrite) as partial:
+        with saving.writing(filepath, ".weights.h5", overwrite) as partial:
             self._write(partial, checks.truth("include_replay", include_replay))
 
     @_saving.takes_path
@@ -802,7 +802,7 @@ class Agent(keras.Model):
                 replay or its optimizer would be lost. The agent is then as it was.
         """
         include_replay = checks.truth("include_replay", include_replay)
-        self._load(_saving.read(filepath), str(filepath), include_replay, compiles=True)
+        self._load(saving.read_agent(filepath), str(filepath), include_replay, compiles=True)
 
     def _load(
         self, contents: dict[str, Any], label: str, include_replay: bool, compiles: bool
@@ -935,7 +935,7 @@ class Agent(keras.Model):
         }
         with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
             contents["compile"] = self.get_compile_config()
-        _saving.write(path, contents)
+        saving.write_agent(path, contents)
 
     def _borrow_state(self) -> dict[str, Any]:
         """Returns the state without copying the replay. It is valid until training goes on."""
@@ -1029,10 +1029,10 @@ class Agent(keras.Model):
         super().save_own_variables(store)
         # `keras.saving.save_weights` writes no assets, so the state goes among the variables.
         if self.built and self._saves_assets and not getattr(store, "archive", None):
-            _saving.embed(store, lambda path: self._write(path, include_replay=True))
+            saving.embed(store, lambda path: self._write(path, include_replay=True))
 
     def load_own_variables(self, store: Any) -> None:
-        contents = _saving.embedded(store)
+        contents = saving.embedded(store)
         if contents is None:
             super().load_own_variables(store)
         else:
@@ -1040,12 +1040,12 @@ class Agent(keras.Model):
 
     def save_assets(self, dir_path: str) -> None:
         if self.built and self._saves_assets:
-            self._write(Path(dir_path, _saving.ASSET), include_replay=True)
+            self._write(Path(dir_path, saving.ASSET), include_replay=True)
 
     def load_assets(self, dir_path: str) -> None:
         if self.built:  # Keras has compiled it by now, unless it was told not to.
-            path = Path(dir_path or "", _saving.ASSET)
-            self._load(_saving.read(path), str(path), include_replay=True, compiles=False)
+            path = Path(dir_path or "", saving.ASSET)
+            self._load(saving.read_agent(path), str(path), include_replay=True, compiles=False)
 
     # The wiring. A base class for a kind of feed fills in the first two.
 

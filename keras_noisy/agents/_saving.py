@@ -1,44 +1,20 @@
-"""An agent's config and its files. Both formats hold the same HDF5 state."""
+"""An agent's config, and the rules for loading a file whose settings differ from it."""
 
-import contextlib
-import io
 import json
-import os
-import tempfile
-import zipfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
-import h5py
 import keras
 import numpy as np
-import tensorflow as tf
 
-from keras_noisy._common import checks, configs, paths
+from keras_noisy._common import checks, configs
 from keras_noisy.layers import layers_by_path, share_again, shared_paths
-from keras_noisy.runtime import (
-    OtherKindError,
-    atomic_path,
-    newer_format_error,
-    read_archived_state,
-    read_state,
-    write_state,
-)
+from keras_noisy.saving import FORMAT_VERSION, newer_format_error
 from keras_noisy.training import ExpectedBackup
-
-#: Of `.keras` and `.weights.h5` files alike. Read docs/architecture.md before changing them.
-FORMAT_VERSION = 1
-#: The name of the state among the assets of a `.keras` file.
-ASSET = "agent.h5"
 
 #: The arguments that shape a default network, and those that decide any of its layers.
 SHAPING = ("hidden_units", "noisy", "dueling")
 DECIDE_NETWORKS = {*SHAPING, "normalize_observations", "normalize_rewards"}
 
-_KIND = "agent"
-# The name of the state among the variables of a file that `keras.saving.save_weights` wrote.
-_EMBEDDED = "agent_state"
 _CHOSEN_IF_NONE = (*SHAPING, "exploration", "rollouts_per_epoch", "seed")
 _CHOSEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
 
@@ -67,61 +43,6 @@ def from_config(config: dict[str, Any]) -> dict[str, Any]:
 
 #: `filepath` is the name that Keras's callbacks use.
 takes_path = checks.also_named(filepath="path")
-
-
-@contextlib.contextmanager
-def writing(path: Any, suffix: str, overwrite: bool) -> Iterator[Path]:
-    if not os.fspath(path).endswith(suffix):
-        raise ValueError(f"The file's name must end in `{suffix}`. Received: {path}")
-    if not checks.truth("overwrite", overwrite) and tf.io.gfile.exists(paths.resolve(path)):
-        raise FileExistsError(f"'{path}' exists, and `overwrite` is false.")
-    with atomic_path(path) as partial:
-        yield partial
-
-
-def write(path: str | Path, contents: dict[str, Any]) -> None:
-    write_state(path, _KIND, FORMAT_VERSION, contents)
-
-
-def add_asset(archive: Path, write: Callable[[Path], None]) -> None:
-    """Adds the state to a `.keras` file. Keras would stage it where a kill leaves it for good."""
-    write(asset := archive.with_name(ASSET))
-    with zipfile.ZipFile(archive, "a") as opened:
-        opened.write(asset, f"assets/{ASSET}")
-    asset.unlink()
-
-
-def read(path: Any) -> dict[str, Any]:
-    if os.fspath(path).endswith(".keras"):
-        return read_archived_state(path, f"assets/{ASSET}", _KIND, FORMAT_VERSION)
-    try:
-        return read_state(path, _KIND, FORMAT_VERSION)
-    except OtherKindError:
-        with paths.local_copy(path) as local, h5py.File(local, "r") as file:
-            is_here = isinstance(file.get("vars", getlink=True), h5py.HardLink)
-            contents = embedded(file["vars"], label=str(path)) if is_here else None
-        if contents is None:
-            raise
-        return contents
-
-
-def embed(store: Any, write: Callable[[Path], None]) -> None:
-    """Puts the bytes of a state file among a layer's saved variables."""
-    with tempfile.TemporaryDirectory() as folder:
-        write(path := Path(folder, ASSET))
-        store[_EMBEDDED] = np.fromfile(path, np.uint8)
-
-
-def embedded(store: Any, label: str = "the file") -> dict[str, Any] | None:
-    """Reads what `embed` wrote, if it did."""
-    if _EMBEDDED not in list(store.keys()):
-        return None
-    data = store[_EMBEDDED]
-    if isinstance(data, h5py.Dataset) and (
-        data.external or data.id.get_storage_size() < data.nbytes
-    ):
-        raise ValueError(f"'{label}' declares {data.nbytes:,} bytes that it does not hold.")
-    return read_state(io.BytesIO(data[()]), _KIND, FORMAT_VERSION, label=label)
 
 
 def described(part: Any) -> Any:

@@ -13,7 +13,7 @@ from keras_noisy._common.csv_log import with_guard, without_guard
 from keras_noisy.callbacks._lock import exclusive
 from keras_noisy.callbacks._runs import CurveEnd
 from keras_noisy.callbacks._sigma_rows import COLUMNS, OLD_COLUMNS, Row, curve_end
-from keras_noisy.runtime import atomic_path
+from keras_noisy.saving import atomic_path
 
 _HEADERS = (COLUMNS, OLD_COLUMNS, (*OLD_COLUMNS, "run"))
 _NAMES = ("layer", "run")

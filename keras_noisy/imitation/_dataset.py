@@ -11,7 +11,8 @@ from gymnasium.spaces import Box
 from keras_noisy.envs import MASK, Actions, Spaces, View
 from keras_noisy.imitation._costs import LEAST_CAP
 from keras_noisy.replay import Dataset
-from keras_noisy.runtime import Arrays, OtherKindError, atomic_path, read_state, write_state
+from keras_noisy.runtime import Arrays
+from keras_noisy.saving import OtherKindError, atomic_path, read_state, write_state
 
 _KIND, _VERSION = "data set", 1
 

@@ -25,7 +25,7 @@ from keras_noisy.replay._columns import (
 from keras_noisy.replay._single_steps import single_steps
 from keras_noisy.replay._transition import Columns
 from keras_noisy.replay._uniform import Uniform
-from keras_noisy.runtime import atomic_path, read_state, write_state
+from keras_noisy.saving import atomic_path, read_state, write_state
 
 _KIND, _VERSION = "logged data set", 1
 _NUMBER = gym_spaces.Box(-np.inf, np.inf, (), np.float32)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_noisy.runtime import ByteRows
+from keras_noisy.saving import ByteRows
 
 # For a smaller frame, the overhead of a Python object outweighs the saving.
 _SMALLEST_FRAME = 1024

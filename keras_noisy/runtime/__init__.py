@@ -1,6 +1,5 @@
-"""Internal: runs graphs fast, and writes files safely."""
+"""Internal: runs graphs fast."""
 
-from keras_noisy.runtime._atomic import atomic_path
 from keras_noisy.runtime._burst import Arrays, BurstRunner, Guard, NonFiniteUpdateError, Tensors
 from keras_noisy.runtime._compiling import (
     as_tensors,
@@ -17,12 +16,3 @@ from keras_noisy.runtime._forks import claim_process, require_own_process
 from keras_noisy.runtime._interrupts import announcing, compiling, uninterrupted, watching
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot
-from keras_noisy.runtime._state_file import (
-    ByteRows,
-    DamagedFileError,
-    OtherKindError,
-    newer_format_error,
-    read_archived_state,
-    read_state,
-    write_state,
-)

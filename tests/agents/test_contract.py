@@ -13,7 +13,7 @@ import tensorflow as tf
 from keras import callbacks
 
 import keras_noisy as kn
-from keras_noisy.runtime._state_file import read_state
+from keras_noisy.saving import read_state
 from tests.agents.contract import (
     CASES,
     ENVS,

@@ -13,7 +13,7 @@ from keras import callbacks
 import keras_noisy as kn
 from keras_noisy.agents import overview_of
 from keras_noisy.imitation import owner_of
-from keras_noisy.runtime._state_file import read_state, write_state
+from keras_noisy.saving import read_state, write_state
 from tests.agents.corridor import Corridor, corridors, data_of, noisy, student, to_goal
 from tests.helpers import assert_same, events, run_python
 

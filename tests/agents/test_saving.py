@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 import keras_noisy as kn
-from keras_noisy.agents import DQN, _saving
+from keras_noisy.agents import DQN
+from keras_noisy.saving import _agent_files
 from tests.helpers import Counter, FileSizeLimit, assert_same, linear, network, quick
 
 
@@ -45,7 +46,7 @@ def spoil(kind, agent, path, monkeypatch):
         trained(hidden_units=5).save_weights(path)
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(_saving, "FORMAT_VERSION", 99 if kind == "newer" else 1)
+            patch.setattr(_agent_files, "FORMAT_VERSION", 99 if kind == "newer" else 1)
             agent.save_weights(path)
         if kind == "truncated":
             path.write_bytes(path.read_bytes()[:-999])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import keras_noisy as kn
 from keras_noisy.envs._spaces import Spaces
 from keras_noisy.replay._sum_tree import SumTree
-from keras_noisy.runtime._state_file import read_state, write_state
+from keras_noisy.saving import read_state, write_state
 
 
 def opened(replay, space=None):

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import keras_noisy as kn
 from keras_noisy.envs import Spaces
-from keras_noisy.runtime import read_state, write_state
+from keras_noisy.saving import read_state, write_state
 from tests.helpers import assert_same, quick
 
 SEEN = spaces.Dict(place=spaces.Box(-9, 9, (2,)), gear=spaces.Discrete(3))

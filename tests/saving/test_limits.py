@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
-from keras_noisy.runtime import _state_limits, read_archived_state, read_state, write_state
+from keras_noisy.saving import _limits, read_archived_state, read_state, write_state
 
 HUGE = 2_000_000_000
 ENTRY = {"__array__": "array_0", "dtype": "uint8", "shape": [-1], "crc32": 0}
@@ -81,7 +81,7 @@ def test_a_deep_manifest_is_refused(tmp_path, levels):
 
 
 def test_a_long_manifest_is_neither_read_nor_written(tmp_path):
-    text = " " * _state_limits.MOST_MANIFEST_BYTES
+    text = " " * _limits.MOST_MANIFEST_BYTES
     write(path := tmp_path / "state.h5", f'"{text}"')
     assert_refused(path, "limit is 16,000,000")
     with pytest.raises(ValueError, match="16,000,000.*NumPy arrays"):

@@ -13,7 +13,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from keras_noisy._common import paths
-from keras_noisy.runtime._interrupts import uninterrupted
+from keras_noisy.runtime import uninterrupted
 
 _STAGING = re.compile(r"\..+\.partial-\d+-\w{8}")
 # This marker in a staging folder says that the file there is complete, and is the only copy.

@@ -5,9 +5,8 @@ import h5py
 import numpy as np
 import pytest
 
-from keras_noisy.runtime._atomic import atomic_path
 from keras_noisy.runtime._interrupts import uninterrupted
-from keras_noisy.runtime._state_file import read_state, write_state
+from keras_noisy.saving import atomic_path, read_state, write_state
 from tests.helpers import assert_same
 
 

@@ -8,7 +8,7 @@ import uuid
 import pytest
 import tensorflow as tf
 
-from keras_noisy.runtime import atomic_path
+from keras_noisy.saving import atomic_path
 
 OLD = {"main": "old", "part/index": "old", "part/data": "old"}
 

@@ -20,8 +20,10 @@ import h5py
 import numpy as np
 
 from keras_noisy._common import paths
-from keras_noisy.runtime import _state_limits as limits
+from keras_noisy.saving import _limits as limits
 
+#: Of every file. Read docs/file-formats.md before changing what is saved.
+FORMAT_VERSION = 1
 _PIECE_BYTES = 1 << 24
 
 
