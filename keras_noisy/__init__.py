@@ -38,3 +38,7 @@ __all__ = [
     "replay",
     "stats",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

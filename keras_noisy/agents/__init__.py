@@ -39,3 +39,7 @@ __all__ = [
     "SupervisedAgent",
     "Target",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,3 +6,7 @@ from keras_noisy.callbacks._stop_on_return import StopOnReturn
 from keras_noisy.callbacks._tensorboard import NoisyTensorBoard
 
 __all__ = ["NoisyTensorBoard", "SigmaLogger", "StopOnReturn", "write_graph"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,3 +6,7 @@ from keras_noisy.distributed._sources import Feeding, Job, Pushing, Together
 from keras_noisy.distributed._worker import Replica
 
 __all__ = ["Ray"]
+
+
+def __dir__() -> list[str]:
+    return __all__

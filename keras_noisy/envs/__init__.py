@@ -18,3 +18,7 @@ from keras_noisy.envs._stepper import ListStepper, Stepper, reported_return
 from keras_noisy.envs._tables import as_rows, in_order_of, pick_column, read_numbers
 
 __all__ = ["DeepSea", "atari"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -26,3 +26,7 @@ __all__ = [
     "PrecisionNoise",
     "Strategy",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

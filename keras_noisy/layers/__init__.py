@@ -42,3 +42,7 @@ __all__ = [
     "sigma_stats",
     "strip_noise",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -49,3 +49,7 @@ __all__ = [
     "td_target",
     "weighted_mean",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

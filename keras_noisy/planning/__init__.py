@@ -5,3 +5,7 @@ from keras_noisy.planning._load import load
 from keras_noisy.planning._plan import plan
 
 __all__ = ["ASNet", "load", "plan"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,3 +16,7 @@ from keras_noisy.replay._transition import (
 from keras_noisy.replay._uniform import Unbuilt, Uniform
 
 __all__ = ["Prioritized", "Uniform"]
+
+
+def __dir__() -> list[str]:
+    return __all__
