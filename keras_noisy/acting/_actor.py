@@ -40,8 +40,8 @@ class Actor:
             [getattr(s, name) for s in strategies if _overrides(s, name)]
             for name in ("on_episode_begin", "on_step_begin", "choose")
         )
-        self._noisy = any(strategy._sets_noise for strategy in strategies)
-        self._perturbed = any(strategy._sets_perturbation for strategy in strategies)
+        self._noisy = any(strategy.sets_noise for strategy in strategies)
+        self._perturbed = any(strategy.sets_perturbation for strategy in strategies)
         self._names = [*policy.names, "state"]
         self._leaves = len(policy.spaces.leaves)
         self._calls: dict[tuple[int, bool, bool], Callable[..., list[np.ndarray]]] = {}
@@ -74,7 +74,7 @@ class Actor:
             for hook in self._begin_step:
                 hook(context)
             if self._noisy:
-                arguments = [*arguments, context._noise]
+                arguments = [*arguments, context.noise]
         key = len(view), explore, self._reads_copy and self.policy.snapshot.is_held
         call = self._calls.get(key) or self._make_call(*key)
         results = self.results = call(*arguments)
@@ -89,7 +89,7 @@ class Actor:
 
     def last_noise(self) -> Any:
         """Returns the noise of the last exploring step as a sample, or `None`."""
-        packed = self.context._noise
+        packed = self.context.noise
         return None if packed is None else self.policy.noise_layout.unpack(packed, np)
 
     def hold(self) -> None:
@@ -130,9 +130,9 @@ class Actor:
         def one_by_one(*arguments: np.ndarray) -> list[np.ndarray]:
             """Each environment has weights of its own, so each needs a call of its own."""
             if self.context.num_envs == 1:
-                return call(*arguments, self.context._perturbation)
+                return call(*arguments, self.context.perturbation)
             rows = [
-                call(*(array[env : env + 1] for array in (*arguments, self.context._perturbation)))
+                call(*(array[env : env + 1] for array in (*arguments, self.context.perturbation)))
                 for env in range(self.context.num_envs)
             ]
             return list(map(np.concatenate, zip(*rows, strict=True)))

@@ -195,7 +195,7 @@ class Collector(_Recorder):
                 view = stepper.view
                 actions = actor.act(view, stepper.started, step)
                 result = stepper.step(actions)
-                rows.append((view, actions, actor.seen_state, context._noise, *result))
+                rows.append((view, actions, actor.seen_state, context.noise, *result))
                 step += stepper.transitions
                 if stepper.ended:
                     self._ends += [(len(rows) - 1, i, stepper.score(i)) for i in stepper.ended]
@@ -257,9 +257,7 @@ class Outside(_Recorder):
 
     def record(self, view: View, actions: np.ndarray, result: Any, ended: list[int]) -> None:
         """Takes a `result` as a stepper returns it."""
-        self._rows.append(
-            (view, actions, self.actor.seen_state, self.actor.context._noise, *result)
-        )
+        self._rows.append((view, actions, self.actor.seen_state, self.actor.context.noise, *result))
         if ended:
             self._ends += [(len(self._rows) - 1, env, None) for env in ended]
         self._step += len(actions) if type(result[-1]) is tuple else int(result[-1].sum())

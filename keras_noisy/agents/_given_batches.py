@@ -28,7 +28,7 @@ class StuckStrategies(NamedTuple):
 
 def stuck_strategies(strategies: Sequence[Strategy], env_steps: int) -> StuckStrategies:
     scheduled = [] if env_steps else [each for each in strategies if _has_schedule(each)]
-    return StuckStrategies(scheduled, adaptive=[each for each in strategies if _adapts(each)])
+    return StuckStrategies(scheduled, adaptive=[each for each in strategies if each.adapts])
 
 
 class GivenBatches:
@@ -89,8 +89,3 @@ def _require_moving(stuck: StuckStrategies, has_replay: bool) -> None:
 def _has_schedule(strategy: Strategy) -> bool:
     # As text, NaN equals itself.
     return repr(strategy.logs(0)) != repr(strategy.logs(_LAST_STEP))
-
-
-def _adapts(strategy: Strategy) -> bool:
-    has_hook = type(strategy)._after_updates is not Strategy._after_updates
-    return has_hook and getattr(strategy, "adaptation_rate", None) != 1

@@ -48,7 +48,7 @@ class Sync:
         strategies = []
         for strategy in self._strategies:
             settings = {
-                k: v for k, v in strategy._settings_for_worker(sharing).items() if _is_plain(v)
+                k: v for k, v in strategy.config_for_worker(sharing).items() if _is_plain(v)
             }
             strategies.append((settings, pickle.dumps(strategy.get_state())))
         return Parameters(self._reader(), strategies)

@@ -25,7 +25,7 @@ class LayerNoise(Strategy):
     """
 
     needs = Needs(noisy_layers=True)
-    _sets_noise = True
+    sets_noise = True
     _config_names = ("resample",)
     per_env = False
 
@@ -46,11 +46,11 @@ class LayerNoise(Strategy):
         return super().get_config() | ({"per_env": True} if self.per_env else {})
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
-        if context._noise is None:
+        if context.noise is None:
             self._redraw(context)
         elif self._resample == "episode":
-            context._noise = context._noise.copy()
-            context._noise[list(envs)] = context._noise_layout.draw(context.rng, len(envs))
+            context.noise = context.noise.copy()
+            context.noise[list(envs)] = context.noise_layout.draw(context.rng, len(envs))
 
     def on_step_begin(self, context: Context) -> None:
         if self._resample == "step":
@@ -64,12 +64,12 @@ class LayerNoise(Strategy):
     def _redraw(self, context: Context) -> None:
         memory = context.memory(self)
         if not memory.get("drawn"):
-            layout, rows = context._noise_layout, context.num_envs
+            layout, rows = context.noise_layout, context.num_envs
             steps = max(1, _VALUES_A_DRAW // (rows * layout.size))
             memory["drawn"] = list(layout.draw(context.rng, steps * rows).reshape(steps, rows, -1))
-        context._noise, memory["age"] = memory["drawn"].pop(), 0
+        context.noise, memory["age"] = memory["drawn"].pop(), 0
 
-    def _settings_for_worker(self, sharing: int) -> dict[str, Any]:
+    def config_for_worker(self, sharing: int) -> dict[str, Any]:
         if isinstance(self._resample, str) or self.per_env:
             return self.get_config()
         return self.get_config() | {"resample": -(-self._resample // sharing)}

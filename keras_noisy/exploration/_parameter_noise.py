@@ -38,7 +38,7 @@ class ParameterNoise(Strategy):
         stddev: The current scale.
     """
 
-    _sets_perturbation = True
+    sets_perturbation = True
     _config_names = (
         "initial_stddev",
         "target_distance",
@@ -82,6 +82,10 @@ class ParameterNoise(Strategy):
         """The strategy that is applied on top, as it was given."""
         return self._sub_exploration
 
+    @property
+    def adapts(self) -> bool:  # type: ignore[override]
+        return self.adaptation_rate != 1
+
     def _attach(self, traits: Traits) -> list[Strategy]:
         self._continuous = continuous = traits.actions.continuous
         self._require(Needs() if continuous else Needs(outputs=("values",)), traits)
@@ -93,15 +97,15 @@ class ParameterNoise(Strategy):
         return [self, *(self._sub._attach(traits) if self._sub else ())]
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
-        shape = (context.num_envs, context._perturbation_size)
-        held = context._perturbation
-        context._perturbation = np.zeros(shape, np.float32) if held is None else held.copy()
-        context._perturbation[list(envs)] = self._draw(context.rng, len(envs), shape[1])
+        shape = (context.num_envs, context.perturbation_size)
+        held = context.perturbation
+        context.perturbation = np.zeros(shape, np.float32) if held is None else held.copy()
+        context.perturbation[list(envs)] = self._draw(context.rng, len(envs), shape[1])
 
     def _draw(self, rng: np.random.Generator, rows: int, size: int) -> np.ndarray:
         return rng.standard_normal((rows, size), np.float32) * np.float32(self.stddev)
 
-    def _after_updates(self, probe: Probe) -> None:
+    def adapt(self, probe: Probe) -> None:
         (mask, run), step = probe.states(), probe.step
         clean, perturbed = run(None), run(self._draw(probe.rng, 1, probe.perturbation_size))
         if not self._continuous:

@@ -72,11 +72,11 @@ class Context:
         self.num_envs, self.action_size, self.rng, self.step = num_envs, actions.size, rng, 0
         self.mask: np.ndarray | None = None
         self.outputs: dict[str, np.ndarray] = {}
-        self._noise_layout, self._perturbation_size = noise_layout, perturbation_size
+        self.noise_layout, self.perturbation_size = noise_layout, perturbation_size
         # Network inputs, with a row per environment. Replace these arrays; never edit them in
         # place.
-        self._noise: Any = None
-        self._perturbation: Any = None
+        self.noise: Any = None
+        self.perturbation: Any = None
         self._memories: dict[int, dict[str, Any]] = defaultdict(dict)
 
     def memory(self, strategy: "Strategy") -> dict[str, Any]:
@@ -105,7 +105,10 @@ class Strategy(Part):
     #: What the strategy needs from an agent.
     needs = Needs()
     #: Whether the strategy sets the context's layer noise, or its weight perturbation.
-    _sets_noise = _sets_perturbation = False
+    sets_noise = False
+    sets_perturbation = False
+    #: Whether `adapt` changes how the strategy explores.
+    adapts = False
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         """Called before the first step of an episode, with the environments that start one."""
@@ -130,10 +133,10 @@ class Strategy(Part):
         self._require(self.needs, traits)
         return [self]
 
-    def _after_updates(self, probe: Probe) -> None:
+    def adapt(self, probe: Probe) -> None:
         """Called after the updates that were due, once for every 50 steps of a `fit`."""
 
-    def _settings_for_worker(self, sharing: int) -> dict[str, Any]:
+    def config_for_worker(self, sharing: int) -> dict[str, Any]:
         """Returns the settings for a worker's copy, which sees `1 / sharing` of the steps."""
         return self.get_config()
 

@@ -151,12 +151,12 @@ class NoisyAffine(NoisyLayer):
     def _spread(self, rows: Tensor, like: Tensor) -> Tensor:
         return spread(rows, len(like.shape), self._feature_axis)
 
-    def _noise_shapes(self) -> dict[str, Shape]:
+    def noise_shapes(self) -> dict[str, Shape]:
         if self.factorized:
             return {"input": (self._features,), "output": (self.kernel.shape[-1],)}
         return {name: tuple(mean.shape) for name, (mean, _) in self._means_and_sigmas().items()}
 
-    def _from_normal(self, normal: Tensor, xp: Any) -> Tensor:
+    def from_normal(self, normal: Tensor, xp: Any) -> Tensor:
         return xp.sign(normal) * xp.sqrt(xp.abs(normal)) if self.factorized else normal
 
     def _means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:

@@ -84,9 +84,9 @@ class NoisyConv2D(NoisyAffine):
         )
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return self._without_noise().compute_output_shape(input_shape)
+        return self.without_noise().compute_output_shape(input_shape)
 
-    def _without_noise(self) -> keras.layers.Layer:
+    def without_noise(self) -> keras.layers.Layer:
         geometry = {name: getattr(self, name) for name in _GEOMETRY}
         return keras.layers.Conv2D(**geometry, **self._stock_arguments())
 

@@ -64,7 +64,7 @@ def strip_noise(model: keras.Model) -> keras.Model:
     replacements = {}
     for layer in _outer_layers(model).values():
         if isinstance(layer, NoisyLayer):
-            replacements[id(layer)] = rebuild(layer, layer._without_noise())
+            replacements[id(layer)] = rebuild(layer, layer.without_noise())
         elif isinstance(layer, Head) and layer.noisy:
             replacements[id(layer)] = rebuild(layer, _changed_head(layer, {"noisy": False}))
     return copy_model(model, replacements)

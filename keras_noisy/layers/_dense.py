@@ -119,7 +119,7 @@ class NoisyDense(NoisyAffine):
             )
         self.set_weights([*arrays[1:count:2], *arrays[0:count:2]])
 
-    def _without_noise(self) -> keras.layers.Layer:
+    def without_noise(self) -> keras.layers.Layer:
         return keras.layers.Dense(self.units, **self._stock_arguments())
 
     def get_config(self) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class NoisyLayer(keras.layers.Layer):
     """A layer that is a pure function of its weights, its inputs and a noise sample."""
 
     #: Whether a sample may hold several draws on its second axis, which becomes the output's last.
-    _takes_many_draws = False
+    takes_many_draws = False
 
     def __init__(self, *, per_sample: bool, seed: int | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -42,11 +42,11 @@ class NoisyLayer(keras.layers.Layer):
         self.seed = checks.optional_integer("seed", seed, 0)
         self.seed_generator = keras.random.SeedGenerator(self.seed)
 
-    def _noise_shapes(self) -> dict[str, Shape]:
+    def noise_shapes(self) -> dict[str, Shape]:
         """Returns the shape of each array of a sample, without its leading axis."""
         raise NotImplementedError
 
-    def _from_normal(self, normal: Tensor, xp: Any) -> Tensor:
+    def from_normal(self, normal: Tensor, xp: Any) -> Tensor:
         """Turns standard normal values into noise. `xp` is `numpy` or `keras.ops`."""
         return normal
 
@@ -54,7 +54,7 @@ class NoisyLayer(keras.layers.Layer):
         """Returns the variables under "kernel" and, if there is one, "bias"."""
         raise NotImplementedError
 
-    def _without_noise(self) -> keras.layers.Layer:
+    def without_noise(self) -> keras.layers.Layer:
         """Returns an unbuilt noise-free layer whose weights are named like this layer's means."""
         raise NotImplementedError
 
@@ -66,11 +66,11 @@ class NoisyLayer(keras.layers.Layer):
         elif training:
             rows = ops.shape(inputs)[0] if self.per_sample else 1
             sample = {
-                name: self._from_normal(
+                name: self.from_normal(
                     keras.random.normal((rows, *shape), dtype="float32", seed=self.seed_generator),
                     ops,
                 )
-                for name, shape in self._noise_shapes().items()
+                for name, shape in self.noise_shapes().items()
             }
         else:
             sample = None

@@ -37,7 +37,7 @@ class PosteriorHead(NoisyLayer):
         (2, 3)
     """
 
-    _takes_many_draws = True
+    takes_many_draws = True
 
     def __init__(
         self,
@@ -90,16 +90,16 @@ class PosteriorHead(NoisyLayer):
     def compute_output_shape(self, features_shape: Shape, observation_shape: Shape) -> Shape:
         return (features_shape[0], self.num_actions)
 
-    def _noise_shapes(self) -> dict[str, Shape]:
+    def noise_shapes(self) -> dict[str, Shape]:
         return {"index": (self.index_dim,)}
 
-    def _from_normal(self, normal: Tensor, xp: Any) -> Tensor:
+    def from_normal(self, normal: Tensor, xp: Any) -> Tensor:
         return normal / xp.sqrt(xp.sum(xp.square(normal), axis=-1, keepdims=True) + 1e-12)
 
     def _means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
         return {"kernel": (self.kernel, self.kernel_sigma), "bias": (self.bias, self.bias_sigma)}
 
-    def _without_noise(self) -> keras.layers.Layer:
+    def without_noise(self) -> keras.layers.Layer:
         return PosteriorMean.from_config(
             {k: v for k, v in self.get_config().items() if k != "seed"}
         )

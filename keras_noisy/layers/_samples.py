@@ -65,7 +65,7 @@ def call_with_noise(
 
 
 def _check_sample(path: str, layer: NoisyLayer, sample: LayerSample) -> None:
-    expected = layer._noise_shapes()
+    expected = layer.noise_shapes()
     received = {name: tuple(value.shape)[1:] for name, value in sample.items()}
     if received != expected:
         raise ValueError(
@@ -98,8 +98,8 @@ class NoiseLayout:
         self._slots: list[_Slot] = []
         for path, layer in built_noisy_layers(model).items():
             rows = per_sample_rows if layer.per_sample else 1
-            for name, shape in layer._noise_shapes().items():
-                if draws and layer._takes_many_draws:
+            for name, shape in layer.noise_shapes().items():
+                if draws and layer.takes_many_draws:
                     shape = (draws, *shape)
                 end = self.size + rows * math.prod(shape)
                 self._slots.append(_Slot(path, layer, name, shape, slice(self.size, end)))
@@ -110,7 +110,7 @@ class NoiseLayout:
         packed = rng.standard_normal((rows, self.size), np.float32)
         for slot in self._slots:
             normal = packed[:, slot.columns].reshape(rows, -1, slot.shape[-1])
-            packed[:, slot.columns] = slot.layer._from_normal(normal, np).reshape(rows, -1)
+            packed[:, slot.columns] = slot.layer.from_normal(normal, np).reshape(rows, -1)
         return packed
 
     def unpack(self, packed: Tensor, xp: Any = ops) -> Sample:

@@ -131,7 +131,7 @@ class Trainer:
     def probe(self) -> None:
         for states in self.feed.probes():
             for strategy in self.strategies:
-                strategy._after_updates(self._probe(states))
+                strategy.adapt(self._probe(states))
 
     def update(self, burst: Burst) -> Arrays:
         results, weights = self.learner.load(burst, self.progress.updates)[0]()

@@ -128,7 +128,7 @@ def test_feeding_keeps_the_update_ratio_and_follows_the_strategies():
     own = [worker._replica.collector.__self__ for worker in workers.workers.values()]
     assert all(copy.replay is None for copy in own)
     assert all(copy.exploration[0].stddev > 1.2 * noise.initial_stddev for copy in own)
-    first, second = (w._collector.actor.context._perturbation for w in workers.workers.values())
+    first, second = (w._collector.actor.context.perturbation for w in workers.workers.values())
     assert abs(np.corrcoef(first[0], second[0])[0, 1]) < 0.5
 
 
