@@ -25,7 +25,7 @@ _NORMALIZATIONS = (
     layers.BatchNormalization,
     layers.GroupNormalization,
     layers.LayerNormalization,
-    getattr(layers, "RMSNormalization", layers.LayerNormalization),  # Keras 3.9 brought it.
+    layers.RMSNormalization,
 )
 
 

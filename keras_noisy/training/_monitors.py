@@ -3,7 +3,6 @@
 import math
 from typing import Any, TypeAlias
 
-import numpy as np
 from keras import callbacks as stock
 
 from keras_noisy.training._progress import Logs
@@ -19,12 +18,7 @@ _MEMORY = ("wait", "best_epoch", "best_weights", "cooldown_counter")
 def choose_direction(monitor: Monitor) -> None:
     """Makes a callback that was not told which way is better maximise a return."""
     maximises = any(word in monitor.monitor for word in _HIGHER_IS_BETTER)
-    if not hasattr(monitor, "mode"):
-        # An older `ModelCheckpoint` has chosen already, and does not say whether it was told.
-        if maximises and monitor.monitor_op is np.less:
-            monitor.monitor_op = np.greater
-            monitor.best = -math.inf if monitor.best == math.inf else monitor.best
-    elif monitor.mode == "auto" and (maximises or monitor.monitor.endswith("loss")):
+    if monitor.mode == "auto" and (maximises or monitor.monitor.endswith("loss")):
         monitor.mode = "max" if maximises else "min"
 
 
