@@ -21,7 +21,6 @@ def sigma(
     *sources: Any,
     labels: Sequence[str] | None = None,
     statistic: str = "mean",
-    source: Any = None,
 ) -> Any:
     """Draws each noisy layer's mean absolute kernel sigma over steps, as the NoisyNet paper does.
 
@@ -36,13 +35,11 @@ def sigma(
         labels: A name for each list.
         statistic: `"mean"` draws the mean over runs, in a band from the lowest to the highest.
             `"iqm"` draws the interquartile mean in its 95% interval, as in `kn.stats.compare`.
-        source: One source, by keyword.
 
     Returns:
         A matplotlib `Figure`.
     """
     checks.choice("statistic", statistic, list(_STATISTICS))
-    sources = sources if source is None else (*sources, source)
     read = [[sigma_curves(run) for run in group] for group in _groups(sources, labels)]
     files = [curves for group in read for by_name in group for curves in by_name.values()]
     units = {series.unit for curves in files for series in curves}

@@ -136,7 +136,7 @@ def test_a_file_is_compared_by_name_and_a_list_pools_it(tmp_path):
     cells = ["1,x", "3,x", "5,y", "7"]  # The last has lost its empty cell in a spreadsheet.
     rows = [f"{step},online,a,kernel,{cell}\n" for cell in cells for step in (0, 9)]
     path.write_text(header + "".join(rows))
-    assert curves(kn.plots.sigma(source=path)) == {
+    assert curves(kn.plots.sigma(path)) == {
         "x (2 runs)": [[0, 2], [9, 2]],
         "y (1 run)": [[0, 5], [9, 5]],
         "unnamed (1 run)": [[0, 7], [9, 7]],

@@ -122,20 +122,6 @@ def passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
     return {k: v for k, v in arguments.items() if k not in left_out} | arguments.get("kwargs", {})
 
 
-def also_named(**others: str) -> Callable[[_Function], _Function]:
-    """Gives arguments an alias: `name="alias"` lets the function take `alias=` for `name=`."""
-    own = {other: name for name, other in others.items()}
-
-    def decorate(function: _Function) -> _Function:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return function(*args, **{own.get(key, key): value for key, value in kwargs.items()})
-
-        return cast(_Function, call)
-
-    return decorate
-
-
 def explaining(hints: dict[str, str]) -> Callable[[_Function], _Function]:
     """Refuses the keywords in `hints`, which users expect of a method, each with its hint."""
 

@@ -1,12 +1,12 @@
-"""Handles user paths: local, under `~`, or a URL that `tf.io.gfile` supports."""
+"""Hands a user's path to `tf.io.gfile`, which serves local files and URLs alike."""
 
 import contextlib
 import errno
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import tensorflow as tf
 
@@ -14,23 +14,28 @@ PathLike = str | os.PathLike[str]
 
 
 def resolve(path: PathLike) -> str:
-    """Returns a local path, or a URL for `tf.io.gfile`."""
-    text, known = os.fspath(path), sorted(filter(None, tf.io.gfile.get_registered_schemes()))
-    scheme, slashes = match.groups() if (match := re.match(r"(\w{2,}):(/+)", text)) else ("", "")
-    if slashes == "/":
+    """Returns a local path, or a URL for `tf.io.gfile`.
+
+    A URL that cannot be served is refused, or Keras would write to a local folder of that name.
+    """
+    text = os.path.expanduser(os.fspath(path).removeprefix("file://"))
+    scheme = urlsplit(text).scheme
+    if is_url(text):
+        served = sorted(filter(None, tf.io.gfile.get_registered_schemes()))
+        if scheme not in served:
+            raise ValueError(
+                f"TensorFlow has no file system for '{scheme}://', only for {served}. Use a local "
+                "path, and copy the file to or from there with that service's own client."
+            )
+    elif len(scheme) > 1 and text.startswith(f"{scheme}:/"):  # One letter is a Windows drive.
         raise ValueError(
             f"'{text}' is a URL that has lost a slash, as in a `pathlib.Path`. Pass it as a string."
         )
-    if scheme and scheme not in known:
-        raise ValueError(
-            f"TensorFlow has no file system for '{scheme}://', only for {known}. Use a local "
-            "path, and copy the file to or from there with that service's own client."
-        )
-    return os.path.expanduser(text.removeprefix("file://"))
+    return text
 
 
 def is_url(path: PathLike) -> bool:
-    return re.match(r"\w{2,}://", os.fspath(path)) is not None
+    return "://" in os.fspath(path)
 
 
 @contextlib.contextmanager

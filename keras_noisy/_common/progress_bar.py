@@ -1,17 +1,15 @@
 """What `fit` and `evaluate` print."""
 
-import contextlib
-import itertools
 import math
 import shutil
 import sys
-from collections.abc import Iterator
-from typing import Any
+import textwrap
 
-import keras
+import tqdm
 
 from keras_noisy._common import checks
 
+# The most telling logs come first, since a narrow terminal has no room for the last ones.
 _SHOWN = (
     "episode_return",
     "val_episode_return",
@@ -20,7 +18,10 @@ _SHOWN = (
     "policy_q_value",
     "epsilon",
 )
-_BAR_WIDTH = 38
+_WITH_TOTAL = "{n}/{total} {unit}s |{bar:10}| {elapsed}<{remaining}{postfix}"
+_WITHOUT_TOTAL = "{n} {unit}s, {elapsed}{postfix}"
+# The columns that the bar's line may take before its logs.
+_BAR_COLUMNS = 54
 
 
 class ProgressBar:
@@ -29,50 +30,47 @@ class ProgressBar:
     `"auto"` is the bar in a terminal or a notebook, and lines in a log file.
     """
 
-    def __init__(self, verbose: Any, total: int | None, unit: str) -> None:
+    def __init__(self, verbose: int | str, total: int | None, unit: str) -> None:
         self.verbose = checks.choice("verbose", verbose, ("auto", 0, 1, 2))
         if verbose == "auto":
-            self.verbose = 1 if sys.stdout.isatty() or "ipykernel" in sys.modules else 2
-        self._total, self._unit, self._done = total, unit, 0
-        self._bar = keras.utils.Progbar(
-            total, interval=0.1, stateful_metrics=_SHOWN, unit_name=unit
-        )
-        self._values: list[tuple[str, float]] = []
+            is_watched = sys.stdout.isatty() or "ipykernel" in sys.modules
+            self.verbose = 1 if is_watched else 2
+        self._total = total
+        self._unit = unit
+        self._done = 0
+        self._bar: tqdm.tqdm | None = None
+        if self.verbose == 1:
+            size = shutil.get_terminal_size()  # tqdm shows nothing in a terminal of unknown size.
+            self._bar = tqdm.tqdm(
+                total=total,
+                unit=unit,
+                bar_format=_WITH_TOTAL if total else _WITHOUT_TOTAL,
+                file=sys.stdout,
+                ncols=size.columns - 1 if sys.stdout.isatty() else None,
+                nrows=size.lines,
+                miniters=1,
+            )
 
     def advance(self, done: int) -> None:
+        """Notes how many units are done in all."""
         self._done = min(done, self._total or done)
-        if self.verbose == 1:
-            self._bar.update(self._done, self._values, finalize=False)
+        if self._bar is not None:
+            self._bar.update(self._done - self._bar.n)
 
     def report(self, logs: dict[str, float]) -> None:
-        shown = [(key, logs[key]) for key in _SHOWN if key in logs]
-        self._values = [(key, value) for key, value in shown if not math.isnan(value)]
-        if self.verbose == 1 and sys.stdout.isatty():
-            # A line that wraps cannot be redrawn, so what does not fit is left out.
-            room = (
-                shutil.get_terminal_size().columns
-                - _BAR_WIDTH
-                - 2 * len(str(self._total or self._done))
-            )
-            widths = itertools.accumulate(len(f" - {k}: {v:.4e}") for k, v in self._values)
-            self._values = self._values[: sum(width < room for width in widths)]
-        if self.verbose == 2:
-            values = "".join(f" - {key}: {value:.4g}" for key, value in self._values)
-            total = f"/{self._total}" if self._total else ""
-            print(f"{self._done}{total} {self._unit}s{values}", flush=True)
-
-    @contextlib.contextmanager
-    def noting(self, text: str) -> Iterator[None]:
-        """Shows `text` beside the bar during a long wait, and erases it afterwards."""
-        is_shown = self.verbose == 1 and (sys.stdout.isatty() or "ipykernel" in sys.modules)
-        if is_shown:
-            print(note := f" {text}...", end="", flush=True)
-        try:
-            yield
-        finally:
-            if is_shown:
-                print("\b" * len(note) + " " * len(note) + "\b" * len(note), end="", flush=True)
+        """Shows an epoch's main logs, without those that the epoch did not measure."""
+        measured = [name for name in _SHOWN if not math.isnan(logs.get(name, math.nan))]
+        if self._bar is not None:
+            text = " ".join(f"{name}={logs[name]:.4g}" for name in measured)
+            if self._bar.ncols:  # tqdm would cut a line that is too long in the middle of a number.
+                room = max(1, self._bar.ncols - _BAR_COLUMNS)
+                text = textwrap.shorten(text, room, placeholder="", break_long_words=False)
+            self._bar.set_postfix_str(text, refresh=False)
+        elif self.verbose == 2:
+            count = f"{self._done}/{self._total}" if self._total else self._done
+            values = [f"{name}: {logs[name]:.4g}" for name in measured]
+            print(f"{count} {self._unit}s", *values, sep=" - ", flush=True)
 
     def close(self) -> None:
-        if self.verbose == 1:
-            self._bar.update(self._done, self._values, finalize=True)
+        if self._bar is not None:
+            self._bar.close()

@@ -704,7 +704,6 @@ class Agent(keras.Model):
         self._require_built()
         return acting.policy_model(self._policy)
 
-    @_saving.takes_path
     def export(
         self,
         filepath: PathLike,
@@ -755,7 +754,6 @@ class Agent(keras.Model):
         self._state().set(state)
         self._weights_replaced()
 
-    @_saving.takes_path
     def save(
         self, filepath: PathLike, overwrite: bool = True, *, include_replay: bool = True
     ) -> None:
@@ -778,7 +776,6 @@ class Agent(keras.Model):
             if self.built:
                 saving.add_asset(partial, lambda path: self._write(path, include_replay))
 
-    @_saving.takes_path
     def save_weights(
         self, filepath: PathLike, overwrite: bool = True, *, include_replay: bool = True
     ) -> None:
@@ -786,7 +783,6 @@ class Agent(keras.Model):
         with saving.writing(filepath, ".weights.h5", overwrite) as partial:
             self._write(partial, checks.truth("include_replay", include_replay))
 
-    @_saving.takes_path
     def load_weights(self, filepath: PathLike, *, include_replay: bool = True) -> None:
         """Takes the whole state from a `.weights.h5` or `.keras` file, and builds if need be.
 

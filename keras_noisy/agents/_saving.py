@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_noisy._common import checks, configs
+from keras_noisy._common import configs
 from keras_noisy.layers import layers_by_path, share_again, shared_paths
 from keras_noisy.saving import FORMAT_VERSION, newer_format_error
 from keras_noisy.training import ExpectedBackup
@@ -39,10 +39,6 @@ def from_config(config: dict[str, Any]) -> dict[str, Any]:
         first, second = [name for name, x in settings.items() if isinstance(x, keras.Model)][:2]
         settings[second] = share_again(settings[first], settings[second], pairs)
     return settings
-
-
-#: `filepath` is the name that Keras's callbacks use.
-takes_path = checks.also_named(filepath="path")
 
 
 def described(part: Any) -> Any:

@@ -5,9 +5,8 @@ import json
 
 import tensorflow as tf
 
-from keras_noisy._common import paths
+from keras_noisy._common import locks, paths
 from keras_noisy.callbacks._event_files import last_step_in
-from keras_noisy.callbacks._lock import exclusive
 from keras_noisy.callbacks._runs import CurveEnd, Fit
 
 # This file in a run's folder holds its `CurveEnd`.
@@ -31,7 +30,7 @@ class RunFolder:
 
     def claim(self, step: int, fingerprint: str) -> None:
         """Takes the folder whose curve this `fit` goes on with, or else a new one."""
-        with paths.os_errors(), exclusive(f"{self._root}/{_RECORD}"):
+        with paths.os_errors(), locks.exclusive(f"{self._root}/{_RECORD}"):
             records = {folder: _read(folder) for folder in self._folders()}
             ends = {folder: end for folder, end in records.items() if end is not None}
             found = self._fit.curve_to_extend(ends, step, fingerprint)
@@ -46,7 +45,7 @@ class RunFolder:
 
     def advance(self, step: int, fingerprint: str) -> None:
         """Records that the curve reaches `step`. If a fork has claimed the folder, it moves."""
-        with paths.os_errors(), exclusive(f"{self._root}/{_RECORD}"):
+        with paths.os_errors(), locks.exclusive(f"{self._root}/{_RECORD}"):
             end = _read(self.path)
             if end is not None and end.fit_id != self._fit.fit_id:
                 self.path = self._unused_folder()

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import tensorflow as tf
 
-from keras_noisy._common import paths
+from keras_noisy._common import locks, paths
 from keras_noisy._common.csv_log import with_guard, without_guard
-from keras_noisy.callbacks._lock import exclusive
 from keras_noisy.callbacks._runs import CurveEnd
 from keras_noisy.callbacks._sigma_rows import COLUMNS, OLD_COLUMNS, Row, curve_end
 from keras_noisy.saving import atomic_path
@@ -40,7 +39,7 @@ class CsvTable:
     def transaction(self, taken_over: str | None) -> Iterator[None]:
         with paths.os_errors():
             tf.io.gfile.makedirs(os.path.dirname(self._path) or ".")
-        with exclusive(self._path):
+        with locks.exclusive(self._path):
             self._catch_up()
             yield
 

@@ -54,7 +54,6 @@ class ASNet(keras.Model):
     #: Tells `Imitation` that one call can take a list of batches, each of one problem.
     takes_lists = True
 
-    @checks.also_named(domain="domain_path")
     def __init__(
         self,
         domain: PathLike | Mapping[str, Any],

@@ -15,7 +15,6 @@ _LEAST_STEPS = 300
 _DEAD_END_STEPS = 500
 
 
-@checks.also_named(domain="domain_path", problem="problem_path")
 def load(
     domain: PathLike,
     problem: PathLike | None = None,

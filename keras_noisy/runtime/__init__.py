@@ -13,6 +13,6 @@ from keras_noisy.runtime._compiling import (
 )
 from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._forks import claim_process, require_own_process
-from keras_noisy.runtime._interrupts import announcing, compiling, uninterrupted, watching
+from keras_noisy.runtime._interrupts import compiling, uninterrupted, watching
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot

@@ -1,14 +1,12 @@
 """Holds Ctrl-C back while an agent's state is half changed."""
 
 import contextlib
-import os
 import signal
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import FrameType
 
 # While a graph is built, a second Ctrl-C is held too, unless the first has waited this long.
 _PATIENCE_SECONDS = 30
@@ -16,47 +14,70 @@ _NOTICE = "\nInterrupted. Finishing a compilation first, so that the agent stays
 
 
 class _Gate:
-    """A SIGINT handler that passes a signal on at once, or holds one while `depth` is above 0."""
+    """A SIGINT handler that passes a signal on to `handler`, either at once or later.
 
-    def __init__(self, handler: Callable[..., Any]) -> None:
-        self.handler, self.depth, self.is_compiling, self.held_at = handler, 0, False, 0.0
-        self.held: tuple[Any, ...] | None = None
+    Attributes:
+        depth: The number of open `uninterrupted` blocks. A signal is held while there is one.
+        held_since: When the signal that is held arrived, or `None`.
+    """
 
-    def __call__(self, *arguments: Any) -> None:
-        if self.depth and self.held is None:
-            self.held, self.held_at = arguments, time.monotonic()
-        elif not self.is_compiling or time.monotonic() > self.held_at + _PATIENCE_SECONDS:
-            self.held = None
-            self.handler(*arguments)
+    def __init__(self, handler: Callable[[int, FrameType | None], object]) -> None:
+        self._handler = handler
+        self.depth = 0
+        self.is_compiling = False
+        self.held_since: float | None = None
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        now = time.monotonic()
+        if self.held_since is None and self.depth > 0:
+            self.held_since = now
+            if self.is_compiling:
+                # The signal may have arrived in the middle of another write to the same stream.
+                with contextlib.suppress(OSError, RuntimeError):
+                    print(_NOTICE, file=sys.stderr, flush=True)
+            return
+        is_recent = self.held_since is not None and now < self.held_since + _PATIENCE_SECONDS
+        if not (self.is_compiling and is_recent):
+            self.pass_on(frame)
+
+    def pass_on(self, frame: FrameType | None) -> None:
+        self.held_since = None
+        self._handler(signal.SIGINT, frame)
 
 
-_LOCAL = threading.local()
+class _Installed(threading.local):
+    """The gate that is the SIGINT handler now. Only the main thread ever has one."""
+
+    gate: _Gate | None = None
+
+
+_installed = _Installed()
 
 
 @contextlib.contextmanager
 def watching() -> Iterator[_Gate | None]:
-    """Sets the handler once for a block with many `uninterrupted` ones, as that takes 80 µs."""
-    gate = getattr(_LOCAL, "gate", None)
-    if gate is not None or threading.current_thread() is not threading.main_thread():
-        yield gate
+    """Installs the gate. That takes 80 µs, so put this around many `uninterrupted` blocks."""
+    if _installed.gate is not None or threading.current_thread() is not threading.main_thread():
+        yield _installed.gate
         return
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler):
         yield None
         return
-    gate = _LOCAL.gate = _Gate(handler)
+    gate = _Gate(handler)
     try:
+        _installed.gate = gate
         signal.signal(signal.SIGINT, gate)
         yield gate
     finally:
-        _LOCAL.gate = None
+        _installed.gate = None
         if signal.getsignal(signal.SIGINT) is gate:
             signal.signal(signal.SIGINT, handler)
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Delivers a SIGINT that arrives within the block after it. A second one is not held."""
+    """Delivers a SIGINT that arrives within the block after the block. A second one is not held."""
     with watching() as gate:
         if gate is None:
             yield
@@ -66,52 +87,20 @@ def uninterrupted() -> Iterator[None]:
             yield
         finally:
             gate.depth -= 1
-            if gate.held is not None and not gate.depth:
-                gate(*gate.held)
-
-
-@contextlib.contextmanager
-def announcing(note: Callable[[str], Any]) -> Iterator[None]:
-    """Within the block, `note("compiling")` stands around each `compiling` block."""
-    before, _LOCAL.note = getattr(_LOCAL, "note", None), note
-    try:
-        yield
-    finally:
-        _LOCAL.note = before
+            if gate.held_since is not None and gate.depth == 0:
+                gate.pass_on(None)
 
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """As `uninterrupted`, for a block that takes seconds, and in which an exception may be lost.
-
-    Python runs no handler while TensorFlow compiles, so a thread acknowledges the signal.
-    """
+    """As `uninterrupted`, but holds a second SIGINT too, since a trace may swallow an exception."""
     with uninterrupted():
-        gate = getattr(_LOCAL, "gate", None)
+        gate = _installed.gate
         if gate is None or gate.is_compiling:
             yield
             return
-        gate.is_compiling, (reader, writer) = True, socket.socketpair()
-        writer.setblocking(False)
-        before = signal.set_wakeup_fd(writer.fileno())
-        listener = threading.Thread(target=_acknowledge, args=(reader, before), daemon=True)
-        listener.start()
+        gate.is_compiling = True
         try:
-            with (getattr(_LOCAL, "note", None) or contextlib.nullcontext)("compiling"):
-                yield
+            yield
         finally:
-            signal.set_wakeup_fd(before)
-            writer.send(b"\0")  # A forked process may hold it open, so closing is not enough.
-            listener.join()
-            writer.close()
             gate.is_compiling = False
-
-
-def _acknowledge(reader: socket.socket, forward_to: int) -> None:
-    with reader:
-        while (number := reader.recv(1)) != b"\0":
-            with contextlib.suppress(OSError):
-                if number[0] == signal.SIGINT:
-                    print(_NOTICE, file=sys.stderr, flush=True)
-                if forward_to >= 0:  # An event loop may be waiting for signals too.
-                    os.write(forward_to, number)

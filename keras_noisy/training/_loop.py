@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy.acting import Source
-from keras_noisy.runtime import Arrays, NonFiniteUpdateError, announcing, uninterrupted, watching
+from keras_noisy.runtime import Arrays, NonFiniteUpdateError, uninterrupted, watching
 from keras_noisy.training._budget import Budget
 from keras_noisy.training._callbacks import Callbacks
 from keras_noisy.training._progress import Logs, Tally
@@ -54,7 +54,7 @@ def training(
             callbacks("on_epoch_begin", progress.epochs, {})
             trainer, source = get_trainer(), source or open_source()
             budget.begin_epoch(end)
-            epoch = _Epoch(source, trainer, budget, bar)
+            epoch = _Epoch(source, trainer, budget)
             for batch in itertools.count():
                 callbacks("on_train_batch_begin", batch, {})
                 batch_logs = yield from epoch.advance()
@@ -103,7 +103,6 @@ class _Epoch:
     source: Source
     trainer: Trainer
     budget: Budget
-    bar: ProgressBar
 
     def __post_init__(self) -> None:
         self.progress, self.keys = self.trainer.progress, self.trainer.learner.log_keys
@@ -184,7 +183,7 @@ class _Epoch:
 
     def _work(self, work: Callable[[], None]) -> None:
         try:
-            with uninterrupted(), announcing(self.bar.noting):
+            with uninterrupted():
                 work()
         except NonFiniteUpdateError as error:
             raise FloatingPointError(

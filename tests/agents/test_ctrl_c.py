@@ -1,8 +1,6 @@
 """Ctrl-C while an agent is built or compiled."""
 
-import os
 import signal
-import time
 
 import keras
 import pytest
@@ -69,13 +67,10 @@ def test_a_signal_in_a_trace_is_not_lost_to_code_that_swallows_exceptions(tmp_pa
     assert agent.updates == 2
 
 
-def test_a_held_signal_is_acknowledged_and_passed_to_an_event_loop(capsys):
-    reader, writer = os.pipe2(os.O_NONBLOCK)
-    before, said = signal.set_wakeup_fd(writer), ""
+def test_a_signal_during_a_compilation_is_acknowledged_and_then_raised(capsys):
+    said = ""
     with pytest.raises(KeyboardInterrupt), compiling():
         press()
-        deadline = time.monotonic() + 60
-        while not said and time.monotonic() < deadline:
-            said = capsys.readouterr().err
-    assert "Interrupted" in said
-    assert signal.set_wakeup_fd(before) == writer and os.read(reader, 9) == bytes([signal.SIGINT])
+        press()
+        said = capsys.readouterr().err
+    assert said.count("Interrupted") == 1

@@ -113,7 +113,7 @@ def test_a_full_disk_leaves_the_last_good_file(name, tmp_path):
 def test_a_refused_file_spares_a_users_network_and_optimizer(tmp_path):
     saved, model = quick(DQN, network(1, 2, keras.layers.Dense(3))), network(1)
     saved.build_for(Counter())
-    saved.save_weights(path=tmp_path / "a.weights.h5")
+    saved.save_weights(tmp_path / "a.weights.h5")
     before = model.get_weights()
     for loader in (quick(DQN, model, replay=kn.replay.Uniform(9)), quick(hidden_units=4)):
         with pytest.raises(ValueError, match="left as it was"):

@@ -14,8 +14,8 @@ import pytest
 import tensorflow as tf
 
 import keras_noisy as kn
-from keras_noisy._common import paths
-from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, StopOnReturn, _lock
+from keras_noisy._common import locks, paths
+from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, StopOnReturn
 from tests.agents.test_offline import chain
 from tests.helpers import Counter, events, network, quick
 
@@ -214,7 +214,7 @@ def test_runs_on_one_file_at_a_url_lose_no_row(monkeypatch):
 
 
 def test_the_lock_of_a_killed_run_expires(monkeypatch):
-    monkeypatch.setattr(_lock, "_ABANDONED_SECONDS", 0.05)
+    monkeypatch.setattr(locks, "_ABANDONED_SECONDS", 0.05)
     folder = f"ram://{uuid.uuid4().hex}"
     tf.io.gfile.makedirs(folder)
     tf.io.write_file(f"{folder}/.sigma.csv.lock-0", "locked")

@@ -85,7 +85,7 @@ def test_stop_on_return():
 
 @pytest.mark.parametrize(
     ("verbose", "last"),
-    [(1, "episode_return: 30.0000"), (2, "30/30 steps - episode_return: 30")],
+    [(1, "episode_return=30"), (2, "30/30 steps - episode_return: 30")],
 )
 def test_progress_is_shown(capsys, verbose, last):
     run(steps=30, verbose=verbose)

@@ -1,4 +1,4 @@
-"""A lock that runs in different processes take before they write to one log."""
+"""Locks between processes."""
 
 import contextlib
 import os
@@ -19,23 +19,33 @@ _LONGEST_PAUSE_SECONDS = 2.0
 @contextlib.contextmanager
 def exclusive(path: str) -> Iterator[None]:
     """Waits until nobody else holds the lock of `path`, whose folder must exist."""
-    with contextlib.ExitStack() as stack:
-        if paths.is_url(path) or not _lock_folder(os.path.dirname(os.path.realpath(path)), stack):
-            stack.enter_context(_marked(path))
+    if not paths.is_url(path):
+        with folder_lock(os.path.dirname(os.path.realpath(path)), wait=True) as is_locked:
+            if is_locked:
+                yield
+                return
+    with _marked(path):
         yield
 
 
-def _lock_folder(folder: str, stack: contextlib.ExitStack) -> bool:
-    """Returns whether the system could lock the folder. That lock ends with its process."""
-    try:
-        import fcntl
+@contextlib.contextmanager
+def folder_lock(folder: paths.PathLike, *, wait: bool) -> Iterator[bool]:
+    """Takes the system's lock on a local folder, which leaves no file and ends with its process.
 
-        descriptor = os.open(folder, os.O_RDONLY)
-        stack.callback(os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-    except (ImportError, OSError):
-        return False
-    return True
+    Yields:
+        Whether it got the lock. Windows and some network disks have no such locks.
+    """
+    with contextlib.ExitStack() as opened:
+        try:
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            opened.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_locked = True
+        except (ImportError, OSError):
+            is_locked = False
+        yield is_locked
 
 
 @contextlib.contextmanager
