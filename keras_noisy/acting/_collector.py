@@ -251,7 +251,8 @@ class Outside(_Recorder):
 
     def act(self, view: View, started: list[int]) -> np.ndarray:
         actions = self.actor.act(view, started, self._step)
-        if self._spaces.actions.continuous and (fault := _first_bad_action(actions[None])[1]):
+        _, fault = _first_bad_action(actions[None])
+        if fault:
             raise fault.within(f"There is no action for step {self._step + 1}")
         return actions
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_noisy.envs import Actions
+from keras_noisy.actions import Actions
 
 Tensor = Any
 

@@ -121,11 +121,7 @@ class Policy:
         """Returns the softmax of the "logits", for each entry of a `MultiDiscrete` in turn."""
         results = self.decide_on(view)
         require_defined(list(results.values()))
-        logits = results["logits"].astype(np.float64)
-        parts = np.split(logits, np.cumsum(self.spaces.actions.choices)[:-1], -1)
-        weights = [np.exp(part - part.max(-1, keepdims=True)) for part in parts]
-        shares = np.concatenate([x / x.sum(-1, keepdims=True) for x in weights], -1)
-        return shares[:, 1::2] if self.spaces.actions.binary else shares
+        return self.spaces.actions.probabilities(results["logits"])
 
     def try_on(self, view: View, perturbation: Any) -> dict[str, np.ndarray]:
         """Returns what `decide` gives from a zero state, with or without a perturbation."""
@@ -216,5 +212,5 @@ def _perturbable_weights(network: keras.Model) -> list[keras.Variable]:
         if isinstance(layer, _NORMALIZATIONS):
             fixed.update(map(id, own_weights(layer)))
         elif isinstance(layer, NoisyLayer) and layer.built:
-            fixed.update(id(sigma) for _, sigma in layer._means_and_sigmas().values())
+            fixed.update(id(sigma) for _, sigma in layer.means_and_sigmas().values())
     return [weight for weight in network.trainable_weights if id(weight) not in fixed]

@@ -13,7 +13,6 @@ from keras_noisy.acting import _validity as validity
 from keras_noisy.acting._legal_choice import best_legal, is_allowed, scores_in
 from keras_noisy.acting._naming import named_model
 from keras_noisy.acting._policy import Policy
-from keras_noisy.envs import Actions
 from keras_noisy.layers import layers_by_path, strip_noise
 
 Tensor = Any
@@ -98,7 +97,7 @@ def policy_model(
         flags.append(is_allowed(chosen, mask, spaces.actions))
     is_valid = ops.expand_dims(functools.reduce(ops.logical_and, flags), 1) if flags else None
 
-    results = _to_env(chosen, is_valid, spaces.actions, runtime.has_float64)
+    results = spaces.actions.to_env_tensor(chosen, is_valid, runtime.has_float64)
     if state is not None:
         if is_valid is not None:
             # Like a call of `act` that raises, an invalid row leaves the state as it was.
@@ -145,39 +144,3 @@ def _choose(condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """
     lowest = np.array(-np.inf, first.dtype)
     return ops.maximum(ops.where(condition, first, lowest), ops.where(condition, lowest, second))
-
-
-def _to_env(action: Tensor, is_valid: Tensor | None, actions: Actions, has_float64: bool) -> Tensor:
-    """As `Actions.to_env`, on a symbolic tensor. `is_valid` has shape `(B, 1)`."""
-    space = actions.space
-    # The arithmetic is done in dtypes that every runtime has, and the result is cast.
-    if not actions.continuous:
-        is_small = np.abs(actions.offset.astype(np.float64)).max() + actions.size < 2**30
-        dtype = "int32" if is_small else "int64"
-    else:
-        dtype = "float64" if space.dtype == np.float64 and has_float64 else "float32"
-    action = ops.cast(action, dtype)
-    if actions.discrete:
-        action = ops.expand_dims(action, 1)
-    if actions.continuous:
-        low, high = _bounds_within(space.low.ravel(), space.high.ravel(), dtype)
-        action = ops.multiply(action, actions.scale.astype(dtype))
-        action = ops.add(action, actions.offset.astype(dtype))
-        action = ops.minimum(ops.maximum(action, low), high)
-    elif np.any(actions.offset):
-        # Keras would add a vector by an op for biases, which LiteRT lacks for integers.
-        action = ops.add(action, actions.offset.astype(dtype)[None])
-    if is_valid is not None:
-        action = ops.where(is_valid, action, validity.no_action(actions).ravel().astype(dtype))
-    return ops.cast(ops.reshape(action, (-1, *space.shape)), space.dtype.name)
-
-
-def _bounds_within(low: np.ndarray, high: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray]:
-    """Rounds bounds inwards to `dtype`, so that a clipped action lies in its space."""
-    with np.errstate(over="ignore"):
-        near_low = low.astype(dtype)
-        near_high = high.astype(dtype)
-    return (
-        np.where(near_low < low, np.nextafter(near_low, np.inf), near_low),
-        np.where(near_high > high, np.nextafter(near_high, -np.inf), near_high),
-    )

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_noisy.acting._agreement import Reference, action_fault, excess
+from keras_noisy.acting._agreement import action_fault, excess
 from keras_noisy.acting._legal_choice import scores_in
 from keras_noisy.acting._policy import Policy, Variant, require_defined
 from keras_noisy.acting._trial_inputs import invalid_rows, typical_states
-from keras_noisy.acting._validity import no_action
+from keras_noisy.actions import Reference
 from keras_noisy.envs import Spaces, View
 from keras_noisy.layers import layers_by_path
 
@@ -158,7 +158,7 @@ def _run_in_batches(file: Loaded, inputs: View) -> View:
 
 def _try_invalid_inputs(file: Loaded, policy: Policy, inputs: View) -> None:
     rows = np.zeros(_fixed_batch_size(file) or 2, int)
-    marker = no_action(policy.spaces.actions)
+    marker = policy.spaces.actions.no_action()
     for index, spoiled, fault in invalid_rows(policy.spaces, [column[0, ...] for column in inputs]):
         if spoiled.dtype.kind == "f" and not file.takes_floats:
             continue
@@ -181,7 +181,7 @@ def _try_refused_state(file: Loaded, policy: Policy, row: View) -> None:
         [action] = _run_in_batches(file, row)[0]
     except tf.errors.InvalidArgumentError:
         return
-    if not np.array_equal(action, no_action(policy.spaces.actions), equal_nan=True):
+    if not np.array_equal(action, policy.spaces.actions.no_action(), equal_nan=True):
         raise ProofError(
             f"it gave the action {action} in a state that `act` refuses, because the network gives "
             "NaN or infinity there"

@@ -11,8 +11,7 @@ import tensorflow as tf
 
 from keras_noisy.acting._proof import Loaded
 from keras_noisy.acting._signature import Signature
-from keras_noisy.acting._validity import no_action
-from keras_noisy.envs import Actions
+from keras_noisy.actions import Actions
 
 MAIN_FILE = "saved_model.pb"
 _FINGERPRINT_FILE = "fingerprint.pb"
@@ -78,9 +77,7 @@ def load(folder: Path, signature: Signature) -> Loaded:
 def _assert_valid(action: tf.Tensor, actions: Actions) -> tf.Operation:
     """Returns an op that raises if the model has marked a row as having no action."""
     first_entry = tf.reshape(action, (-1, np.prod(actions.space.shape, dtype=int)))[:, 0]
-    if actions.continuous:
-        is_marked = tf.math.is_nan(first_entry)
-    else:
-        is_marked = tf.equal(first_entry, no_action(actions).flat[0])
+    marker = actions.no_action().flat[0]
+    is_marked = tf.math.is_nan(first_entry) if np.isnan(marker) else tf.equal(first_entry, marker)
     rows = tf.where(is_marked)[:, 0]
     return tf.debugging.Assert(tf.equal(tf.size(rows), 0), [_REFUSAL, rows], summarize=10)

@@ -8,7 +8,8 @@ from gymnasium.spaces import Box, Space
 
 from keras_noisy._common.checks import LARGEST_VALUE
 from keras_noisy.acting._validity import integer_range
-from keras_noisy.envs import Actions, Spaces, View
+from keras_noisy.actions import Actions
+from keras_noisy.envs import Spaces, View
 from keras_noisy.networks import Network, input_moments
 
 # With fewer stored states than the first number, states are drawn, up to the second.

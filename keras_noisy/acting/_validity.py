@@ -8,7 +8,7 @@ from gymnasium import spaces
 from keras import ops
 
 from keras_noisy._common.checks import LARGEST_VALUE
-from keras_noisy.envs import Actions
+from keras_noisy.actions import Actions
 
 Tensor = Any
 
@@ -79,37 +79,19 @@ def check_mask(mask: Tensor) -> Checked:
 
 
 def check_results(decided: dict[str, Tensor], actions: Actions) -> list[Tensor]:
-    """Returns flags for each row: no result is NaN, and a `Box` action is finite."""
+    """Returns flags for each row: no result is NaN, and an action of floats is finite."""
     flags = []
     for name, result in decided.items():
         if not keras.backend.is_keras_tensor(result):  # It is the same for every input.
             if np.isnan(ops.convert_to_numpy(result)).any():
                 raise ValueError(f"The policy cannot act: its {name!r} is NaN in every state.")
-        elif name == "action" and actions.continuous:
+        elif name == "action" and actions.dtype.kind == "f":
             flags.append(check_floats(result, limit=float(np.finfo(np.float32).max)).is_valid)
         elif "float" in result.dtype:
             # A converter may take `x == x` to be always true.
             is_number = ops.greater_equal(ops.abs(ops.cast(result, "float32")), np.float32(0))
             flags.append(_in_all(is_number) if result.shape else is_number)
     return flags
-
-
-def no_action(actions: Actions) -> np.ndarray:
-    """Returns what an export gives for an invalid row: a value outside the action space.
-
-    It is NaN for a `Box`. Otherwise it is -1, or one below the space if that has negative values.
-    Where the dtype cannot hold that, it is one above the space.
-    """
-    space = actions.space
-    if actions.continuous:
-        return np.full(space.shape, np.nan, space.dtype)
-    low, high = (np.broadcast_to(bound, space.shape) for bound in integer_range(space))
-    limits = np.iinfo(space.dtype)
-    values = []
-    for first, last in zip(low.ravel().tolist(), high.ravel().tolist(), strict=True):
-        candidates = min(first, 0) - 1, last + 1, first - 1
-        values.append(next(x for x in candidates if limits.min <= x <= limits.max))
-    return np.array(values, space.dtype).reshape(space.shape)
 
 
 def _in_all(flags: Tensor) -> Tensor:

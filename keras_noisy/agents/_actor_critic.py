@@ -6,7 +6,6 @@ from typing import Any
 import keras
 
 from keras_noisy import losses
-from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.agents._policy_gradient import PolicyGradient
 from keras_noisy.exploration import Strategy
@@ -14,8 +13,10 @@ from keras_noisy.learning import DecayingAdam
 
 Tensor = Any
 
-# Short rollouts give many updates. A linear baseline needs several episodes, or it overfits.
-_ROLLOUT_STEPS = {"network": 128, "linear": 1024}
+# Short rollouts give many updates.
+_ROLLOUT_STEPS = 128
+# A linear baseline needs several episodes, or it overfits.
+_LINEAR_ROLLOUT_STEPS = 1024
 
 
 @register
@@ -63,7 +64,7 @@ class ActorCritic(PolicyGradient):
 
     pushes_gradients = True
     # Nothing limits its policy updates, so ReLU units can collapse onto one action early on.
-    _activation = "tanh"
+    policy_activation = "tanh"
 
     def __init__(
         self,
@@ -88,10 +89,29 @@ class ActorCritic(PolicyGradient):
         **kwargs: Any,
     ) -> None:
         if rollout_steps is None:
-            rollout_steps = _ROLLOUT_STEPS["linear" if baseline == "linear" else "network"]
-        super().__init__(**checks.passed_on(locals()))
+            rollout_steps = _LINEAR_ROLLOUT_STEPS if baseline == "linear" else _ROLLOUT_STEPS
+        super().__init__(
+            network=network,
+            value_network=value_network,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            rollout_steps=rollout_steps,
+            sequence_length=sequence_length,
+            baseline=baseline,
+            normalize_advantages=normalize_advantages,
+            entropy_coef=entropy_coef,
+            value_coef=value_coef,
+            exploration=exploration,
+            hidden_units=hidden_units,
+            noisy=noisy,
+            mask_key=mask_key,
+            normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
+            seed=seed,
+            **kwargs,
+        )
 
-    def _policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
+    def policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
         return {"policy_loss": losses.policy_gradient_loss(log_probability, batch.advantage)}
 
     def default_optimizer(self) -> keras.Optimizer:

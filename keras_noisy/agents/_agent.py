@@ -1160,7 +1160,7 @@ class Agent(keras.Model):
             return [x for x in every if traits.noisy_layers or not x.needs.noisy_layers]
 
         chosen = [*([sampler] if sampler else []), *self.resolve_setting("exploration", defaults)]
-        return [each for strategy in chosen for each in strategy._attach(traits)]
+        return [each for strategy in chosen for each in strategy.attach(traits)]
 
     def _all_policies(self) -> list[Policy]:
         return [self._policy]

@@ -13,6 +13,7 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
+from keras_noisy.actions import DiscreteActions
 from keras_noisy.agents._conservative import conservative
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues, ValueDistribution
 from keras_noisy.agents._off_policy import OffPolicyAgent
@@ -130,12 +131,7 @@ class DQN(OffPolicyAgent):
             self.td_powers = (2, 2) if self._in_returns else (0, 0)
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
-        actions = spaces.actions
-        if not actions.discrete:
-            raise ValueError(
-                f"{type(self).__name__} needs Discrete actions. Use `kn.agents.NAF` or `SAC` for a "
-                f"Box, or `PPO` for MultiDiscrete or MultiBinary. Received: {actions.space}"
-            )
+        actions = spaces.actions.require_kind(DiscreteActions, algorithm=type(self).__name__)
         network = self.resolve_setting("network", lambda: self._q_network(actions.size, builder))
         shape = [actions.size, *([self.distribution._size] if self.distribution else [])]
         require_scores(network, self._add_q_network(network), shape, "Q-values", actions.space)

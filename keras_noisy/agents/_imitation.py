@@ -10,14 +10,13 @@ import tensorflow as tf
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.acting import Categorical, PolicySampling
-from keras_noisy.agents._hand_over import read_as_actions
+from keras_noisy.acting import PolicySampling
 from keras_noisy.agents._supervised import SupervisedAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.imitation import PENALTIES
 from keras_noisy.learning import Objective, Step
-from keras_noisy.networks import Builder, require_scores
+from keras_noisy.networks import Builder, require_policy
 
 Tensor = Any
 
@@ -100,23 +99,16 @@ class Imitation(SupervisedAgent):
             x = builder.dense(size, gain=0.01)(x)
             return keras.Model(inputs, x, name="policy_network")
 
-        network, what = (
-            self.resolve_setting("network", default),
-            "actions" if actions.continuous else "logits",
-        )
-        require_scores(network, self.add_network("network", network), [size], what, actions.space)
-        if actions.continuous:
-            read_as_actions(network)
-        self._distribution = None if actions.continuous else Categorical(actions)
+        network = self.resolve_setting("network", default)
+        require_policy(network, self.add_network("network", network), actions)
+        self._distribution = actions.imitation_distribution()
         self._has_costs = actions.discrete
 
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
-        return (
-            self._distribution.decide(outputs, mask) if self._distribution else {"action": outputs}
-        )
+        return self._distribution.decide(outputs, mask)
 
     def make_sampler(self) -> Strategy | None:
-        return PolicySampling(self._distribution) if self._distribution else None
+        return PolicySampling(self._distribution) if self._distribution.is_random else None
 
     def default_exploration(self) -> list[Strategy]:
         return [LayerNoise()]
@@ -125,12 +117,10 @@ class Imitation(SupervisedAgent):
         return [Objective("imitation", self._loss)]
 
     def _errors(self, outputs: Tensor, group: Any) -> Tensor:
-        distribution, costs, mask = self._distribution, group.costs, group.action_mask
+        mask = group.action_mask
         if self._has_costs:
-            return _OBJECTIVES[self.objective](outputs, costs, mask, group.dead_end_cost)
-        if distribution is not None:
-            return -distribution.log_probability(outputs, distribution.best(-costs), mask)
-        return tf.reduce_mean(tf.square(outputs - tf.cast(group.action, outputs.dtype)), -1)
+            return _OBJECTIVES[self.objective](outputs, group.costs, mask, group.dead_end_cost)
+        return self._distribution.imitation_loss(outputs, group, mask)
 
     def _loss(self, groups: list[Any], step: Step) -> dict[str, Tensor]:
         run = functools.partial(step.call, "network", training=True, noise=step.noise("network"))

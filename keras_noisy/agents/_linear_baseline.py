@@ -24,7 +24,8 @@ class LinearBaseline:
     """
 
     def __init__(self, spaces: Spaces, gamma: float) -> None:
-        self._spaces, self._gamma = spaces, gamma
+        self._spaces = spaces
+        self._gamma = gamma
         entries = sum(math.prod(encoded_shape(leaf)) for leaf in spaces.leaves)
         if entries > _MOST_ENTRIES:
             raise ValueError(
@@ -34,10 +35,11 @@ class LinearBaseline:
 
     def values(self, rollout: Any) -> tuple[Tensor, Tensor]:
         """Returns the value of each step's observation, and that of its next observation."""
-        reward, valid, terminated, truncated, time = (
-            tf.cast(getattr(rollout, name), tf.float64)[:, None]
-            for name in ("reward", "valid", "terminated", "truncated", "episode_step")
-        )
+        reward = _column(rollout.reward)
+        valid = _column(rollout.valid)
+        terminated = _column(rollout.terminated)
+        truncated = _column(rollout.truncated)
+        time = _column(rollout.episode_step)
         now = self._features(rollout.observation, time)
         following = self._features(rollout.next_observation, time + 1)
         count = tf.reduce_sum(valid)
@@ -45,14 +47,16 @@ class LinearBaseline:
         variance = tf.reduce_sum(tf.square(now - mean) * valid, 0) / count
         varies = variance > 1e-20 * tf.square(mean)
         scale = tf.where(varies, tf.math.rsqrt(variance), tf.zeros_like(variance))
-        now, following = (tf.concat([(x - mean) * scale, valid], 1) for x in (now, following))
+        now = tf.concat([(now - mean) * scale, valid], 1)
+        following = tf.concat([(following - mean) * scale, valid], 1)
 
         # A return that was cut short ends in the baseline's own value, which is linear in the
         # coefficients too. So the discounted features at the cut move to the left-hand side.
         goes_on = self._gamma * (1 - terminated)
         terms = tf.concat([reward, goes_on * truncated * following], 1)
         sums = losses.discounted_returns(terms, goes_on * (1 - truncated) * tf.ones_like(terms))
-        returns, design = sums[:, :1], (now - sums[:, 1:]) * valid
+        returns = sums[:, :1]
+        design = (now - sums[:, 1:]) * valid
         gram = tf.matmul(design, design, transpose_a=True)
         gram += _RIDGE * count * tf.eye(design.shape[1], dtype=tf.float64)
         moments = tf.matmul(design, returns, transpose_a=True)
@@ -69,3 +73,7 @@ class LinearBaseline:
             else:
                 features += [values, tf.square(values)]
         return tf.concat(features, 1)
+
+
+def _column(values: Tensor) -> Tensor:
+    return tf.cast(values, tf.float64)[:, None]

@@ -10,6 +10,7 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
+from keras_noisy.actions import BoxActions
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import GaussianNoise, LayerNoise, ParameterNoise, Strategy
@@ -84,13 +85,32 @@ class NAF(OffPolicyAgent):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), "huber_delta", "target_noise"))
+        super().__init__(
+            network=network,
+            gamma=gamma,
+            n_step=n_step,
+            batch_size=batch_size,
+            learning_starts=learning_starts,
+            updates_per_step=updates_per_step,
+            target_update_interval=target_update_interval,
+            tau=tau,
+            replay=replay,
+            exploration=exploration,
+            hidden_units=hidden_units,
+            noisy=noisy,
+            normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
+            seed=seed,
+            **kwargs,
+        )
         if huber_delta != "auto":
             huber_delta = checks.optional_positive("huber_delta", huber_delta)
         target_noise = checks.number_or_auto("target_noise", target_noise)
         self.add_settings(huber_delta=huber_delta, target_noise=target_noise)
-        usual, self._delta = _ACTION_NOISE if network is None else 0.0, huber_delta
-        self._smoothing = usual if target_noise == "auto" else target_noise
+        self._delta = huber_delta
+        if target_noise == "auto":
+            target_noise = _ACTION_NOISE if network is None else 0.0
+        self._smoothing = target_noise
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -121,25 +141,19 @@ class NAF(OffPolicyAgent):
         return {"action": outputs["mu"], "cholesky": outputs["cholesky"]}
 
     def scale_outputs(self, outputs: dict[str, Tensor], scale: Tensor) -> dict[str, Any]:
-        value, cholesky, scale = (
-            outputs["value"],
-            outputs["cholesky"],
-            ops.cast(scale, outputs["mu"].dtype),
-        )
-        scaled = {"value": value * scale, "cholesky": cholesky * ops.sqrt(scale)}
+        scale = ops.cast(scale, outputs["mu"].dtype)
+        cholesky = outputs["cholesky"]
+        scaled = {"value": outputs["value"] * scale, "cholesky": cholesky * ops.sqrt(scale)}
         return outputs | scaled | {_SCALED: (cholesky, scale)}
 
     def to_predictions(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: part for name, part in outputs.items() if name != _SCALED}
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
-        if not spaces.actions.continuous:
-            raise ValueError(
-                "NAF needs a Box of actions. Use `kn.agents.DQN` for Discrete ones. "
-                f"Received: {spaces.actions.space}"
-            )
-        network = self.resolve_setting("network", lambda: self._naf_network(spaces, builder))
-        target, size = Target(self.tau, self.target_update_interval), spaces.actions.size
+        actions = spaces.actions.require_kind(BoxActions, algorithm="NAF")
+        size = actions.size
+        network = self.resolve_setting("network", lambda: self._naf_network(actions, builder))
+        target = Target(self.tau, self.target_update_interval)
         outputs = self.add_network("network", network, target=target)
         shapes = keras.tree.map_structure(lambda part: list(part.shape[1:]), outputs)
         wanted = {"value": [], "mu": [size], "cholesky": [size, size]}
@@ -149,8 +163,7 @@ class NAF(OffPolicyAgent):
                 f"the shapes {wanted}: end it in `kn.layers.NAFHead({size})`. Received: {shapes}"
             )
 
-    def _naf_network(self, spaces: Spaces, builder: Builder) -> keras.Model:
-        actions, noisy = spaces.actions, bool(builder.noisy)
+    def _naf_network(self, actions: BoxActions, builder: Builder) -> keras.Model:
         inputs, x = builder.observe()
         # LayerNormalization blurs a precise controller, so it is there only for parameter noise.
         layer_norm = any(isinstance(s, ParameterNoise) for s in self.exploration or ())
@@ -162,17 +175,18 @@ class NAF(OffPolicyAgent):
         outputs = NAFHead(
             actions.size,
             min_diagonal=_MIN_DIAGONAL / _FIRST_DIAGONAL if is_coupled else _MIN_DIAGONAL,
-            noisy=noisy,
+            noisy=bool(builder.noisy),
             seed=builder.seed(),
             name="head",
         )(x)
         cholesky = outputs["cholesky"]
         if is_coupled:
             cholesky = RelativeCoupling(_FIRST_DIAGONAL, _COUPLING_GAIN, name="coupling")(cholesky)
-        low, high = (np.nan_to_num(bound).tolist() for bound in (actions.low, actions.high))
+        low = np.nan_to_num(actions.low).tolist()
+        high = np.nan_to_num(actions.high).tolist()
         mu = Bound(low, high, name="bound")(outputs["mu"])
         value = builder.to_returns(outputs["value"])
-        cholesky = builder.to_returns(cholesky, 0.5)
+        cholesky = builder.to_returns(cholesky, power=0.5)
         return keras.Model(
             inputs, {"value": value, "mu": mu, "cholesky": cholesky}, name="naf_network"
         )
@@ -227,10 +241,12 @@ class Bound(keras.layers.Layer):
 
     def __init__(self, low: list[float], high: list[float], **kwargs: Any) -> None:
         super().__init__(**{"dtype": keras.config.dtype_policy().variable_dtype} | kwargs)
-        self.low, self.high = tuple(low), tuple(high)
+        self.low = tuple(low)
+        self.high = tuple(high)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
-        low, high = (np.array(bound, self.compute_dtype) for bound in (self.low, self.high))
+        low = np.array(self.low, self.compute_dtype)
+        high = np.array(self.high, self.compute_dtype)
         clipped = ops.minimum(ops.maximum(inputs, low), high)
         if training:
             self.add_loss(ops.mean(ops.square(inputs - clipped)))

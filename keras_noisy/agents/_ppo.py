@@ -57,7 +57,7 @@ class PPO(PolicyGradient):
     """
 
     # With wider noise a walker keeps falling, and learns to stand still or to run on its back.
-    _log_stddev = -1.0
+    first_log_stddev = -1.0
 
     def __init__(
         self,
@@ -94,7 +94,26 @@ class PPO(PolicyGradient):
             if first_rollout_steps is None and baseline != "linear":
                 first_rollout_steps = _FIRST_ROLLOUT_STEPS
         super().__init__(
-            **checks.passed_on(locals(), "clip_range", "target_kl", "first_rollout_steps")
+            network=network,
+            value_network=value_network,
+            update_epochs=update_epochs,
+            batch_size=batch_size,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            rollout_steps=rollout_steps,
+            sequence_length=sequence_length,
+            baseline=baseline,
+            normalize_advantages=normalize_advantages,
+            entropy_coef=entropy_coef,
+            value_coef=value_coef,
+            exploration=exploration,
+            hidden_units=hidden_units,
+            noisy=noisy,
+            mask_key=mask_key,
+            normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
+            seed=seed,
+            **kwargs,
         )
         self.add_settings(
             first_rollout_steps=checks.optional_integer("first_rollout_steps", first_rollout_steps),
@@ -108,7 +127,7 @@ class PPO(PolicyGradient):
             length *= 2
         return min(length, self.rollout_steps)
 
-    def _policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
+    def policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
         log_ratio = tf.minimum(log_probability - batch.old, _LARGEST_LOG_RATIO)
         ratio = tf.exp(log_ratio)
         return {
@@ -117,10 +136,14 @@ class PPO(PolicyGradient):
             "clip_fraction": tf.cast(tf.abs(ratio - 1) > self.clip_range, ratio.dtype),
         }
 
-    def _loss(self, batch: Any, step: Step) -> dict[str, Tensor]:
-        results = super()._loss(batch, step)
-        return results | ({"stop": results["kl"] > self.target_kl} if self.target_kl else {})
+    def minibatch_loss(self, batch: Any, step: Step) -> dict[str, Tensor]:
+        results = super().minibatch_loss(batch, step)
+        if self.target_kl:
+            results["stop"] = results["kl"] > self.target_kl
+        return results
 
     def default_optimizer(self) -> keras.Optimizer:
         # The decay takes a million steps. A fall in a long episode can make one gradient huge.
-        return DecayingAdam(4e-4, 80_000, floor=0.1, global_clipnorm=0.5, epsilon=1e-5)
+        return DecayingAdam(
+            4e-4, decay_updates=80_000, floor=0.1, global_clipnorm=0.5, epsilon=1e-5
+        )

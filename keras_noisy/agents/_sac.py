@@ -1,7 +1,7 @@
 """Soft actor-critic."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -10,11 +10,11 @@ from keras import ops
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.acting import SquashedGaussian, SquashedSampling
-from keras_noisy.agents._hand_over import read_as_squashed
+from keras_noisy.actions import read_as_squashed
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Step
-from keras_noisy.networks import Target
+from keras_noisy.networks import Builder, Target
 from keras_noisy.replay import Transition, Uniform
 
 Tensor = Any
@@ -50,6 +50,8 @@ class SAC(WithCritics):
         (1,)
     """
 
+    actor_names = ("network", "gaussian")
+
     def __init__(
         self,
         network: keras.Model | None = None,
@@ -75,7 +77,27 @@ class SAC(WithCritics):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), "entropy_coef", "target_entropy"))
+        super().__init__(
+            network=network,
+            critic=critic,
+            policy_delay=policy_delay,
+            num_critics=num_critics,
+            gamma=gamma,
+            n_step=n_step,
+            batch_size=batch_size,
+            learning_starts=learning_starts,
+            updates_per_step=updates_per_step,
+            target_update_interval=target_update_interval,
+            tau=tau,
+            replay=replay,
+            exploration=exploration,
+            hidden_units=hidden_units,
+            noisy=noisy,
+            normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
+            seed=seed,
+            **kwargs,
+        )
         self.add_settings(
             entropy_coef=checks.number_or_auto("entropy_coef", entropy_coef),
             target_entropy=checks.number_or_auto("target_entropy", target_entropy, -math.inf),
@@ -94,7 +116,7 @@ class SAC(WithCritics):
         return self.get_network("gaussian").decide(outputs)
 
     def make_sampler(self) -> Strategy:
-        return SquashedSampling(self._actions)
+        return SquashedSampling(self.box_actions)
 
     def default_exploration(self) -> list[Strategy]:
         return [LayerNoise(32, per_env=True)]
@@ -102,35 +124,34 @@ class SAC(WithCritics):
     def default_optimizer(self) -> keras.Optimizer:
         return DecayingAdam(1e-3, decay_updates=100_000, floor=0.2)
 
-    def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
+    def add_actor(self, builder: Builder, target: Target) -> None:
         if not self._is_saved:
             self._require_reachable_entropy()
-        network = self.resolve_setting("network", lambda: make_default(2 * self._actions.size))
+        size = self.box_actions.size
+        network = self.resolve_setting("network", lambda: self.default_actor(builder, 2 * size))
         outputs = self.add_network("network", network)
-        gaussian = SquashedGaussian(self._actions, outputs, _FIRST_COEF, network.variable_dtype)
+        gaussian = SquashedGaussian(self.box_actions, outputs, _FIRST_COEF, network.variable_dtype)
         if gaussian.log_stddev is not None:  # Means alone have the shape of other agents' actions.
             read_as_squashed(network, is_saved=self._is_saved)
         self.add_network("gaussian", gaussian, inputs=None)
 
     def _require_reachable_entropy(self) -> None:
         """Refuses a target that would drive the coefficient up or down without end."""
-        least = SquashedGaussian.LEAST_ENTROPY * self._actions.size
-        most = SquashedGaussian.MOST_ENTROPY * self._actions.size
+        least = SquashedGaussian.LEAST_ENTROPY * self.box_actions.size
+        most = SquashedGaussian.MOST_ENTROPY * self.box_actions.size
         if self.entropy_coef == "auto" and not least < self._entropy_goal() < most:
             raise ValueError(
-                f"For {self._actions.space}, the policy's entropy lies between {least:.2f} and "
+                f"For {self.box_actions.space}, the policy's entropy lies between {least:.2f} and "
                 f"{most:.2f}, with each range taken as [-1, 1]. Pass a `target_entropy` between "
                 f'those, or "auto". Received: target_entropy={self.target_entropy}'
             )
-
-    def _actor_names(self) -> list[str]:
-        return ["network", "gaussian"]
 
     def _sample(self, observation: Any, step: Step) -> tuple[Tensor, Tensor]:
         """Returns a differentiable draw of the policy, and its log-density."""
         outputs = step.online("network", observation)
         rows = keras.tree.flatten(outputs)[0].shape[0]
-        return self.get_network("gaussian").sample(outputs, step.normal((rows, self._actions.size)))
+        normal = step.normal((rows, self.box_actions.size))
+        return self.get_network("gaussian").sample(outputs, normal)
 
     def _coef(self, step: Step) -> Tensor:
         """Returns the entropy's weight in the units of a loss."""
@@ -141,20 +162,21 @@ class SAC(WithCritics):
     def _entropy_goal(self) -> float:
         if self.target_entropy != "auto":
             return self.target_entropy
-        # With the paper's -1 for each entry, a hopper settles early on a gait that ends in a fall.
-        return -self._actions.size / 2
+        # With the paper's -1 for each entry, a hopper keeps to an early gait that ends in a fall.
+        return -self.box_actions.size / 2
 
-    def _next_value(self, batch: Transition, step: Step) -> Tensor:
+    def next_value(self, batch: Transition, step: Step) -> Tensor:
         action, log_density = self._sample(batch.next_observation, step)
-        value = self._lowest(step.target, batch.next_observation, self._clipped(action))
+        value = self.lowest_value(step.target, batch.next_observation, self.clip_action(action))
         # Measured from the target entropy. A negative bonus would reward ending an episode.
         goal = self._entropy_goal() if self.entropy_coef == "auto" else 0.0
         return value - self._coef(step) * (log_density + goal)
 
-    def _actor_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
+    def actor_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
         wanted, log_density = self._sample(batch.observation, step)
-        action, coef = self._clipped(wanted), self._coef(step)
-        loss = coef * log_density - self._lowest(step.online, batch.observation, action)
+        action = self.clip_action(wanted)
+        coef = self._coef(step)
+        loss = coef * log_density - self.lowest_value(step.online, batch.observation, action)
         loss += ops.sum(ops.square(wanted - action), -1)  # For a range that is bounded on one side.
         if self.entropy_coef == "auto":
             log_coef = self.get_network("gaussian").log_entropy_coef

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -10,11 +10,10 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.agents._hand_over import read_as_actions
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, PinkNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Objective, Step
-from keras_noisy.networks import Target, require_scores
+from keras_noisy.networks import Builder, Target, require_policy
 from keras_noisy.replay import Transition, Uniform
 
 Tensor = Any
@@ -80,11 +79,31 @@ class TD3(WithCritics):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), "target_noise"))
+        super().__init__(
+            network=network,
+            critic=critic,
+            policy_delay=policy_delay,
+            num_critics=num_critics,
+            gamma=gamma,
+            n_step=n_step,
+            batch_size=batch_size,
+            learning_starts=learning_starts,
+            updates_per_step=updates_per_step,
+            target_update_interval=target_update_interval,
+            tau=tau,
+            replay=replay,
+            exploration=exploration,
+            hidden_units=hidden_units,
+            noisy=noisy,
+            normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
+            seed=seed,
+            **kwargs,
+        )
         self.add_settings(target_noise=checks.number("target_noise", target_noise))
 
     def decide(self, outputs: Tensor, mask: None) -> dict[str, Tensor]:
-        return {"action": self._clipped(outputs)}
+        return {"action": self.clip_action(outputs)}
 
     def default_exploration(self) -> list[Strategy]:
         # During warm-up, the noise covers the whole range.
@@ -101,28 +120,30 @@ class TD3(WithCritics):
         loss = functools.partial(self._offline_actor_loss, conservatism)
         return [critic, dataclasses.replace(actor, loss=loss)]
 
-    def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
-        size = self._actions.size
-        network = self.resolve_setting("network", lambda: make_default(size))
+    def add_actor(self, builder: Builder, target: Target) -> None:
+        size = self.box_actions.size
+        network = self.resolve_setting("network", lambda: self.default_actor(builder, size))
         outputs = self.add_network("network", network, target=target)
-        require_scores(network, outputs, [size], "actions", self._actions.space)
-        read_as_actions(network)
+        require_policy(network, outputs, self.box_actions)
 
-    def _next_value(self, batch: Transition, step: Step) -> Tensor:
-        action = self._clipped(step.target("network", batch.next_observation))
+    def next_value(self, batch: Transition, step: Step) -> Tensor:
+        action = self.clip_action(step.target("network", batch.next_observation))
         if self.target_noise:
             noise = ops.clip(step.normal(action.shape), -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-            action = self._clipped(action + self.target_noise * ops.cast(noise, action.dtype))
-        return self._lowest(step.target, batch.next_observation, action)
+            action = self.clip_action(action + self.target_noise * ops.cast(noise, action.dtype))
+        return self.lowest_value(step.target, batch.next_observation, action)
 
-    def _actor_loss(self, batch: Transition, step: Step) -> Tensor:
+    def actor_loss(self, batch: Transition, step: Step) -> Tensor:
         _, value, excess = self._try_actor(batch, step)
         return excess - value
 
-    def _offline_actor_loss(self, weight: Any, batch: Transition, step: Step) -> dict[str, Tensor]:
+    def _offline_actor_loss(
+        self, conservatism: float | str, batch: Transition, step: Step
+    ) -> dict[str, Tensor]:
         wanted, value, excess = self._try_actor(batch, step)
         distance = ops.mean(ops.square(wanted - ops.cast(batch.action, wanted.dtype)), -1)
-        if weight == "auto":
+        weight: Tensor = conservatism
+        if conservatism == "auto":
             # Near the paper's 1 for a log of one policy. Near 0 for a varied log, which covers
             # many actions, and whose mean action is a poor one to copy.
             weight = ops.square(_NARROW / (_NARROW + ops.stop_gradient(ops.mean(distance))))
@@ -138,7 +159,7 @@ class TD3(WithCritics):
     def _try_actor(self, batch: Transition, step: Step) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the actor's outputs, their value, and a loss for what lies out of range."""
         wanted = step.online("network", batch.observation)
-        action = self._clipped(wanted)
+        action = self.clip_action(wanted)
         value = ops.reshape(step.online("critic_1", batch.observation, action), (-1,))
         # A `tanh` would saturate, and keep an action at a bound that it was driven to early on.
         return wanted, value, ops.sum(ops.square(wanted - action), -1)

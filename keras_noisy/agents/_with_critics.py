@@ -1,7 +1,7 @@
 """What SAC and TD3 share: an actor for a `Box`, and critics of its actions."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_noisy import losses
 from keras_noisy._common import checks
+from keras_noisy.actions import BoxActions
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import copy_model, is_graph_model
@@ -20,11 +21,19 @@ from keras_noisy.replay import Transition
 Tensor = Any
 
 # On a CPU, twice the width takes three times as long.
-_WIDTHS = 128, 128
+_WIDTHS = (128, 128)
+_WIDTHS_FOR_SCREENS = (256,)
 
 
 class WithCritics(OffPolicyAgent):
-    """`TD3` describes the arguments. A subclass gives the actor, its loss, and the next value."""
+    """`TD3` describes the arguments. A subclass gives the actor, its loss, and the next value.
+
+    Attributes:
+        box_actions: The environment's actions, once the agent is built.
+    """
+
+    # The networks that the actor's loss trains.
+    actor_names: Sequence[str] = ("network",)
 
     def __init__(
         self,
@@ -49,43 +58,42 @@ class WithCritics(OffPolicyAgent):
         return [f"critic_{number}" for number in range(1, self.num_critics + 1)]
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
-        actions = self._actions = spaces.actions
-        if not actions.continuous:
-            raise ValueError(
-                f"{type(self).__name__} needs a Box of actions. Use `kn.agents.DQN` for Discrete "
-                f"ones, or `PPO` for MultiDiscrete or MultiBinary. Received: {actions.space}"
-            )
-        widths = self.hidden_units or ((256,) if builder.has_screen else _WIDTHS)
-
-        def actor_network(outputs: int) -> keras.Model:
-            inputs, x = builder.observe()
-            x = builder.hidden_layers(x, hidden_units=widths)
-            return keras.Model(inputs, builder.dense(outputs, gain=0.01)(x), name="actor")
-
-        def critic_network() -> keras.Model:
-            (inputs, x), action = builder.observe(), keras.Input((actions.size,), name="action")
-            x = keras.layers.Concatenate(name="with_action")([x, action])
-            # LayerNormalization bounds the values of untried actions.
-            x = builder.dense(1, gain=0.1)(builder.hidden_layers(x, hidden_units=widths))
-            return keras.Model([inputs, action], builder.to_returns(x), name="critic")
-
+        self.box_actions = spaces.actions.require_kind(BoxActions, algorithm=type(self).__name__)
         target = Target(self.tau, self.target_update_interval)
-        self._add_actor(actor_network, target)
-        critic = self.resolve_setting("critic", critic_network)
+        self.add_actor(builder, target)
+        critic = self.resolve_setting("critic", lambda: self._default_critic(builder))
         _require_action_last(critic)
         for number, name in enumerate(self.critic_names):
             model = _with_fresh_weights(critic, builder.seed()) if number else critic
-            values = self.add_network(name, model, target=target, inputs=[(actions.size,)])
+            values = self.add_network(name, model, target=target, inputs=[self.box_actions.shape])
             require_one_value(critic, values, "critic")
+
+    def default_actor(self, builder: Builder, outputs: int) -> keras.Model:
+        inputs, x = builder.observe()
+        x = builder.hidden_layers(x, hidden_units=self._widths(builder))
+        return keras.Model(inputs, builder.dense(outputs, gain=0.01)(x), name="actor")
+
+    def _default_critic(self, builder: Builder) -> keras.Model:
+        inputs, x = builder.observe()
+        action = keras.Input(self.box_actions.shape, name="action")
+        x = keras.layers.Concatenate(name="with_action")([x, action])
+        # The head draws its seed before the hidden layers do.
+        head = builder.dense(1, gain=0.1)
+        # LayerNormalization bounds the values of untried actions.
+        x = builder.hidden_layers(x, hidden_units=self._widths(builder))
+        return keras.Model([inputs, action], builder.to_returns(head(x)), name="critic")
+
+    def _widths(self, builder: Builder) -> Sequence[int]:
+        return self.hidden_units or (_WIDTHS_FOR_SCREENS if builder.has_screen else _WIDTHS)
 
     def objectives(self) -> list[Objective]:
         return [
-            Objective("critic", self._critic_loss, self.critic_names),
-            Objective("actor", self._actor_loss, self._actor_names(), self.policy_delay),
+            Objective("critic", self._critic_loss, trains=self.critic_names),
+            Objective("actor", self.actor_loss, trains=self.actor_names, every=self.policy_delay),
         ]
 
     def _critic_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
-        goal = losses.td_target(batch.reward, batch.discount, self._next_value(batch, step))
+        goal = losses.td_target(batch.reward, batch.discount, self.next_value(batch, step))
         values = self._values(step.online, batch.observation, batch.action)
         errors = [goal - value for value in values]
         return {
@@ -98,23 +106,25 @@ class WithCritics(OffPolicyAgent):
         """Returns each critic's values `(B,)`. `run` is `step.online` or `step.target`."""
         return [ops.reshape(run(name, observation, action), (-1,)) for name in self.critic_names]
 
-    def _lowest(self, run: Callable[..., Tensor], observation: Any, action: Tensor) -> Tensor:
+    def lowest_value(self, run: Callable[..., Tensor], observation: Any, action: Tensor) -> Tensor:
+        """Returns the lowest of the critics' values. `run` is `step.online` or `step.target`."""
         return functools.reduce(ops.minimum, self._values(run, observation, action))
 
-    def _clipped(self, action: Tensor) -> Tensor:
-        low, high = (np.nan_to_num(bound) for bound in (self._actions.low, self._actions.high))
+    def clip_action(self, action: Tensor) -> Tensor:
+        low = np.nan_to_num(self.box_actions.low)
+        high = np.nan_to_num(self.box_actions.high)
         return ops.minimum(ops.maximum(action, low), high)
 
-    def _actor_names(self) -> list[str]:
-        return ["network"]
-
-    def _add_actor(self, make_default: Callable[[int], keras.Model], target: Target) -> None:
+    def add_actor(self, builder: Builder, target: Target) -> None:
+        """Adds the networks in `actor_names`. `target` is the schedule of the critics' targets."""
         raise NotImplementedError
 
-    def _next_value(self, batch: Transition, step: Step) -> Tensor:
+    def next_value(self, batch: Transition, step: Step) -> Tensor:
+        """Returns the value of each next observation, `(B,)`, for the critics' target."""
         raise NotImplementedError
 
-    def _actor_loss(self, batch: Transition, step: Step) -> Any:
+    def actor_loss(self, batch: Transition, step: Step) -> Any:
+        """Returns the loss of the actor's objective."""
         raise NotImplementedError
 
 
@@ -128,9 +138,10 @@ def _require_action_last(critic: keras.Model) -> None:
 def _with_fresh_weights(model: keras.Model, seed: int | None) -> keras.Model:
     """Redraws each trainable weight of a copy, with its mean and its deviation.
 
-    Its own initializer would only repeat itself, if it has a seed.
+    A layer's own initializer would give the same weights again, if it has a seed.
     """
-    copy, rng = copy_model(model), np.random.default_rng(seed)
+    copy = copy_model(model)
+    rng = np.random.default_rng(seed)
     for weight in copy.trainable_weights:
         values = weight.numpy().astype(np.float64)
         weight.assign(rng.normal(values.mean(), values.std(), values.shape))

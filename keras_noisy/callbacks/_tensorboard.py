@@ -106,7 +106,7 @@ class NoisyTensorBoard(SigmaCallback):
                     scalars[_SCORES[key]] = float(value)
         if self.histogram_freq and epoch % self.histogram_freq == 0:
             for network, path, layer in self._noisy_layers():
-                for name, (_, sigma) in layer._means_and_sigmas().items():
+                for name, (_, sigma) in layer.means_and_sigmas().items():
                     histograms[f"sigma_histogram/{network}/{path}/{name}"] = read(sigma)
         if step > self._sigma_step:
             scalars |= self._sigma_scalars(step)
@@ -158,7 +158,7 @@ class NoisyTensorBoard(SigmaCallback):
                 for name, value in values.items():
                     scalars[f"sigma_stats/{network}/{path}/{variable}/{name}"] = value
             if sigma > 0:
-                signal = np.abs(read(layer._means_and_sigmas()["kernel"][0])).mean()
+                signal = np.abs(read(layer.means_and_sigmas()["kernel"][0])).mean()
                 scalars[f"signal_to_noise/{network}/{path}"] = signal / sigma
         return scalars
 

@@ -1,6 +1,5 @@
 """Environments that come with keras_noisy."""
 
-from keras_noisy.envs._actions import Actions
 from keras_noisy.envs._atari import atari
 from keras_noisy.envs._checks import (
     Fault,

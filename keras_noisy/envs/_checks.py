@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from keras_noisy._common.checks import LARGEST_VALUE
-from keras_noisy.envs._actions import Actions
+from keras_noisy.actions import Actions
 from keras_noisy.envs._tables import as_rows
 
 _FLOAT32_MAX = 3e38
@@ -134,7 +134,7 @@ def read_masks(masks: Any, actions: Actions) -> np.ndarray:
 
     A `MultiDiscrete` mask is either flat, or has one part per entry, like Gymnasium's tuples.
     """
-    if actions.continuous:
+    if not actions.takes_masks:
         raise ValueError(f"an action mask needs discrete actions, not {actions.space}.")
     try:
         given = np.array(masks)
@@ -165,7 +165,7 @@ def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()
     if np.count_nonzero(playable) < playable.size:
         stuck = [row for row in (~playable).nonzero()[0].tolist() if row not in ended]
         if stuck:
-            entry = "" if actions.discrete else f" for entry {playable[stuck[0]].argmin()}"
+            entry = f" for entry {playable[stuck[0]].argmin()}" if actions.shape else ""
             raise ValueError(
                 f"the action mask allows no action{entry}, though the episode has not terminated. "
                 "Terminate it there (a truncated episode needs a legal action for its target), or "
@@ -265,11 +265,14 @@ def _shape_of(value: Any) -> Any:
 
 def _joined(mask: Any, actions: Actions) -> np.ndarray:
     parts = list(_parts(mask))
-    if [part.shape for part in parts] not in ([(actions.size,)], [(n,) for n in actions.choices]):
+    whole = [(actions.size,)]
+    by_entry = [(count,) for count in actions.choices]
+    if [part.shape for part in parts] not in (whole, by_entry):
+        wanted = f"have shape ({actions.size},), with 1 for each legal action"
+        if actions.shape:
+            wanted += f", or be a tuple of masks of sizes {actions.choices}"
         raise ValueError(
-            f"an action mask must have shape ({actions.size},), with 1 for each legal action"
-            + ("" if actions.discrete else f", or be a tuple of masks of sizes {actions.choices}")
-            + f". Received: shape {_shape_of(mask)}, {mask!r:.200}."
+            f"an action mask must {wanted}. Received: shape {_shape_of(mask)}, {mask!r:.200}."
         )
     return np.concatenate(parts)
 

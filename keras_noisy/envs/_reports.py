@@ -73,16 +73,11 @@ class Reports:
         actions = own.from_env(given)
         if len(actions) != len(chosen):
             raise ValueError(f"`action` must have {len(chosen)} rows. Received: {len(actions)}")
-        if (
-            own.continuous
-            and not (np.abs(np.clip(actions, own.low, own.high) - actions) < 1e-5).all()
-        ):
+        if not (np.abs(own.clip(actions) - actions) < 1e-5).all():
             raise ValueError(f"`action` must lie in {own.space}. Received: {action!r}")
         if self.spaces.mask_key is not None:
-            places = actions.reshape(len(actions), -1) + own.starts
-            if not (
-                np.take_along_axis(view[-1], places, 1) | ~view[-1].any(1, keepdims=True)
-            ).all():
+            masks = view[-1]
+            if not (own.are_legal(actions, masks) | ~masks.any(1)).all():
                 raise ValueError(
                     f"`action` must be legal by the mask of `act`. Received: {action!r}"
                 )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
-from keras_noisy.envs._actions import Actions
+from keras_noisy.actions import actions_for
 from keras_noisy.envs._checks import LeafCheck, read_masks, require_legal
 from keras_noisy.envs._space_config import space_from_config, space_to_config
 from keras_noisy.envs._tables import pick_column, read_numbers
@@ -65,7 +65,7 @@ class Spaces:
 
     def __init__(self, observation_space: Any, action_space: Any, mask_key: str | None) -> None:
         self.observation_space, self.mask_key = observation_space, mask_key
-        self.actions = Actions(action_space)
+        self.actions = actions_for(action_space)
         self.leaves = list(_named_apart(_leaves(observation_space, ())))
         self.mask_leaf = next((leaf for leaf in self.leaves if leaf.path == (mask_key,)), None)
         self.fields = [f"observation_{index}" for index in range(len(self.leaves))]
@@ -83,7 +83,8 @@ class Spaces:
         """Looks for the mask, given the `info` of a reset and an agent's `mask_key`."""
         keys = [*info, *(observation_space if isinstance(observation_space, spaces.Dict) else ())]
         if mask_key == "auto":
-            mask_key = MASK if MASK in keys and not isinstance(action_space, spaces.Box) else None
+            is_masked = MASK in keys and actions_for(action_space).takes_masks
+            mask_key = MASK if is_masked else None
         elif mask_key is not None and mask_key not in keys:
             raise ValueError(
                 f"There is no action mask under mask_key={mask_key!r}. After a reset, `info` and "
@@ -244,8 +245,7 @@ class Spaces:
             )
             for leaf in self.leaves
         ]
-        actions = self.actions  # MultiBinary(3) and MultiBinary((3,)) do not compare equal.
-        return leaves, actions.space.shape if actions.binary else actions.space, self.mask_key
+        return leaves, self.actions.signature(), self.mask_key
 
     def __str__(self) -> str:
         mask = "" if self.mask_key is None else f", masked by {self.mask_key!r}"

@@ -115,7 +115,7 @@ class Stepper:
         """Infers the spaces from the last reset."""
         given = self.observation_space, self.action_space
         found = Spaces.detect(*given, self._first_info(), mask_key)
-        if mask_key != "auto" or found.mask_key or found.actions.continuous:
+        if mask_key != "auto" or found.mask_key or not found.actions.takes_masks:
             return found
         if self._find_mask_methods():
             return Spaces(*given, MASK)

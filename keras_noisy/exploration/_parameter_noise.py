@@ -86,7 +86,7 @@ class ParameterNoise(Strategy):
     def adapts(self) -> bool:  # type: ignore[override]
         return self.adaptation_rate != 1
 
-    def _attach(self, traits: Traits) -> list[Strategy]:
+    def attach(self, traits: Traits) -> list[Strategy]:
         self._continuous = continuous = traits.actions.continuous
         self._require(Needs() if continuous else Needs(outputs=("values",)), traits)
         self._sub = self._sub_exploration if isinstance(self._sub_exploration, Strategy) else None
@@ -94,7 +94,7 @@ class ParameterNoise(Strategy):
             steps = self._random_steps
             points = [(steps - 1, 1.0), (steps, _FINAL_EPSILON)]
             self._sub = EpsilonGreedy(points if steps else _FINAL_EPSILON)
-        return [self, *(self._sub._attach(traits) if self._sub else ())]
+        return [self, *(self._sub.attach(traits) if self._sub else ())]
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         shape = (context.num_envs, context.perturbation_size)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from keras_noisy._common.parts import Part
-from keras_noisy.envs import Actions
+from keras_noisy.actions import Actions
 from keras_noisy.layers import NoiseLayout
 
 
@@ -128,7 +128,7 @@ class Strategy(Part):
         """Returns values for an epoch's logs, with the same keys each time."""
         return {}
 
-    def _attach(self, traits: Traits) -> list["Strategy"]:
+    def attach(self, traits: Traits) -> list["Strategy"]:
         """Checks that the agent suits this strategy, and returns the strategies to run."""
         self._require(self.needs, traits)
         return [self]
@@ -143,7 +143,7 @@ class Strategy(Part):
     def _require(self, needs: Needs, traits: Traits) -> None:
         name, space = type(self).__name__, traits.actions.space
         missing = [key for key in needs.outputs if key not in traits.outputs]
-        if needs.actions is not None and not isinstance(space, needs.actions):
+        if needs.actions is not None and not issubclass(traits.actions.space_class, needs.actions):
             usual = {
                 Box: "NAF agents, SAC, TD3 and others",
                 Discrete: "Q-learning agents and others",

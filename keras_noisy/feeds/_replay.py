@@ -89,9 +89,8 @@ class ReplayFeed(Feed):
         return max(1, self._warm_up_left + math.ceil(missing / self._earned))
 
     def add(self, experience: Experience) -> Arrays:
-        steps, actions = experience.data, self.spaces.actions
-        if actions.continuous:  # What the environment executed.
-            steps = steps | {"action": np.clip(steps["action"], actions.low, actions.high)}
+        executed = self.spaces.actions.clip(experience.data["action"])
+        steps = experience.data | {"action": executed}
         if experience.stream not in self._writers:
             self._writers[experience.stream] = self._new_writer(self.n_step)
         self.replay._add(self._writers[experience.stream].write(steps))

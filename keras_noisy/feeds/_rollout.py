@@ -94,9 +94,7 @@ def _per_step(name: str, values: Any, dtype: Any, size: int) -> np.ndarray:
 
 
 def _check_legal(rows: Columns, spaces: Spaces) -> None:
-    taken = rows["action"].reshape(len(rows[MASK]), -1)
-    taken = taken + np.cumsum([0, *spaces.actions.choices[:-1]])
-    illegal = ~np.take_along_axis(rows[MASK], taken, 1).all(1)
+    illegal = ~spaces.actions.are_legal(rows["action"], rows[MASK])
     if illegal.any():
         raise ValueError(
             f"The action of step {illegal.argmax()} is illegal by its mask. Give each step the "

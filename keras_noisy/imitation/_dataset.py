@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium.spaces import Box
 
-from keras_noisy.envs import MASK, Actions, Spaces, View
+from keras_noisy.envs import MASK, Spaces, View
 from keras_noisy.imitation._costs import LEAST_CAP
 from keras_noisy.replay import Dataset
 from keras_noisy.runtime import Arrays
@@ -41,9 +41,9 @@ class Examples:
             for field, (shape, dtype) in zip(spaces.fields, spaces.specs, strict=True)
             if field not in self.fixed
         ]
-        labels = [("costs", "float32", (spaces.actions.size,)), ("dead_end_cost", "float32", ())]
-        if spaces.actions.continuous:
-            labels = [("action", "float32", (spaces.actions.size,))]
+        actions = spaces.actions
+        example = actions.labels(np.zeros((1, *actions.shape), actions.dtype), True, LEAST_CAP)
+        labels = [(name, "float32", column.shape[1:]) for name, column in example.items()]
         self.row = np.dtype(columns + labels)
         self.counts: dict[bytes, int] = {}
         self._table: tuple[np.ndarray, np.ndarray] | None = None
@@ -143,16 +143,6 @@ def write_dataset(dataset: Labels, path: str | os.PathLike[str]) -> None:
         write_state(partial, _KIND, _VERSION, to_state(dataset))
 
 
-def label_of(actions: Actions, taken: np.ndarray, legal: Any) -> Arrays:
-    """Returns label columns that mark each action in `taken` as the only correct one."""
-    if actions.continuous:
-        return {"action": taken}
-    costs = np.ones((len(taken), actions.size), np.float32)
-    np.put_along_axis(costs, taken.reshape(len(taken), -1) + actions.starts, 0, 1)
-    caps = np.full(len(taken), LEAST_CAP, np.float32)
-    return {"costs": np.where(legal, costs, LEAST_CAP), "dead_end_cost": caps}
-
-
 def from_logged(data: Dataset, owner: str, mask_key: str | None) -> Examples:
     """Returns each step's observation, labelled with the action that was taken."""
     key = MASK if mask_key == "auto" else mask_key
@@ -162,7 +152,7 @@ def from_logged(data: Dataset, owner: str, mask_key: str | None) -> Examples:
     for steps in data._steps(examples.spaces):
         columns = {name: column[:, 0] for name, column in steps.items()}
         taken, legal = columns["action"], columns.get(MASK, True)
-        columns |= label_of(examples.spaces.actions, taken, legal)
+        columns |= examples.spaces.actions.labels(taken, legal, LEAST_CAP)
         rows = np.zeros(len(taken), examples.row)
         for name in examples.row.names or ():
             rows[name] = columns[name]

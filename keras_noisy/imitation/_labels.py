@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from keras_noisy.envs import View
-from keras_noisy.imitation._costs import HIGHEST_COST, cost_label
-from keras_noisy.imitation._dataset import Examples, label_of
+from keras_noisy.imitation._costs import HIGHEST_COST, LEAST_CAP, cost_label
+from keras_noisy.imitation._dataset import Examples
 from keras_noisy.imitation._problem import Problem, is_agent
 
 
@@ -51,7 +51,7 @@ class Labeller:
         masked = self._spaces.mask_key is not None
         legal = view[-1][0] if masked else np.ones(self._spaces.actions.size, bool)
         is_new = key not in self._seen
-        wanted = is_new and (self._spaces.actions.continuous or np.count_nonzero(legal) > 1)
+        wanted = is_new and self._spaces.actions.leaves_a_choice(legal)
         if is_new:
             self._seen.add(key)
             self._check(view)
@@ -73,7 +73,7 @@ class Labeller:
     def _store(self, key: bytes, answer: Any, legal: np.ndarray) -> None:
         actions = self._spaces.actions
         if not actions.discrete:
-            columns = label_of(actions, self._action(answer, legal), legal)
+            columns = actions.labels(self._action(answer, legal), legal, LEAST_CAP)
             self.rows.append(key + b"".join(np.float32(x).tobytes() for x in columns.values()))
             return
         label = cost_label(self._costs(answer, legal), legal, self._dead_end_cost)
@@ -91,11 +91,9 @@ class Labeller:
             raise self._bad(f"{answer!r:.200}") from None
         if not np.isfinite(taken).all():
             raise self._bad(f"{answer!r:.200}")
-        if actions.continuous:  # Clip as for the environment.
-            return np.clip(taken, actions.low, actions.high)
-        if not legal[taken[0] + actions.starts].all():
+        if not actions.are_legal(taken, legal[None]).all():
             raise self._bad(f"the action {answer!r}, which the mask forbids")
-        return taken
+        return actions.clip(taken)
 
     def _costs(self, answer: Any, legal: np.ndarray) -> np.ndarray:
         space = self._spaces.actions.space

@@ -154,12 +154,12 @@ class NoisyAffine(NoisyLayer):
     def noise_shapes(self) -> dict[str, Shape]:
         if self.factorized:
             return {"input": (self._features,), "output": (self.kernel.shape[-1],)}
-        return {name: tuple(mean.shape) for name, (mean, _) in self._means_and_sigmas().items()}
+        return {name: tuple(mean.shape) for name, (mean, _) in self.means_and_sigmas().items()}
 
     def from_normal(self, normal: Tensor, xp: Any) -> Tensor:
         return xp.sign(normal) * xp.sqrt(xp.abs(normal)) if self.factorized else normal
 
-    def _means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
+    def means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
         pairs = {"kernel": (self.kernel, self.kernel_sigma)}
         return pairs | {"bias": (self.bias, self.bias_sigma)} if self.use_bias else pairs
 

@@ -90,7 +90,7 @@ def sigma_stats(model: Layer) -> dict[str, dict[str, dict[str, float]]]:
 
 
 def layer_sigma_stats(layer: NoisyLayer) -> dict[str, dict[str, float]]:
-    return {name: _summarize(sigma) for name, (_, sigma) in layer._means_and_sigmas().items()}
+    return {name: _summarize(sigma) for name, (_, sigma) in layer.means_and_sigmas().items()}
 
 
 def read(variable: Any) -> np.ndarray:

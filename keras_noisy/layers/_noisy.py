@@ -50,7 +50,7 @@ class NoisyLayer(keras.layers.Layer):
         """Turns standard normal values into noise. `xp` is `numpy` or `keras.ops`."""
         return normal
 
-    def _means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
+    def means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
         """Returns the variables under "kernel" and, if there is one, "bias"."""
         raise NotImplementedError
 

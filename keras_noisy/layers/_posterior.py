@@ -96,7 +96,7 @@ class PosteriorHead(NoisyLayer):
     def from_normal(self, normal: Tensor, xp: Any) -> Tensor:
         return normal / xp.sqrt(xp.sum(xp.square(normal), axis=-1, keepdims=True) + 1e-12)
 
-    def _means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
+    def means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
         return {"kernel": (self.kernel, self.kernel_sigma), "bias": (self.bias, self.bias_sigma)}
 
     def without_noise(self) -> keras.layers.Layer:

@@ -4,7 +4,13 @@ from keras_noisy.networks._builder import Builder
 from keras_noisy.networks._encoder import encoded_shape, one_hot
 from keras_noisy.networks._images import describe_images, is_image
 from keras_noisy.networks._input_moments import input_moments
-from keras_noisy.networks._network import Network, check_space, require_one_value, require_scores
+from keras_noisy.networks._network import (
+    Network,
+    check_space,
+    require_one_value,
+    require_policy,
+    require_scores,
+)
 from keras_noisy.networks._networks import Networks, Target
 from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._recurrent import Unrolled, require_no_keras_mask

@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
-from gymnasium.spaces import MultiBinary
+from gymnasium import Space
 from keras import ops
 
+from keras_noisy.actions import Actions
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import NoiseLayout, Sample, copy_model, layers_by_path, noisy_layers, supply
 from keras_noisy.networks._encoder import Encoder
@@ -122,33 +123,47 @@ def require_one_value(model: Any, outputs: Any, what: str) -> None:
         )
 
 
-def require_scores(model: Any, outputs: Any, shape: list[int], what: str, space: Any) -> None:
+def require_policy(model: keras.Model, outputs: Any, actions: Actions) -> None:
+    """Rejects a model whose `outputs` are not those of a policy for `actions`."""
+    _require_shape(model, outputs, [actions.policy_size], actions.output_name, actions.space)
+    actions.adopt_network(model)
+    _require_no_softmax(model, outputs, actions.output_name)
+
+
+def require_scores(
+    model: keras.Model, outputs: Any, shape: list[int], what: str, space: Space
+) -> None:
     """Rejects a model whose `outputs` are not one array of `shape`, or come from a softmax."""
+    _require_shape(model, outputs, shape, what, space)
+    _require_no_softmax(model, outputs, what)
+
+
+def _require_shape(
+    model: keras.Model, outputs: Any, shape: list[int], what: str, space: Space
+) -> None:
     given = keras.tree.map_structure(lambda part: (None, *part.shape[1:]), outputs)
     if given != (None, *shape):
         raise ValueError(
             f"'{model.name}' must give {what} of shape {(None, *shape)} for {space}. "
             f"Change its last layer. Received: shape {given}"
         )
-    last = [*layers_by_path(model).values()][-1:]
-    activations = [getattr(layer, "activation", None) for layer in last]
-    if isinstance(space, MultiBinary) and keras.activations.sigmoid in activations:
-        raise ValueError(
-            f"'{model.name}' ends in a sigmoid, but the agent needs logits for {space}. "
-            "Remove the sigmoid from its last layer."
-        )
+
+
+def _require_no_softmax(model: keras.Model, outputs: Tensor, what: str) -> None:
     outputs = np.asarray(outputs, np.float64)
-    if shape[-1] > 1 and (outputs >= 0).all() and np.allclose(outputs.sum(-1), 1, atol=1e-3):
-        softmax = any(
-            isinstance(layer, keras.layers.Softmax)
-            or getattr(layer, "activation", None) is keras.activations.softmax
-            for layer in layers_by_path(model).values()
+    sums_to_one = (outputs >= 0).all() and np.allclose(outputs.sum(-1), 1, atol=1e-3)
+    if outputs.shape[-1] == 1 or not sums_to_one:
+        return
+    has_softmax = any(
+        isinstance(layer, keras.layers.Softmax)
+        or getattr(layer, "activation", None) is keras.activations.softmax
+        for layer in layers_by_path(model).values()
+    )
+    if has_softmax or ((outputs > 0).all() and (outputs[0] != outputs[1]).any()):
+        raise ValueError(
+            f"'{model.name}' ends in a softmax, but the agent needs raw {what} or logits. "
+            "Remove the softmax from its last layer."
         )
-        if softmax or ((outputs > 0).all() and (outputs[0] != outputs[1]).any()):
-            raise ValueError(
-                f"'{model.name}' ends in a softmax, but the agent needs raw {what} or logits. "
-                "Remove the softmax from its last layer."
-            )
 
 
 def _widen(outputs: Any) -> Any:

@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from keras_noisy._common.checks import LARGEST_VALUE
-from keras_noisy.envs import Actions, Leaf, as_rows, pick_column, read_masks, read_numbers
+from keras_noisy.actions import Actions
+from keras_noisy.envs import Leaf, as_rows, pick_column, read_masks, read_numbers
 
 # Columns are checked in chunks, so that no temporary array is as large as the data.
 _PIECE_VALUES = 1 << 20
@@ -48,12 +49,12 @@ def read_actions(given: Any, space: spaces.Space, clip: bool = False) -> np.ndar
 
 def read_mask_column(name: str, given: Any, actions: Actions) -> np.ndarray:
     """Returns booleans `(rows, A)`. A row of a `MultiDiscrete` may be a tuple of masks."""
-    if actions.continuous:
+    if not actions.takes_masks:
         raise ValueError(f"`{name}` needs discrete actions, not {actions.space}.")
     try:
         return read_column(name, given, spaces.MultiBinary(actions.size)).view(bool)
     except ValueError:
-        if actions.discrete or not np.iterable(given):
+        if not actions.shape or not np.iterable(given):
             raise
     rows = as_rows(given)
     masks = np.empty((len(rows), actions.size), np.bool_)

@@ -9,8 +9,8 @@ from keras import layers
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
+from keras_noisy.actions import actions_for
 from keras_noisy.agents import SAC, TD3
-from keras_noisy.envs import Actions
 from keras_noisy.exploration import Context, GaussianNoise, ParameterNoise, PinkNoise
 from tests.agents.test_naf import Aim
 from tests.helpers import Random, events, linear, quick, stored
@@ -67,7 +67,7 @@ def test_sacs_target_pays_for_entropy_in_the_rewards_units():
 
 
 def test_the_squashed_density_is_that_of_its_samples():
-    actions = Actions(spaces.Box(np.float32([0, -np.inf]), np.float32([4, np.inf])))
+    actions = actions_for(spaces.Box(np.float32([0, -np.inf]), np.float32([4, np.inf])))
     outputs = np.float32([[0.3, -2, -0.4, 0.7]])
     gaussian = kn.acting.SquashedGaussian(actions, outputs, 1.0, "float32")
     decided = {name: np.asarray(x)[0] for name, x in gaussian.decide(outputs).items()}
@@ -128,7 +128,7 @@ def test_a_matrix_of_actions_and_images_in_a_dict():
 
 def test_pink_noise_is_standard_normal_and_lasts():
     def draws(strategy):
-        context = Context(200, Actions(LINE.action_space), np.random.default_rng(0), None)
+        context = Context(200, actions_for(LINE.action_space), np.random.default_rng(0), None)
         strategy.on_episode_begin(context, range(200))
         return np.array([strategy.choose(context, np.zeros((200, 1))) for _ in range(400)])
 
@@ -146,7 +146,7 @@ def test_a_critic_with_swapped_inputs_of_one_size_is_refused():
 
 def test_the_largest_float_as_a_bound_means_no_bound():
     most = np.finfo("float32").max
-    actions = Actions(spaces.Box(np.float32([-most, 0, 0]), np.float32([most, most, 4])))
+    actions = actions_for(spaces.Box(np.float32([-most, 0, 0]), np.float32([most, most, 4])))
     assert actions.to_env(np.float32([[-3, 3, 0.5]])).tolist() == [[-3, 3, 3]]
 
 

@@ -13,10 +13,10 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_noisy.acting import _export, _policy_model, _proof, _validity
-from keras_noisy.acting._agreement import Reference, action_fault
+from keras_noisy.acting._agreement import action_fault
 from keras_noisy.acting._trial_inputs import typical_states
+from keras_noisy.actions import Reference, actions_for
 from keras_noisy.agents import DQN, PPO
-from keras_noisy.envs import Actions
 from tests.helpers import Counter, Random, assert_same, linear, quick
 
 needs_litert = pytest.mark.skipif(
@@ -354,14 +354,14 @@ def test_with_no_stored_states_the_trial_follows_the_statistics():
 def test_a_choice_is_judged_by_the_value_that_it_gives_up(found, is_lossy, fault):
     scores = np.float32([[101, 100.999, 100], [101, 100.97, 100], [101, -1e9, 100]])
     reference = Reference(np.zeros(3, int), scores, masks=scores > 0, rounding=1e-5)
-    given = action_fault(np.array(found), reference, Actions(spaces.Discrete(3)), is_lossy)
+    given = action_fault(np.array(found), reference, actions_for(spaces.Discrete(3)), is_lossy)
     assert given is None if fault is None else fault in given
 
 
 @pytest.mark.parametrize(("error", "is_good"), [(0.4, True), (0.6, False), (np.nan, False)])
 def test_a_box_action_is_judged_by_its_range(error, is_good):
     reference = Reference(np.float32([[1050]]), scores=None, masks=None, rounding=1e-5)
-    actions = Actions(spaces.Box(1000, 1100, (1,)))
+    actions = actions_for(spaces.Box(1000, 1100, (1,)))
     assert (action_fault(reference.actions + error, reference, actions, False) is None) == is_good
 
 
@@ -376,5 +376,5 @@ def test_a_box_action_is_judged_by_its_range(error, is_good):
     ],
 )
 def test_the_mark_of_an_invalid_row_lies_outside_the_space(space, marker):
-    found = _validity.no_action(Actions(space))
+    found = actions_for(space).no_action()
     assert found.dtype == space.dtype and found.tolist() == marker

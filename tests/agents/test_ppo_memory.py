@@ -9,6 +9,7 @@ from keras import layers
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
+from keras_noisy.actions._categorical import Categorical
 from keras_noisy.agents import PPO
 from tests.helpers import Counter
 
@@ -72,13 +73,13 @@ def test_an_update_sees_the_policy_that_acted(mode, monkeypatch):
     sizes = {"sequence_length": 4, "rollout_steps": 23, "batch_size": 1000, "update_epochs": 1}
     agent = PPO(network, value, exploration=kn.exploration.LayerNoise(), **sizes, seed=0)
     agent.compile(keras.optimizers.SGD(0.0), jit_compile=False)
-    acted, sample = [], kn.acting.Categorical.sample
+    acted, sample = [], Categorical.sample
 
     def spy(self, outputs, drawn):
         acted.append(keras.ops.softmax(outputs["logits"]).numpy())
         return sample(self, outputs, drawn)
 
-    monkeypatch.setattr(kn.acting.Categorical, "sample", spy)
+    monkeypatch.setattr(Categorical, "sample", spy)
     makers = [lambda n=n: Counter(100 * n) for n in (5, 7)]
     logs = agent.fit(
         gym.vector.SyncVectorEnv(makers, autoreset_mode=mode), 48, steps_per_epoch=24, verbose=0

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
 from keras_noisy import exploration
-from keras_noisy.envs._actions import Actions
+from keras_noisy.actions import actions_for
 from keras_noisy.layers._samples import NoiseLayout
 from tests.helpers import Counter, Random, assert_same, linear, network, quick
 
@@ -18,7 +18,7 @@ ROWS = 20_000
 
 def context(space, rows=ROWS, **outputs):
     made = exploration.Context(
-        rows, Actions(space), np.random.default_rng(0), NoiseLayout(network())
+        rows, actions_for(space), np.random.default_rng(0), NoiseLayout(network())
     )
     made.outputs = {name: np.broadcast_to(x, (rows, *np.shape(x))) for name, x in outputs.items()}
     return made
