@@ -1,11 +1,13 @@
 """Internal: from observations to actions, in training, in evaluation and in an export."""
 
 from keras_noisy.acting._actor import Actor
-from keras_noisy.acting._collector import Collector, Episode, Experience, NoSource, Outside, Source
+from keras_noisy.acting._collector import Collector
 from keras_noisy.acting._evaluation import play
 from keras_noisy.acting._export import export
+from keras_noisy.acting._external import ExternalCollector
 from keras_noisy.acting._policy import Policy
 from keras_noisy.acting._policy_model import policy_model
 from keras_noisy.acting._sampling import PolicySampling
 from keras_noisy.acting._serving import Servers
+from keras_noisy.acting._source import Episode, Experience, NoSource, Source
 from keras_noisy.acting._squashed import SquashedGaussian, SquashedSampling

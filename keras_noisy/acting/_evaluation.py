@@ -21,12 +21,21 @@ def play(
     step: int,
     episodes: int,
     limit: int | None = None,
-    verbose: Any = 0,
+    verbose: int | str = 0,
 ) -> dict[str, Any]:
-    """Returns what `Agent.evaluate` does. Episode `i` is reset with `seed + i`.
+    """Returns what `Agent.evaluate` does.
 
-    Environments play in rounds of one episode each. Taking episodes as they end would favour the
+    The rows play in rounds of one episode each. Taking episodes as they end would favour the
     short ones.
+
+    Args:
+        stepper: The environments.
+        make_actor: Called once, after the first reset, since the spaces are read from that.
+        seed: Episode `i` is reset with `seed + i`.
+        step: The step that the exploration's schedules see.
+        episodes: How many to play.
+        limit: The most steps of an episode.
+        verbose: As in `fit`.
 
     Raises:
         ValueError: If an episode has not ended after `limit` steps.
@@ -37,31 +46,17 @@ def play(
     lengths: list[int] = []
     actor = None
     while len(returns) < episodes:
-        playing = list(range(min(stepper.num_envs, episodes - len(returns))))
-        totals, counts, time = [0.0] * len(playing), [0] * len(playing), 0
+        current = _Round(stepper, size=min(stepper.num_envs, episodes - len(returns)))
         try:
             stepper.reset(seed + len(returns))
             actor = actor or make_actor()
             stepper.use(actor.policy.spaces)
-            while playing:
-                if stepper.ended:  # A `VectorEnv` cannot step only the unfinished environments.
-                    stepper.restart()
-                time += 1
-                actions = actor.act(stepper.view, stepper.started, step)
-                require_defined(actor.results)
-                rewards = stepper.step(actions)[1]
-                for env in playing.copy():
-                    totals[env] += float(rewards[env])
-                    if env in stepper.ended or _is_dead_end(stepper, env):
-                        score, counts[env] = stepper.score(env), time
-                        totals[env] = totals[env] if score is None else score
-                        playing.remove(env)
-                if playing and time >= limit:
-                    raise _endless(stepper.name, limit)
+            current.play(actor, step, limit)
         except Fault as fault:
-            where = f"Evaluation stopped at step {time} of episode {len(returns) + 1}"
+            where = f"Evaluation stopped at step {current.time} of episode {len(returns) + 1}"
             raise fault.within(where) from None
-        returns, lengths = returns + totals, lengths + counts
+        returns += current.returns
+        lengths += current.lengths
         bar.advance(len(returns))
     results = {
         "episode_return": float(np.mean(returns)),
@@ -73,9 +68,43 @@ def play(
     return results | {"returns": returns}
 
 
-def _is_dead_end(stepper: Stepper, env: int) -> bool:
+class _Round:
+    """One episode in each of a stepper's first `size` rows."""
+
+    def __init__(self, stepper: Stepper, size: int) -> None:
+        self._stepper = stepper
+        self.returns = [0.0] * size
+        self.lengths = [0] * size
+        self.time = 0
+
+    def play(self, actor: Actor, step: int, limit: int) -> None:
+        stepper = self._stepper
+        playing = list(range(len(self.returns)))
+        while playing:
+            if self.time >= limit:
+                raise _endless(stepper.name, limit)
+            if stepper.ended:  # A `VectorEnv` cannot step only the unfinished environments.
+                stepper.restart()
+            self.time += 1
+            actions = actor.act(stepper.view, stepper.started, step)
+            require_defined(actor.results)
+            rewards = stepper.step(actions).rewards
+            for row in playing.copy():
+                self.returns[row] += float(rewards[row])
+                if row in stepper.ended or _is_dead_end(stepper, row):
+                    self._finish(row)
+                    playing.remove(row)
+
+    def _finish(self, row: int) -> None:
+        self.lengths[row] = self.time
+        score = self._stepper.score(row)
+        if score is not None:
+            self.returns[row] = score
+
+
+def _is_dead_end(stepper: Stepper, row: int) -> bool:
     can_be_one = stepper.allows_dead_ends and stepper.spaces.mask_key is not None
-    return can_be_one and not stepper.view[-1][env].any()
+    return can_be_one and not stepper.view[-1][row].any()
 
 
 def _endless(name: str, limit: int) -> ValueError:

@@ -20,7 +20,7 @@ from keras_noisy._common import checks, configs
 from keras_noisy._common.paths import PathLike
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
-from keras_noisy.acting import Actor, Collector, Outside, Policy, Servers, Source
+from keras_noisy.acting import Actor, Collector, ExternalCollector, Policy, Servers, Source
 from keras_noisy.agents import _older, _saving
 from keras_noisy.agents._arguments import Arguments, other_settings
 from keras_noisy.agents._given_batches import GivenBatches, stuck_strategies
@@ -484,10 +484,7 @@ class Agent(keras.Model):
                 if workers is None:
                     return self._collector(stepper, self._streams.explore)
                 seed, end = self._streams.seed_for("envs", self.env_steps), self._progress.fit_end
-                fixed = {id(w) for x in self._networks.targets.values() for w in x.model.weights}
-                weights = [weight for weight in self.weights if id(weight) not in fixed]
-                replica = Replica(self._policy, self._strategies, weights, self._collector)
-                return self._remote_source(Job(workers, env, num_envs, seed, end or 0), replica)
+                return self._remote_source(Job(workers, self._replica(), stepper, seed, end or 0))
 
             self._warn_if_greedy()
             budget = Budget(self._progress, steps, per_epoch)
@@ -532,11 +529,11 @@ class Agent(keras.Model):
         hooks, bar = self._watchers(budget, {"reward_thresholds": {}}, callbacks, verbose)
 
         def start(view: View) -> Started:
-            def open_source() -> Outside:
+            def open_source() -> ExternalCollector:
                 self._networks.statistics.start(view)
                 self._policy.snapshot.expire()
                 actor = self._actor(self._policy, num_envs or 1, self._streams.explore)
-                sources.append(Outside(actor, self._is_on_policy))
+                sources.append(ExternalCollector(actor, self._is_on_policy))
                 return sources[0]
 
             loop = training(open_source, self._ready_trainer, hooks, budget, bar, self._common_logs)
@@ -1048,8 +1045,13 @@ class Agent(keras.Model):
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> Feed:
         raise NotImplementedError("Subclass `OffPolicyAgent` or `OnPolicyAgent`, not `Agent`.")
 
-    def _remote_source(self, job: Job, replica: Replica) -> Source:
+    def _remote_source(self, job: Job) -> Source:
         raise NotImplementedError
+
+    def _replica(self) -> Replica:
+        fixed = {id(w) for x in self._networks.targets.values() for w in x.model.weights}
+        weights = [weight for weight in self.weights if id(weight) not in fixed]
+        return Replica(self._policy, self._strategies, weights, self._progress.head_start)
 
     def _policy_for(self, spaces: Spaces) -> Policy:
         """Returns the policy for an environment's spaces, and builds the agent if need be."""

@@ -12,7 +12,7 @@ from keras_noisy._common import checks
 from keras_noisy.acting import NoSource
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._td_loss import TDLoss
-from keras_noisy.distributed import Feeding, Job, Replica
+from keras_noisy.distributed import AsynchronousSteps, Job
 from keras_noisy.envs import Spaces
 from keras_noisy.feeds import LoggedFeed, ReplayFeed, ValueLimits
 from keras_noisy.learning import Objective
@@ -246,5 +246,5 @@ class OffPolicyAgent(Agent):
         grows, dtype = self._settings["replay"] is None, self.network.variable_dtype
         return ReplayFeed(replay, spaces, rng, dtype, self._watch, grows, **settings)
 
-    def _remote_source(self, job: Job, replica: Replica) -> Feeding:
-        return Feeding(job, replica, int(self._feed.burst_length / self.updates_per_step))
+    def _remote_source(self, job: Job) -> AsynchronousSteps:
+        return AsynchronousSteps(job, int(self._feed.burst_length / self.updates_per_step))

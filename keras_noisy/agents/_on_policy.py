@@ -7,9 +7,9 @@ import keras
 import numpy as np
 
 from keras_noisy._common import checks, limits
-from keras_noisy.acting import Experience
+from keras_noisy.acting import Experience, Source
 from keras_noisy.agents._agent import Agent
-from keras_noisy.distributed import Job, Pushing, Replica, Together
+from keras_noisy.distributed import AsynchronousGradients, Job, SynchronousRollouts
 from keras_noisy.envs import Spaces
 from keras_noisy.feeds import RolloutFeed
 from keras_noisy.layers import Sample
@@ -109,9 +109,10 @@ class OnPolicyAgent(Agent):
             counter=self._progress,
         )
 
-    def _remote_source(self, job: Job, replica: Replica) -> Together | Pushing:
-        kind = Pushing if self.pushes_gradients else Together
-        return kind(job, replica._replace(gradients=self._gradients_of), self.rollout_steps)
+    def _remote_source(self, job: Job) -> Source:
+        if self.pushes_gradients:
+            return AsynchronousGradients(job, self.rollout_steps, self._gradients_of)
+        return SynchronousRollouts(job)
 
     def _gradients_of(self, rollout: list[Experience]) -> Gradients:
         """Runs in a worker, which comes without a feed."""

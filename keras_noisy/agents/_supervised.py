@@ -13,11 +13,19 @@ import numpy as np
 from keras_noisy import imitation
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
-from keras_noisy.acting import Actor, Policy
+from keras_noisy.acting import Policy, Source
 from keras_noisy.agents._agent import Agent
 from keras_noisy.distributed import Ray, require_ray
 from keras_noisy.envs import Spaces
-from keras_noisy.imitation import LabelFeed, Labels, Player, Problem, TeacherSource, noting
+from keras_noisy.imitation import (
+    LabelFeed,
+    Labels,
+    Players,
+    PlaySettings,
+    Problem,
+    TeacherSource,
+    noting,
+)
 from keras_noisy.learning import inner_optimizer
 from keras_noisy.replay import Dataset
 from keras_noisy.runtime import uninterrupted
@@ -102,15 +110,11 @@ class SupervisedAgent(Agent):
         epochs, named = checks.integer("epochs", epochs), imitation.by_name(problems)
         require_ray(workers)
         given = None if dataset is None else self._read_dataset(dataset, named)
-        open_player = functools.partial(self._open_player, len(named))
         if not (named or given):
             raise ValueError("There is no data to train on. Pass `problems`, or a `dataset`.")
-        with self._runs.open("fit"), contextlib.ExitStack() as opened:
-            players = {
-                name: opened.enter_context(contextlib.closing(open_player(name, problem)))
-                for name, problem in named.items()
-            }
-            blanks = {name: player.blank for name, player in players.items()}
+        players = Players(named, self._play_settings(len(named), asks_teachers=given is None))
+        with self._runs.open("fit"), contextlib.closing(players):
+            blanks = {name: players[name].blank for name in named}
             every = blanks | (given or {})
             if self.built:
                 self._take_first_mask(next(iter(every.values())).spaces)
@@ -124,26 +128,25 @@ class SupervisedAgent(Agent):
             with uninterrupted():
                 self._feed.begin_fit(blanks, with_given_names, given)
 
-            def open_source() -> TeacherSource:
+            def open_source() -> Source:
                 # A callback may have loaded other data. A backup's is that of these very problems.
                 by_name = list(named) if self._progress.resumed else with_given_names
                 with uninterrupted():
                     self._feed.begin_fit(blanks, by_name, given)
-                arguments = players, self._streams.explore, given is None
+                rng = self._streams.explore
                 if workers is None or not named:
-                    return TeacherSource(*arguments)
-                copied = open_player, self.set_weights
-                return imitation.RemoteTeacherSource(
-                    workers, copied, self.get_weights, self._is_last_epoch, *arguments
+                    return TeacherSource(players, self._policies, self._strategies, rng)
+                return imitation.teachers_on_workers(
+                    workers, self._replica(), players, self._policies, rng, self._is_last_epoch
                 )
 
-            known = {player.reward_threshold for player in players.values()}
+            known = {players[name].reward_threshold for name in named}
             shared = known.pop() if len(known) == 1 else None
             thresholds = {"episode_return": shared, "success_rate": 1.0}
             budget = EpochBudget(self._progress, epochs, self.batches_per_epoch, self._begin_epoch)
             more_logs = functools.partial(self._epoch_logs, list(named))
             task = {
-                "problems": [player.describe() for player in players.values()],
+                "problems": [players[name].describe() for name in named],
                 "data_checksum": {name: x.checksum() for name, x in (given or {}).items()},
             }
             params = {
@@ -236,13 +239,14 @@ class SupervisedAgent(Agent):
         owner = imitation.owner_of(name, named[name])
         return imitation.read_dataset(dataset, name, owner, self.mask_key)
 
-    def _open_player(self, problems: int, name: str, problem: Problem) -> Player:
-        def make_actor(spaces: Spaces, rng: np.random.Generator) -> Actor:
-            return self._actor(self._policy_for(spaces), 1, rng)
-
-        seed, share = self._streams.seed_for("envs"), math.ceil(_ROLLOUTS / problems)
-        episodes = self.rollouts_per_epoch or min(share, _MOST_ROLLOUTS_EACH)
-        return Player(name, problem, make_actor, self.mask_key, seed, episodes)
+    def _play_settings(self, problem_count: int, asks_teachers: bool) -> PlaySettings:
+        share = math.ceil(_ROLLOUTS / max(1, problem_count))
+        return PlaySettings(
+            mask_key=self.mask_key,
+            first_seed=self._streams.seed_for("envs"),
+            episodes=self.rollouts_per_epoch or min(share, _MOST_ROLLOUTS_EACH),
+            asks_teachers=asks_teachers,
+        )
 
     def _begin_epoch(self) -> None:
         if steps := self.learning_rate_steps:

@@ -1,9 +1,14 @@
 """Workers in other processes, for `fit(..., workers=...)`. They need the `ray` extra."""
 
 from keras_noisy.distributed._ray import Ray, require_ray
-from keras_noisy.distributed._shipping import pack, portable
-from keras_noisy.distributed._sources import Feeding, Job, Pushing, Together
-from keras_noisy.distributed._worker import Replica
+from keras_noisy.distributed._replica import Replica
+from keras_noisy.distributed._rounds import Rounds
+from keras_noisy.distributed._sources import (
+    AsynchronousGradients,
+    AsynchronousSteps,
+    Job,
+    SynchronousRollouts,
+)
 
 __all__ = ["Ray"]
 

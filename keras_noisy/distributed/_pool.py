@@ -1,17 +1,22 @@
 """A pool of Ray actors. Each holds one object, and never outlives its caller."""
 
 import contextlib
+import copy
 import pickle
 import time
 import traceback
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
 from keras_noisy._common import checks
 from keras_noisy.runtime import uninterrupted
+
+# Ray is optional, so its types cannot be imported.
+ActorHandle = Any
+ObjectRef = Any
 
 # After this many deaths in a row with no reply, assume that the work itself crashes the worker.
 _MOST_DEATHS = 3
@@ -27,7 +32,7 @@ class Reply(NamedTuple):
 
     Attributes:
         worker: The worker's index.
-        value: What the method returned. Arrays in it are read-only.
+        value: What `run` returned.
         lost: Whether the worker died instead. A new worker has replaced it at that index.
     """
 
@@ -36,44 +41,51 @@ class Reply(NamedTuple):
     lost: bool = False
 
 
-class Pool:
-    """Calls methods of `make_worker(index)` objects in other processes, one call each at a time.
+class Runner(Protocol):
+    """The object that a worker holds."""
 
-    `make_worker` is sent by cloudpickle, and runs in the worker before its first call. If the
-    object has a `close` method, it is called when the pool closes, unless the worker is busy.
+    def run(self, *arguments: Any, **options: Any) -> object: ...
+
+    def close(self) -> None: ...
+
+
+class Pool:
+    """Calls `run` of an object in each of `size` other processes, one call each at a time.
+
+    Args:
+        ray: The `ray` module, connected.
+        size: The number of workers.
+        recipe: A pickled function that makes a worker's `Runner`. It stays bytes until the worker
+            is ready, since Ray would unpickle it before the GPU is hidden, with read-only arrays.
     """
 
-    def __init__(self, ray: Any, size: int, make_worker: Callable[[int], Any]) -> None:
-        self._ray, self.size = ray, size
-        try:
-            # Send bytes: otherwise Ray makes the arrays read-only, and unpickles the function
-            # before the GPU is hidden.
-            self._make_worker = ray.put(ray.cloudpickle.dumps(make_worker))
-        except Exception as error:
-            raise TypeError(
-                "What the workers need cannot be pickled. Make environments, files and locks "
-                f"inside the function that you pass as `env`, not outside it: {error}"
-            ) from error
-        self._host = ray.remote(num_cpus=1)(Host)
-        self._actors: dict[int, Any] = {}
-        self._calls: dict[Any, int] = {}
-        self._starting: dict[int, tuple[Any, float]] = {}
+    def __init__(self, ray: ModuleType, size: int, recipe: bytes) -> None:
+        self._ray = ray
+        self._size = size
+        self._recipe = ray.put(recipe)
+        self._host_class = ray.remote(num_cpus=1)(Host)
+        self._actors: dict[int, ActorHandle] = {}
+        # The worker that each pending call runs on.
+        self._calls: dict[ObjectRef, int] = {}
+        # For each worker that has yet to start, a call that ends once it has, and a deadline.
+        self._starting: dict[int, tuple[ObjectRef, float]] = {}
         self._deaths = [0] * size
 
     @property
     def idle(self) -> list[int]:
         """The workers that have no pending call."""
         busy = set(self._calls.values())
-        return [index for index in range(self.size) if index not in busy]
+        return [index for index in range(self._size) if index not in busy]
 
-    def submit(self, worker: int, method: str, *arguments: Any) -> None:
+    def submit(self, worker: int, *arguments: object) -> None:
         """Starts a call on an idle worker, and returns at once."""
         with uninterrupted():
             if worker not in self._actors:
                 self._start(worker)
-            self._calls[self._actors[worker].call.remote(method, *arguments)] = worker
+            call = self._actors[worker].run.remote(*arguments)
+            self._calls[call] = worker
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: object) -> ObjectRef:
         """Returns an object reference to pass to several calls, so `value` is copied once."""
         return self._ray.put(value)
 
@@ -85,7 +97,7 @@ class Pool:
             RuntimeError: If a worker keeps dying, or Ray finds no room for one.
         """
         ray = self._ray
-        ready: list[Any] = []
+        ready: list[ObjectRef] = []
         assert self._calls, "No call was submitted."
         while not ready:
             # `ray.wait` returns the oldest finished call, so no worker is starved.
@@ -100,17 +112,22 @@ class Pool:
             self._replace(worker, error)
             return Reply(worker, None, lost=True)
         self._deaths[worker] = 0
-        return Reply(worker, value)
+        return Reply(worker, copy.deepcopy(value))  # Ray's own arrays are read-only.
 
     def poll(self, seconds: float) -> Reply | None:
         """As `wait`, but returns `None` if no call ends within `seconds`."""
         ready, _ = self._ray.wait(list(self._calls), timeout=seconds)
-        return self.wait() if ready else None
+        if not ready:
+            return None
+        return self.wait()
 
     def close(self) -> None:
-        """Ends every worker. It may be called twice."""
+        """Ends every worker, and first lets the idle ones close. It may be called twice."""
         with uninterrupted():
-            ray, idle, actors, self._actors = self._ray, self.idle, self._actors, {}
+            ray = self._ray
+            idle = self.idle
+            actors = self._actors
+            self._actors = {}
             self._calls.clear()
             try:
                 self._wait_for([actors[i].close.remote() for i in idle if i in actors])
@@ -120,13 +137,14 @@ class Pool:
             # `ray.kill` is asynchronous. `linger` blocks, so its call ends when the worker dies.
             self._wait_for([actor.linger.remote() for actor in actors.values()])
 
-    def _wait_for(self, calls: list[Any]) -> None:
+    def _wait_for(self, calls: list[ObjectRef]) -> None:
         if calls:
             self._ray.wait(calls, num_returns=len(calls), timeout=_CLOSE_SECONDS)
 
     def _start(self, worker: int) -> None:
-        actor = self._actors[worker] = self._host.remote(self._make_worker, worker)
-        self._starting[worker] = actor.ping.remote(), time.monotonic() + _START_SECONDS
+        actor = self._host_class.remote(self._recipe)
+        self._actors[worker] = actor
+        self._starting[worker] = (actor.ping.remote(), time.monotonic() + _START_SECONDS)
 
     def _check_starts(self) -> None:
         for worker, (ping, deadline) in list(self._starting.items()):
@@ -155,29 +173,30 @@ class Pool:
 class Host:
     """The Ray actor. Builds its object in the first call, so errors do not look like crashes."""
 
-    def __init__(self, make_worker: bytes, index: int) -> None:
-        self._make_worker, self._index = make_worker, index
-        self._worker: Any = None
+    def __init__(self, recipe: bytes) -> None:
+        self._recipe = recipe
+        self._runner: Runner | None = None
         # A worker has one CPU. TensorFlow rejects these settings if user code already ran an op.
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices([], "GPU")
             tf.config.threading.set_intra_op_parallelism_threads(1)
             tf.config.threading.set_inter_op_parallelism_threads(1)
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def run(self, *arguments: object) -> object:
         try:
-            if self._worker is None:
+            if self._runner is None:
                 # These bytes come from the caller's own live objects, never from a file.
-                self._worker = pickle.loads(self._make_worker)(self._index)
-            return getattr(self._worker, method)(*arguments)
+                make_runner = pickle.loads(self._recipe)
+                self._runner = make_runner()
+            return self._runner.run(*arguments)
         except Exception as error:
             if _survives_pickling(error):
                 raise
             raise RuntimeError("".join(traceback.format_exception(error))) from None
 
     def close(self) -> None:
-        if hasattr(self._worker, "close"):
-            self._worker.close()
+        if self._runner is not None:
+            self._runner.close()
 
     def ping(self) -> None:
         pass

@@ -2,17 +2,16 @@
 
 import builtins
 import contextlib
-import ipaddress
 import os
 import signal
-import socket
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import ModuleType
 
 from keras_noisy._common import checks
 from keras_noisy.distributed._local import start_local_ray
-from keras_noisy.distributed._pool import Pool
+from keras_noisy.distributed._pool import Pool, Runner
+from keras_noisy.distributed._shipping import pack
 from keras_noisy.runtime import uninterrupted
 
 
@@ -44,28 +43,29 @@ class Ray:
         return f"Ray({self.num_workers}, address={self.address!r})"
 
     @contextlib.contextmanager
-    def _pool(self, make_worker: Callable[[int], Any]) -> Iterator[Pool]:
-        """Opens a pool whose worker `i` holds `make_worker(i)`. No worker outlives the block."""
+    def open_pool(self, make_worker: Callable[[], Runner]) -> Iterator[Pool]:
+        """Starts the workers for one `fit`, which calls this. No worker outlives the block."""
+        recipe = pack(make_worker, import_ray().cloudpickle)
         with (
             connected(self.num_workers, self.address) as ray,
-            contextlib.closing(Pool(ray, self.num_workers, make_worker)) as pool,
+            contextlib.closing(Pool(ray, self.num_workers, recipe)) as pool,
         ):
             yield pool
 
 
-def require_ray(workers: Any) -> None:
+def require_ray(workers: object) -> None:
     if not isinstance(workers, Ray | None):
         raise TypeError(f"`workers` must be a `kn.distributed.Ray`. Received: {workers!r}")
 
 
-def import_ray() -> Any:
+def import_ray() -> ModuleType:
     """Returns the `ray` module, whose import would replace the handler of uncaught exceptions."""
     with _keeping_handlers():
         return checks.import_extra("ray", "ray")
 
 
 @contextlib.contextmanager
-def connected(num_workers: int, address: str | None) -> Iterator[Any]:
+def connected(num_workers: int, address: str | None) -> Iterator[ModuleType]:
     """Yields the `ray` module, connected to a cluster with a CPU for each worker."""
     ray = import_ray()
     with contextlib.ExitStack() as stack:
@@ -89,7 +89,8 @@ def connected(num_workers: int, address: str | None) -> Iterator[Any]:
 @contextlib.contextmanager
 def _keeping_handlers() -> Iterator[None]:
     """Undoes what Ray does to the handlers of SIGTERM and of uncaught exceptions."""
-    handler, hook = signal.getsignal(signal.SIGTERM), sys.excepthook
+    handler = signal.getsignal(signal.SIGTERM)
+    hook = sys.excepthook
     try:
         yield
     finally:
@@ -99,36 +100,25 @@ def _keeping_handlers() -> Iterator[None]:
                 signal.signal(signal.SIGTERM, handler)
 
 
-def _enter(ray: Any, num_workers: int, address: str | None) -> None:
+def _enter(ray: ModuleType, num_workers: int, address: str | None) -> None:
     if address in (None, "", "local"):
         start_local_ray(ray, num_cpus=num_workers)
     else:
         ray.init(address=address, logging_level="WARNING")
 
 
-def _leave(ray: Any) -> None:
+def _leave(ray: ModuleType) -> None:
     """Stops a Ray that this process started, and disconnects from one that it joined."""
     with uninterrupted(), _keeping_handlers():
         ray.shutdown()
 
 
-def _require_same(ray: Any, address: str | None) -> None:
+def _require_same(ray: ModuleType, address: str | None) -> None:
     if address is None or address == "auto" or "://" in address:  # Cannot compare Ray Client URLs.
         return
     current = ray.get_runtime_context().gcs_address
-    if address != current and not _endpoints(ray, address) & _endpoints(ray, current):
+    if address != current:
         raise ValueError(
             f"This process is already connected to the Ray at {current}. Leave `address` out to "
             f"use that one, or call `ray.shutdown()` first. Received: address={address!r}"
         )
-
-
-def _endpoints(ray: Any, address: str) -> set[tuple[str, str]]:
-    """Returns each IP address and port that `HOST:PORT` stands for."""
-    host, _, port = address.rpartition(":")
-    try:
-        found = {str(info[4][0]) for info in socket.getaddrinfo(host.strip("[]"), None)}
-    except OSError:
-        return set()
-    own = ray.util.get_node_ip_address()  # Ray replaces "localhost" with this address.
-    return {(own if ipaddress.ip_address(ip).is_loopback else ip, port) for ip in found}

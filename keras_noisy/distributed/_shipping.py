@@ -1,16 +1,14 @@
 """Copies an agent and its environment into a worker."""
 
-import functools
 import io
 import weakref
+from types import ModuleType
 from typing import Any
 
-import gymnasium as gym
 import keras
 import tensorflow as tf
 
 from keras_noisy.acting import Actor, Policy
-from keras_noisy.distributed._ray import import_ray
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import attributes
 from keras_noisy.replay import Uniform
@@ -27,13 +25,12 @@ _TRACES: dict[type, dict[str, Any]] = {
 _BY_ATTRIBUTES = (keras.Operation, keras.Optimizer, keras.Metric, keras.Loss, Policy, Snapshot)
 
 
-def pack(parts: Any) -> bytes:
+def pack(parts: object, cloudpickle: ModuleType) -> bytes:
     """Pickles a built agent or its parts, for `pickle.loads`, without any replay or trace.
 
     Keras pickles a model by saving it, which needs a config and a registered name for every
     class. This function pickles the attributes instead, so subclasses and lambdas need neither.
     """
-    cloudpickle = import_ray().cloudpickle
 
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[name-defined]
         def reducer_override(self, value: Any) -> Any:
@@ -44,16 +41,11 @@ def pack(parts: Any) -> bytes:
         Pickler(stream).dump(parts)
     except Exception as error:
         raise TypeError(
-            "The agent cannot be pickled for the workers. Keep files, locks and the like out of "
-            f"the attributes of the agent, its layers and its strategies: {error}"
+            "What the workers need cannot be pickled. Keep files, locks and the like out of the "
+            "attributes of the agent, its layers and its strategies. Make them, and environments "
+            f"that hold them, inside a function that you pass as `env`: {error}"
         ) from error
     return stream.getvalue()
-
-
-def portable(env: Any) -> Any:
-    """Replaces an environment id with a factory, since a worker's registry may lack the id."""
-    is_known = isinstance(env, str) and env in gym.registry
-    return functools.partial(gym.make, gym.spec(env)) if is_known else env
 
 
 def _reduce(value: Any) -> Any:

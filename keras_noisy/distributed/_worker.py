@@ -1,146 +1,64 @@
-"""What runs in a worker, and what keeps its weights and strategies up to date."""
+"""The one kind of worker, and the base of the sources that ask workers for experience.
 
-import contextlib
-import pickle
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+A worker holds a replica and a task. Each request brings the latest parameters, and the worker
+answers it with the experience that its task gathers.
+"""
 
-import keras
-import numpy as np
-import tensorflow as tf
+import functools
+from collections.abc import Callable
+from typing import Any, Protocol
 
-from keras_noisy._common.seeds import derive_seed
-from keras_noisy.acting import Collector, Experience, Policy
-from keras_noisy.envs import Stepper, open_stepper
-from keras_noisy.exploration import Strategy
-from keras_noisy.learning import Gradients
-from keras_noisy.runtime import Packing, on_arrays, trace
+from keras_noisy.acting import Experience, Source
+from keras_noisy.distributed._ray import Ray
+from keras_noisy.distributed._replica import Parameters, ParameterSync, Replica
 
 
-class Parameters(NamedTuple):
-    """Everything that training changes and that affects how an agent acts.
+class Task(Protocol):
+    """What a worker does with its replica, such as stepping environments."""
 
-    Attributes:
-        weights: Every weight but the target networks', as one flat array for each dtype.
-        strategies: The plain settings of each strategy, and its pickled state.
-    """
+    def run(self, request: Any, /) -> list[Experience]: ...
 
-    weights: list[np.ndarray]
-    strategies: list[tuple[dict[str, Any], bytes]]
-
-
-class Sync:
-    """Reads the parameters in the caller, or writes them in a worker, in one call each."""
-
-    def __init__(self, weights: Sequence[keras.Variable], strategies: Sequence[Strategy]) -> None:
-        self._weights = {str(index): weight for index, weight in enumerate(weights)}
-        self._strategies = strategies
-        self._packing = Packing(
-            {name: (tuple(w.shape), np.dtype(w.dtype)) for name, w in self._weights.items()}
-        )
-        self._reader: Any = None
-        self._writer: Any = None
-        self._states: dict[int, bytes] = {}
-
-    def read(self, sharing: int) -> Parameters:
-        """Returns the parameters for a worker that takes `1 / sharing` of the agent's steps."""
-        self._reader = self._reader or on_arrays(trace(self._flatten, []))
-        strategies = []
-        for strategy in self._strategies:
-            settings = {
-                k: v for k, v in strategy.config_for_worker(sharing).items() if _is_plain(v)
-            }
-            strategies.append((settings, pickle.dumps(strategy.get_state())))
-        return Parameters(self._reader(), strategies)
-
-    def write(self, parameters: Parameters) -> None:
-        self._writer = self._writer or on_arrays(trace(self._assign, self._packing.flats))
-        self._writer(*parameters.weights)
-        for index, (settings, state) in enumerate(parameters.strategies):
-            strategy = self._strategies[index]
-            own = strategy.get_config()
-            for name, value in settings.items():
-                if own[name] != value:
-                    with contextlib.suppress(AttributeError):  # Read-only: derived from the state.
-                        setattr(strategy, name, value)
-            # Keep the state that the worker's hooks built up, unless the caller's state changed.
-            if self._states.get(index) != state:
-                self._states[index] = state
-                strategy.set_state(pickle.loads(state))
-
-    def _flatten(self) -> list[tf.Tensor]:
-        return self._packing.pack({name: w.value for name, w in self._weights.items()})
-
-    def _assign(self, *flats: tf.Tensor) -> Sequence[tf.Tensor]:
-        for name, value in self._packing.unpack(flats).items():
-            self._weights[name].value.assign(value)
-        return [tf.constant(True)]
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, bool | int | float | str | None)
-
-
-class Replica(NamedTuple):
-    """What a worker gets a copy of.
-
-    Attributes:
-        weights: The weights that training changes and that acting or `gradients` reads.
-        collector: Makes a collector from a stepper and a random generator for exploration.
-        gradients: Returns a rollout's gradients, for workers that send gradients.
-    """
-
-    policy: Policy
-    strategies: Sequence[Strategy]
-    weights: list[keras.Variable]
-    collector: Callable[[Stepper, np.random.Generator], Collector]
-    gradients: Callable[[list[Experience]], Gradients] | None = None
+    def close(self) -> None: ...
 
 
 class Worker:
-    """Steps its own environments with a packed `Replica`. The other arguments are a `Job`'s."""
+    """Runs in a worker's process."""
 
-    def __init__(self, replica: bytes, env: Any, num_envs: int | None, seed: int, _: int) -> None:
-        self._replica, self._seed = pickle.loads(replica), seed
-        self._sync = Sync(self._replica.weights, self._replica.strategies)
-        self._stepper = open_stepper(env, num_envs)
-        self._collector: Collector | None = None
+    def __init__(self, replica: Replica, open_task: Callable[[], Task]) -> None:
+        self.replica = replica
+        self.task = open_task()
+        self._sync = ParameterSync(replica)
 
-    def collect(self, parameters: Parameters, stream: int, steps: int, first_step: int) -> bytes:
-        """Returns a pickled list of experiences. Ray's own format would make them read-only."""
-        return pickle.dumps(self._collect(parameters, stream, steps, first_step))
-
-    def push(self, parameters: Parameters, stream: int, steps: int, first_step: int) -> bytes:
-        """Like `collect`, but returns the rollout's gradients in place of its transitions."""
-        experiences = self._collect(parameters, stream, steps, first_step)
-        results = [experience._replace(data=None) for experience in experiences]
-        if not results[-1].fault:
-            gradients = self._replica.gradients(experiences)
-            values = [np.asarray(value) for value in gradients.values]
-            results[-1] = results[-1]._replace(data=gradients._replace(values=values))
-        return pickle.dumps(results)
+    def run(self, parameters: Parameters, request: object) -> list[Experience]:
+        self._sync.write(parameters)
+        return self.task.run(request)
 
     def close(self) -> None:
-        self._stepper.close()
+        self.task.close()
 
-    def _collect(self, parameters: Parameters, stream: int, steps: int, first: int) -> list[Any]:
-        self._sync.write(parameters)
-        self._replica.policy.snapshot.expire()
-        collector = self._collector = self._collector or self._begin(stream)
-        experiences, done = [], 0
-        while done < steps:
-            collector.collect(steps - done, first + done)
-            [experience] = collector.take()
-            experiences.append(experience._replace(stream=stream))
-            done += experience.steps
-            if experience.fault:
-                break
-        return experiences
 
-    def _begin(self, stream: int) -> Collector:
-        self._stepper.reset(derive_seed(self._seed, stream, 0))
-        self._stepper.use(self._replica.policy.spaces)
-        rng = np.random.default_rng(derive_seed(self._seed, stream, 1))
-        return self._replica.collector(self._stepper, rng)
+class WorkerSource(Source):
+    """Starts workers for the length of a run. A subclass decides what to ask of which, and when.
+
+    Args:
+        workers: The user's choice of workers.
+        replica: What they act with.
+        open_task: Runs in each worker. It is copied there together with `replica`, so whatever the
+            two share here they share there.
+
+    Attributes:
+        pool: The workers. Each request to one is a `submit(worker, parameters, request)`.
+    """
+
+    def __init__(self, workers: Ray, replica: Replica, open_task: Callable[[], Task]) -> None:
+        super().__init__()
+        self._sync = ParameterSync(replica)
+        make_worker = functools.partial(Worker, replica, open_task)
+        self.pool = self.opened.enter_context(workers.open_pool(make_worker))
+
+    def share_parameters(self, sharing: int = 1) -> object:
+        """Returns the latest parameters, to submit. `sharing` is as in `ParameterSync.read`."""
+        parameters = self._sync.read(sharing)
+        if len(self.pool.idle) > 1:
+            return self.pool.share(parameters)
+        return parameters

@@ -1,11 +1,10 @@
 """Atari games with the standard preprocessing."""
 
-from typing import Any
-
 import gymnasium as gym
 import numpy as np
 
 from keras_noisy._common import checks
+from keras_noisy.envs._row_stepper import Info, ResetResult, StepResult
 from keras_noisy.envs._stepper import SCORE
 
 
@@ -31,28 +30,38 @@ def atari(
 
     def make() -> gym.Env:
         screens: gym.Env = gym.wrappers.AtariPreprocessing(gym.make(id, frameskip=1))
-        screens = _EpisodicLife(screens) if by_life else screens
+        if by_life:
+            screens = _EpisodicLife(screens)
         return _Clipped(gym.wrappers.FrameStackObservation(screens, 4))
 
     num_envs = checks.integer("num_envs", num_envs)
-    return make() if num_envs == 1 else gym.vector.SyncVectorEnv([make] * num_envs)
+    if num_envs == 1:
+        return make()
+    return gym.vector.SyncVectorEnv([make] * num_envs)
 
 
 class _EpisodicLife(gym.Wrapper):
     """Ends an episode when a life is lost. The next reset continues the game, unless seeded."""
 
-    _paused: Any = None
+    # The screen and the `info` at which the last life was lost, while that game goes on.
+    _paused: ResetResult | None = None
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        paused, self._paused = self._paused, None
-        result = paused if paused and seed is None else self.env.reset(seed=seed, options=options)
-        self._lives = result[1]["lives"]
-        return result
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> ResetResult:
+        if self._paused is not None and seed is None:
+            screen, info = self._paused
+        else:
+            screen, info = self.env.reset(seed=seed, options=options)
+        self._paused = None
+        self._lives = info["lives"]
+        return screen, info
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: int) -> StepResult:
         screen, reward, terminated, truncated, info = self.env.step(action)
-        has_died, self._lives = 0 < info["lives"] < self._lives, info["lives"]
-        self._paused = (screen, info) if has_died and not (terminated or truncated) else None
+        has_died = 0 < info["lives"] < self._lives
+        self._lives = info["lives"]
+        self._paused = None
+        if has_died and not (terminated or truncated):
+            self._paused = (screen, info)
         return screen, reward, terminated or has_died, truncated, info
 
 
@@ -64,12 +73,12 @@ class _Clipped(gym.Wrapper):
         self.observation_space = gym.spaces.Box(0, 255, (84, 84, 4), np.uint8)
         self._score = 0.0
 
-    def reset(self, **kwargs: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        frames, info = self.env.reset(**kwargs)
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> ResetResult:
+        frames, info = self.env.reset(seed=seed, options=options)
         self._score = 0.0
         return np.stack(frames, -1), info
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> StepResult:
         frames, reward, terminated, truncated, info = self.env.step(action)
         self._score += float(reward)
         clipped = float(np.sign(float(reward)))

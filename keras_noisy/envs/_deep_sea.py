@@ -30,19 +30,22 @@ class DeepSea(gym.Env):
         self.action_space = gym.spaces.Discrete(2)
         rng = np.random.default_rng(checks.integer("mapping_seed", mapping_seed, 0))
         self._right = rng.integers(2, size=(self.size, self.size))
-        self._row, self._column = self.size, 0
+        self._row = self.size
+        self._column = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._row = self._column = 0
+        self._row = 0
+        self._column = 0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._row == self.size:
             raise gym.error.ResetNeeded("Call `reset` to start an episode.")
-        last, reward = self.size - 1, 0.0
+        last = self.size - 1
+        reward = 0.0
         if checks.choice("action", action, (0, 1)) == self._right[self._row, self._column]:
             reward = (self._column == last) - 0.01 / self.size
             self._column = min(self._column + 1, last)

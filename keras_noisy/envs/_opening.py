@@ -1,50 +1,94 @@
-"""Turns whatever a user passes as `env` into a stepper."""
+"""Turns whatever a user passes as `env` into a stepper. It alone decides what is accepted."""
 
 import contextlib
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import gymnasium as gym
 
 from keras_noisy._common import checks
-from keras_noisy.envs._stepper import OLD_API, ListStepper, Stepper
-from keras_noisy.envs._vector_stepper import VectorStepper
+from keras_noisy.envs._stepper import OLD_API, Stepper
+
+_StepperClass = TypeVar("_StepperClass", bound=type[Stepper])
+
+# The newest comes first, so that it can take over some of an older one's environments.
+_REGISTERED: list[type[Stepper]] = []
 
 
-def open_stepper(env: Any, num_envs: int | None = None) -> Stepper:
-    """Takes an id, `Env`, `VectorEnv` or function. `close` closes only environments made here."""
+def register_stepper(cls: _StepperClass) -> _StepperClass:
+    """A class decorator. It makes `fit` and `evaluate` take each `env` that `cls.accepts`.
+
+    They also take a function that makes such an environment. If several classes accept one, the
+    last that was registered steps it.
+    """
+    if not (isinstance(cls, type) and issubclass(cls, Stepper)):
+        raise TypeError(f"Register a subclass of `kn.envs.RowStepper`. Received: {cls!r}")
+    cls.accepts(None)  # A class that lacks this method must fail now, and not in every later `fit`.
+    _REGISTERED.insert(0, cls)
+    return cls
+
+
+def open_stepper(env: object, num_envs: int | None = None) -> Stepper:
+    """Takes an environment, an id or a function. `close` closes only environments made here."""
     num_envs = checks.optional_integer("num_envs", num_envs)
-    if isinstance(env, gym.Env | gym.vector.VectorEnv):
-        stepper = ListStepper([env], False) if isinstance(env, gym.Env) else VectorStepper(env)
-        if num_envs not in (None, stepper.num_envs):
-            raise ValueError(
-                "`num_envs` copies an id or a function that makes an environment, not an "
-                f"environment itself. Received: num_envs={num_envs}, env={env}"
-            )
-        return stepper
-    if not (isinstance(env, str) or callable(env)):
-        raise _not_an_env(env)
-    with contextlib.ExitStack() as on_error:
-        envs: list[gym.Env] = []
-        for _ in range(num_envs or 1):
-            made = gym.make(env) if isinstance(env, str) else env()
-            if not isinstance(made, gym.Env):
-                raise _not_an_env(made)
-            if any(made is other for other in envs):
+    stepper = _open(env, num_envs, _REGISTERED)
+    # A worker has not run the user's `register_stepper`, so it is given the class.
+    stepper.reopen = functools.partial(_open, portable(env), num_envs, [type(stepper)])
+    return stepper
+
+
+def portable(env: object) -> object:
+    """Replaces an environment id with a function, since a worker's registry may lack the id."""
+    if isinstance(env, str) and env in gym.registry:
+        return functools.partial(gym.make, gym.spec(env))
+    return env
+
+
+def _open(env: object, num_envs: int | None, classes: Sequence[type[Stepper]]) -> Stepper:
+    if isinstance(env, str):
+        return _open_copies(functools.partial(gym.make, env), num_envs or 1, classes)
+    if callable(env) and not any(cls.accepts(env) for cls in classes):
+        return _open_copies(env, num_envs or 1, classes)
+    stepper = _class_for(env, classes)([env])
+    if num_envs not in (None, stepper.num_envs):
+        raise ValueError(
+            "`num_envs` copies an id or a function that makes an environment, not an "
+            f"environment itself. Received: num_envs={num_envs}, env={env}"
+        )
+    return stepper
+
+
+def _open_copies(
+    make_env: Callable[[], Any], count: int, classes: Sequence[type[Stepper]]
+) -> Stepper:
+    with contextlib.ExitStack() as opened:
+        envs: list[Any] = []
+        for _ in range(count):
+            env = make_env()
+            construct = _class_for(env, classes)
+            if any(env is other for other in envs):
                 raise ValueError("With `num_envs`, the function must make a new Env at each call.")
-            envs.append(on_error.enter_context(made))
-        on_error.pop_all()
-    return ListStepper(envs, owned=True)
+            envs.append(env)
+            if hasattr(env, "close"):
+                opened.callback(env.close)
+        stepper = construct(envs)
+        stepper.opened.push(opened.pop_all())
+    return stepper
 
 
-def _not_an_env(value: Any) -> TypeError:
-    if hasattr(value, "possible_agents"):
-        return TypeError(
+def _class_for(env: object, classes: Sequence[Any]) -> Callable[[list[Any]], Stepper]:
+    for cls in classes:
+        if cls.accepts(env):
+            return cls
+    if hasattr(env, "possible_agents"):
+        raise TypeError(
             "This is a PettingZoo environment, which has several agents, and an agent of this "
             "library plays alone. Wrap one seat of it as a Gymnasium `Env` that also plays the "
-            f"others. Received: {type(value).__name__}"
+            f"others. Received: {type(env).__name__}"
         )
-    looks_old = hasattr(value, "step") and not isinstance(value, gym.vector.VectorEnv)
-    return TypeError(
-        "`env` must be a Gymnasium id, an Env, a VectorEnv, or a function that makes an Env. "
-        f"Received: {value!r}. {OLD_API if looks_old else ''}"
+    hint = OLD_API if hasattr(env, "step") else ""
+    raise TypeError(
+        "`env` must be a Gymnasium id, an Env, a VectorEnv, or a function that makes one. For "
+        f"another kind, see `kn.envs.register_stepper`. Received: {env!r}. {hint}"
     )

@@ -2,148 +2,202 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from keras_noisy.envs._checks import read_column
+from keras_noisy.envs._list_stepper import mask_method
+from keras_noisy.envs._opening import register_stepper
+from keras_noisy.envs._row_stepper import Info
 from keras_noisy.envs._spaces import View
-from keras_noisy.envs._stepper import SCORE, Step, Stepper, mask_method, reported_return
+from keras_noisy.envs._stepper import SCORE, MaskMethod, Outcome, Stepper, reported_return
 
+# The attributes in which `RecordEpisodeStatistics` keeps a value for each row.
 _STATISTICS = ("episode_returns", "episode_lengths", "episode_start_times")
 
 
+@register_stepper
 class VectorStepper(Stepper):
     """Steps a `VectorEnv` in any of its three autoreset modes."""
 
-    _resetting: np.ndarray
-
-    def __init__(self, env: gym.vector.VectorEnv) -> None:
-        super().__init__([env], owned=False)
-        self.num_envs = env.num_envs
-        self.observation_space = env.single_observation_space
-        self.action_space = env.single_action_space
+    def __init__(self, envs: list[VectorEnv]) -> None:
+        if len(envs) > 1:
+            raise ValueError(
+                "A VectorEnv holds its own copies. Leave `num_envs` out, or pass a function that "
+                f"makes one Env. Received: num_envs={len(envs)}"
+            )
+        env = envs[0]
+        super().__init__(
+            envs,
+            num_envs=env.num_envs,
+            observation_space=env.single_observation_space,
+            action_space=env.single_action_space,
+        )
+        self._env = env
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        # Read the name up front, since a worker that has failed no longer responds.
-        core = env.unwrapped
-        self._worker_name = core.call("__str__")[0] if isinstance(core, AsyncVectorEnv) else None
+        # The rows whose next step only resets them.
+        self._resetting = np.zeros(self.num_envs, bool)
+        # The name is read now, since a subprocess that has failed no longer responds.
+        self._subprocess_name = None
+        if isinstance(env.unwrapped, AsyncVectorEnv):
+            self._subprocess_name = env.unwrapped.call("__str__")[0]
+
+    @classmethod
+    def accepts(cls, env: object) -> bool:
+        return isinstance(env, VectorEnv)
 
     @property
     def name(self) -> str:
-        return self._worker_name or super().name
+        return self._subprocess_name or super().name
 
-    def step(self, actions: np.ndarray) -> Step:
-        [env], size = self.envs, self.num_envs
+    @property
+    def spec(self) -> EnvSpec | None:
+        core = self._env.unwrapped
+        if isinstance(core, SyncVectorEnv):
+            return core.envs[0].spec
+        return self._env.spec
+
+    def step(self, actions: np.ndarray) -> Outcome:
         try:
-            observations, rewards, terminated, truncated, info = env.step(
-                self.spaces.actions.to_env(actions)
-            )
+            result = self._env.step(self.spaces.actions.to_env(actions))
+            observations, rewards, terminated, truncated, info = result
         except (TypeError, ValueError, KeyError):
             self._explain_batching()
             raise
-        called = self._call_masks()
+        self._info = info
+        masks = self._call_masks()
         try:
-            rewards = read_column("reward", rewards, size)
-            terminated = read_column("terminated", terminated, size)
-            truncated = read_column("truncated", truncated, size)
-            ended, valid, self._info = terminated | truncated, ~self._resetting, info
-            self.started = self.ended = ended.nonzero()[0].tolist()
-            has_reset = self._mode is AutoresetMode.SAME_STEP
+            rewards = read_column("reward", rewards, self.num_envs)
+            terminated = read_column("terminated", terminated, self.num_envs)
+            truncated = read_column("truncated", truncated, self.num_envs)
+            has_ended = terminated | truncated
+            self.ended = has_ended.nonzero()[0].tolist()
             excused = self._needing_no_mask(self.ended, terminated)
-            self.view = next_view = self._read(
-                observations, info, called, () if has_reset else excused
-            )
-            if has_reset and self.ended:
-                next_view = self._set_rows(next_view, self._final_rows(info, excused))
+            if self._mode is AutoresetMode.SAME_STEP and self.ended:
+                # The rows that ended show their next episode already.
+                self.view = self._read(observations, info, masks, excused=())
+                next_view = self._replace_ended(self.view, self._final_rows(info, excused))
+            else:
+                self.view = self._read(observations, info, masks, excused)
+                next_view = self.view
         except (ValueError, FloatingPointError) as error:
             raise self._fault(error, "step") from None
+
+        valid = ~self._resetting
         self.transitions = int(np.count_nonzero(valid))
         if self._mode is AutoresetMode.NEXT_STEP:
-            # The step after an episode's end only resets, and is no transition.
-            self.started, self._resetting = self._resetting.nonzero()[0].tolist(), ended
-        return next_view, rewards, terminated, truncated, valid
+            self.started = self._resetting.nonzero()[0].tolist()
+            self._resetting = has_ended
+        else:
+            self.started = self.ended
+        return Outcome(next_view, rewards, terminated, truncated, valid)
 
     def restart(self) -> None:
-        if self._mode is AutoresetMode.DISABLED:
-            ended = np.zeros(self.num_envs, bool)
-            ended[self.ended] = True
-            with _keeping_statistics(self.envs[0], ~ended):
-                observations, info = self.envs[0].reset(options={"reset_mask": ended})
-            fresh = self._read_reset(observations, info, (~ended).nonzero()[0].tolist())
-            self.view = self._set_rows(self.view, [array[ended] for array in fresh])
+        if self._mode is not AutoresetMode.DISABLED:
+            return
+        has_ended = np.zeros(self.num_envs, bool)
+        has_ended[self.ended] = True
+        with _keeping_statistics(self._env, goes_on=~has_ended):
+            observations, info = self._env.reset(options={"reset_mask": has_ended})
+        going_on = (~has_ended).nonzero()[0].tolist()
+        fresh = self._read_reset(observations, info, excused=going_on)
+        self.view = self._replace_ended(self.view, [array[has_ended] for array in fresh])
 
-    def score(self, index: int) -> float | None:
+    def score(self, row: int) -> float | None:
         for info in (self._info.get("final_info", {}), self._info):
-            own = {
-                key: _row(info[key], index) for key in (SCORE, "episode") if _has(info, key, index)
-            }
-            if (score := reported_return(own)) is not None:
+            keys = [key for key in (SCORE, "episode") if _has_entry(info, key, row)]
+            score = reported_return({key: _entry(info[key], row) for key in keys})
+            if score is not None:
                 return score
         return None
 
-    def _reset(self, seed: int) -> tuple[Any, Any]:
-        observations, info = self.envs[0].reset(seed=seed)
-        if not isinstance(info, dict):
+    def _reset(self, seed: int) -> None:
+        self._first_observations, self._first_info = self._env.reset(seed=seed)
+        if not isinstance(self._first_info, dict):
             raise ValueError("A VectorEnv's `info` must be a dict: take `DictInfoToList` off.")
         self._resetting = np.zeros(self.num_envs, bool)
-        return observations, info
 
-    def _find_mask_methods(self) -> list[Callable[[], Any]]:
-        core = self.envs[0].unwrapped
-        if (own := super()._find_mask_methods()) or core.single_action_space != self.action_space:
-            return own
+    def _reset_info(self) -> Info:
+        return self._first_info
+
+    def _reset_view(self) -> View:
+        return self._read_reset(self._first_observations, self._first_info, excused=())
+
+    def _unwrapped(self) -> list[Any]:
+        core = self._env.unwrapped
         if isinstance(core, SyncVectorEnv):
-            found = [mask_method(env) for env in core.envs]
-        elif isinstance(core, AsyncVectorEnv):  # Calling a missing method kills its workers.
-            found = list(core.call("has_wrapper_attr", "action_masks"))
+            return [env.unwrapped for env in core.envs]
+        return [core]
+
+    def _find_mask_methods(self) -> list[MaskMethod]:
+        """Returns one function for the masks of all rows, or none."""
+        own = mask_method(self._env)
+        if own is not None:
+            return [own]
+        core = self._env.unwrapped
+        if core.single_action_space != self.action_space:
+            return []
+        if isinstance(core, SyncVectorEnv):
+            all_have_it = all(mask_method(env) for env in core.envs)
+        elif isinstance(core, AsyncVectorEnv):  # Calling a missing method kills its subprocesses.
+            all_have_it = all(core.call("has_wrapper_attr", "action_masks"))
         else:
             return []
-        return [functools.partial(core.call, "action_masks")] if all(found) else []
+        if not all_have_it:
+            return []
+        return [functools.partial(core.call, "action_masks")]
 
     def _call_masks(self) -> Any:
-        return self._mask_methods[0]() if self._mask_methods else None
+        """Returns what `action_masks` gives, or `None` if the environment has no such method."""
+        if not self._mask_methods:
+            return None
+        return self._mask_methods[0]()
 
     def _explain_batching(self) -> None:
         """Raises a clear error if a `SyncVectorEnv` failed because of a bad observation."""
-        core = self.envs[0].unwrapped
+        core = self._env.unwrapped
         if hasattr(core, "_env_obs") and core.single_observation_space == self.observation_space:
             try:
                 self.spaces.stack(core._env_obs)
             except (ValueError, FloatingPointError) as error:
                 raise self._fault(error, "step") from error
 
-    def _final_rows(self, info: dict[str, Any], excused: Sequence[int]) -> View:
+    def _final_rows(self, info: Info, excused: Sequence[int]) -> View:
         """Returns the last view of each episode that has ended, and was reset within its step."""
-        needed = [index for index in self.ended if index not in excused]
-        if needed and self._mask_methods:
+        needing_mask = [row for row in self.ended if row not in excused]
+        if needing_mask and self._mask_methods:
             raise ValueError(
                 "an episode was truncated, and its target needs the last mask, but this VectorEnv "
                 "resets before `action_masks` can be called. Use `AutoresetMode.NEXT_STEP`, or "
                 "give the mask in `info`."
             )
-        others = [index for index in range(self.num_envs) if index not in needed]
-        masks = self._masks_in(info.get("final_info", {}), others)
+        others = [row for row in range(self.num_envs) if row not in needing_mask]
+        masks = self._masks_in(info.get("final_info", {}), excused=others)
         if masks is not None:
-            masks = [masks[index] for index in self.ended]
-        view = self.spaces.stack([info["final_obs"][index] for index in self.ended], masks)
-        return self._playable(view, [self.ended.index(index) for index in excused])
+            masks = [masks[row] for row in self.ended]
+        view = self.spaces.stack([info["final_obs"][row] for row in self.ended], masks)
+        self._require_playable(view, excused=[self.ended.index(row) for row in excused])
+        return view
 
-    def _read_reset(self, observations: Any, infos: Any, unused: Sequence[int] = ()) -> View:
-        called = self._call_masks()
+    def _read_reset(self, observations: Any, info: Info, excused: Sequence[int]) -> View:
+        masks = self._call_masks()
         try:
-            return self._read(observations, infos, called, unused)
+            return self._read(observations, info, masks, excused)
         except (ValueError, FloatingPointError) as error:
             raise self._fault(error, "reset") from None
 
-    def _read(self, observations: Any, info: Any, called: Any, excused: Sequence[int]) -> View:
+    def _read(self, observations: Any, info: Info, masks: Any, excused: Sequence[int]) -> View:
         """Returns a checked view. Rows in `excused` may have no mask, or no legal action."""
         if self._expects_no_mask:
             self._require_no_late_mask([info])
-        masks = self._masks_in(info, excused) if called is None else called
+        if masks is None:
+            masks = self._masks_in(info, excused)
         view = self.spaces.flatten(observations, masks)
         for array in view:
             if len(array) != self.num_envs:
@@ -151,24 +205,28 @@ class VectorStepper(Stepper):
                     f"observations and masks must have a row for each of the {self.num_envs} "
                     f"environments. Received: shape {array.shape}."
                 )
-        return self._playable(view, excused)
+        self._require_playable(view, excused)
+        return view
 
-    def _masks_in(self, info: Any, excused: Sequence[int]) -> Any:
+    def _masks_in(self, info: Info, excused: Sequence[int]) -> Any:
         key = self.spaces.mask_key
-        if not self.spaces.mask_in_info:
+        if key is None or not self.spaces.mask_in_info:
             return None
-        masks, present = info.get(key), info.get(f"_{key}", key in info)
-        if np.count_nonzero(present) < np.size(present):
-            absent = (~np.broadcast_to(present, self.num_envs)).nonzero()[0].tolist()
-            if any(index not in excused for index in absent):
-                raise self._no_mask()
-            if masks is not None and masks.dtype == object:  # The masks were not arrays.
-                return [np.ones(self.spaces.actions.size) if x is None else x for x in masks]
+        masks = info.get(key)
+        is_present = info.get(f"_{key}", key in info)
+        if np.count_nonzero(is_present) == np.size(is_present):
+            return masks
+        absent = (~np.broadcast_to(is_present, self.num_envs)).nonzero()[0].tolist()
+        if any(row not in excused for row in absent):
+            raise self._missing_mask()
+        if masks is not None and masks.dtype == object:  # The masks were not arrays.
+            all_legal = np.ones(self.spaces.actions.size)
+            return [all_legal if mask is None else mask for mask in masks]
         return masks
 
 
 @contextlib.contextmanager
-def _keeping_statistics(env: gym.vector.VectorEnv, goes_on: np.ndarray) -> Iterator[None]:
+def _keeping_statistics(env: VectorEnv, goes_on: np.ndarray) -> Iterator[None]:
     """Keeps the records of episodes that go on, which a partial reset would set to zero."""
     kept = []
     while isinstance(env, gym.vector.VectorWrapper):
@@ -180,11 +238,12 @@ def _keeping_statistics(env: gym.vector.VectorEnv, goes_on: np.ndarray) -> Itera
         getattr(recorder, name)[goes_on] = values
 
 
-def _has(info: Mapping[str, Any], key: str, index: int) -> bool:
-    return key in info and f"_{key}" in info and bool(info[f"_{key}"][index])
+def _has_entry(info: Mapping[str, Any], key: str, row: int) -> bool:
+    """A `VectorEnv` marks the rows that have a key under that key with a leading underscore."""
+    return key in info and f"_{key}" in info and bool(info[f"_{key}"][row])
 
 
-def _row(value: Any, index: int) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _row(part, index) for key, part in value.items()}
-    return value[index]
+def _entry(batch: Mapping[str, Any] | np.ndarray, row: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _entry(part, row) for key, part in batch.items()}
+    return batch[row]

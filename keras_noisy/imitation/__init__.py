@@ -6,15 +6,15 @@ from keras_noisy.imitation._learning_rates import checked_steps, take_step
 from keras_noisy.imitation._monitor import monitored
 from keras_noisy.imitation._ownership import require_same
 from keras_noisy.imitation._penalties import PENALTIES
+from keras_noisy.imitation._player import PlaySettings
 from keras_noisy.imitation._policies import Policies
 from keras_noisy.imitation._problem import (
     Problem,
     by_name,
     identify_by,
-    is_agent,
     is_named,
     noting,
     owner_of,
 )
-from keras_noisy.imitation._source import Player, TeacherSource
-from keras_noisy.imitation._workers import RemoteTeacherSource
+from keras_noisy.imitation._source import Players, TeacherSource, teachers_on_workers
+from keras_noisy.imitation._teachers import PlanningTeacher

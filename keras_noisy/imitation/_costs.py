@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_noisy._common.costs import FLOAT32_ROUNDING, LEAST_CAP
+
 #: A cost this high counts as infinite, since float32 could not hold sums of it.
 HIGHEST_COST = 1e30
-#: Without a dead-end cost, what an illegal action is stored as, unless a legal one costs as much.
-LEAST_CAP = 500.0
 
-# Costs that differ by no more than this share of the cheapest differ only by rounding.
+# Float64 costs that differ by no more than this share of the cheapest differ only by rounding.
 _FLOAT64_ROUNDING = 1e-12
-_FLOAT32_ROUNDING = 1e-6
 
 
 class CostLabel(NamedTuple):
@@ -25,7 +24,7 @@ def cost_label(
     costs: np.ndarray, legal: np.ndarray, dead_end_cost: float | None
 ) -> CostLabel | None:
     """Returns a label with the same cheapest actions, or `None` if every action is a dead end."""
-    rounding = _FLOAT32_ROUNDING if costs.dtype == np.float32 else _FLOAT64_ROUNDING
+    rounding = FLOAT32_ROUNDING if costs.dtype == np.float32 else _FLOAT64_ROUNDING
     costs = costs.astype(np.float64)
     is_alive = legal & (costs < (dead_end_cost or HIGHEST_COST) * (1 - rounding))
     if not is_alive.any():
@@ -36,7 +35,7 @@ def cost_label(
     is_tied = is_alive & (costs - cheapest <= rounding * abs(cheapest))
     costs[is_tied] = cheapest
     regrets = costs[~is_tied] - cheapest
-    if regrets.min(initial=cap - cheapest) <= 2 * _FLOAT32_ROUNDING * abs(cheapest):
+    if regrets.min(initial=cap - cheapest) <= 2 * FLOAT32_ROUNDING * abs(cheapest):
         # Float32 would lose the difference. No objective changes when all costs move together.
         costs -= cheapest
         cap -= cheapest

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from gymnasium.spaces import Box
 
+from keras_noisy._common.costs import LEAST_CAP
 from keras_noisy.envs import MASK, Spaces, View
-from keras_noisy.imitation._costs import LEAST_CAP
 from keras_noisy.replay import Dataset
 from keras_noisy.runtime import Arrays
 from keras_noisy.saving import OtherKindError, atomic_path, read_state, write_state
@@ -52,7 +52,7 @@ class Examples:
         return len(self.counts)
 
     @property
-    def layout(self) -> tuple[Any, ...]:
+    def form(self) -> tuple[Any, ...]:
         """A key that is equal for problems whose examples can share a forward pass."""
         return sizes_of(self.spaces), *((field, x.tobytes()) for field, x in self.fixed.items())
 
@@ -118,6 +118,11 @@ class Examples:
 
 
 Labels = dict[str, Examples]
+
+
+def columns_of(rows: np.ndarray) -> Arrays:
+    """Returns each field of an array of `Examples.row`."""
+    return {name: rows[name] for name in rows.dtype.names or ()}
 
 
 def sizes_of(spaces: Spaces) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,30 +11,52 @@ import tensorflow as tf
 from keras_noisy.acting import Experience
 from keras_noisy.envs import MASK, View
 from keras_noisy.feeds import Feed, spread_rows
-from keras_noisy.imitation._dataset import Examples, Labels, from_state, sizes_of, to_state
+from keras_noisy.imitation._dataset import (
+    Examples,
+    Labels,
+    columns_of,
+    from_state,
+    sizes_of,
+    to_state,
+)
 from keras_noisy.imitation._ownership import reassigned
+from keras_noisy.imitation._player import NewLabels
 from keras_noisy.imitation._policies import Policies
-from keras_noisy.imitation._source import Lesson
 from keras_noisy.learning import Burst, Minibatch
+from keras_noisy.networks import Network
 from keras_noisy.runtime import Arrays, Tensors
 
 # Limits of an automatic burst: enough updates to amortise the call, few enough for a quick Ctrl-C.
-_BURST_UPDATES, _BURST_BYTES = 50, 32_000_000
+_BURST_UPDATES = 50
+_BURST_BYTES = 32_000_000
 # The most that `seen_states` returns: a planning problem repeats its wiring in every state.
 _SEEN_BYTES = 32_000_000
+# The examples of each problem that a network's statistics are shown in an epoch.
+_SAMPLE_SIZE = 1024
 
 
 class Labelled(NamedTuple):
-    """The examples of the problems of one layout, which go through the network in one pass.
+    """The examples of the problems of one form, which go through the network in one pass.
 
     For a `Box` they have an `action`, and no costs.
     """
 
     inputs: Any
-    costs: Any
-    action_mask: Any
-    dead_end_cost: Any
-    action: Any = None
+    costs: tf.Tensor | None
+    action_mask: tf.Tensor | None
+    dead_end_cost: tf.Tensor | None
+    action: tf.Tensor | None
+
+
+class _GroupKey(NamedTuple):
+    """Numbers a group of problems of one form within a burst, and the policy of that form."""
+
+    group: int
+    policy: int
+
+    def label(self, columns: Arrays) -> Arrays:
+        """Puts the key into each column's name, since a burst's inputs are one flat dict."""
+        return {f"{self.group}.{self.policy}/{name}": x for name, x in columns.items()}
 
 
 @dataclasses.dataclass
@@ -73,29 +95,32 @@ class LabelFeed(Feed):
         self._asked: set[str] = set()
 
     def begin_epoch(self) -> None:
-        self._left = self.per_epoch
+        self._updates_left = self.per_epoch
 
     def sizes(self) -> dict[str, int]:
         """Returns how many examples this `fit` has of each problem."""
         return {name: len((self._given or self.data).get(name, ())) for name in self._names}
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
-        self._is_auto, self._drawn_bytes = chosen == "auto", drawn_bytes
-        self.burst_length = min(_BURST_UPDATES if self._is_auto else int(chosen), self.per_epoch)
+        self._is_auto = chosen == "auto"
+        self._drawn_bytes = drawn_bytes
+        wanted = _BURST_UPDATES if self._is_auto else int(chosen)
+        self.burst_length = min(wanted, self.per_epoch)
 
     def steps_until_due(self) -> int:
-        return int(self._left == self.per_epoch)
+        """Returns 1 at an epoch's start, which asks the source for one round, and else 0."""
+        return int(self._updates_left == self.per_epoch)
 
     def add(self, experience: Experience) -> None:
-        lesson: Lesson = experience.data
+        labels: NewLabels = experience.data
         if self._given is None:
-            self._stored(lesson.name, self._played[lesson.name]).add(lesson.rows)
-            if lesson.was_asked:
-                self._asked.add(lesson.name)
+            self._stored(labels.name, self._played[labels.name]).add(labels.rows)
+            if labels.was_asked:
+                self._asked.add(labels.name)
 
     def seen_states(self) -> View | None:
         """Returns states of the problems that have the first policy's sizes, as an export has."""
-        sizes = next(iter(self.policies.by_sizes))
+        sizes = sizes_of(self.policies.first.spaces)
         suited = [x for x in self.data.values() if x and sizes_of(x.spaces) == sizes]
         if not suited:
             return None
@@ -111,30 +136,34 @@ class LabelFeed(Feed):
         return [np.concatenate(parts) for parts in zip(*views, strict=True)]
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
-        if self._left and not flush:
+        if self._updates_left and not flush:
             data = self._with_data()
-            if self.watch is not None and self._left == self.per_epoch:
+            if self.watch is not None and self._updates_left == self.per_epoch:
                 self.watch(_sample(data))
-            burst = self.draw(data, self.rng, self._left)
+            burst = self.draw(data, self.rng, self._updates_left)
             yield burst
-            self._left -= min(self._left, burst.length)
+            self._updates_left -= min(self._updates_left, burst.length)
 
     def draw(self, data: list[Examples], rng: np.random.Generator, most: int) -> Burst:
-        """Inputs are named `GROUP.POLICY/FIELD`. The fixed parts of observations are shared."""
-        share, groups = math.ceil(self.batch_size / len(data)), {}  # type: ignore[var-annotated]
+        """Returns up to `most` updates. The fixed parts of observations are shared by all."""
+        groups: dict[Hashable, list[Examples]] = {}
         for examples in data:
-            groups.setdefault(examples.layout, []).append(examples)
-        size = share * sum(examples.row.itemsize for examples in data) + self._drawn_bytes
-        fitting = max(1, _BURST_BYTES // size) if self._is_auto else self.burst_length
-        length = min(self.burst_length, fitting)
+            groups.setdefault(examples.form, []).append(examples)
+        share = math.ceil(self.batch_size / len(data))
+        length = self.burst_length
+        if self._is_auto:
+            row_bytes = sum(examples.row.itemsize for examples in data)
+            update_bytes = share * row_bytes + self._drawn_bytes
+            length = min(length, max(1, _BURST_BYTES // update_bytes))
+        shape = (min(most, length), share)
         inputs: Arrays = {}
         shared: Arrays = {}
-        for index, group in enumerate(groups.values()):
+        for number, group in enumerate(groups.values()):
             policy = self.policies.of(group[0].spaces)
-            prefix = f"{index}.{list(self.policies.by_sizes.values()).index(policy)}"
-            rows = np.concatenate([x.draw(rng, (min(most, length), share)) for x in group], axis=1)
-            inputs |= {f"{prefix}/{name}": rows[name] for name in rows.dtype.names or ()}
-            shared |= {f"{prefix}/{field}": x[None] for field, x in group[0].fixed.items()}
+            key = _GroupKey(number, list(self.policies.by_sizes.values()).index(policy))
+            rows = np.concatenate([examples.draw(rng, shape) for examples in group], axis=1)
+            inputs |= key.label(columns_of(rows))
+            shared |= key.label(_fixed_batch(group[0]))
         return Burst(inputs, shared, length)
 
     def from_batch(self, batch: Any, whole: bool) -> Burst:
@@ -144,25 +173,16 @@ class LabelFeed(Feed):
         )
 
     def example(self) -> Burst:
-        examples = Examples(next(iter(self.policies.by_sizes.values())).spaces)
+        examples = Examples(self.policies.first.spaces)
         rows = np.zeros((1, self.batch_size), examples.row)
-        inputs = {f"0.0/{name}": rows[name] for name in rows.dtype.names or ()}
-        return Burst(inputs, {f"0.0/{field}": x[None] for field, x in examples.fixed.items()})
+        key = _GroupKey(group=0, policy=0)
+        return Burst(key.label(columns_of(rows)), key.label(_fixed_batch(examples)))
 
     def minibatch(self, tensors: Tensors) -> Minibatch:
-        groups: dict[tuple[int, ...], Tensors] = {}
-        for name, tensor in tensors.items():
-            prefix, field = name.split("/")
-            groups.setdefault(tuple(map(int, prefix.split("."))), {})[field] = tensor
-        batch, policies = [], list(self.policies.by_sizes.values())
-        for (_, number), own in sorted(groups.items()):
-            network, rows = policies[number].network, own.get("costs", own.get("action")).shape[0]  # type: ignore[union-attr]
-            leaves = [own[name] for name in network.spaces.fields[: len(network.spaces.leaves)]]
-            leaves = [tf.broadcast_to(x, (rows, *x.shape[1:])) for x in leaves]
-            inputs = network.encode(leaves)
-            batch.append(
-                Labelled(inputs, *map(own.get, ("costs", MASK, "dead_end_cost", "action")))
-            )
+        policies = list(self.policies.by_sizes.values())
+        batch = []
+        for key, columns in sorted(_by_group(tensors).items()):
+            batch.append(_labelled(policies[key.policy].network, columns))
         return Minibatch(batch)
 
     def get_state(self, copy: bool) -> dict[str, Any]:
@@ -199,12 +219,45 @@ class LabelFeed(Feed):
         return [(self._given or self.data)[name] for name in self._names if sizes[name]]
 
 
-def _sample(data: list[Examples], size: int = 1024) -> Arrays:
+def _by_group(tensors: Tensors) -> dict[_GroupKey, Tensors]:
+    """Undoes `_GroupKey.label`."""
+    groups: dict[_GroupKey, Tensors] = {}
+    for name, tensor in tensors.items():
+        prefix, field = name.split("/")
+        group, policy = prefix.split(".")
+        groups.setdefault(_GroupKey(int(group), int(policy)), {})[field] = tensor
+    return groups
+
+
+def _labelled(network: Network, columns: Tensors) -> Labelled:
+    labels = columns["costs"] if "costs" in columns else columns["action"]
+    leaves = []
+    for field in network.spaces.fields[: len(network.spaces.leaves)]:
+        leaf = columns[field]  # A fixed part has one row.
+        leaves.append(tf.broadcast_to(leaf, (labels.shape[0], *leaf.shape[1:])))
+    return Labelled(
+        inputs=network.encode(leaves),
+        costs=columns.get("costs"),
+        action_mask=columns.get(MASK),
+        dead_end_cost=columns.get("dead_end_cost"),
+        action=columns.get("action"),
+    )
+
+
+def _fixed_batch(examples: Examples) -> Arrays:
+    """Returns each fixed part of the observation as a batch of one."""
+    return {field: part[None] for field, part in examples.fixed.items()}
+
+
+def _sample(data: list[Examples]) -> Arrays:
     """Returns examples of problems of one size as `(time, env, ...)` columns."""
-    rng, columns = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    shape = (_SAMPLE_SIZE, 1)
+    samples = []
     for examples in data:
-        rows = examples.draw(rng, (size, 1))
-        fixed = {k: np.broadcast_to(x, (size, 1, *x.shape)) for k, x in examples.fixed.items()}
-        columns.append({name: rows[name] for name in rows.dtype.names or ()} | fixed)
-    joined = {name: np.concatenate([own[name] for own in columns], 1) for name in columns[0]}
-    return joined | {"valid": np.ones((size, len(data)), bool)}
+        columns = columns_of(examples.draw(rng, shape))
+        for field, part in examples.fixed.items():
+            columns[field] = np.broadcast_to(part, (*shape, *part.shape))
+        samples.append(columns)
+    joined = {name: np.concatenate([x[name] for x in samples], axis=1) for name in samples[0]}
+    return joined | {"valid": np.ones((_SAMPLE_SIZE, len(data)), bool)}

@@ -1,4 +1,9 @@
-"""Recognises an unnamed problem by its contents, also in another process."""
+"""Recognises an unnamed problem by its contents, also in another process.
+
+A script that is run again must find its problem's labels in a loaded agent, and a different problem
+must not. A default name cannot tell the two apart. Where the contents cannot either, the problem
+counts as new, since it then learns from its own teacher alone.
+"""
 
 import functools
 import hashlib
@@ -34,7 +39,13 @@ def fingerprint(value: object) -> str:
 class _ContentPickler(pickle.Pickler):
     """Writes bytes that are only ever hashed. Plain pickle would write just a function's name."""
 
-    def reducer_override(self, value: Any) -> Any:
+    def persistent_id(self, value: object) -> list[bytes] | None:
+        """Sorts a set, since the order of a set of strings differs from process to process."""
+        if isinstance(value, set | frozenset):
+            return sorted(map(pickle.dumps, value))
+        return None
+
+    def reducer_override(self, value: object) -> Any:
         contents = _contents(value)
         if contents is None:
             return NotImplemented
@@ -52,7 +63,9 @@ def _contents(value: Any) -> list[object] | None:
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, types.ModuleType):
-        return [value.__name__] if _is_installed(value.__name__) else _members(value)
+        if _is_installed(value.__name__):
+            return [value.__name__]
+        return _members(value)
     if isinstance(value, type):
         if _is_installed(value.__module__):
             return None

@@ -3,15 +3,22 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_noisy.envs import View
-from keras_noisy.imitation._costs import HIGHEST_COST, LEAST_CAP, cost_label
+from keras_noisy.imitation._answers import AnswerReader
 from keras_noisy.imitation._dataset import Examples
-from keras_noisy.imitation._problem import Problem, is_agent
+from keras_noisy.imitation._problem import Problem
+from keras_noisy.imitation._teachers import PlanningTeacher, is_agent
 
 
 class Labeller:
     """Labels one problem's states during one epoch, each once.
+
+    Args:
+        name, problem: The problem, and its name in this `fit`.
+        blank: An empty data set of the problem's spaces.
+        rng: Draws the rollouts of a teacher that plans.
 
     Attributes:
         rows: The examples so far.
@@ -19,12 +26,14 @@ class Labeller:
     """
 
     def __init__(
-        self, name: str, problem: Problem, examples: Examples, rng: np.random.Generator
+        self, name: str, problem: Problem, blank: Examples, rng: np.random.Generator
     ) -> None:
-        self._name, self._examples, self._rng = name, examples, rng
+        self._name = name
         self._teacher = problem.teacher
-        self._dead_end_cost = problem.dead_end_cost
-        self._spaces, self._plans = examples.spaces, hasattr(problem.teacher, "_continuation")
+        self._blank = blank
+        self._spaces = blank.spaces
+        self._rng = rng
+        self._reader = AnswerReader(name, problem, blank.spaces.actions)
         self._seen: set[bytes] = set()
         self.rows: list[bytes] = []
         self.has_asked = False
@@ -32,106 +41,53 @@ class Labeller:
     def begin_episode(self) -> None:
         if is_agent(self._teacher):
             self._teacher.reset_state()
-        elif self._plans:
-            self._teacher._begin_episode()
+        elif isinstance(self._teacher, PlanningTeacher):
+            self._teacher.begin_episode()
 
     def visit(self, view: View, observation: Any, info: dict[str, Any]) -> None:
         """Labels a state and, if the teacher can plan, the states of its rollout from there."""
-        if self._plans and not self._teacher._selects(observation):
-            return
-        if self._label(view, observation, info) and self._plans:
-            for following in self._teacher._continuation(observation, self._rng):
-                # The teacher's rollout from an already seen state has been labelled before.
-                if not self._label(self._spaces.stack(following[:1]), *following):
+        teacher = self._teacher
+        if not isinstance(teacher, PlanningTeacher):
+            self._label(view, observation, info)
+        elif teacher.selects(observation) and self._label(view, observation, info):
+            for following, following_info in teacher.continuation(observation, self._rng):
+                is_new = self._label(self._spaces.stack([following]), following, following_info)
+                if not is_new:  # The teacher's rollout from there has been labelled before.
                     break
 
     def _label(self, view: View, observation: Any, info: dict[str, Any]) -> bool:
         """Returns whether the state is new."""
-        teacher, key = self._teacher, self._examples.key(view)
-        masked = self._spaces.mask_key is not None
-        legal = view[-1][0] if masked else np.ones(self._spaces.actions.size, bool)
+        key = self._blank.key(view)
         is_new = key not in self._seen
-        wanted = is_new and self._spaces.actions.leaves_a_choice(legal)
         if is_new:
             self._seen.add(key)
-            self._check(view)
-        answer = None
-        if is_agent(teacher):
-            if wanted or teacher.sequence_length:  # A recurrent teacher must see every step.
-                answer = teacher.act(observation, action_mask=legal if masked else None)
-        elif wanted:
-            try:
-                answer = teacher(observation, info)
-            except TimeoutError:
-                answer = None
-        if wanted:
+            self._require_fixed_parts(view)
+        legal = np.ones(self._spaces.actions.size, bool)
+        if self._spaces.mask_key is not None:
+            [legal] = view[-1]
+
+        if is_new and self._spaces.actions.leaves_a_choice(legal):
             self.has_asked = True
-        if wanted and answer is not None:
-            self._store(key, answer, legal)
+            answer = self._ask(observation, info, legal)
+            label = None if answer is None else self._reader.label(answer, legal)
+            if label is not None:
+                self.rows.append(key + label)
+        elif is_agent(self._teacher) and self._teacher.sequence_length:
+            self._ask(observation, info, legal)  # A recurrent teacher must see every step.
         return is_new
 
-    def _store(self, key: bytes, answer: Any, legal: np.ndarray) -> None:
-        actions = self._spaces.actions
-        if not actions.discrete:
-            columns = actions.labels(self._action(answer, legal), legal, LEAST_CAP)
-            self.rows.append(key + b"".join(np.float32(x).tobytes() for x in columns.values()))
-            return
-        label = cost_label(self._costs(answer, legal), legal, self._dead_end_cost)
-        if label is not None:  # At a dead end there is nothing to learn.
-            self.rows.append(key + label.costs.tobytes() + label.cap.tobytes())
-
-    def _action(self, answer: Any, legal: np.ndarray) -> np.ndarray:
-        """Returns the teacher's answer as a batch of one action, in the network's format."""
-        actions = self._spaces.actions
+    def _ask(self, observation: Any, info: dict[str, Any], legal: np.ndarray) -> ArrayLike | None:
+        if is_agent(self._teacher):
+            mask = None if self._spaces.mask_key is None else legal
+            return self._teacher.act(observation, action_mask=mask)
         try:
-            taken = actions.from_env(
-                np.reshape(np.asarray(answer, float), (1, *actions.space.shape))
-            )
-        except (TypeError, ValueError):
-            raise self._bad(f"{answer!r:.200}") from None
-        if not np.isfinite(taken).all():
-            raise self._bad(f"{answer!r:.200}")
-        if not actions.are_legal(taken, legal[None]).all():
-            raise self._bad(f"the action {answer!r}, which the mask forbids")
-        return actions.clip(taken)
+            return self._teacher(observation, info)
+        except TimeoutError:
+            return None
 
-    def _costs(self, answer: Any, legal: np.ndarray) -> np.ndarray:
-        space = self._spaces.actions.space
-        try:
-            values = np.asarray(answer, np.float64)
-        except (TypeError, ValueError):
-            raise self._bad(f"{answer!r:.200}") from None
-        if values.ndim and np.asarray(answer).dtype == bool:
-            raise self._bad(f"the booleans {answer}, which could mark good actions or dear ones")
-        if values.shape == legal.shape:
-            # The costs of illegal actions are not checked.
-            if not (values[legal] > -HIGHEST_COST).all():
-                raise self._bad(f"the costs {values}, with a NaN or minus infinity")
-            # Float32 costs stay so, since their dtype says how far apart equal ones may lie.
-            is_float32 = np.asarray(answer).dtype == np.float32
-            return values.astype(np.float32) if is_float32 else values
-        if values.ndim:
-            raise self._bad(f"shape {values.shape}")
-        chosen = np.arange(len(legal)) + space.start == values
-        if not chosen.any():
-            raise self._bad(f"{answer!r}, which is no action of {space}")
-        if not legal[chosen].all():
-            raise self._bad(f"the action {answer!r}, which the mask forbids")
-        return np.where(chosen, 0.0, 1.0)
-
-    def _bad(self, what: str) -> ValueError:
-        teacher = getattr(self._teacher, "__name__", type(self._teacher).__name__)
-        actions = self._spaces.actions
-        wanted = f"a cost for each action, of shape ({actions.size},), one legal action,"
-        return ValueError(
-            f"The teacher `{teacher}` of the problem {self._name!r} must return "
-            f"{wanted if actions.discrete else f'one action of {actions.space},'} or None. "
-            f"Received: {what}"
-        )
-
-    def _check(self, view: View) -> None:
+    def _require_fixed_parts(self, view: View) -> None:
         for field, leaf, array in zip(self._spaces.fields, self._spaces.leaves, view, strict=False):
-            fixed = self._examples.fixed.get(field)
+            fixed = self._blank.fixed.get(field)
             if fixed is not None and not np.array_equal(fixed, array[0]):
                 raise ValueError(
                     f"'{leaf.name}' of the problem {self._name!r} left its space, whose bounds "

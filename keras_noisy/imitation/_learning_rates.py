@@ -1,7 +1,6 @@
 """Learning rates that change in steps, at given epochs."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import keras
 
@@ -10,14 +9,15 @@ from keras_noisy._common import checks
 Steps = tuple[tuple[int, float], ...]
 
 
-def checked_steps(steps: Any) -> Steps | None:
+def checked_steps(steps: Iterable[tuple[int, float]] | Mapping[int, float] | None) -> Steps | None:
     """Returns `(epoch, rate)` pairs, sorted."""
     if steps is None:
         return None
+    given = steps.items() if isinstance(steps, Mapping) else steps
     try:
         pairs = sorted(
             (checks.integer("epoch", epoch, 0), checks.number("rate", rate))
-            for epoch, rate in (steps.items() if isinstance(steps, Mapping) else steps)
+            for epoch, rate in given
         )
     except (TypeError, ValueError) as error:
         raise ValueError(
@@ -41,6 +41,7 @@ def take_step(steps: Steps, epoch: int, optimizer: keras.Optimizer) -> None:
             "`learning_rate_steps` cannot change an optimizer that has a schedule. Compile with a "
             "number as its learning rate, or leave `learning_rate_steps` out."
         )
-    past = [step for step in steps if step[0] <= epoch]
-    if past and (past[-1][0] == epoch or not int(optimizer.iterations)):
-        optimizer.learning_rate = past[-1][1]
+    reached = {start: rate for start, rate in steps if start <= epoch}
+    is_new_optimizer = int(optimizer.iterations) == 0
+    if reached and (epoch in reached or is_new_optimizer):
+        optimizer.learning_rate = reached[max(reached)]

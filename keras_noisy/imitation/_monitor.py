@@ -83,33 +83,38 @@ class Monitor(gym.Wrapper):
         if reported is not None or self._threshold is None:
             return reported
         total = reported_return(info)
-        return bool((self._return if total is None else total) >= self._threshold)
+        if total is None:
+            total = self._return
+        return bool(total >= self._threshold)
 
     def _end_open_episode(self) -> None:
         """An episode is left open where no action is legal. It failed, unless `info` says not."""
         if self._is_open:
             self._is_open = False
-            self._endings.append(_Ending(bool(_reported_success(self.latest[1])), terminated=True))
+            _, info = self.latest
+            self._endings.append(_Ending(bool(_reported_success(info)), terminated=True))
 
 
 @contextlib.contextmanager
-def monitored(env: Any, limit: int | None) -> Iterator[tuple[ListStepper, Monitor]]:
+def monitored(env: object, limit: int | None) -> Iterator[tuple[ListStepper, Monitor]]:
     """Opens one environment, and closes it if it was made here."""
-    if isinstance(env, gym.vector.VectorEnv):
-        raise TypeError(
-            "A problem takes one environment, since its teacher sees one state at a time. Pass an "
-            f"id, an Env or a function, and `workers` to collect in parallel. Received: {env}"
-        )
     with contextlib.closing(open_stepper(env)) as opened:
+        if not isinstance(opened.envs[0], gym.Env):
+            raise TypeError(
+                "A problem takes one environment, since its teacher sees one state at a time. Pass "
+                "an id, an Env or a function, and `workers` to collect in parallel. "
+                f"Received: {env}"
+            )
         monitor = Monitor(opened.envs[0], limit)
-        stepper = ListStepper([monitor], owned=False)
+        stepper = ListStepper([monitor])
         stepper.allows_dead_ends = True
         yield stepper, monitor
 
 
 def _reported_success(info: object) -> bool | None:
-    value = info.get(_SUCCESS) if isinstance(info, Mapping) else None
-    return None if value is None else bool(value)
+    if not isinstance(info, Mapping) or info.get(_SUCCESS) is None:
+        return None
+    return bool(info[_SUCCESS])
 
 
 def _has_time_limit(env: gym.Env) -> bool:

@@ -15,23 +15,7 @@ def reassigned(data: Labels, blanks: Labels, by_name: Collection[str] = ()) -> L
         blanks: For each problem's name, an `Examples` with its owner and its spaces.
         by_name: The problems that, if they own no examples, take those under their name.
     """
-    new_names: dict[str, str] = {}
-    # Equal problems in one `fit` share an owner, so each first looks under its own name.
-    for name, blank in blanks.items():
-        if name in data and _belongs_to(data[name], blank):
-            new_names[name] = name
-    for name, blank in blanks.items():
-        owned = [old for old in data if old not in new_names and _belongs_to(data[old], blank)]
-        if owned and blank.owner is not None and name not in new_names.values():
-            new_names[owned[0]] = name
-    for name, blank in blanks.items():
-        if name in data and name not in new_names and name not in new_names.values():
-            # A file from before 0.3 records no owners, only names.
-            is_older = data[name].owner is None and data[name].layout == blank.layout
-            if is_older or name in by_name:
-                require_same(name, data[name], blank, "This agent")
-                new_names[name] = name
-
+    new_names = _match(data, blanks, by_name)
     result: Labels = {}
     for old, examples in data.items():
         if old in new_names:
@@ -53,12 +37,35 @@ def free_name(name: str, taken: Collection[str]) -> str:
 
 
 def require_same(name: str, stored: Examples, blank: Examples, source: str) -> None:
-    if stored.layout != blank.layout:
+    if stored.form != blank.form:
         raise ValueError(
             f"{source} already has data under the name {name!r}, from a problem with other spaces "
             "or wiring. Give this one a name of its own: `kn.Problem(..., name=...)`."
         )
 
 
+def _match(data: Labels, blanks: Labels, by_name: Collection[str]) -> dict[str, str]:
+    """Returns the problem that takes each stored entry, for those that one takes."""
+    takers: dict[str, str] = {}
+    # Equal problems in one `fit` share an owner, so each first looks under its own name.
+    for name, blank in blanks.items():
+        if name in data and _belongs_to(data[name], blank):
+            takers[name] = name
+    # A problem's examples may be under another name, since an earlier `fit` moved them aside.
+    for name, blank in blanks.items():
+        owned = [old for old in data if old not in takers and _belongs_to(data[old], blank)]
+        if owned and blank.owner is not None and name not in takers.values():
+            takers[owned[0]] = name
+    for name, blank in blanks.items():
+        if name not in data or name in takers or name in takers.values():
+            continue
+        # Examples with no owner go to the problem of their name.
+        is_unowned = data[name].owner is None and data[name].form == blank.form
+        if is_unowned or name in by_name:
+            require_same(name, data[name], blank, "This agent")
+            takers[name] = name
+    return takers
+
+
 def _belongs_to(examples: Examples, blank: Examples) -> bool:
-    return examples.owner == blank.owner and examples.layout == blank.layout
+    return examples.owner == blank.owner and examples.form == blank.form

@@ -1,6 +1,7 @@
 """The L1, L2 and group-lasso penalties of a network."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -13,6 +14,11 @@ Tensor = Any
 _BIAS_SHARE = 0.05
 # Keeps the square root's gradient finite for a unit that is all zero.
 _TINY = 1e-12
+
+
+class _AffineWeights(NamedTuple):
+    kernels: list[keras.Variable]
+    biases: list[keras.Variable]
 
 
 def l1(network: keras.Model) -> Tensor:
@@ -28,11 +34,13 @@ def group_lasso(network: keras.Model) -> Tensor:
     last = network
     while isinstance(last, keras.Model) and any(layer.weights for layer in last.layers):
         last = [layer for layer in last.layers if layer.weights][-1]
-    outputs, total = {id(weight) for weight in last.weights}, _zero(network)
+    output_weights = {id(weight) for weight in last.weights}
+    total = _zero(network)
     for kernels, biases in _affine_weights(network):
+        # A layer's weights feed the same units if their last axes have the same size.
         squares: dict[int, Tensor] = {}
         for weight in (*kernels, *biases):
-            if id(weight) not in outputs:
+            if id(weight) not in output_weights:
                 units = weight.shape[-1]
                 column_sums = ops.sum(ops.reshape(ops.square(weight), (-1, units)), 0)
                 squares[units] = squares.get(units, _TINY) + column_sums
@@ -40,7 +48,7 @@ def group_lasso(network: keras.Model) -> Tensor:
     return total
 
 
-def _weighted(network: keras.Model, size: Any) -> Tensor:
+def _weighted(network: keras.Model, size: Callable[[keras.Variable], Tensor]) -> Tensor:
     total = _zero(network)
     for kernels, biases in _affine_weights(network):
         total += sum(ops.sum(size(kernel)) for kernel in kernels)
@@ -48,7 +56,7 @@ def _weighted(network: keras.Model, size: Any) -> Tensor:
     return total
 
 
-def _affine_weights(network: keras.Model) -> list[tuple[list[Any], list[Any]]]:
+def _affine_weights(network: keras.Model) -> list[_AffineWeights]:
     """Returns each layer's trainable matrices and biases, without sigma or normalisation."""
     found = []
     seen: set[int] = set()
@@ -57,7 +65,8 @@ def _affine_weights(network: keras.Model) -> list[tuple[list[Any], list[Any]]]:
         seen.update(map(id, weights))
         weights = [w for w in weights if not w.name.endswith(("_sigma", "gamma", "beta"))]
         biases = [w for w in weights if w.name == "bias"]
-        found.append(([w for w in weights if w.name != "bias" and len(w.shape) > 1], biases))
+        kernels = [w for w in weights if w.name != "bias" and len(w.shape) > 1]
+        found.append(_AffineWeights(kernels, biases))
     return found
 
 

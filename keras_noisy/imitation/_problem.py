@@ -1,13 +1,14 @@
 """An environment together with its teacher."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keras_noisy._common import checks
 from keras_noisy.imitation._costs import HIGHEST_COST
 from keras_noisy.imitation._fingerprint import fingerprint
 from keras_noisy.imitation._ownership import free_name
+from keras_noisy.imitation._teachers import is_agent
 
 
 class Problem:
@@ -51,8 +52,7 @@ class Problem:
         self._fingerprint: str | None = None
         if name is None:
             self._fingerprint = fingerprint((env, teacher, dead_end_cost))
-            spec = getattr(env, "spec", None)
-            name = env if isinstance(env, str) else getattr(spec, "id", "problem")
+            name = _default_name(env)
         if not (isinstance(name, str) and name.strip() and name.isprintable()):
             raise ValueError(f"`name` must be one line of text. Received: name={name!r}")
         self.env = env
@@ -65,6 +65,13 @@ class Problem:
 
     def __repr__(self) -> str:
         return f"Problem({self.name!r})"
+
+
+def _default_name(env: object) -> str:
+    if isinstance(env, str):
+        return env
+    spec = getattr(env, "spec", None)
+    return getattr(spec, "id", "problem")
 
 
 def is_named(problem: Problem) -> bool:
@@ -82,15 +89,14 @@ def identify_by(problem: Problem, contents: object) -> None:
     problem._fingerprint = fingerprint(contents)
 
 
-def is_agent(teacher: Any) -> bool:
-    """Whether a teacher is a trained agent, which is asked through `act`."""
-    return hasattr(teacher, "trainable_weights") and hasattr(teacher, "act")
-
-
-def by_name(problems: Any) -> dict[str, Problem]:
+def by_name(problems: Problem | Iterable[Problem] | None) -> dict[str, Problem]:
     """Returns one or several problems as a dict, with a unique name for each."""
-    several = hasattr(problems, "__iter__") and not isinstance(problems, str)
-    listed = list(problems) if several else [] if problems is None else [problems]
+    if problems is None:
+        return {}
+    if isinstance(problems, Iterable) and not isinstance(problems, str):
+        listed = list(problems)
+    else:
+        listed = [problems]
     for problem in listed:
         if not isinstance(problem, Problem):
             raise TypeError(
@@ -100,8 +106,9 @@ def by_name(problems: Any) -> dict[str, Problem]:
     given = {problem.name for problem in listed}
     named: dict[str, Problem] = {}
     for problem in listed:
-        is_taken = problem.name in named
-        name = free_name(problem.name, {*given, *named}) if is_taken else problem.name
+        name = problem.name
+        if name in named:
+            name = free_name(name, {*given, *named})
         named[name] = problem
     return named
 

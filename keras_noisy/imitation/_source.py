@@ -1,139 +1,116 @@
-"""Plays problems, and has their teachers label the states."""
+"""Problems and their teachers as a source of experience, in this process or on workers."""
 
-import contextlib
-import dataclasses
-import math
-from collections.abc import Callable, Iterator
+import copy
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_noisy.acting import Actor, Episode, Experience, Source
-from keras_noisy.envs import Fault, Spaces
-from keras_noisy.imitation._dataset import Examples
-from keras_noisy.imitation._labels import Labeller
-from keras_noisy.imitation._monitor import monitored
-from keras_noisy.imitation._problem import Problem, noting, owner_of
-
-# An untrained policy may never end an episode of an environment that shows no limit. A rollout is
-# then abandoned after this many steps, and the later ones of that epoch sooner.
-_LONGEST_ROLLOUT = 10_000
-_LONGEST_LATER_ROLLOUT = 1_000
+from keras_noisy.acting import Actor, Experience, Source
+from keras_noisy.distributed import Ray, Replica, Rounds
+from keras_noisy.envs import Spaces, portable
+from keras_noisy.exploration import Strategy
+from keras_noisy.imitation._player import Player, PlaySettings
+from keras_noisy.imitation._policies import Policies
+from keras_noisy.imitation._problem import Problem
 
 
-class Lesson(NamedTuple):
-    """What a problem's teacher gave in one epoch. `was_asked` is whether any state had a choice."""
+class Players:
+    """The problems of one `fit`, by name. Each opens its environment when it is first used."""
+
+    def __init__(self, problems: dict[str, Problem], settings: PlaySettings) -> None:
+        self.problems = problems
+        self._settings = settings
+        self._opened: dict[str, Player] = {}
+
+    def __getitem__(self, name: str) -> Player:
+        if name not in self._opened:
+            self._opened[name] = Player(name, self.problems[name], self._settings)
+        return self._opened[name]
+
+    def for_worker(self) -> "Players":
+        """Returns the same problems with nothing opened, and with no teacher that is not asked."""
+        problems = {}
+        for name, problem in self.problems.items():
+            problems[name] = copy.copy(problem)
+            problems[name].env = portable(problem.env)
+            if not self._settings.asks_teachers:
+                problems[name].teacher = None
+        return Players(problems, self._settings)
+
+    def close(self) -> None:
+        while self._opened:
+            _, player = self._opened.popitem()
+            player.close()
+
+
+class PlayRequest(NamedTuple):
+    """Asks for one epoch's episodes of a problem."""
 
     name: str
-    rows: list[bytes]
-    was_asked: bool
-
-
-@dataclasses.dataclass
-class Player:
-    """Holds a problem's open environment, until `close`.
-
-    Attributes:
-        make_actor: Returns an exploring actor, given the spaces and a random generator.
-        seed: The seed of the first reset, which is used to detect the spaces.
-        episodes: How many to play at a time.
-        blank: An empty data set of the problem's spaces.
-    """
-
-    name: str
-    problem: Problem
-    make_actor: Callable[[Spaces, np.random.Generator], Actor]
-    mask_key: str | None
     seed: int
-    episodes: int
 
-    def __post_init__(self) -> None:
-        with noting(self.name), contextlib.ExitStack() as on_error:
-            opening = monitored(self.problem.env, self.problem.max_episode_steps)
-            self._stepper, self._env = on_error.enter_context(opening)
-            self._stepper.reset(self.seed)
-            spaces = self._stepper.detect_spaces(self.mask_key)
-            self.blank = Examples(spaces, owner_of(self.name, self.problem))
-            self.reward_threshold = self._stepper.reward_threshold
-            self.close = on_error.pop_all().close
 
-    def describe(self) -> dict[str, object]:
-        """Returns what a rerun of the program would repeat, even after a fix to its code."""
-        teacher = self.problem.teacher
-        teacher_name = getattr(teacher, "__name__", type(teacher).__name__)
-        return {"name": self.name, "env": self._stepper.describe(), "teacher": teacher_name}
+class PlayingTask:
+    """Plays problems with the student's policies. A worker runs this as its task."""
 
-    def play(self, seed: int, label: bool) -> Experience:
-        """Plays the episodes. For fixed weights and teacher, the result depends only on `seed`."""
-        stepper, env = self._stepper, self._env
-        rng, spaces = np.random.default_rng([seed, 1]), self.blank.spaces
-        actor = self.make_actor(spaces, rng)
-        labeller = Labeller(self.name, self.problem, self.blank, rng)
-        label = label and self.problem.teacher is not None
-        episodes: list[Episode] = []
-        env.forget_episodes()
-        longest = math.inf if env.has_limit else _LONGEST_ROLLOUT
-        has_abandoned = False
-        has_ended = False
-        disagreements = 0
-        length = 0
-        with noting(self.name):
-            try:
-                while len(episodes) < self.episodes:
-                    total, length = 0.0, 0
-                    if has_ended:
-                        stepper.restart()
-                    else:
-                        stepper.reset(seed + len(episodes))
-                        stepper.use(spaces)
-                    if label:
-                        labeller.begin_episode()
-                    has_ended = False
-                    # With no legal action, the episode fails even if the environment continues.
-                    while not has_ended and length < longest and (not length or self._can_act()):
-                        if label and self._can_act():
-                            labeller.visit(stepper.view, *env.latest)
-                        action = actor.act(stepper.view, stepper.started, 0)
-                        disagreements += int(
-                            np.any(action != actor.context.outputs.get("action", action))
-                        )
-                        length += 1
-                        total += float(stepper.step(action)[1][0])
-                        has_ended = bool(stepper.ended)
-                    score = stepper.score(0)
-                    if not has_ended and self._can_act():
-                        # Its labels hold, but its return and its success are unknown.
-                        has_abandoned = True
-                        longest = _LONGEST_LATER_ROLLOUT
-                        score = math.nan
-                    episodes.append(Episode(total if score is None else score, length, 0))
-            except Fault as fault:
-                raise fault.within(
-                    f"A reward, mask or observation of the problem {self.name!r} is bad, at step "
-                    f"{length} of episode {len(episodes) + 1}",
-                    "Nothing of these rollouts was stored.",
-                ) from None
-        steps = sum(episode.length for episode in episodes)
-        lesson = Lesson(self.name, labeller.rows, labeller.has_asked)
-        success = (
-            (f"success_rate/{self.name}", math.nan if has_abandoned else env.success_rate()),
-        )
-        return Experience(lesson, steps, episodes, disagreements / steps, measures=success)
+    def __init__(
+        self, players: Players, policies: Policies, strategies: Sequence[Strategy]
+    ) -> None:
+        self._players = players
+        self._policies = policies
+        self._strategies = strategies
 
-    def _can_act(self) -> bool:
-        return self.blank.spaces.mask_key is None or bool(self._stepper.view[-1].any())
+    def run(self, request: PlayRequest) -> list[Experience]:
+        return [self._players[request.name].play(self._make_actor, request.seed)]
+
+    def close(self) -> None:
+        self._players.close()
+
+    def _make_actor(self, spaces: Spaces, rng: np.random.Generator) -> Actor:
+        return Actor(self._policies.of(spaces), 1, self._strategies, rng)
 
 
 class TeacherSource(Source):
-    """Plays every problem at each `collect`. With `label`, the teachers label the states."""
+    """Plays every problem in this process at each `collect`."""
 
-    def __init__(self, players: dict[str, Player], rng: np.random.Generator, label: bool) -> None:
+    def __init__(
+        self,
+        players: Players,
+        policies: Policies,
+        strategies: Sequence[Strategy],
+        rng: np.random.Generator,
+    ) -> None:
         super().__init__()
-        self._players, self._rng, self._label = players, rng, label
+        self._task = PlayingTask(players, policies, strategies)
+        self._names = list(players.problems)
+        self._rng = rng
 
     def collect(self, steps: int, first_step: int) -> None:
-        for experience in self._play({x: int(self._rng.integers(2**30)) for x in self._players}):
-            self.received.append(experience)
+        for request in _draw_requests(self._names, self._rng).values():
+            self.received += self._task.run(request)
 
-    def _play(self, seeds: dict[str, int]) -> Iterator[Experience]:
-        return (self._players[name].play(seed, self._label) for name, seed in seeds.items())
+
+def teachers_on_workers(
+    workers: Ray,
+    replica: Replica,
+    players: Players,
+    policies: Policies,
+    rng: np.random.Generator,
+    is_last_epoch: Callable[[], bool],
+) -> Source:
+    """Returns a source that makes the requests of a `TeacherSource`, and runs them on workers."""
+    return Rounds(
+        workers=workers,
+        replica=replica,
+        open_task=functools.partial(
+            PlayingTask, players.for_worker(), policies, replica.strategies
+        ),
+        next_requests=functools.partial(_draw_requests, list(players.problems), rng),
+        is_last_round=is_last_epoch,
+    )
+
+
+def _draw_requests(names: Iterable[str], rng: np.random.Generator) -> dict[str, PlayRequest]:
+    return {name: PlayRequest(name, seed=int(rng.integers(2**30))) for name in names}

@@ -4,13 +4,9 @@ import math
 
 from keras import backend, ops
 
+from keras_noisy._common.costs import FLOAT32_ROUNDING, LEAST_CAP
 from keras_noisy.losses._policy import categorical_log_probability, log_policy
 from keras_noisy.losses._shapes import Tensor, with_rank
-
-# Costs that differ by no more than this share of the cheapest differ only by float32 rounding.
-_RELATIVE_TOLERANCE = 1e-6
-# Without a dead-end cost, an infinite cost counts as this, or as twice the highest finite one.
-_LEAST_CAP = 500.0
 
 
 def any_good_action_loss(
@@ -35,7 +31,7 @@ def any_good_action_loss(
     logits, costs, cap = _capped(logits, costs, mask, dead_end_cost)
     cheapest = ops.min(costs, -1, keepdims=True)
     regret = costs - cheapest
-    is_tied = ops.logical_or(regret <= _RELATIVE_TOLERANCE * ops.abs(cheapest), regret < tolerance)
+    is_tied = ops.logical_or(regret <= FLOAT32_ROUNDING * ops.abs(cheapest), regret < tolerance)
     good = ops.logical_and(costs < cap, is_tied)
     total = ops.sum(ops.where(good, -log_policy(logits, mask), 0), -1)
     return total / ops.maximum(ops.sum(ops.cast(good, total.dtype), -1), 1)
@@ -75,6 +71,6 @@ def _capped(logits: Tensor, costs: Tensor, mask: Tensor | None, cap: Tensor | No
         costs = ops.where(ops.cast(mask, "bool"), costs, math.inf)
     if cap is None:
         highest = ops.max(ops.where(costs < math.inf, costs, 0), -1)
-        cap = ops.maximum(2 * highest, _LEAST_CAP)
+        cap = ops.maximum(2 * highest, LEAST_CAP)
     cap = ops.reshape(ops.cast(cap, dtype), (-1, 1))
     return [logits, ops.minimum(costs, cap), cap]

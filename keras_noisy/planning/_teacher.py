@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_noisy.imitation import PlanningTeacher
 from keras_noisy.planning import _exact
 from keras_noisy.planning._env import Observation, PlanningEnv
 from keras_noisy.planning._tables import tables_of
@@ -28,7 +29,7 @@ _SEARCH_TOLERANCE = LEAST_COST / 2
 _ROUNDING = 1e-12
 
 
-class Teacher:
+class Teacher(PlanningTeacher):
     """Gives each action's expected cost to the goal, capped at `dead_end_cost`.
 
     The first query tries to solve every reachable state, and later queries are look-ups. With too
@@ -45,7 +46,7 @@ class Teacher:
         self._search: Any = None
         self._latest: tuple[int, np.ndarray | None] = (-1, None)
         self._is_small, self._has_warned = True, False
-        self._begin_episode()
+        self.begin_episode()
 
     def __call__(self, observation: Observation, info: Any = None) -> np.ndarray | None:
         return self._costs(self._task.from_flags(observation["truth"]))
@@ -53,11 +54,11 @@ class Teacher:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_search": None}  # Its graph is large, and only a cache.
 
-    def _begin_episode(self) -> None:
+    def begin_episode(self) -> None:
         self._visits: collections.Counter[int] = collections.Counter()
         self._continued: set[int] = set()
 
-    def _selects(self, observation: Observation) -> bool:
+    def selects(self, observation: Observation) -> bool:
         """Whether a state of the learner's own episode is worth a label."""
         state = self._task.from_flags(observation["truth"])
         self._visits[state] += 1
@@ -67,7 +68,7 @@ class Teacher:
         is_due = is_early or count % (1 + count // _STATES_AN_EPISODE) ** 2 == 0
         return is_due and self._visits[state] <= _VISITS_AN_EPISODE
 
-    def _continuation(
+    def continuation(
         self, observation: Observation, rng: np.random.Generator
     ) -> Iterator[tuple[Observation, dict[str, Any]]]:
         """Yields the next states of one rollout of the teacher's policy, breaking ties randomly."""

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from keras_noisy.acting import Outside
-from keras_noisy.envs import Reports, Spaces, View
+from keras_noisy.acting import ExternalCollector
+from keras_noisy.envs import Outcome, Spaces, StepChecker, View
 from keras_noisy.runtime import require_own_process
 from keras_noisy.training._budget import OpenBudget
 from keras_noisy.training._progress import Progress
@@ -24,7 +24,7 @@ class Started(NamedTuple):
     """A training loop that has not run yet, and what an `Interaction` uses of its parts."""
 
     loop: Generator[None, None, None]
-    source: Callable[[], Outside]
+    source: Callable[[], ExternalCollector]
     budget: OpenBudget
 
 
@@ -92,7 +92,7 @@ class Interaction:
                 "`observe` first; if that is unknown, pass `truncated=True`."
             )
         if self._training is None:
-            self._reports = Reports(self._find_spaces(action_mask is not None), self._num_envs)
+            self._reports = StepChecker(self._find_spaces(action_mask is not None), self._num_envs)
         view = self._reports.view(observation, action_mask, self._last_view)
         # A row whose observation is not the last `next_observation` was reset in between.
         changed = self._changed(view)
@@ -161,7 +161,7 @@ class Interaction:
             valid = np.ones(self._rows, bool)
             valid[self._resetting] = False
             self._fresh = self._resetting
-        self._source.record(view, actions, (following, *outcomes, valid), ended)
+        self._source.record(view, actions, Outcome(following, *outcomes, valid), ended)
         self._pending, self._last_view, self._ended = None, following, ended
         if not self._source.is_open:
             self._resume()

@@ -1,17 +1,13 @@
 """The parts of imitation that need no agent."""
 
-import contextlib
 import functools
-import pickle
 import threading
-from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
 
 from keras_noisy.envs import Spaces
-from keras_noisy.imitation import Problem, RemoteTeacherSource, _workers
 from keras_noisy.imitation._costs import cost_label
 from keras_noisy.imitation._dataset import Examples
 from keras_noisy.imitation._fingerprint import fingerprint
@@ -84,45 +80,3 @@ def test_examples_follow_their_owner_and_those_of_an_older_file_their_name():
     blanks = {"a": examples("second"), "b": examples("new"), "c": examples("third")}
     found = {name: (x.owner, *x.counts) for name, x in reassigned(data, blanks).items()}
     assert found == {"a": ("second", b"2"), "a_2": ("first", b"1"), "c": ("third", b"3")}
-
-
-class LaggingPool:
-    """Stands in for two workers. The problem "slow" reports only to a caller that waits for it."""
-
-    def __init__(self):
-        self.running = {}
-
-    @property
-    def idle(self):
-        return [worker for worker in (0, 1) if worker not in self.running]
-
-    def share(self, value):
-        return value
-
-    def submit(self, worker, method, name, *arguments):
-        self.running[worker] = name
-
-    def wait(self):
-        worker = min(self.running, key=self.running.get)
-        value = pickle.dumps(self.running.pop(worker))
-        return SimpleNamespace(worker=worker, value=value, lost=False)
-
-    def poll(self, seconds):
-        return self.wait() if "fast" in self.running.values() else None
-
-
-def test_the_last_epoch_waits_for_a_late_worker(monkeypatch):
-    monkeypatch.setattr(_workers, "pack", lambda value: b"")
-    monkeypatch.setattr(_workers, "portable", lambda env: env)
-    pool = LaggingPool()
-    workers = SimpleNamespace(_pool=lambda make: contextlib.nullcontext(pool))
-    players = dict.fromkeys(("fast", "slow"), SimpleNamespace(problem=Problem(Corridor(), to_goal)))
-    reports = []
-    source = RemoteTeacherSource(
-        workers, None, list, lambda: len(reports) == 2, players, np.random.default_rng(0), True
-    )
-    for _ in range(3):
-        source.collect(1, 0)
-        reports.append(source.take())
-    assert reports == [["fast", "slow"], ["fast"], ["fast", "slow", "slow"]]
-    assert not pool.running

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.helpers import ROOT
+
 
 def pytest_itemcollected(item):
     if "ray_allowed" in item.fixturenames:
@@ -25,6 +27,7 @@ def ray_allowed(tmp_path_factory):
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)  # Workers import the tests.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         # Ray reads the first of those when it is imported, which another test may have done.

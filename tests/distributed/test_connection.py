@@ -5,10 +5,12 @@ import signal
 import subprocess
 import sys
 
+import keras
 import pytest
 
 import keras_noisy as kn
 from keras_noisy.distributed._ray import connected
+from tests.distributed.test_ray import match, processes
 
 CLUSTER = """
 import sys, ray
@@ -34,16 +36,19 @@ def test_a_ray_that_it_starts_is_stopped_and_leaves_the_users_handlers(ray_allow
     assert not ray.is_initialized() and not os.path.exists(f"/proc/{raylet}")
 
 
-def test_a_ray_of_another_process_is_joined_and_left_running(ray_allowed, monkeypatch):
+def test_a_ray_of_another_process_is_joined_and_left_running(ray_allowed, monkeypatch, tmp_path):
     import ray
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as cluster:
         address = next(line for line in cluster.stdout if line.startswith("address")).split()[1]
-        agent = kn.agents.DQN(hidden_units=4, learning_starts=100, updates_per_step=0.25, seed=0)
-        agent.compile(jit_compile=False)
-        agent.fit("CartPole-v1", 301, workers=kn.distributed.Ray(1, address), verbose=0)
-        assert (agent.env_steps, agent.updates) == (301, 50) and not ray.is_initialized()
+        agent = kn.agents.ActorCritic(hidden_units=8, rollout_steps=20, seed=0)
+        agent.compile(keras.optimizers.Adam(0.03), jit_compile=False)
+        workers = kn.distributed.Ray(1, address)
+        logs = agent.fit(match(tmp_path), 2000, steps_per_epoch=500, workers=workers, verbose=0)
+        assert (agent.env_steps, agent.updates) == (2000, 100)
+        assert logs.history["episode_return"][-1] > 0.9  # The worker's gradients were applied.
+        assert processes(tmp_path) == [False] and not ray.is_initialized()
         monkeypatch.setenv("RAY_ADDRESS", address)  # As in a Ray job.
         with connected(1, None):
             assert ray.get_runtime_context().gcs_address == address

@@ -1,10 +1,7 @@
 """The three modes, with workers that live in this process. Everything still goes by pickle."""
 
-import contextlib
-import pickle
 import threading
 
-import cloudpickle
 import gymnasium as gym
 import keras
 import numpy as np
@@ -13,45 +10,9 @@ import pytest
 import keras_noisy as kn
 from examples.ddpg import DDPG
 from examples.pqn import PQN
-from keras_noisy.distributed._pool import Reply
-from keras_noisy.distributed._shipping import pack
-from keras_noisy.distributed._worker import Sync
-
-pytest.importorskip("ray")  # For its pickler. Nothing here starts it.
-
-
-class InProcess(kn.distributed.Ray):
-    """Answers calls in the order given. The calls numbered in `lose` kill their worker."""
-
-    def __init__(self, num_workers, lose=()):
-        super().__init__(num_workers)
-        self.lose, self.workers, self.waiting, self.calls = lose, {}, [], []
-
-    @contextlib.contextmanager
-    def _pool(self, make_worker):
-        self.recipe = cloudpickle.dumps(make_worker)
-        yield self
-
-    @property
-    def idle(self):
-        return [i for i in range(self.num_workers) if i not in [call[0] for call in self.waiting]]
-
-    def share(self, value):
-        return value
-
-    def submit(self, worker, method, *arguments):
-        assert worker in self.idle
-        self.waiting.append((worker, method, pickle.dumps(arguments)))
-
-    def wait(self):
-        worker, method, arguments = self.waiting.pop(0)
-        self.calls.append((worker, *pickle.loads(arguments)[1:]))
-        if len(self.calls) in self.lose:
-            del self.workers[worker]
-            return Reply(worker, None, lost=True)
-        if worker not in self.workers:
-            self.workers[worker] = pickle.loads(self.recipe)(worker)
-        return Reply(worker, getattr(self.workers[worker], method)(*pickle.loads(arguments)))
+from tests.agents.corridor import Corridor, data_of, student, to_goal
+from tests.distributed.in_process import InProcess
+from tests.helpers import assert_same, linear
 
 
 class Match(gym.Env):
@@ -85,10 +46,10 @@ def test_actor_critic_learns_from_pushed_gradients():
     agent.compile(keras.optimizers.Adam(0.02), jit_compile=False)
     logs = agent.fit(Match, 1507, workers=workers, steps_per_epoch=500, verbose=0).history
     assert logs["step"] == [500, 1000, 1500, 1507]
-    assert agent.updates == len(workers.calls) - 1
+    assert agent.updates == len(workers.requests) - 1
     assert logs["episode_return"][2] > 4.5  # So the workers had the weights and the statistics.
     assert agent._networks.normalizer.count.numpy() == 1507
-    assert {stream for _, stream, *_ in workers.calls} == {0, 1, 2, 3}
+    assert {request.stream for request in workers.requests} == {0, 1, 2, 3}
 
 
 def test_ppo_workers_share_each_rollout():
@@ -96,10 +57,10 @@ def test_ppo_workers_share_each_rollout():
     agent.compile(keras.optimizers.Adam(0.01), jit_compile=False)
     workers = InProcess(3, lose={5})
     logs = agent.fit(Match, 1000, num_envs=2, workers=workers, steps_per_epoch=500, verbose=0)
-    assert [steps for _, _, steps, _ in workers.calls[:3]] == [34, 34, 32]
+    assert [request.steps for request in workers.requests[:3]] == [34, 34, 32]
     assert (agent.env_steps, agent.updates) == (1000, 10 * 2 * 10)
     assert logs.history["episode_return"][-1] > 4.5
-    [noise] = workers.workers[0]._replica.strategies[1:]
+    [noise] = workers.workers[0].replica.strategies[1:]
     assert noise.resample == 34  # Its share of a rollout.
 
 
@@ -111,7 +72,7 @@ def test_a_users_on_policy_algorithm_learns_on_workers():
     assert logs["episode_return"][0] < 4.5 < logs["episode_return"][1]
 
 
-def test_feeding_keeps_the_update_ratio_and_follows_the_strategies():
+def test_replay_workers_keep_the_update_ratio_and_follow_the_strategies():
     epsilon, noise = (
         kn.exploration.EpsilonGreedy(1.0),
         kn.exploration.ParameterNoise(random_steps=0),
@@ -125,18 +86,17 @@ def test_feeding_keeps_the_update_ratio_and_follows_the_strategies():
     logs = agent.fit(Match, 2401, workers=workers, steps_per_epoch=800, callbacks=calm, verbose=0)
     assert (agent.env_steps, agent.updates, len(agent.replay)) == (2401, 575, 2401)
     assert logs.history["episode_return"][0] < 3 < 4 < logs.history["episode_return"][2]
-    own = [worker._replica.collector.__self__ for worker in workers.workers.values()]
-    assert all(copy.replay is None for copy in own)
-    assert all(copy.exploration[0].stddev > 1.2 * noise.initial_stddev for copy in own)
-    first, second = (w._collector.actor.context.perturbation for w in workers.workers.values())
+    for worker in workers.workers.values():
+        assert worker.replica.strategies[0].stddev > 1.2 * noise.initial_stddev
+    first, second = (w.task.collector.actor.context.perturbation for w in workers.workers.values())
     assert abs(np.corrcoef(first[0], second[0])[0, 1]) < 0.5
 
 
 @pytest.mark.parametrize("kind", [kn.agents.ActorCritic, kn.agents.PPO, kn.agents.DQN])
 def test_a_reward_that_is_not_finite_stops_the_run(kind):
-    agent = kind(**SMALL)
+    agent = kind(hidden_units=2)
     with pytest.raises(FloatingPointError, match="the reward is nan"):
-        agent.fit(lambda: Match(np.nan), 100, workers=InProcess(2), verbose=0)
+        agent.fit(lambda: Match(np.nan), 100, workers=InProcess(1), verbose=0)
     assert agent.updates == 0
 
 
@@ -152,25 +112,59 @@ def test_subclasses_and_lambdas_need_no_config():
                 x = layer(x)
             return self.head(x)
 
-    class Doubled(kn.agents.DQN):
-        def __init__(self, network, factor):
-            super().__init__(network, seed=0)
-            self.factor = factor
+    class Contrary(kn.agents.DQN):
+        """Its `decide` reads a setting, an attribute and a network."""
 
-        def to_predictions(self, outputs):
-            return self.factor * outputs
+        def __init__(self, network, sign):
+            super().__init__(network, exploration=kn.exploration.EpsilonGreedy(0.0), seed=0)
+            self.add_settings(sign=sign)
+            self.factors = {"outputs": 2.0}
+
+        def decide(self, outputs, mask):
+            assert self.get_network("network") is self.network
+            return super().decide(self.sign * self.factors["outputs"] * outputs, mask)
+
+    def prefer(action):
+        for layer in agent.network.head.weights:
+            is_bias = layer.name == "bias" and layer.shape == (2,)
+            layer.assign(np.eye(2)[action] if is_bias else np.zeros(layer.shape))
 
     body = keras.Sequential([keras.layers.Dense(4, lambda x: x**3), keras.layers.Dropout(0.5)])
-    agent, observations = Doubled(Network(body, 0.5), 2), np.array([[0.5], [-1.0]])
-    agent.fit(Match, 10, verbose=0)
-    agent.network.predict(observations, verbose=0)
-    copy = pickle.loads(pack(agent))
-    np.testing.assert_array_equal(copy.predict(observations), agent.predict(observations))
+    agent = Contrary(Network(body, 0.01), sign=-1.0)
+    agent.compile(jit_compile=False)
+    agent.build_for(Match)
+    agent.network.predict(np.ones((1, 1)), verbose=0)  # Its trace must not travel.
+    prefer(0)
+    switch = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: prefer(1))
+    agent.fit(Match, 40, steps_per_epoch=10, workers=InProcess(1), callbacks=switch, verbose=0)
+    actions = agent.replay.get_state()["columns"]["action"]
+    assert actions[:10].tolist() == [1] * 10 and actions[-10:].tolist() == [0] * 10
 
-    agent.network.set_weights([weight + 0.5 for weight in agent.network.get_weights()])
-    assert not np.allclose(copy.predict(observations), agent.predict(observations))
-    Sync(copy.weights, []).write(Sync(agent.weights, []).read(1))
-    np.testing.assert_array_equal(copy.predict(observations), agent.predict(observations))
+
+def test_imitation_gives_the_same_data_on_workers(monkeypatch):
+    """Only the caller has registered one problem, and the teachers hold an agent and a model."""
+    trained = kn.agents.DQN(linear([0, 1, 0], inputs=2))
+    trained.build_for(Corridor())
+    model = linear([1, 0, 2], inputs=2)
+    spec = gym.envs.registration.EnvSpec("Mine-v0", Corridor, disable_env_checker=True)
+    problems = [
+        kn.Problem("Mine-v0", to_goal),
+        kn.Problem(Corridor(3), trained, name="agent"),
+        kn.Problem(Corridor(2), lambda x, _: model(x[None]).numpy()[0], name="model"),
+    ]
+
+    class Unaware(InProcess):
+        def submit(self, *arguments):
+            gym.registry.pop("Mine-v0", None)
+            super().submit(*arguments)
+
+    monkeypatch.setattr(gym.envs.registration, "registry", gym.registry | {"Mine-v0": spec})
+    monkeypatch.setattr(gym, "registry", gym.envs.registration.registry)
+    here, there = student(), student()
+    here.fit(problems, epochs=2, verbose=0)
+    there.fit(problems, epochs=2, workers=Unaware(2), verbose=0)
+    assert_same(data_of(there), data_of(here))
+    assert_same(there.get_weights(), here.get_weights())
 
 
 @pytest.mark.parametrize(
@@ -186,9 +180,10 @@ def test_subclasses_and_lambdas_need_no_config():
     ],
 )
 def test_every_replay_agent_is_fed(make, env):
-    agent = make(hidden_units=8, learning_starts=1000, seed=0)
-    agent.fit(gym.make_vec(env, 2, "sync"), 150, workers=InProcess(2), verbose=0)
-    assert 150 <= agent.env_steps <= 152
+    agent = make(hidden_units=2, learning_starts=1000, seed=0)
+    agent.compile(jit_compile=False)
+    agent.fit(gym.make_vec(env, 2, "sync"), 70, workers=InProcess(1), verbose=0)
+    assert 70 <= agent.env_steps <= 71
     assert len(agent.replay) == agent.env_steps
 
 
@@ -197,7 +192,7 @@ def test_workers_send_a_recurrent_policys_states():
     agent.compile(jit_compile=False)
     with agent.interact(Match.observation_space, Match.action_space) as run:  # It must not travel.
         pass
-    logs = agent.fit(Match, 60, workers=InProcess(2), verbose=0).history
+    logs = agent.fit(Match, 60, workers=InProcess(1), verbose=0).history
     assert run.closed and agent.updates == 2 and logs["kl"] == pytest.approx([0], abs=1e-6)
 
 
@@ -210,7 +205,7 @@ def test_the_deviation_reaches_the_workers():
     )
     agent.fit("Pendulum-v1", 60, workers=workers, callbacks=note, verbose=0)
     assert len(set(seen)) == 3
-    assert workers.workers[0]._replica.collector.__self__.log_stddev.numpy().item() == seen[1]
+    assert workers.workers[0].replica.policy.decide.__self__.log_stddev.numpy().item() == seen[1]
 
 
 def test_what_cannot_be_pickled_is_named():

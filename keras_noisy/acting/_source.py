@@ -1,0 +1,79 @@
+"""What the training loop gets its experience from, and the form of that experience."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+from keras_noisy.acting._actor import Actor
+from keras_noisy.envs import Fault
+
+
+class Episode(NamedTuple):
+    """A finished episode. `step` is where it ended, counted from the start of its experience."""
+
+    episode_return: float
+    length: int
+    step: int
+
+
+class Experience(NamedTuple):
+    """Consecutive steps of one group of environments.
+
+    Attributes:
+        data: What the agent learns from, or `None`. From a `Collector` it is `(time, env, ...)`
+            columns: the spaces' `fields` and `next_fields`, `action`, `reward`, `terminated`,
+            `truncated`, `valid`, and `noise` and `state` if those are kept. Workers may send
+            gradients instead, and a teacher sends labels.
+        steps: The number of transitions.
+        episodes: The episodes that ended.
+        disagreement: The share of the actions that differ from the clean policy's.
+        fault: What was wrong with the step after these, if anything.
+        stream: Tells groups of environments apart.
+        measures: Further values for the epoch's logs.
+    """
+
+    data: Any
+    steps: int
+    episodes: list[Episode]
+    disagreement: float
+    fault: Fault | None = None
+    stream: int = 0
+    measures: tuple[tuple[str, float], ...] = ()
+
+
+class Source:
+    """Where an agent's experience comes from: a `Collector`, a user's loop, workers or teachers.
+
+    Attributes:
+        actor: The actor whose steps it gathers, if that actor runs in this process.
+        plays: Whether it gathers anything at all.
+        received: The experience that `take` will hand over.
+        opened: What the loop closes when the run ends.
+    """
+
+    actor: Actor | None = None
+    plays = True
+
+    def __init__(self) -> None:
+        self.received: list[Experience] = []
+        self.opened = contextlib.ExitStack()
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether its open episodes were cut short, so that `collect` begins new ones."""
+        return False
+
+    def collect(self, steps: int, first_step: int) -> None:
+        """Gathers up to about `steps` steps. Ctrl-C may interrupt it."""
+        raise NotImplementedError
+
+    def take(self) -> list[Experience]:
+        """Hands over what was gathered, without waiting."""
+        received = self.received
+        self.received = []
+        return received
+
+
+class NoSource(Source):
+    """For learning from logged data alone."""
+
+    plays = False

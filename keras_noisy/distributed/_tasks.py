@@ -1,0 +1,89 @@
+"""What a worker does for an agent that learns from rewards."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_noisy._common.seeds import derive_seed
+from keras_noisy.acting import Actor, Collector, Experience
+from keras_noisy.distributed._replica import Replica
+from keras_noisy.envs import Stepper
+from keras_noisy.learning import Gradients
+
+
+class StepRequest(NamedTuple):
+    """Asks for `steps` steps of a stream. The strategies' schedules count from `first_step`."""
+
+    stream: int
+    steps: int
+    first_step: int
+
+
+class CollectingTask:
+    """Steps a worker's own environments.
+
+    Args:
+        replica: Acts in them.
+        open_stepper: Opens them.
+        seed: A stream derives the seeds of its environments and of its exploration from this.
+        on_policy: As in `Collector`.
+    """
+
+    def __init__(
+        self, replica: Replica, open_stepper: Callable[[], Stepper], seed: int, on_policy: bool
+    ) -> None:
+        self._replica = replica
+        self._seed = seed
+        self._on_policy = on_policy
+        self._stepper = open_stepper()
+        self.collector: Collector | None = None
+
+    def run(self, request: StepRequest) -> list[Experience]:
+        if self.collector is None:
+            self.collector = self._begin(request.stream)
+        experiences = []
+        done = 0
+        while done < request.steps:
+            self.collector.collect(request.steps - done, request.first_step + done)
+            [experience] = self.collector.take()
+            experiences.append(experience._replace(stream=request.stream))
+            done += experience.steps
+            if experience.fault:
+                break
+        return experiences
+
+    def close(self) -> None:
+        self._stepper.close()
+
+    def _begin(self, stream: int) -> Collector:
+        replica = self._replica
+        stepper = self._stepper
+        stepper.reset(derive_seed(self._seed, stream, 0))
+        stepper.use(replica.policy.spaces)
+        rng = np.random.default_rng(derive_seed(self._seed, stream, 1))
+        actor = Actor(replica.policy, stepper.num_envs, replica.strategies, rng, replica.head_start)
+        return Collector(stepper, actor, self._on_policy)
+
+
+class GradientTask(CollectingTask):
+    """Collects a rollout, and returns its gradients in place of its steps."""
+
+    def __init__(
+        self,
+        replica: Replica,
+        open_stepper: Callable[[], Stepper],
+        seed: int,
+        compute_gradients: Callable[[list[Experience]], Gradients],
+    ) -> None:
+        super().__init__(replica, open_stepper, seed, on_policy=True)
+        self._compute_gradients = compute_gradients
+
+    def run(self, request: StepRequest) -> list[Experience]:
+        rollout = super().run(request)
+        results = [experience._replace(data=None) for experience in rollout]
+        if not rollout[-1].fault:
+            gradients = self._compute_gradients(rollout)
+            arrays = [np.asarray(value) for value in gradients.values]
+            results[-1] = results[-1]._replace(data=gradients._replace(values=arrays))
+        return results
