@@ -1,7 +1,9 @@
 """How the files in `tests/fixtures` are made, and what is recorded of each.
 
-`python -m tests.fixture_recipes FOLDER` writes those that the folder lacks, and replaces none. The
-folder `v1` is from version 0.1.0, and `0.2.0` has what that version added to the same format.
+The folder `v1` is from version 0.1.0, and `0.2.0` from that version. Each release's own code wrote
+its files: in a checkout of it, `python -m tests.fixture_recipes FOLDER` writes those that the
+folder lacks, and replaces none. `outputs*.json` has what each predicts, and `actions*.json` what
+each agent does.
 """
 
 import contextlib
@@ -24,6 +26,7 @@ from tests.layers import models
 
 SMALL = {"hidden_units": 4, "seed": 0}
 EARLY = {"learning_starts": 20, "batch_size": 8}
+BRIEF = {"batch_size": 4, "rollouts_per_epoch": 1, "batches_per_epoch": 3}
 
 
 class Screen(gym.Env):
@@ -92,22 +95,63 @@ def noisy_asnet():
     network = kn.planning.ASNet(
         domain_path("gripper"), hidden_units=2, proposition_layers=1, seed=0
     )
-    return kn.agents.Imitation(
-        kn.layers.add_noise(network),
-        batch_size=4,
-        rollouts_per_epoch=1,
-        batches_per_epoch=3,
-        seed=0,
-    )
+    return kn.agents.Imitation(kn.layers.add_noise(network), seed=0, **BRIEF)
 
 
 def ramp(*shape):
     return np.linspace(-1, 1, np.prod(shape)).reshape(shape)
 
 
-def gripper_state():
-    observation, _ = load("gripper", 2).env.reset(seed=0)
+def first_state(problem):
+    observation, _ = problem.env.reset(seed=0)
     return keras.tree.map_structure(lambda leaf: np.asarray(leaf)[None], observation)
+
+
+def unbounded_pendulum():
+    """Declares a torque with no upper bound, which new agents refuse. Pendulum clips it."""
+    env = gym.Wrapper(gym.make("Pendulum-v1"))
+    env.action_space = spaces.Box(-2, np.inf, (1,))
+    return env
+
+
+def own_network_dqn():
+    stack = [keras.Input((4,)), kn.layers.NoisyDense(4, "relu", seed=0), layers.Dense(2)]
+    units = {"normalize_observations": True, "normalize_rewards": True}
+    return DQN(keras.Sequential(stack), seed=0, **units, **EARLY)
+
+
+def balance(observation, info):
+    return int(observation[2] + observation[3] > 0)
+
+
+def cart_problem():
+    return kn.Problem("CartPole-v1", balance, name="cart", max_episode_steps=12)
+
+
+def heuristic_asnet():
+    network = kn.planning.ASNet(
+        domain_path("gripper"), heuristics=True, hidden_units=2, proposition_layers=1, seed=0
+    )
+    return kn.agents.Imitation(network, seed=0, **BRIEF)
+
+
+def heuristic_gripper():
+    return load("gripper", 2, heuristics=True)
+
+
+def cart_log():
+    """Returns two episodes of six steps, in CartPole's spaces."""
+    env = gym.make("CartPole-v1")
+    states = ramp(13, 4)
+    return kn.Dataset(
+        env.observation_space,
+        env.action_space,
+        observations=states[:-1],
+        actions=np.arange(12) % 2,
+        rewards=np.arange(12) / 4,
+        next_observations=states[1:],
+        terminations=np.arange(12) % 6 == 5,
+    )
 
 
 class Recipe(NamedTuple):
@@ -117,6 +161,7 @@ class Recipe(NamedTuple):
     env: Any = "CartPole-v1"
     observations: Callable[[], Any] = lambda: ramp(3, 4)
     steps: int = 60
+    log: Callable[[], Any] | None = None
 
     def fit(self, agent, steps, **options):
         if isinstance(agent, kn.agents.Imitation):
@@ -128,58 +173,86 @@ class Recipe(NamedTuple):
         predictions = keras.tree.flatten(agent.predict(self.observations()))
         return np.concatenate([x.ravel() for x in predictions])
 
+    def actions(self, agent):
+        """Returns the greedy action of each observation. A recurrent agent sees them in turn."""
+        observations = self.observations()
+        if isinstance(observations, dict):
+            observations = [{key: column[0] for key, column in observations.items()}]
+        elif getattr(agent, "sequence_length", None):
+            observations = np.concatenate(observations)
+        return np.ravel([agent.act(observation) for observation in observations])
 
-PENDULUM = "Pendulum-v1", lambda: ramp(4, 3)
+
+def on_pendulum(make, env="Pendulum-v1", steps=60):
+    return Recipe(make, env, lambda: ramp(4, 3), steps)
+
+
+def recurrent(make):
+    return Recipe(make, observations=lambda: ramp(2, 3, 4))
+
+
+PLAIN = Recipe(lambda: DQN(**EARLY, **SMALL))
+SHAPED = Recipe(lambda: ShapedDQN(shaping=0.5, **EARLY, **SMALL))
+NORMALIZED_RAINBOW = Recipe(
+    lambda: Rainbow(learning_starts=20, normalize_observations=True, **SMALL)
+)
+FRAMES = Recipe(frames_dqn, Screen, lambda: (127 * ramp(2, 32, 32, 2) + 128).astype(np.uint8))
+
+#: The agents that saved themselves, by their path within `tests/fixtures`.
 AGENTS = {
-    "rainbow.keras": Recipe(
-        lambda: Rainbow(learning_starts=20, normalize_observations=True, **SMALL)
+    "v1/rainbow.keras": NORMALIZED_RAINBOW,
+    "v1/naf.weights.h5": on_pendulum(
+        lambda: NAF(learning_starts=20, exploration=kn.exploration.ParameterNoise(), **SMALL)
     ),
-    "naf.weights.h5": Recipe(
-        lambda: NAF(learning_starts=20, exploration=kn.exploration.ParameterNoise(), **SMALL),
-        *PENDULUM,
+    "v1/ppo.keras": Recipe(lambda: PPO(rollout_steps=20, noisy=True, **SMALL)),
+    "v1/ppo_gaussian.keras": on_pendulum(lambda: PPO(rollout_steps=20, **SMALL)),
+    "v1/ppo_shared.keras": Recipe(shared_ppo),
+    "v1/actor_critic.keras": Recipe(lambda: ActorCritic(rollout_steps=10, **SMALL)),
+    "v1/dqn_recurrent.keras": recurrent(
+        lambda: DQN(sequence_length=3, burn_in=1, **EARLY, **SMALL)
     ),
-    "ppo.keras": Recipe(lambda: PPO(rollout_steps=20, noisy=True, **SMALL)),
-    "ppo_gaussian.keras": Recipe(lambda: PPO(rollout_steps=20, **SMALL), *PENDULUM),
-    "ppo_shared.keras": Recipe(shared_ppo),
-    "actor_critic.keras": Recipe(lambda: ActorCritic(rollout_steps=10, **SMALL)),
-    "dqn_recurrent.keras": Recipe(
-        lambda: DQN(sequence_length=3, burn_in=1, **EARLY, **SMALL),
-        observations=lambda: ramp(2, 3, 4),
+    "v1/dqn_posterior.keras": Recipe(lambda: PosteriorDQN(**EARLY, **SMALL)),
+    "v1/dqn_frames.keras": FRAMES,
+    "v1/dqn_subclass.keras": SHAPED,
+    "v1/dqn_subclass.weights.h5": SHAPED,
+    "v1/asnet_noisy.weights.h5": Recipe(
+        noisy_asnet, lambda: load("gripper", 2), lambda: first_state(load("gripper", 2))
     ),
-    "dqn_posterior.keras": Recipe(lambda: PosteriorDQN(**EARLY, **SMALL)),
-    "dqn_frames.keras": Recipe(
-        frames_dqn, Screen, lambda: (127 * ramp(2, 32, 32, 2) + 128).astype(np.uint8)
-    ),
-    "dqn_subclass.keras": Recipe(lambda: ShapedDQN(shaping=0.5, **EARLY, **SMALL)),
-    "dqn_subclass.weights.h5": Recipe(lambda: ShapedDQN(shaping=0.5, **EARLY, **SMALL)),
-    "asnet_noisy.weights.h5": Recipe(noisy_asnet, lambda: load("gripper", 2), gripper_state),
     # These two leave every choice to the defaults, which a later version may change.
-    "naf_default.keras": Recipe(lambda: NAF(hidden_units=4), *PENDULUM, steps=1020),
-    "dqn_default.weights.h5": Recipe(
+    "v1/naf_default.keras": on_pendulum(lambda: NAF(hidden_units=4), steps=1020),
+    "v1/dqn_default.weights.h5": Recipe(
         lambda: DQN(hidden_units=4), "MountainCar-v0", lambda: ramp(6, 2) / 20, steps=1020
     ),
-}
-
-
-def unbounded_pendulum():
-    """Declares a torque with no upper bound, which new agents refuse. Pendulum clips it."""
-    env = gym.Wrapper(gym.make("Pendulum-v1"))
-    env.action_space = spaces.Box(-2, np.inf, (1,))
-    return env
-
-
-NEWER_AGENTS = {
-    "sac.keras": Recipe(lambda: SAC(noisy=True, **EARLY, **SMALL), *PENDULUM),
-    "td3.weights.h5": Recipe(lambda: TD3(**EARLY, **SMALL), *PENDULUM),
-    "ppo_recurrent.keras": Recipe(
-        lambda: PPO(sequence_length=4, rollout_steps=20, **SMALL),
-        observations=lambda: ramp(2, 3, 4),
+    "0.2.0/sac.keras": on_pendulum(lambda: SAC(noisy=True, **EARLY, **SMALL)),
+    "0.2.0/sac_unbounded.keras": on_pendulum(lambda: SAC(**EARLY, **SMALL), unbounded_pendulum),
+    "0.2.0/td3.weights.h5": on_pendulum(lambda: TD3(**EARLY, **SMALL)),
+    "0.2.0/naf.weights.h5": on_pendulum(lambda: NAF(**EARLY, **SMALL)),
+    "0.2.0/ppo_recurrent.keras": recurrent(
+        lambda: PPO(sequence_length=4, rollout_steps=20, **SMALL)
     ),
-    "dqn_standardized.keras": Recipe(lambda: DQN(**EARLY, **SMALL)),
-    "sac_unbounded.keras": Recipe(lambda: SAC(**EARLY, **SMALL), unbounded_pendulum, PENDULUM[1]),
+    "0.2.0/actor_critic.weights.h5": on_pendulum(
+        lambda: ActorCritic(rollout_steps=10, baseline="linear", **SMALL)
+    ),
+    "0.2.0/dqn_standardized.keras": PLAIN,
+    "0.2.0/rainbow.weights.h5": Recipe(lambda: Rainbow(**EARLY, **SMALL)),
+    "0.2.0/dqn_recurrent.weights.h5": recurrent(
+        lambda: DQN(sequence_length=3, replay=kn.replay.Prioritized(50), **EARLY, **SMALL)
+    ),
+    "0.2.0/dqn_posterior.weights.h5": Recipe(lambda: PosteriorDQN(**EARLY, **SMALL)),
+    "0.2.0/dqn_offline.weights.h5": PLAIN._replace(log=cart_log),
+    "0.2.0/dqn_own_network.keras": Recipe(own_network_dqn),
+    "0.2.0/dqn_subclass.keras": SHAPED,
+    "0.2.0/imitation.keras": Recipe(
+        lambda: kn.agents.Imitation(learning_rate_steps=[(0, 1e-2), (2, 5e-3)], **BRIEF, **SMALL),
+        cart_problem,
+    ),
+    "0.2.0/asnet.keras": Recipe(
+        heuristic_asnet, heuristic_gripper, lambda: first_state(heuristic_gripper())
+    ),
+    # This one is `v1/rainbow.keras`, which 0.2.0 loaded and saved again.
+    "0.2.0/rainbow_saved_again.weights.h5": NORMALIZED_RAINBOW,
 }
 
-LOGGED = "logged.h5"
 LOGGED_SPACES = (
     spaces.Dict(level=spaces.Box(-np.inf, np.inf, (2,)), valve=spaces.Discrete(3, start=1)),
     spaces.Discrete(2),
@@ -197,7 +270,6 @@ LOGGED_COLUMNS = {
 KERAS_WEIGHTS = "dqn_by_keras.weights.h5"
 #: The folder that `BackupAndRestore` left after two of a fit's three epochs.
 BACKUP = "dqn_backup"
-PLAIN = Recipe(lambda: DQN(**EARLY, **SMALL))
 
 
 def fit_with_backup(agent, folder, *more):
@@ -217,16 +289,39 @@ def layer_outputs(model):
     return np.ravel(model([np.ones((1, 4)), np.ones((1, 3, 3, 4))]))
 
 
+def sigma_loggers(folder):
+    named = {} if folder.name == "v1" else {"run": "first"}
+    logs = [folder / "sigma.csv", f"sqlite:///{folder}/sigma.db"]
+    return [kn.callbacks.SigmaLogger(log, **named) for log in logs]
+
+
 def write_agent(path):
-    recipe, logs = (
-        (AGENTS | NEWER_AGENTS)[path.name],
-        [path.parent / "sigma.csv", f"sqlite:///{path.parent}/sigma.db"],
-    )
-    loggers = [kn.callbacks.SigmaLogger(log) for log in logs if path.name == "rainbow.keras"]
+    recipe = AGENTS[f"{path.parent.name}/{path.name}"]
     agent = recipe.make()
+    loggers = sigma_loggers(path.parent) if path.name.startswith("rainbow.") else []
     recipe.fit(agent, recipe.steps, steps_per_epoch=recipe.steps // 2, callbacks=loggers)
-    (agent.save if path.suffix == ".keras" else agent.save_weights)(path)
+    if recipe.log:
+        agent.fit_offline(recipe.log(), 4, verbose=0)
+    if path.suffix == ".keras":
+        agent.save(path)
+    else:
+        agent.save_weights(path)
+    if path.name == "imitation.keras":
+        agent.save_dataset(path.with_name("imitation_data.h5"))
     return recipe.outputs(agent)
+
+
+def write_again(path):
+    agent = keras.saving.load_model(path.parent.parent / "v1/rainbow.keras")
+    agent.save_weights(path)
+    return NORMALIZED_RAINBOW.outputs(agent)
+
+
+def write_network(path):
+    """Saves a default network by itself, with the layers that hold its statistics."""
+    network = keras.saving.load_model(path.with_name("dqn_standardized.keras")).network
+    network.save(path)
+    return np.ravel(network(ramp(3, 4)))
 
 
 def write_keras_weights(path):
@@ -259,18 +354,81 @@ def write_logged(path):
     return data.rewards
 
 
-def write(folder):
-    writers = dict.fromkeys(AGENTS, write_agent)
-    writers |= {KERAS_WEIGHTS: write_keras_weights, BACKUP: write_backup}
-    writers |= {"layers.keras": write_layers}
+def write_masked_log(path):
+    """Row 1 is truncated, and no mask is given for the state after it."""
+    data = kn.Dataset(
+        spaces.Box(0, 9, (1,)),
+        spaces.Discrete(2),
+        observations=[0, 1, 5, 6],
+        actions=[0, 1, 0, 1],
+        rewards=[1, 2, 3, 4],
+        next_observations=[1, 2, 6, 7],
+        terminations=[False, False, False, True],
+        truncations=[False, True, False, False],
+        action_masks=[[1, 0], [0, 1], [1, 1], [0, 1]],
+    )
+    data.save(path)
+    return data.rewards
+
+
+def write_summed_log(path):
+    """Each row sums the rewards of up to three steps."""
+    agent = keras.saving.load_model(path.with_name("dqn_standardized.keras"))
+    data = kn.Dataset.from_replay(agent)
+    data.save(path)
+    return data.rewards
+
+
+def writers_for(folder):
+    """Returns what writes each file of a folder, and returns the outputs to record."""
+    writers = {Path(x).name: write_agent for x in AGENTS if Path(x).parent.name == folder.name}
+    writers[KERAS_WEIGHTS] = write_keras_weights
+    writers[BACKUP] = write_backup
+    writers["layers.keras"] = write_layers
     if folder.name != "v1":
-        writers = dict.fromkeys(NEWER_AGENTS, write_agent) | {LOGGED: write_logged}
-    missing = [name for name in writers if not (folder / name).exists()]
-    outputs = {name: writers[name](folder / name).tolist() for name in missing}
-    if outputs:
-        earlier = len(list(folder.glob("outputs*.json")))
-        name = f"outputs_{earlier + 1}.json" if earlier else "outputs.json"
-        (folder / name).write_text(json.dumps(outputs) + "\n")
+        writers["rainbow_saved_again.weights.h5"] = write_again
+        writers["network.keras"] = write_network
+        writers["logged.h5"] = write_logged
+        writers["logged_masks.h5"] = write_masked_log
+        writers["logged_sums.h5"] = write_summed_log
+    return writers
+
+
+def open_agent(path):
+    if path.suffix == ".keras":
+        return keras.saving.load_model(path)
+    agent = AGENTS[f"{path.parent.name}/{path.name}"].make()
+    agent.load_weights(path)
+    return agent
+
+
+def recorded(folder, what):
+    """Returns the `"outputs"` or the `"actions"` of each file in a folder."""
+    records = {}
+    for path in folder.glob(f"{what}*.json"):
+        records |= json.loads(path.read_text())
+    return records
+
+
+def record(folder, what, values):
+    if values:
+        earlier = len(list(folder.glob(f"{what}*.json")))
+        name = f"{what}_{earlier + 1}.json" if earlier else f"{what}.json"
+        (folder / name).write_text(json.dumps(values) + "\n")
+
+
+def write(folder):
+    outputs = {}
+    for name, writer in writers_for(folder).items():
+        if not (folder / name).exists():
+            outputs[name] = writer(folder / name).tolist()
+    record(folder, "outputs", outputs)
+    actions = {}
+    for name, recipe in AGENTS.items():
+        path = folder.parent / name
+        if path.parent == folder and path.name not in recorded(folder, "actions"):
+            actions[path.name] = recipe.actions(open_agent(path)).tolist()
+    record(folder, "actions", actions)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,8 @@
 `tests/fixture_recipes.py` makes them.
 """
 
-import json
 import shutil
 import sqlite3
-import zipfile
 
 import gymnasium as gym
 import h5py
@@ -16,25 +14,26 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
-from keras_noisy.saving import ByteRows, read_state
+from keras_noisy.saving import ByteRows, read_agent
 from tests import fixture_recipes as recipes
-from tests.fixture_recipes import BACKUP, KERAS_WEIGHTS, LOGGED, NEWER_AGENTS, PLAIN
+from tests.fixture_recipes import AGENTS, BACKUP, KERAS_WEIGHTS, PLAIN
 from tests.helpers import ROOT, assert_same
 
-V1, NEWER = ROOT / "tests/fixtures/v1", ROOT / "tests/fixtures/0.2.0"
-AGENTS = recipes.AGENTS | NEWER_AGENTS
-EXPECTED = {
-    name: outputs
-    for path in ROOT.glob("tests/fixtures/*/outputs*.json")
-    for name, outputs in json.loads(path.read_text()).items()
-}
+FIXTURES = ROOT / "tests/fixtures"
+RELEASES = ["v1", "0.2.0"]
 
 
-def state_in(path):
-    if path.suffix != ".keras":
-        return read_state(path, "agent", 1)["state"]
-    with zipfile.ZipFile(path) as archive, archive.open("assets/agent.h5") as stream:
-        return read_state(stream, "agent", 1)["state"]
+def recorded(name, what="outputs"):
+    path = FIXTURES / name
+    return recipes.recorded(path.parent, what)[path.name]
+
+
+def opened(name):
+    return recipes.open_agent(FIXTURES / name)
+
+
+def migrated_state(name):
+    return read_agent(FIXTURES / name)["state"]
 
 
 def state_of(agent):
@@ -46,124 +45,177 @@ def state_of(agent):
     return keras.tree.map_structure(plain, agent.get_state())
 
 
-def path_of(name):
-    return (NEWER if name in NEWER_AGENTS else V1) / name
+def assert_predicts_as(agent, name, recipe=None):
+    assert_allclose((recipe or AGENTS[name]).outputs(agent), recorded(name), atol=1e-4)
 
 
-def opened(name):
-    if name.endswith(".keras"):
-        return keras.saving.load_model(path_of(name))
-    agent = AGENTS[name].make()
-    agent.load_weights(path_of(name))
+def trace_nothing(agent):
+    """One eager update takes a fraction of the time of a trace."""
+    agent.jit_compile = False
+    agent.run_eagerly = True
+
+
+def plain_agent():
+    agent = PLAIN.make()
+    agent.compile(jit_compile=False, run_eagerly=True)
     return agent
 
 
-@pytest.mark.parametrize("name", AGENTS)
-def test_an_agent_opens_whole_and_trains_on(name):
-    recipe, agent = AGENTS[name], opened(name)
-    assert_allclose(recipe.outputs(agent), EXPECTED[name], atol=1e-4)
-    assert_same(state_of(agent), state_in(path_of(name)))
-    agent.jit_compile, updates = False, agent.updates
-    recipe.fit(agent, 20)
-    assert agent.updates > updates > 0
-    assert isinstance(agent, kn.agents.Imitation) or agent.env_steps == recipe.steps + 20
-    assert not np.allclose(recipe.outputs(agent), EXPECTED[name], rtol=0, atol=1e-6)
+def test_every_fixture_has_a_recipe_and_every_recipe_a_fixture():
+    beside_others = {"sigma.csv", "sigma.db", "imitation_data.h5"}
+    of_planning = {"v1/asnet.keras", "v1/gripper_data.h5"}
+    found = {
+        f"{path.parent.name}/{path.name}"
+        for path in FIXTURES.glob("*/*")
+        if path.suffix != ".json" and path.name not in beside_others
+    }
+    known = {f"{x}/{name}" for x in RELEASES for name in recipes.writers_for(FIXTURES / x)}
+    assert found == known | of_planning
 
 
-def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
-    name = "dqn_default.weights.h5"
-    recipe, agent = AGENTS[name], AGENTS[name].make()
-    agent.compile()
-    agent.build_for(recipe.env)
-    keras_file = tmp_path / "network.weights.h5"
-    opened(name).network.save_weights(keras_file)
-    agent.network.load_weights(keras_file)  # That network rescaled a narrow range.
-    assert_allclose(recipe.outputs(agent), EXPECTED[name], atol=1e-4)
-    twin = recipe.make()
-    twin.build_for(recipe.env)
-    twin.set_weights(opened(name).get_weights())
-    assert_allclose(recipe.outputs(twin), EXPECTED[name], atol=1e-4)
-    agent.load_weights(V1 / name)
-    assert_same(state_of(agent), state_in(V1 / name))
-    agent.save(tmp_path / "again.keras")
-    again = keras.saving.load_model(tmp_path / "again.keras")
-    assert_allclose(recipe.outputs(again), EXPECTED[name], atol=1e-4)
-
-
-def test_an_agent_that_is_built_already_takes_an_old_default_replay():
-    name = "naf_default.keras"
-    agent = kn.agents.NAF(opened(name).network)
-    agent.build_for(AGENTS[name].env)
-    assert agent.replay.capacity != opened(name).replay.capacity
-    agent.load_weights(V1 / name)
-    assert_same(state_of(agent), state_in(V1 / name))
-
-
-def test_a_default_network_of_the_same_shapes_gives_way_to_the_old_one():
-    name = "ppo_gaussian.keras"
-    units = {"normalize_observations": False, "normalize_rewards": False}
-    agent = kn.agents.PPO(rollout_steps=20, **units, **recipes.SMALL)
-    agent.build_for(AGENTS[name].env)
-    agent.load_weights(V1 / name)
-    assert_allclose(AGENTS[name].outputs(agent), EXPECTED[name], atol=1e-4)
-
-
-def test_shared_layers_are_still_shared():
-    agent = opened("ppo_shared.keras")
+def check_shared_layers(agent):
     assert agent.network.get_layer("trunk") is agent.value_network.get_layer("trunk")
     assert len(agent.trainable_weights) == 6
 
 
-def test_stacked_frames_are_stored_once_and_come_back_as_images():
-    arrays = keras.tree.flatten(state_in(V1 / "dqn_frames.keras")["replay"])
+def check_frames(agent):
+    """Stacked frames are stored once, and come back as images."""
+    arrays = keras.tree.flatten(migrated_state("v1/dqn_frames.keras")["replay"])
     assert [x.shape for x in arrays if getattr(x, "dtype", None) == np.uint8] == [(7, 1024)]
     env = recipes.Screen()
     shown = [env.reset()[0].tobytes(), *(env.step(0)[0].tobytes() for _ in range(4))]
-    batch = opened("dqn_frames.keras").replay.sample(64)
-    assert {image.tobytes() for image in batch.observation} == set(shown)
+    assert {image.tobytes() for image in agent.replay.sample(64).observation} == set(shown)
 
 
-@pytest.mark.parametrize("name", ["dqn_subclass.keras", "dqn_subclass.weights.h5"])
-def test_a_subclass_keeps_its_argument_its_layer_and_its_state(name):
-    agent = opened(name)
+def check_subclass(agent):
     assert (type(agent), agent.shaping, agent.fits) == (recipes.ShapedDQN, 0.5, 1)
-    kernel = agent.reward_model.kernel.numpy()
-    assert kernel.all()  # It starts at zero.
-    agent.jit_compile = False
-    AGENTS[name].fit(agent, 20)
-    assert (agent.reward_model.kernel.numpy() != kernel).all()
+    assert agent.reward_model.kernel.numpy().all()  # It starts at zero.
 
 
-def test_weights_that_keras_wrote_open_and_train_on():
-    agent = PLAIN.make()
-    agent.compile(jit_compile=False)
+def check_no_smoothing_and_no_overlap(agent):
+    assert (agent.target_noise, agent.overlap, agent.scales_rewards) == (0, False, False)
+
+
+CHECKS = {
+    "v1/ppo_shared.keras": check_shared_layers,
+    "v1/dqn_frames.keras": check_frames,
+    "v1/dqn_subclass.keras": check_subclass,
+    "v1/dqn_subclass.weights.h5": check_subclass,
+    "0.2.0/dqn_subclass.keras": check_subclass,
+    "v1/naf.weights.h5": check_no_smoothing_and_no_overlap,
+    "v1/naf_default.keras": check_no_smoothing_and_no_overlap,
+}
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
+    recipe = AGENTS[name]
+    agent = opened(name)
+    assert_same(state_of(agent), migrated_state(name))
+    if name in CHECKS:
+        CHECKS[name](agent)
+    trace_nothing(agent)
+    assert_predicts_as(agent, name)
+    assert_allclose(recipe.actions(agent), recorded(name, "actions"), atol=1e-4)
+
+    updates = agent.updates
+    before = agent.get_weights()
+    steps = 20 if isinstance(agent, kn.agents.OnPolicyAgent) else 2
+    recipe.fit(agent, steps)
+    assert agent.updates > updates > 0
+    assert isinstance(agent, kn.agents.Imitation) or agent.env_steps == recipe.steps + steps
+    assert not np.allclose(recipe.outputs(agent), recorded(name), rtol=0, atol=1e-6)
+    if isinstance(agent, recipes.ShapedDQN):
+        place = [id(weight) for weight in agent.weights].index(id(agent.reward_model.kernel))
+        assert (agent.get_weights()[place] != before[place]).all()
+
+
+@pytest.mark.parametrize("name", ["v1/rainbow.keras", "0.2.0/rainbow_saved_again.weights.h5"])
+def test_a_normalizer_keeps_its_epsilon_when_its_agent_is_saved_again(name, tmp_path):
+    opened(name).save_weights(tmp_path / "again.weights.h5")
+    assert read_agent(tmp_path / "again.weights.h5")["build"]["normalizer_epsilon"] == 1e-8
+
+
+def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
+    name = "v1/dqn_default.weights.h5"
+    agent = AGENTS[name].make()
+    agent.compile()
+    agent.build_for(AGENTS[name].env)
+    opened(name).network.save_weights(tmp_path / "network.weights.h5")
+    agent.network.load_weights(tmp_path / "network.weights.h5")  # It rescaled a narrow range.
+    assert_predicts_as(agent, name)
+    agent.load_weights(FIXTURES / name)
+    assert_same(state_of(agent), migrated_state(name))
+    agent.save(tmp_path / "again.keras")
+    assert_predicts_as(keras.saving.load_model(tmp_path / "again.keras"), name)
+
+
+def test_an_agent_that_is_built_already_takes_an_old_default_replay():
+    name = "v1/naf_default.keras"
+    saved = opened(name)
+    agent = kn.agents.NAF(saved.network)
+    agent.build_for(AGENTS[name].env)
+    assert agent.replay.capacity != saved.replay.capacity
+    agent.load_weights(FIXTURES / name)
+    assert_same(state_of(agent), migrated_state(name))
+
+
+def test_a_default_network_of_the_same_shapes_gives_way_to_the_old_one():
+    name = "v1/ppo_gaussian.keras"
+    units = {"normalize_observations": False, "normalize_rewards": False}
+    agent = kn.agents.PPO(rollout_steps=20, **units, **recipes.SMALL)
+    agent.build_for(AGENTS[name].env)
+    agent.load_weights(FIXTURES / name)
+    assert_predicts_as(agent, name)
+
+
+def test_bare_weights_of_a_default_network_that_had_other_activations_are_refused(tmp_path):
+    name = "v1/ppo_gaussian.keras"
+    saved = opened(name)
+    agent = AGENTS[name].make()
+    agent.build_for(AGENTS[name].env)
+    for network in ("network", "value_network"):
+        getattr(saved, network).save_weights(tmp_path / "bare.weights.h5")
+        with pytest.raises(ValueError, match="layers were others"):
+            getattr(agent, network).load_weights(tmp_path / "bare.weights.h5")
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_weights_that_keras_wrote_open_and_train_on(release):
+    name = f"{release}/{KERAS_WEIGHTS}"
+    agent = plain_agent()
     agent.build_for(PLAIN.env)
-    keras.saving.load_weights(agent, V1 / KERAS_WEIGHTS)
-    assert_allclose(PLAIN.outputs(agent), EXPECTED[KERAS_WEIGHTS], atol=1e-4)
-    # This file is in Keras's layout, so it has arrays and no state.
-    with h5py.File(V1 / KERAS_WEIGHTS) as file:
+    keras.saving.load_weights(agent, FIXTURES / name)
+    assert_predicts_as(agent, name, PLAIN)
+    # These files are in Keras's layout, so they have arrays and no state.
+    with h5py.File(FIXTURES / name) as file:
         names = []
         file.visit(names.append)
         saved = {file[n][()].tobytes() for n in names if isinstance(file[n], h5py.Dataset)}
-    own = [v for v in agent.weights + agent.optimizer.variables if v.name != "statistics"]
-    assert {v.numpy().tobytes() for v in own} == saved
+    own = agent.weights + agent.optimizer.variables
+    if release == "v1":
+        own = [variable for variable in own if variable.name != "statistics"]
+    assert {variable.numpy().tobytes() for variable in own} == saved
     iterations = int(agent.optimizer.iterations)
-    PLAIN.fit(agent, 40)
+    PLAIN.fit(agent, 22)
     assert int(agent.optimizer.iterations) > iterations > 0
 
 
-def test_a_backup_is_resumed_and_its_fit_finishes(tmp_path):
-    folder, agent, begun = shutil.copytree(V1 / BACKUP, tmp_path / BACKUP), PLAIN.make(), []
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_backup_is_resumed_and_its_fit_finishes(release, tmp_path):
+    name = f"{release}/{BACKUP}"
+    folder = shutil.copytree(FIXTURES / name, tmp_path / BACKUP)
+    agent = plain_agent()
+    begun = []
 
     def note(epoch, logs):
         begun.append((epoch, agent.env_steps, PLAIN.outputs(agent), agent.get_state()))
 
-    agent.compile(jit_compile=False)
     recipes.fit_with_backup(agent, folder, keras.callbacks.LambdaCallback(on_epoch_begin=note))
     [(epoch, steps, outputs, state)] = begun
     assert (epoch, steps) == (2, 40)
-    assert_allclose(outputs, EXPECTED[BACKUP], atol=1e-4)
-    assert_same(state, state_in(V1 / BACKUP / "latest.weights.h5"))
+    assert_allclose(outputs, recorded(name), atol=1e-4)
+    assert_same(state, migrated_state(f"{name}/latest.weights.h5"))
     assert (agent.env_steps, agent.updates) == (60, 20) and not folder.exists()
 
 
@@ -172,43 +224,93 @@ def test_a_backup_is_resumed_on_an_environment_whose_mask_it_did_not_use(tmp_pat
         def action_masks(self):
             return np.ones(self.action_space.n)
 
-    folder = shutil.copytree(V1 / BACKUP, tmp_path / BACKUP)
+    folder = shutil.copytree(FIXTURES / "v1" / BACKUP, tmp_path / BACKUP)
     options = {"callbacks": [keras.callbacks.BackupAndRestore(folder)], "verbose": 0}
     env = Masked(gym.make(PLAIN.env))
     with pytest.raises(ValueError, match="learned without a mask.*mask_key=None"):
         PLAIN.make().fit(env, 60, **options)
     agent = kn.agents.DQN.from_config(PLAIN.make().get_config() | {"mask_key": None})
-    agent.compile(jit_compile=False)
+    agent.compile(jit_compile=False, run_eagerly=True)
     agent.fit(env, 60, steps_per_epoch=20, **options)
     assert (agent.env_steps, agent.updates) == (60, 20)
 
 
+def test_logged_rows_that_were_summed_are_stored_again_as_single_steps():
+    agent = opened("0.2.0/dqn_offline.weights.h5")
+    trace_nothing(agent)
+    data = recipes.cart_log()
+    held = len(agent.replay)
+    for _ in range(2):
+        agent.fit_offline(data, 1, verbose=0)
+        assert len(agent.replay) == held + len(data)
+    rewards = agent.replay.get_state()["columns"]["reward"]
+    np.testing.assert_array_equal(rewards[held:], data.rewards)
+
+
 def test_logged_data_opens_whole_and_trains_an_agent():
-    data = kn.Dataset.load(NEWER / LOGGED)
+    data = kn.Dataset.load(FIXTURES / "0.2.0/logged.h5")
     assert (data.observation_space, data.action_space) == recipes.LOGGED_SPACES
     for name, column in recipes.LOGGED_COLUMNS.items():
         np.testing.assert_equal(getattr(data, name), column)
-    agent = kn.agents.DQN(batch_size=2, **recipes.SMALL)
-    agent.compile(jit_compile=False)
-    agent.fit_offline(data, 3, verbose=0)
+    agent = plain_agent()
+    agent.fit_offline(data, 1, verbose=0)
+    assert agent.updates == 1
+
+
+def test_a_logged_row_whose_next_mask_was_invented_gives_no_target():
+    data = kn.Dataset.load(FIXTURES / "0.2.0/logged_masks.h5")
+    assert data.rewards.tolist() == [1, 2, 3, 4]
+    agent = plain_agent()
+    agent.fit_offline(data, 1, verbose=0)
+    assert agent.replay.get_state()["columns"]["reward"].tolist() == [1, 3, 4]
+
+
+def test_logged_sums_open_whole_and_give_no_targets():
+    name = "0.2.0/logged_sums.h5"
+    data = kn.Dataset.load(FIXTURES / name)
+    assert data.rewards.tolist() == recorded(name)
+    with pytest.raises(ValueError, match="span several steps, summed with gamma=0.99"):
+        plain_agent().fit_offline(data, 1, verbose=0)
+
+
+def test_a_data_set_of_labels_opens_whole_and_trains_an_agent():
+    agent = AGENTS["0.2.0/imitation.keras"].make()
+    agent.compile(jit_compile=False, run_eagerly=True)
+    agent.fit(dataset=FIXTURES / "0.2.0/imitation_data.h5", epochs=1, verbose=0)
     assert agent.updates == 3
+    assert_same(agent.get_state()["replay"], migrated_state("0.2.0/imitation.keras")["replay"])
 
 
-def test_a_model_with_every_layer_opens():
-    model = keras.saving.load_model(V1 / "layers.keras")
-    assert_allclose(recipes.layer_outputs(model), EXPECTED["layers.keras"], atol=1e-4)
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_model_with_every_layer_opens(release):
+    name = f"{release}/layers.keras"
+    model = keras.saving.load_model(FIXTURES / name)
+    assert_allclose(recipes.layer_outputs(model), recorded(name), atol=1e-4)
 
 
-def test_sigma_logs_are_read_and_appended_to(tmp_path):
-    for name in ("sigma.csv", "sigma.db"):
-        shutil.copy(V1 / name, tmp_path)
+def test_a_default_network_opens_by_itself_with_its_statistics():
+    network = keras.saving.load_model(FIXTURES / "0.2.0/network.keras")
+    outputs = np.ravel(network(recipes.ramp(3, 4)))
+    assert_allclose(outputs, recorded("0.2.0/network.keras"), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "run", "drawn"),
+    [
+        # The agent's file has no run id, so it begins a curve of its own.
+        ("v1/rainbow.keras", None, [30, 60, np.nan, 60, 61]),
+        # Curves of one name are drawn as one.
+        ("0.2.0/rainbow.weights.h5", "first", [0, 30, 60, 61]),
+    ],
+)
+def test_sigma_logs_are_read_and_appended_to(name, run, drawn, tmp_path):
+    for log in ("sigma.csv", "sigma.db"):
+        shutil.copy((FIXTURES / name).with_name(log), tmp_path)
     logs = [tmp_path / "sigma.csv", f"sqlite:///{tmp_path}/sigma.db"]
-    agent = keras.saving.load_model(V1 / "rainbow.keras")
-    agent.fit(
-        "CartPole-v1", 1, callbacks=[kn.callbacks.SigmaLogger(log) for log in logs], verbose=0
-    )
-    # That agent's file has no run id, so it begins a curve of its own.
-    drawn = kn.plots.sigma(logs[0]).axes[0].lines[0].get_xdata()
-    np.testing.assert_equal(drawn, [30, 60, np.nan, 60, 61])
+    agent = opened(name)
+    trace_nothing(agent)
+    loggers = [kn.callbacks.SigmaLogger(log, run=run) for log in logs]
+    agent.fit("CartPole-v1", 1, callbacks=loggers, verbose=0)
+    np.testing.assert_equal(kn.plots.sigma(logs[0]).axes[0].lines[0].get_xdata(), drawn)
     steps = sqlite3.connect(tmp_path / "sigma.db").execute("SELECT DISTINCT step FROM sigma")
-    assert sorted(steps) == [(30,), (60,), (61,)]
+    assert {step for (step,) in steps} == set(drawn) - {np.nan}

@@ -1,19 +1,16 @@
-"""Lets an older Keras read the configs that a newer one wrote."""
+"""Lets the installed Keras read the configs that a newer Keras wrote."""
 
 import inspect
 from typing import Any
 
 import keras
 
-# Arguments that built-in classes gained from Keras 3.8 to 3.16, each with its no-op value.
+# Arguments that built-in classes gained from Keras 3.11 to 3.16, each with its no-op value.
 _LATER_ARGUMENTS = {
-    "antialias": False,
     "input_axes": None,
-    "lora_alpha": None,
     "oov_method": "floormod",
     "output_axes": None,
     "quantization_config": None,
-    "ragged": False,
     "renorm": False,
     "renorm_clipping": None,
     "renorm_momentum": 0.99,
@@ -21,6 +18,7 @@ _LATER_ARGUMENTS = {
     "sliding_window": None,
     "use_gate": False,
 }
+_MODULES = {"keras.layers": keras.layers, "keras.initializers": keras.initializers}
 
 
 def deserialize(config: Any) -> Any:
@@ -34,9 +32,7 @@ def for_this_keras(config: Any) -> Any:
     if not isinstance(config, dict):
         return config
     config = {key: for_this_keras(value) for key, value in config.items()}
-    module = {"keras.layers": keras.layers, "keras.initializers": keras.initializers}.get(
-        str(config.get("module"))
-    )
+    module = _MODULES.get(str(config.get("module")))
     if module is None or not isinstance(config.get("config"), dict):
         return config
     name = config["class_name"]

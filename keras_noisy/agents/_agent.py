@@ -21,7 +21,7 @@ from keras_noisy._common.paths import PathLike
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy._common.seeds import fresh_seed, seed_stream
 from keras_noisy.acting import Actor, Collector, ExternalCollector, Policy, Servers, Source
-from keras_noisy.agents import _older, _saving
+from keras_noisy.agents import _saving
 from keras_noisy.agents._arguments import Arguments, other_settings
 from keras_noisy.agents._given_batches import GivenBatches, stuck_strategies
 from keras_noisy.agents._overview import Overview
@@ -47,9 +47,7 @@ from keras_noisy.networks import (
     Networks,
     Normalizer,
     Target,
-    refuse_older_weights,
     require_no_keras_mask,
-    with_statistics,
 )
 from keras_noisy.runtime import (
     Snapshot,
@@ -733,7 +731,7 @@ class Agent(keras.Model):
     def set_weights(self, weights: list[np.ndarray]) -> None:
         """Takes what `get_weights` returned."""
         self._require_built()
-        super().set_weights(with_statistics(weights, self.weights, self._models))
+        super().set_weights(weights)
         if self._optimizers is not None:
             self._optimizers.follow_weights()
         self._weights_replaced()
@@ -771,14 +769,15 @@ class Agent(keras.Model):
             finally:
                 self._saves_assets = True
             if self.built:
-                saving.add_asset(partial, lambda path: self._write(path, include_replay))
+                saving.add_asset(partial, self._contents(include_replay))
 
     def save_weights(
         self, filepath: PathLike, overwrite: bool = True, *, include_replay: bool = True
     ) -> None:
         """As `save`, but to a `.weights.h5` file, for the `load_weights` of a like agent."""
         with saving.writing(filepath, ".weights.h5", overwrite) as partial:
-            self._write(partial, checks.truth("include_replay", include_replay))
+            contents = self._contents(checks.truth("include_replay", include_replay))
+            saving.write_agent(partial, contents)
 
     def load_weights(self, filepath: PathLike, *, include_replay: bool = True) -> None:
         """Takes the whole state from a `.weights.h5` or `.keras` file, and builds if need be.
@@ -822,7 +821,7 @@ class Agent(keras.Model):
                     f"{type(self).__name__}, which is left as it was: {error}"
                     + (f" It was saved with {given}." if given else "")
                 ) from error
-        self._run_id = contents.get("run_id", self._run_id)
+        self._run_id = contents["run_id"] or self._run_id
 
     def _take_state(self, contents: dict[str, Any], state: dict[str, Any], compiles: bool) -> None:
         # An optimizer cannot be unbuilt, so it waits until the file is known to fit.
@@ -839,7 +838,7 @@ class Agent(keras.Model):
         if compiles:
             self._compile_as_saved(contents)
         self._build_optimizers()
-        if self.compiled and (layout := contents["build"].get(_OPTIMIZED)):
+        if self.compiled and (layout := contents["build"][_OPTIMIZED]):
             state = _saving.rearranged(state, layout, self._optimizers, self.variables)
         self.set_state(state)
         rate = _saving.newly_chosen_rate(self._chosen_optimizer, contents)
@@ -879,16 +878,19 @@ class Agent(keras.Model):
         spaces = Spaces.from_config(contents["build"]["spaces"])
         left_out = self._arguments.left_to_file(self._settings, contents)
         defaults = {name: x for name, x in self._resolved.items() if self._settings[name] is None}
-        saved = contents["build"].get("defaults", {})
+        saved = contents["build"]["defaults"]
         has_other_parts = any(
             _saving.described(default) != _saving.described(configs.deserialize(saved[name]))
             for name, default in defaults.items()
             if name in saved and not isinstance(default, keras.Model)
         )
-        is_older = _older.is_older(contents["build"])
-        is_newer = _older.UNITS in self._units and _older.may_have_differed([*defaults.values()])
         has_other_networks = (
-            (is_older and is_newer)
+            any(contents["build"][name] != value for name, value in self._units.items())
+            or any(
+                _saving.has_other_layers(default, saved[name])
+                for name, default in defaults.items()
+                if name in saved and isinstance(default, keras.Model)
+            )
             or bool(left_out.keys() & _saving.DECIDE_NETWORKS)
             or not self._state().accepts(contents["state"])
         )
@@ -914,7 +916,7 @@ class Agent(keras.Model):
         self.built, self._models, self._trainer = False, [], None
         self.reset_state()
 
-    def _write(self, path: Path, include_replay: bool) -> None:
+    def _contents(self, include_replay: bool) -> saving.Contents:
         state = with_replay_if(include_replay, self._borrow_state())
         contents = {
             "class": type(self).__name__,
@@ -928,7 +930,7 @@ class Agent(keras.Model):
         }
         with contextlib.suppress(NotImplementedError):  # A learning-rate schedule with no config.
             contents["compile"] = self.get_compile_config()
-        saving.write_agent(path, contents)
+        return contents
 
     def _borrow_state(self) -> dict[str, Any]:
         """Returns the state without copying the replay. It is valid until training goes on."""
@@ -997,8 +999,8 @@ class Agent(keras.Model):
         return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        config = configs.deserialize(config)
-        overlap = config.pop("overlap", False)  # 0.1.0 had none, nor has a subclass's `compile`.
+        config = configs.deserialize(saving.migrate_compile_config(config))
+        overlap = config.pop("overlap")  # A subclass's `compile` may not take it.
         self.compile(**config)
         self.overlap = overlap
         self._chosen_optimizer = None
@@ -1008,13 +1010,14 @@ class Agent(keras.Model):
             return {}
         defaults = {k: keras.saving.serialize_keras_object(v) for k, v in self._resolved.items()}
         config = {"spaces": self._networks.spaces.get_config(), "defaults": defaults} | self._units
-        if optimizers := self._current_optimizers():
-            config[_OPTIMIZED] = optimizers.layout(self.variables)
+        optimizers = self._current_optimizers()
+        config[_OPTIMIZED] = optimizers.layout(self.variables) if optimizers else {}
         return config
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         if config:
-            self._saved_build, self._optimized = config, config.get(_OPTIMIZED, {})
+            self._saved_build = saving.migrate_build_config(config)
+            self._optimized = self._saved_build[_OPTIMIZED]
             self._policy_for(Spaces.from_config(config["spaces"]))
             self._saved_build = {}
 
@@ -1022,7 +1025,7 @@ class Agent(keras.Model):
         super().save_own_variables(store)
         # `keras.saving.save_weights` writes no assets, so the state goes among the variables.
         if self.built and self._saves_assets and not getattr(store, "archive", None):
-            saving.embed(store, lambda path: self._write(path, include_replay=True))
+            saving.embed(store, self._contents(include_replay=True))
 
     def load_own_variables(self, store: Any) -> None:
         contents = saving.embedded(store)
@@ -1033,7 +1036,7 @@ class Agent(keras.Model):
 
     def save_assets(self, dir_path: str) -> None:
         if self.built and self._saves_assets:
-            self._write(Path(dir_path, saving.ASSET), include_replay=True)
+            saving.write_agent(Path(dir_path, saving.ASSET), self._contents(include_replay=True))
 
     def load_assets(self, dir_path: str) -> None:
         if self.built:  # Keras has compiled it by now, unless it was told not to.
@@ -1062,10 +1065,14 @@ class Agent(keras.Model):
         if self._learns_from_rewards and not self._saved_build:
             spaces.actions.require_finite_bounds()
         with compiling(), self._all_or_nothing():
-            saved, is_old = self._saved_build, _older.is_older(self._saved_build)
-            rewards = _older.reward_scaling(saved, self.normalize_rewards, self._given_models())
+            saved = self._saved_build
+            rewards = self.normalize_rewards
+            was_unscaled = saved and not saved["scales_rewards"]
+            if rewards == "auto" and was_unscaled and not self._given_models():
+                rewards = False  # "auto" never turns on what a file had off.
+            epsilon = saved["normalizer_epsilon"] if saved else 0.0
             outside = self.normalize_observations is True
-            normalizer = Normalizer(spaces, _older.EPSILON if is_old else 0.0) if outside else None
+            normalizer = Normalizer(spaces, epsilon) if outside else None
             networks = self._networks = Networks(spaces, normalizer)
             self._models = networks.models
             self.build_networks(spaces, self._builder(spaces, rewards))
@@ -1078,8 +1085,8 @@ class Agent(keras.Model):
             acts_on_returns = type(self).scale_outputs is not Agent.scale_outputs
             arguments = self._given_models(), self.normalize_observations, rewards, acts_on_returns
             networks.track_units(*arguments, getattr(self, "gamma", 1.0), self.min_return_scale)
-            refuse_older_weights(list(filter(_older.has_changed, self._resolved.values())))
-            self._units = {} if is_old else {_older.UNITS: bool(networks.statistics.returns)}
+            scales_rewards = bool(networks.statistics.returns)
+            self._units = {"scales_rewards": scales_rewards, "normalizer_epsilon": epsilon}
             snapshot = Snapshot(_unique([networks.acting_weights(), super().weights]))
             self._policy = Policy(
                 networks.online["network"], self.decide, snapshot, self._fallback, self._unscale

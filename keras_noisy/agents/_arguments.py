@@ -41,7 +41,7 @@ class Arguments:
             if name in own and own[name] != saved and not is_text:
                 values[name] = saved
         own_configs = other_settings(settings)
-        for name, config in contents.get("other_settings", {}).items():
+        for name, config in contents["other_settings"].items():
             if name in settings and name not in fixed and own_configs.get(name) != config:
                 values[name] = configs.deserialize(config)
         return {name: x for name, x in values.items() if name not in fixed and self._takes(name)}

@@ -1,7 +1,7 @@
 """Q-learning for continuous actions, with a normalised advantage function."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import keras
 import numpy as np
@@ -111,10 +111,6 @@ class NAF(OffPolicyAgent):
         if target_noise == "auto":
             target_noise = _ACTION_NOISE if network is None else 0.0
         self._smoothing = target_noise
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        return super().from_config({"target_noise": 0.0} | config)  # As it was in 0.1.0.
 
     @property
     def huber_delta(self) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_noisy._common import configs
 from keras_noisy.layers import layers_by_path, share_again, shared_paths
-from keras_noisy.saving import FORMAT_VERSION, newer_format_error
+from keras_noisy.saving import FORMAT_VERSION, migrate_config
 from keras_noisy.training import ExpectedBackup
 
 #: The arguments that shape a default network, and those that decide any of its layers.
@@ -29,10 +29,9 @@ def to_config(settings: dict[str, Any]) -> dict[str, Any]:
 
 def from_config(config: dict[str, Any]) -> dict[str, Any]:
     """Returns the constructor's arguments."""
-    config = dict(config)
-    version, pairs = config.pop("format_version", 0), config.pop("shared_layers", None)
-    if version > FORMAT_VERSION:
-        raise newer_format_error("This agent", version, FORMAT_VERSION)
+    config = migrate_config(config)
+    del config["format_version"]
+    pairs = config.pop("shared_layers", None)
     made = {name: value for name, value in config.items() if isinstance(value, keras.Model)}
     settings = configs.deserialize(config | dict.fromkeys(made)) | made
     if pairs:
@@ -69,6 +68,16 @@ def describe_layers(model: keras.Model) -> list[str]:
     return texts
 
 
+def has_other_layers(model: keras.Model, saved: dict[str, Any]) -> bool:
+    """Whether a serialised network has other layers or activations than `model`."""
+
+    def outline(serialized: dict[str, Any]) -> list[Any]:
+        layers = serialized["config"].get("layers", [])
+        return [(layer["class_name"], layer["config"].get("activation")) for layer in layers]
+
+    return outline(keras.saving.serialize_keras_object(model)) != outline(saved)
+
+
 def require_backup_of(
     expected: ExpectedBackup,
     contents: dict[str, Any],
@@ -84,7 +93,7 @@ def require_backup_of(
     if "fit_description" in progress:
         own = plain_settings(settings)
         differing = {name: x for name, x in saved.items() if own.get(name, x) != x}
-    else:  # It may be from a release whose defaults were others.
+    else:  # Nothing describes its `fit`, so only what the user passed now can be held against it.
         differing = {name: x for name, x in differences(saved, settings).items() if name in given}
     if contents["build"]["spaces"]["mask_key"] is None:  # Then no `mask_key` had any effect.
         differing.pop("mask_key", None)
@@ -131,7 +140,7 @@ def build_config(contents: dict[str, Any], settings: dict[str, Any]) -> dict[str
         raise ValueError(f"It learned with the mask {saved_mask!r}.")
     if not differing.keys() & DECIDE_NETWORKS:
         return contents["build"]
-    saved = contents["build"].get("defaults", {})
+    saved = contents["build"]["defaults"]
     parts = {name: saved[name] for name in ("exploration", "replay") if name in saved}
     return contents["build"] | {"defaults": parts}
 
@@ -153,7 +162,7 @@ def newly_chosen_rate(chosen: dict[str, Any] | None, contents: dict[str, Any]) -
     Otherwise the saved rate holds, as callbacks have changed it.
     """
     saved_now = contents["compile"].get("optimizer") or {}
-    saved = contents.get("chosen_optimizer") or saved_now.get("config", {})
+    saved = contents["chosen_optimizer"] or saved_now.get("config", {})
     rate = (chosen or {}).get("learning_rate")
     return rate if isinstance(rate, float) and rate != saved.get("learning_rate") else None
 

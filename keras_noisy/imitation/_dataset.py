@@ -94,18 +94,16 @@ class Examples:
 
     def get_state(self) -> dict[str, Any]:
         rows = self._rows()
-        state: dict[str, Any] = {
+        return {
             "spaces": self.spaces.get_config(),
             "columns": {name: rows[name] for name in self.row.names or ()},
             "counts": np.array([*self.counts.values()], np.int64),
+            "owner": self.owner,
         }
-        if self.owner is not None:
-            state["owner"] = self.owner
-        return state
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        examples = cls(Spaces.from_config(state["spaces"]), state.get("owner"))
+        examples = cls(Spaces.from_config(state["spaces"]), state["owner"])
         rows = np.zeros(len(state["counts"]), examples.row)
         for name in examples.row.names or ():
             rows[name] = state["columns"][name]

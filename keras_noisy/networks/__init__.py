@@ -14,5 +14,5 @@ from keras_noisy.networks._network import (
 from keras_noisy.networks._networks import Networks, Target
 from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._recurrent import Unrolled, require_no_keras_mask
-from keras_noisy.networks._statistics import Statistics, refuse_older_weights, with_statistics
+from keras_noisy.networks._statistics import Statistics
 from keras_noisy.networks._units import in_scaled_units

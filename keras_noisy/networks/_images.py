@@ -58,7 +58,7 @@ def image_layers(
 
 
 def describe_images(spaces: Spaces, network: keras.Model) -> dict[str, str]:
-    """Describes how a default network reads each image. Older saved networks may convolve fewer."""
+    """Describes how a default network reads each image. A saved network may convolve fewer."""
     names, lines = {layer.name for layer in layers_by_path(network).values()}, {}
     for leaf in spaces.leaves:
         if is_image(leaf) and names & {"conv_1", f"conv_1_{leaf.name}"}:

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_noisy import saving
 from keras_noisy._common import checks
 from keras_noisy.envs import Spaces
 from keras_noisy.networks._network import Network
@@ -86,6 +87,9 @@ class Networks:
             acts_on_returns: Whether the acting network estimates returns.
             gamma, least_scale: As in `Statistics`.
         """
+        for network in self.online.values():
+            if isinstance(network.model, keras.Model) and network.model not in given:
+                saving.note_default_network(network.model)
         inputs = self._followed(Standardize, given) if observations == "auto" else []
         returns = self._followed(ReturnScale, given) if rewards else []
         if returns:

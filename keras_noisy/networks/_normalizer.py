@@ -16,8 +16,8 @@ from keras_noisy.networks._units import MOST_DEVIATIONS
 class Normalizer(keras.layers.Layer):
     """Standardises each entry of an observation's `Box` parts by its running mean and variance.
 
-    `epsilon` is added to the variance. It depends on the units, so only agents saved by 0.1.0
-    have one.
+    `epsilon` is added to the variance. It depends on the units, so it is 0 unless the agent's
+    file gives another.
     """
 
     def __init__(self, spaces: Spaces, epsilon: float) -> None:

@@ -204,21 +204,6 @@ def layers_of(kind: Any, models: Sequence[Any]) -> list[Any]:
     return [layer for layer in layers.values() if isinstance(layer, kind)]
 
 
-def with_statistics(values: Sequence[Any], weights: Sequence[Any], models: Sequence[Any]) -> Any:
-    """Completes a list of the values of `weights` from 0.1.0, which had no statistics."""
-    layers = {id(x.statistics): x for x in layers_of(Standardize | ReturnScale, models)}
-    if len(values) + len(layers) != len(weights):
-        return values
-    rest = iter(values)
-    return [layers[id(w)].older_statistics() if id(w) in layers else next(rest) for w in weights]
-
-
-def refuse_older_weights(models: Sequence[keras.Model]) -> None:
-    """Makes these models refuse weights that come without statistics."""
-    for layer in layers_of(Standardize | ReturnScale, models):
-        layer.suits_older_weights = False
-
-
 def scales_its_inputs(model: keras.Model) -> bool:
     return any(type(layer).__name__ in _SCALING_LAYERS for layer in layers_by_path(model).values())
 

@@ -14,6 +14,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_noisy import saving
 from keras_noisy._common.parts import register
 from keras_noisy.layers import is_graph_model
 
@@ -52,9 +53,6 @@ def in_scaled_units(layers: Iterable["ReturnScale"]) -> Iterator[None]:
 class _Running(keras.layers.Layer):
     """Holds statistics, and never computes in half precision. A negative count freezes them."""
 
-    #: Whether the network around it computes what it did before there were statistics.
-    suits_older_weights = True
-
     def __init__(self, start: np.ndarray, **kwargs: Any) -> None:
         super().__init__(**{"dtype": keras.config.dtype_policy().variable_dtype} | kwargs)
         self.statistics = self.add_weight(start.shape, "zeros", trainable=False, name="statistics")
@@ -68,21 +66,7 @@ class _Running(keras.layers.Layer):
         return input_shape
 
     def load_own_variables(self, store: Any) -> None:
-        if len(store.keys()):
-            return super().load_own_variables(store)
-        self.statistics.assign(self.older_statistics())
-
-    def older_statistics(self) -> np.ndarray:
-        """Returns the frozen statistics that suit weights from 0.1.0, which had none."""
-        if not self.suits_older_weights:
-            raise ValueError(
-                "These bare weights are of a default network of keras_noisy 0.1.0, whose layers "
-                "were others. Load the file that the agent itself saved, which has its networks."
-            )
-        return self._without_statistics()
-
-    def _without_statistics(self) -> np.ndarray:
-        raise NotImplementedError
+        super().load_own_variables(saving.migrate_statistics(store, self))
 
 
 @register
@@ -146,15 +130,6 @@ class Standardize(_Running):
             return False
         is_input = any(x is self.input and x.name == f"input_{leaf.name}" for x in model.inputs)
         return is_input and (leaf.space.shape or (1,)) == self.shape
-
-    def _without_statistics(self) -> np.ndarray:
-        """0.1.0 mapped ranges under 1 or over 64 to [-1, 1], unless a bound was past 1,000."""
-        rows, (low, high) = self.read(), self.bounds or (0, 0)
-        width = np.where(np.maximum(-low, high) <= 1000, high - low, 0)
-        mapped = (width > 0) & ((width < 1) | (width > 64))
-        low, width = np.where(mapped, low, -1), np.where(mapped, width, 2)
-        rows[0], rows[1], rows[2], rows[4] = low + width / 2, 2 / width, np.finfo("f").max, -1
-        return rows
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -229,9 +204,6 @@ class ReturnScale(_Running):
     def serves(self, model: keras.Model, spaces: Any) -> bool:
         """Whether this layer's output is an output of `model`."""
         return is_graph_model(model) and any(x is self.output for x in model.outputs)
-
-    def _without_statistics(self) -> np.ndarray:
-        return np.array(Returns(steps=-1))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"power": self.power}

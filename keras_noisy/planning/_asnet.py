@@ -20,6 +20,7 @@ from keras_noisy.planning._modules import Modules
 from keras_noisy.planning._reading import blaming, read_domain
 from keras_noisy.planning._syntax import PathLike
 from keras_noisy.planning._wiring import pools_of
+from keras_noisy.saving import migrate_asnet_config
 
 Tensor = Any
 
@@ -175,9 +176,9 @@ class ASNet(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        config = dict(config)
+        config = migrate_asnet_config(config)
         noisy, schemas = config.pop("noisy"), dict(config.pop("schemas"))
-        digests = dict(config.pop("digests", {}))  # A file of 0.1.0 has none.
+        digests = dict(config.pop("digests"))
         network = cls(schemas, **config)
         network._digests = tuple(digests.items())
         modules, replacements = layers_by_path(network), {}
@@ -201,7 +202,7 @@ class ASNet(keras.Model):
                 "This ASNet would ignore the problem's heuristics. Give the ASNet "
                 "`heuristics=True` too, or load the problem without it."
             )
-        # An ASNet from a file of 0.1.0 has its slots, and no digests.
+        # An ASNet that was made from a mapping of schemas has their slots, and no digests.
         slots = getattr(space, "_slots", {})
         changed = {name for name, own in self._schemas if slots.get(name, own) != own}
         changed |= {name for name, own in self._digests if digests.get(name, own) != own}

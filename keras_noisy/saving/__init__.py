@@ -2,6 +2,7 @@
 
 from keras_noisy.saving._agent_files import (
     ASSET,
+    Contents,
     add_asset,
     embed,
     embedded,
@@ -10,12 +11,21 @@ from keras_noisy.saving._agent_files import (
     writing,
 )
 from keras_noisy.saving._atomic import atomic_path
-from keras_noisy.saving._state_file import (
+from keras_noisy.saving._migrate import (
     FORMAT_VERSION,
+    migrate_asnet_config,
+    migrate_build_config,
+    migrate_compile_config,
+    migrate_config,
+    migrate_statistics,
+    missing_sigma_columns,
+    note_default_network,
+    runs_without_ids,
+)
+from keras_noisy.saving._state_file import (
     ByteRows,
     DamagedFileError,
     OtherKindError,
-    newer_format_error,
     read_archived_state,
     read_state,
     write_state,

@@ -1,11 +1,15 @@
-"""An agent's files. Each of the three kinds holds the same state file."""
+"""An agent's files. Each of the three kinds holds the same state file.
+
+The agent's own `.weights.h5` is that state file. A `.keras` archive has it as an asset, and a file
+from `keras.saving.save_weights` has its bytes as a variable.
+"""
 
 import contextlib
 import io
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +19,8 @@ import tensorflow as tf
 
 from keras_noisy._common import checks, paths
 from keras_noisy.saving._atomic import atomic_path
+from keras_noisy.saving._migrate import FORMAT_VERSION
 from keras_noisy.saving._state_file import (
-    FORMAT_VERSION,
     OtherKindError,
     read_archived_state,
     read_state,
@@ -26,13 +30,16 @@ from keras_noisy.saving._state_file import (
 #: The name of the state among the assets of a `.keras` file.
 ASSET = "agent.h5"
 
+#: What a file holds of an agent. docs/file-formats.md lists the keys.
+Contents = dict[str, Any]
+
 _KIND = "agent"
-# The name of the state among the variables of a file that `keras.saving.save_weights` wrote.
-_EMBEDDED = "agent_state"
+_VARIABLE = "agent_state"
 
 
 @contextlib.contextmanager
-def writing(path: Any, suffix: str, overwrite: bool) -> Iterator[Path]:
+def writing(path: paths.PathLike, suffix: str, overwrite: bool) -> Iterator[Path]:
+    """As `atomic_path`, after checking the arguments of an agent's `save` or `save_weights`."""
     if not os.fspath(path).endswith(suffix):
         raise ValueError(f"The file's name must end in `{suffix}`. Received: {path}")
     if not checks.truth("overwrite", overwrite) and tf.io.gfile.exists(paths.resolve(path)):
@@ -41,46 +48,55 @@ def writing(path: Any, suffix: str, overwrite: bool) -> Iterator[Path]:
         yield partial
 
 
-def write_agent(path: str | Path, contents: dict[str, Any]) -> None:
+def write_agent(path: paths.PathLike, contents: Contents) -> None:
     write_state(path, _KIND, FORMAT_VERSION, contents)
 
 
-def add_asset(archive: Path, write: Callable[[Path], None]) -> None:
+def add_asset(archive: Path, contents: Contents) -> None:
     """Adds the state to a `.keras` file. Keras would stage it where a kill leaves it for good."""
-    write(asset := archive.with_name(ASSET))
+    asset = archive.with_name(ASSET)
+    write_agent(asset, contents)
     with zipfile.ZipFile(archive, "a") as opened:
         opened.write(asset, f"assets/{ASSET}")
     asset.unlink()
 
 
-def read_agent(path: Any) -> dict[str, Any]:
+def embed(store: Any, contents: Contents) -> None:
+    """Puts the bytes of a state file into the `store` of a layer's `save_own_variables`."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, ASSET)
+        write_agent(path, contents)
+        store[_VARIABLE] = np.fromfile(path, np.uint8)
+
+
+def read_agent(path: paths.PathLike) -> Contents:
+    """Reads any of the three kinds of file, and returns its contents in today's format."""
     if os.fspath(path).endswith(".keras"):
         return read_archived_state(path, f"assets/{ASSET}", _KIND, FORMAT_VERSION)
     try:
         return read_state(path, _KIND, FORMAT_VERSION)
     except OtherKindError:
-        with paths.local_copy(path) as local, h5py.File(local, "r") as file:
-            is_here = isinstance(file.get("vars", getlink=True), h5py.HardLink)
-            contents = embedded(file["vars"], label=str(path)) if is_here else None
+        contents = _read_keras_weights(path)
         if contents is None:
             raise
         return contents
 
 
-def embed(store: Any, write: Callable[[Path], None]) -> None:
-    """Puts the bytes of a state file among a layer's saved variables."""
-    with tempfile.TemporaryDirectory() as folder:
-        write(path := Path(folder, ASSET))
-        store[_EMBEDDED] = np.fromfile(path, np.uint8)
-
-
-def embedded(store: Any, label: str = "the file") -> dict[str, Any] | None:
+def embedded(store: Any, label: str = "the file") -> Contents | None:
     """Reads what `embed` wrote, if it did."""
-    if _EMBEDDED not in list(store.keys()):
+    if _VARIABLE not in list(store.keys()):
         return None
-    data = store[_EMBEDDED]
-    if isinstance(data, h5py.Dataset) and (
-        data.external or data.id.get_storage_size() < data.nbytes
-    ):
-        raise ValueError(f"'{label}' declares {data.nbytes:,} bytes that it does not hold.")
+    data = store[_VARIABLE]
+    if isinstance(data, h5py.Dataset):
+        is_in_file = not data.external and data.id.get_storage_size() >= data.nbytes
+        if not is_in_file:
+            raise ValueError(f"'{label}' declares {data.nbytes:,} bytes that it does not hold.")
     return read_state(io.BytesIO(data[()]), _KIND, FORMAT_VERSION, label=label)
+
+
+def _read_keras_weights(path: paths.PathLike) -> Contents | None:
+    with paths.local_copy(path) as local, h5py.File(local, "r") as file:
+        # Any other kind of link could lead into another file.
+        if not isinstance(file.get("vars", getlink=True), h5py.HardLink):
+            return None
+        return embedded(file["vars"], label=str(path))

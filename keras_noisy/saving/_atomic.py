@@ -13,6 +13,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from keras_noisy._common import paths
+from keras_noisy._common.locks import folder_lock
 from keras_noisy.runtime import uninterrupted
 
 _STAGING = re.compile(r"\..+\.partial-\d+-\w{8}")
@@ -31,30 +32,38 @@ def atomic_path(path: paths.PathLike) -> Iterator[Path]:
     enough, and `_replace_several` takes over.
     """
     path = paths.resolve(path)
-    path = path if paths.is_url(path) else os.path.realpath(path)
+    if not paths.is_url(path):
+        path = os.path.realpath(path)
     parent, name = os.path.split(path)
     if os.path.isdir(path):
         raise IsADirectoryError(f"Cannot write '{path}', which is a folder.")
     # Ctrl-C waits, since HDF5 would swallow it in the middle of a write.
     with uninterrupted(), _staging(parent, name) as folder:
-        yield (partial := folder / name)
-        others = [file for file in folder.rglob("*") if file.is_file() and file != partial]
+        partial = folder / name
+        yield partial
+        others = sorted(file for file in folder.rglob("*") if file.is_file() and file != partial)
         for file in (*others, partial):
             with file.open("rb+") as stream:
                 os.fsync(stream.fileno())
         try:
             with paths.os_errors():
-                names = [file.relative_to(folder).as_posix() for file in sorted(others)]
-                changed = [x for x in names if not _is_same(folder / x, f"{parent}/{x}")]
-                if changed:
-                    _replace_several(folder, parent, changed=[*changed, name], names=[*names, name])
-                else:
-                    with _brought_beside(partial, path) as arrived:
-                        _rename(arrived, path)
+                _replace(partial, path, [file.relative_to(folder).as_posix() for file in others])
         except OSError as error:
             (folder / _KEEP).touch()
             message = f"Cannot replace '{path}': {error}. The new file is kept as '{partial}'."
             raise type(error)(message) from error
+
+
+def _replace(partial: Path, path: str, others: list[str]) -> None:
+    """Moves `partial` to `path`. `others` names the files beside it, which go along."""
+    folder = partial.parent
+    parent, main = os.path.split(path)
+    changed = [name for name in others if not _is_same(folder / name, f"{parent}/{name}")]
+    if changed:
+        _replace_several(folder, parent, changed=[*changed, main], names=[*others, main])
+    else:
+        with _brought_beside(partial, path) as arrived:
+            _rename(arrived, path)
 
 
 def _replace_several(folder: Path, parent: str, changed: list[str], names: list[str]) -> None:
@@ -152,7 +161,7 @@ def _staging(parent: str, name: str) -> Iterator[Path]:
             _remove_if_abandoned(entry)
     folder = Path(tempfile.mkdtemp(prefix=f".{name}.partial-{os.getpid()}-", dir=local))
     try:
-        with _locked(folder):
+        with folder_lock(folder, wait=False):
             yield folder
     finally:
         _remove(folder)
@@ -162,7 +171,7 @@ def _remove_if_abandoned(folder: Path) -> None:
     """Removes what a killed process left. A new, empty folder may not be locked yet."""
     is_started = any(folder.iterdir()) or time.time() - folder.stat().st_mtime > 1
     if is_started and _STAGING.fullmatch(folder.name):
-        with _locked(folder) as is_abandoned:
+        with folder_lock(folder, wait=False) as is_abandoned:
             if is_abandoned:
                 _remove(folder)
 
@@ -170,18 +179,3 @@ def _remove_if_abandoned(folder: Path) -> None:
 def _remove(folder: Path) -> None:
     if not (folder / _KEEP).exists():
         shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
-    """Says whether it got the folder's lock. Unlike a process id, that ends with its owner."""
-    with contextlib.ExitStack() as opened:
-        try:
-            import fcntl
-
-            opened.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_locked = True
-        except (ImportError, OSError):
-            is_locked = False
-        yield is_locked

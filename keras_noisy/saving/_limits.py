@@ -46,14 +46,14 @@ def nesting_error() -> LimitError:
     return LimitError(f"its manifest is nested more than {MOST_LEVELS} levels deep")
 
 
-def check_datasets(file: h5py.File, names: Sequence[str], file_size: int) -> None:
+def check_datasets(file: h5py.File, names: Sequence[str]) -> None:
     """Refuses datasets that are not plain bytes in the file, or that add up to more than it.
 
     Args:
         file: The open file.
         names: The name of each dataset that will be read, as often as it will be read.
-        file_size: The file's size in bytes.
     """
+    file_size = file.id.get_filesize()
     datasets = {name: _dataset(file, name) for name in dict.fromkeys(names)}
     sizes = {name: math.prod(each.shape) * each.dtype.itemsize for name, each in datasets.items()}
     declared = sum(sizes[name] for name in names)

@@ -2,10 +2,11 @@
 
 The dataset `manifest` holds `{"kind", "format_version", "state"}` as UTF-8 JSON. In the state, an
 array is `{"__array__": dataset, "dtype", "shape", "crc32"}`, and its dataset holds its bytes. The
-dataset `manifest_crc32` holds the manifest's checksum in decimal. Files from 0.1.0 lack it.
+dataset `manifest_crc32` holds the manifest's checksum in decimal.
 """
 
 import contextlib
+import functools
 import json
 import math
 import os
@@ -21,14 +22,15 @@ import numpy as np
 
 from keras_noisy._common import paths
 from keras_noisy.saving import _limits as limits
+from keras_noisy.saving import _migrate
 
-#: Of every file. Read docs/file-formats.md before changing what is saved.
-FORMAT_VERSION = 1
 _PIECE_BYTES = 1 << 24
+# What HDF5, JSON and NumPy raise for contents that are not what they should be.
+_SIGNS_OF_DAMAGE = (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError)
 
 
 class DamagedFileError(ValueError, OSError):
-    """It is an `OSError` too, since that makes `BackupAndRestore` try its older backup."""
+    """It is an `OSError` too, since that makes `BackupAndRestore` try the backup before."""
 
 
 class OtherKindError(ValueError):
@@ -44,59 +46,31 @@ class ByteRows:
         self.shape = (len(rows), len(rows[0]) if rows else 0)
 
 
-def write_state(path: str | os.PathLike[str], kind: str, version: int, state: Any) -> None:
+def write_state(path: paths.PathLike, kind: str, version: int, state: Any) -> None:
     """Writes nested dicts and lists of JSON values, arrays and `ByteRows`."""
+    contents = {"kind": kind, "format_version": version, "state": state}
     try:
-        _write(path, kind, version, state)
+        # Through a Python file, a full disk is an ordinary OSError.
+        with open(path, "w+b") as stream, h5py.File(stream, "w") as file:
+            manifest = json.dumps(contents, default=functools.partial(_write_array, file)).encode()
+            _require_readable(manifest)
+            file["manifest"] = np.frombuffer(manifest, np.uint8)
+            file["manifest_crc32"] = np.frombuffer(b"%d" % zlib.crc32(manifest), np.uint8)
     except SystemError as error:  # As h5py reports a failed write on Python 3.13.
-        raise (error.__cause__ if isinstance(error.__cause__, OSError) else error) from None
-
-
-def _write(path: str | os.PathLike[str], kind: str, version: int, state: Any) -> None:
-    # Through a Python file, a full disk is an ordinary OSError.
-    with open(path, "w+b") as stream, h5py.File(stream, "w") as file:
-
-        def store(value: Any) -> Any:
-            if isinstance(value, np.generic):
-                return value.item()
-            if not isinstance(value, np.ndarray | ByteRows) or value.dtype.hasobject:
-                raise TypeError(f"A state holds JSON values and arrays only. Received: {value!r}")
-            name, start, checksum = f"array_{len(file)}", 0, 0
-            size = math.prod(value.shape) * value.dtype.itemsize
-            dataset = file.create_dataset(name, (size,), np.uint8)
-            for piece in _pieces(value):
-                dataset[start : start + len(piece)] = piece
-                start, checksum = start + len(piece), zlib.crc32(piece.data, checksum)
-            dtype = value.dtype.str if value.dtype.kind in "SU" else value.dtype.name
-            return {"__array__": name, "dtype": dtype, "shape": value.shape, "crc32": checksum}
-
-        manifest = json.dumps(
-            {"kind": kind, "format_version": version, "state": state}, default=store
-        )
-        _require_readable(manifest)
-        file["manifest"] = np.frombuffer(manifest.encode(), np.uint8)
-        file["manifest_crc32"] = np.frombuffer(b"%d" % zlib.crc32(manifest.encode()), np.uint8)
-
-
-def _require_readable(manifest: str) -> None:
-    try:
-        limits.check_manifest_size(len(manifest))
-        limits.check_nesting(json.loads(manifest))
-    except limits.LimitError as error:
-        raise ValueError(
-            f"Cannot save this state, since {error}. Keep large values in NumPy arrays, which "
-            "have no limit."
-        ) from None
+        if isinstance(error.__cause__, OSError):
+            raise error.__cause__ from None
+        raise
 
 
 def read_state(
-    source: str | os.PathLike[str] | IO[bytes],
-    kind: str,
-    version: int,
-    *,
-    label: str | None = None,
+    source: paths.PathLike | IO[bytes], kind: str, version: int, *, label: str | None = None
 ) -> Any:
-    """Reads what `write_state` wrote.
+    """Reads what `write_state` wrote in this or an earlier release, and returns today's format.
+
+    Args:
+        source: A path, or an open file.
+        kind: What the file must hold.
+        label: The file's name in errors. It defaults to `source`.
 
     Raises:
         ValueError: If the file is cut short, damaged, of another kind or of a later version, or
@@ -106,7 +80,16 @@ def read_state(
     with contextlib.ExitStack() as opened:
         if isinstance(source, str | os.PathLike):
             source = opened.enter_context(paths.local_copy(source))
-        return _read(source, kind, version, label)
+        with _reporting_damage(label, kind):
+            file = opened.enter_context(h5py.File(source, "r"))
+            if "manifest" not in file:
+                raise OtherKindError(f"'{label}' is not a keras_noisy {kind} file.")
+            manifest = _Manifest(file)
+        if manifest.kind != kind:
+            raise OtherKindError(f"'{label}' is not a keras_noisy {kind} file.")
+        _migrate.require_known_format(f"'{label}'", manifest.version)
+        with _reporting_damage(label, kind):
+            return _migrate.migrate_state(kind, manifest.version, manifest.read_state())
 
 
 def read_archived_state(path: paths.PathLike, member: str, kind: str, version: int) -> Any:
@@ -123,78 +106,69 @@ def read_archived_state(path: paths.PathLike, member: str, kind: str, version: i
                 unpacked = opened.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(stream, unpacked)
                 stream = unpacked
-            return _read(stream, kind, version, label=str(path))
-        except limits.LimitError as error:
-            raise DamagedFileError(f"Cannot read '{path}': {error}.") from None
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
+            return read_state(stream, kind, version, label=str(path))
+        except (limits.LimitError, zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
             raise _damaged(str(path), kind, error) from error
 
 
-def _read(source: Any, kind: str, version: int, label: str) -> Any:
-    try:
-        with h5py.File(source, "r") as file:
-            file_size = file.id.get_filesize()
-            text = _read_manifest(file, file_size)
-            header, array_names = _parse(text)
-            if header.get("kind") == kind and header["format_version"] <= version:
-                limits.check_datasets(file, array_names, file_size)
+class _Manifest:
+    """The manifest of an open state file, checked against its limits and its checksum."""
 
-                def restore(entry: dict[str, Any]) -> Any:
-                    return _read_array(file, entry) if "__array__" in entry else entry
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        limits.check_datasets(file, ["manifest"])
+        limits.check_manifest_size(len(file["manifest"]))
+        self._text = file["manifest"][()].tobytes()
+        has_checksum = "manifest_crc32" in file
+        if has_checksum:
+            limits.check_datasets(file, ["manifest_crc32"])
+            _verify("the manifest", self._text, int(file["manifest_crc32"][()].tobytes()))
+        self._array_names: list[str] = []
+        try:
+            contents = json.loads(self._text, object_hook=self._note_array)
+        except RecursionError:
+            raise limits.nesting_error() from None
+        limits.check_nesting(contents)
+        self.kind: str = contents["kind"]
+        self.version = int(contents["format_version"])
+        if not (has_checksum or _migrate.may_lack_checksum(self.version)):
+            raise ValueError("the checksum of the manifest is missing")
 
-                return json.loads(text, object_hook=restore)["state"]
-    except (FileNotFoundError, PermissionError):
-        raise
-    except limits.LimitError as error:
-        raise DamagedFileError(f"Cannot read '{label}': {error}.") from None
-    except (OSError, KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
-        raise _damaged(label, kind, error) from error
-    if header.get("kind") != kind:
-        raise OtherKindError(f"'{label}' is not a keras_noisy {kind} file.")
-    raise newer_format_error(f"'{label}'", header["format_version"], version)
+    def read_state(self) -> Any:
+        """Returns the state, with each array in the place of its reference."""
+        limits.check_datasets(self._file, self._array_names)
+        return json.loads(self._text, object_hook=self._read_array)["state"]
 
-
-def _damaged(label: str, kind: str, cause: Exception) -> DamagedFileError:
-    return DamagedFileError(
-        f"Cannot read '{label}': it is truncated or damaged, or is not a keras_noisy {kind} "
-        f"file ({cause})."
-    )
-
-
-def _read_manifest(file: h5py.File, file_size: int) -> bytes:
-    if "manifest" not in file:
-        return b"{}"
-    limits.check_datasets(file, ["manifest"], file_size)
-    limits.check_manifest_size(len(file["manifest"]))
-    text = file["manifest"][()].tobytes()
-    if "manifest_crc32" in file:
-        limits.check_datasets(file, ["manifest_crc32"], file_size)
-        _verify("the manifest", text, int(file["manifest_crc32"][()].tobytes()))
-    return text
-
-
-def _parse(manifest: bytes) -> tuple[dict[str, Any], list[str]]:
-    """Returns a manifest's contents, and the name of each dataset that it refers to."""
-    array_names = []
-
-    def note_array(entry: dict[str, Any]) -> dict[str, Any]:
+    def _note_array(self, entry: dict[str, Any]) -> dict[str, Any]:
         if "__array__" in entry:
-            array_names.append(entry["__array__"])
+            self._array_names.append(entry["__array__"])
         return entry
 
-    try:
-        contents = json.loads(manifest, object_hook=note_array)
-    except RecursionError:
-        raise limits.nesting_error() from None
-    limits.check_nesting(contents)
-    return contents, array_names
+    def _read_array(self, entry: dict[str, Any]) -> dict[str, Any] | np.ndarray:
+        if "__array__" not in entry:
+            return entry
+        data = self._file[entry["__array__"]][()]
+        _verify(entry["__array__"], data.data, entry["crc32"])
+        return data.view(np.dtype(entry["dtype"])).reshape(entry["shape"])
 
 
-def newer_format_error(what: str, found: int, known: int) -> ValueError:
-    return ValueError(
-        f"{what} has format version {found}, from a newer keras_noisy. This one reads up to "
-        f"version {known}: upgrade keras_noisy."
-    )
+def _write_array(file: h5py.File, value: object) -> Any:
+    """Writes a value that JSON cannot hold, and returns what stands for it in the manifest."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, np.ndarray | ByteRows) or value.dtype.hasobject:
+        raise TypeError(f"A state holds JSON values and arrays only. Received: {value!r}")
+    name = f"array_{len(file)}"
+    size = math.prod(value.shape) * value.dtype.itemsize
+    dataset = file.create_dataset(name, (size,), np.uint8)
+    start = 0
+    checksum = 0
+    for piece in _pieces(value):
+        dataset[start : start + len(piece)] = piece
+        start += len(piece)
+        checksum = zlib.crc32(piece.data, checksum)
+    dtype = value.dtype.str if value.dtype.kind in "SU" else value.dtype.name
+    return {"__array__": name, "dtype": dtype, "shape": value.shape, "crc32": checksum}
 
 
 def _pieces(value: np.ndarray | ByteRows) -> Iterator[np.ndarray]:
@@ -208,12 +182,36 @@ def _pieces(value: np.ndarray | ByteRows) -> Iterator[np.ndarray]:
             yield flat[start : start + _PIECE_BYTES]
 
 
-def _verify(name: str, data: Any, checksum: int) -> None:
+def _require_readable(manifest: bytes) -> None:
+    try:
+        limits.check_manifest_size(len(manifest))
+        limits.check_nesting(json.loads(manifest))
+    except limits.LimitError as error:
+        raise ValueError(
+            f"Cannot save this state, since {error}. Keep large values in NumPy arrays, which "
+            "have no limit."
+        ) from None
+
+
+def _verify(name: str, data: bytes | memoryview, checksum: int) -> None:
     if zlib.crc32(data) != checksum:
         raise ValueError(f"the checksum of {name} is wrong")
 
 
-def _read_array(file: h5py.File, entry: dict[str, Any]) -> np.ndarray:
-    data = file[entry["__array__"]][()]
-    _verify(entry["__array__"], data.data, entry["crc32"])
-    return data.view(np.dtype(entry["dtype"])).reshape(entry["shape"])
+@contextlib.contextmanager
+def _reporting_damage(label: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, OtherKindError):
+        raise
+    except _SIGNS_OF_DAMAGE as error:
+        raise _damaged(label, kind, error) from error
+
+
+def _damaged(label: str, kind: str, cause: Exception) -> DamagedFileError:
+    if isinstance(cause, limits.LimitError):
+        return DamagedFileError(f"Cannot read '{label}': {cause}.")
+    return DamagedFileError(
+        f"Cannot read '{label}': it is truncated or damaged, or is not a keras_noisy {kind} "
+        f"file ({cause})."
+    )

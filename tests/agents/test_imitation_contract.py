@@ -159,7 +159,7 @@ def test_a_saved_data_set_trains_without_the_teacher(run, tmp_path):
 
 def test_a_file_that_is_no_data_set_is_refused(run, tmp_path):
     (tmp_path / "cut.h5").write_bytes((run.folder / "data.h5").read_bytes()[:2000])
-    write_state(tmp_path / "newer.h5", "data set", 2, [])
+    write_state(tmp_path / "newer.h5", "data set", 3, [])
     write_state(tmp_path / "odd.h5", "data set", 1, [{"name": "left"}])
     files = {"cut.h5": "truncated", "newer.h5": "upgrade", "odd.h5": "damaged"}
     for name, message in (files | {run.folder / "agent.weights.h5": "not a.*data set"}).items():

@@ -69,14 +69,6 @@ def test_errors_name_the_real_cause():
         DQN().load_weights("s3://bucket/agent.weights.h5")
 
 
-def test_bare_weights_of_an_older_default_network_with_other_layers_are_refused():
-    agent = PPO(hidden_units=2)
-    agent.build_for(Counter())
-    older = [weight.numpy() for weight in agent.weights if weight.name != "statistics"]
-    with pytest.raises(ValueError, match="layers were others"):
-        agent.set_weights(older)
-
-
 def test_a_keras_mask_in_a_recurrent_network_is_refused():
     layers = [keras.layers.Masking(), keras.layers.GRU(2, return_sequences=True)]
     agent = DQN(keras.Sequential([keras.Input((None, 1)), *layers]), sequence_length=2)

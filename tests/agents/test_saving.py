@@ -46,7 +46,7 @@ def spoil(kind, agent, path, monkeypatch):
         trained(hidden_units=5).save_weights(path)
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(_agent_files, "FORMAT_VERSION", 99 if kind == "newer" else 1)
+            patch.setattr(_agent_files, "FORMAT_VERSION", 99 if kind == "newer" else 2)
             agent.save_weights(path)
         if kind == "truncated":
             path.write_bytes(path.read_bytes()[:-999])
@@ -82,7 +82,7 @@ def test_a_bad_file_leaves_the_agent_as_it_was(agent, kind, message, tmp_path, m
 
 
 def test_a_newer_keras_file_is_refused(agent):
-    config = json.loads(json.dumps(agent.get_config())) | {"format_version": 2}
+    config = json.loads(json.dumps(agent.get_config())) | {"format_version": 3}
     with pytest.raises(ValueError, match="upgrade keras_noisy"):
         DQN.from_config(config)
 

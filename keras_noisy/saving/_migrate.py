@@ -1,0 +1,217 @@
+"""Turns what earlier releases saved into today's format. No other module knows those releases.
+
+0.1.0 and 0.2.0 both wrote format 1, and 0.2.0 added keys to it. So each function here fills in the
+keys that are missing, and leaves the others alone. docs/file-formats.md lists the differences.
+"""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+#: Of every file. Read docs/file-formats.md before changing what is saved.
+FORMAT_VERSION = 2
+
+Config = dict[str, Any]
+
+
+def require_known_format(what: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{what} has format version {version}, from a newer keras_noisy. This one reads up to "
+            f"version {FORMAT_VERSION}: upgrade keras_noisy."
+        )
+
+
+# State files.
+
+
+def may_lack_checksum(version: int) -> bool:
+    """0.1.0 wrote no checksum of a state file's manifest."""
+    return version == 1
+
+
+def migrate_state(kind: str, version: int, state: Any) -> Any:
+    """Returns the contents of a state file in today's format."""
+    if version == 1 and kind in _FROM_FORMAT_1:
+        return _FROM_FORMAT_1[kind](state)
+    return state
+
+
+def _migrate_agent(contents: Config) -> Config:
+    missing: Config = {"other_settings": {}, "chosen_optimizer": None, "run_id": None}
+    contents = missing | contents
+    contents["settings"] = _migrate_settings(contents["settings"])
+    contents["build"] = migrate_build_config(contents["build"])
+    contents["compile"] = migrate_compile_config(contents["compile"])
+    state = contents["state"]
+    if "replay" in state and "batches_per_epoch" in contents["settings"]:
+        state["replay"] = _migrate_examples(state["replay"])  # An imitating agent's data set.
+    elif "replay" in state:
+        _, _, replay = state["replay"]
+        _mark_logged_rows(replay, contents["settings"])
+    return contents
+
+
+def _mark_logged_rows(replay: Config, settings: Config) -> None:
+    """Brings up to date what `fit_offline` left in the state of a replay."""
+    if "logged" not in replay or "logged_until" in replay:
+        return
+    _, first, size = replay["logged"]
+    replay["logged_until"] = first + size
+    if settings["n_step"] > 1 and not settings.get("sequence_length"):
+        # 0.2.0 summed the rewards of logged rows too. No data set has the checksum -1, so the next
+        # `fit_offline` stores its rows again, as single steps.
+        replay["logged"] = [-1, first, size]
+
+
+def _migrate_examples(problems: list[Config]) -> list[Config]:
+    """Format 1 knew a problem by its name alone."""
+    return [{"owner": None} | examples for examples in problems]
+
+
+def _migrate_logged_data(state: Config) -> Config:
+    missing = {"lacks_next_mask": _rows_with_invented_masks(state["columns"]), "refused_row": None}
+    return missing | state
+
+
+def _rows_with_invented_masks(columns: Config) -> np.ndarray:
+    """Marks the rows whose next mask was unknown, where 0.2.0 saved one that allows every action.
+
+    0.2.0 filled in masks only if it was given no `next_action_masks`. It then took each from the
+    following row, unless that row was not the following step.
+    """
+    terminations = columns["terminations"]
+    if columns["action_masks"] is None:
+        return np.zeros_like(terminations)
+    ends = terminations | columns["truncations"]
+    ends[-1] = True
+    for now, following in zip(columns["observations"], columns["next_observations"], strict=True):
+        ends[:-1] |= (following[:-1] != now[1:]).any(axis=tuple(range(1, now.ndim)))
+    filled_in = np.roll(columns["action_masks"], -1, axis=0) | ends[:, None]
+    if not np.array_equal(columns["next_action_masks"], filled_in):
+        return np.zeros_like(terminations)
+    return ends & ~terminations
+
+
+_FROM_FORMAT_1 = {
+    "agent": _migrate_agent,
+    "data set": _migrate_examples,
+    "logged data set": _migrate_logged_data,
+}
+
+
+# The configs in a `.keras` file, which Keras reads and hands over one at a time.
+
+
+def migrate_config(config: Config) -> Config:
+    """Returns an agent's config in today's format. One with no version was written by hand."""
+    version = config.get("format_version", FORMAT_VERSION)
+    require_known_format("This agent", version)
+    if version == 1:
+        config = _migrate_settings(config)
+    return config | {"format_version": FORMAT_VERSION}
+
+
+def _migrate_settings(settings: Config) -> Config:
+    # The class may be a user's, so its settings must tell. 0.1.0 had no `normalize_rewards`, and
+    # NAF was its only agent with a target network and without `double`.
+    if "normalize_rewards" not in settings and "tau" in settings and "double" not in settings:
+        return {"target_noise": 0.0} | settings
+    return settings
+
+
+def migrate_build_config(config: Config) -> Config:
+    """Returns an agent's build config in today's format. That of an unbuilt agent is empty."""
+    if not config:
+        return {}
+    missing: Config = {"optimized": {}, "normalizer_epsilon": 0.0}
+    if "scales_rewards" not in config:  # 0.1.0 built this agent, even if 0.2.0 saved it again.
+        missing["scales_rewards"] = False
+        missing["normalizer_epsilon"] = 1e-8
+    return missing | config
+
+
+def migrate_compile_config(config: Config) -> Config:
+    """Returns an agent's compile config in today's format. It is empty before `compile`."""
+    if not config:
+        return {}
+    return {"overlap": False} | config  # 0.1.0 never learned while it collected.
+
+
+def migrate_asnet_config(config: Config) -> Config:
+    """0.1.0 saved each schema's slots, and no digest of its atoms."""
+    return {"digests": {}} | config
+
+
+# Weights in Keras's own layout, which has no version and no config. The default networks of 0.1.0
+# lacked the layers `Standardize` and `ReturnScale`, so their files have nothing for those layers.
+
+_LAYERS_OF_CHANGED_NETWORKS: weakref.WeakSet[keras.layers.Layer] = weakref.WeakSet()
+
+
+def note_default_network(model: keras.Model) -> None:
+    """Tells `migrate_statistics` which network some layers are in, since they do not know."""
+    has_changed = model.name in ("value_network", "naf_network")
+    if model.name == "policy_network":  # In 0.1.0, PPO's had tanh units.
+        activations = [getattr(layer, "activation", None) for layer in model.layers]
+        is_normalized = any(layer.name.startswith("norm_") for layer in model.layers)
+        has_changed = keras.activations.relu in activations and not is_normalized
+    if has_changed:
+        _LAYERS_OF_CHANGED_NETWORKS.update(model.layers)
+
+
+def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
+    """Returns the saved variables of a layer that scales.
+
+    If the file has none, they are frozen statistics with which the network acts as it did.
+    """
+    if len(store.keys()):
+        return store
+    if layer in _LAYERS_OF_CHANGED_NETWORKS:
+        raise ValueError(
+            "These bare weights are of a default network of keras_noisy 0.1.0, whose layers "
+            "were others. Load the file that the agent itself saved, which has its networks."
+        )
+    statistics = np.zeros(layer.statistics.shape)
+    if type(layer).__name__ == "ReturnScale":
+        statistics[0] = 1  # The scale.
+        statistics[2] = -1  # The count. A negative one freezes the statistics.
+        return {"0": statistics}
+    # 0.1.0 mapped a range under 1 or over 64 to [-1, 1], unless a bound was past 1,000.
+    low, high = layer.bounds or (0, 0)
+    width = np.where(np.maximum(-low, high) <= 1000, high - low, 0)
+    was_mapped = (width > 0) & ((width < 1) | (width > 64))
+    low = np.where(was_mapped, low, -1)
+    width = np.where(was_mapped, width, 2)
+    statistics[0] = low + width / 2  # The centre.
+    statistics[1] = 2 / width  # The gain.
+    statistics[2] = np.finfo(np.float32).max  # The limit of the outputs.
+    statistics[4] = -1  # The count.
+    return {"0": statistics}
+
+
+# Sigma logs.
+
+_SIGMA_COLUMNS_OF_0_1_0 = (
+    *("step", "timestamp", "network", "layer", "variable"),
+    *("mean_abs", "mean", "std", "min", "max"),
+)
+_LATER_SIGMA_COLUMNS = ("run", "run_id", "fit_id", "unit")  # 0.2.0 added the first of these.
+
+
+def missing_sigma_columns(found: Sequence[str]) -> list[str] | None:
+    """Returns the columns to add at the end of a sigma log, or `None` if it is no sigma log."""
+    if not set(_SIGMA_COLUMNS_OF_0_1_0) <= set(found):
+        return None
+    return [name for name in _LATER_SIGMA_COLUMNS if name not in found]
+
+
+def runs_without_ids(steps: np.ndarray, values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Splits the rows of a sigma log that have no run id, wherever the step count restarts."""
+    if len(np.unique(steps)) == len(steps) and (np.diff(steps) < 0).sum() != 1:
+        return [(np.sort(steps), values[np.argsort(steps)])]  # One run, possibly out of order.
+    restarts = np.flatnonzero(np.diff(steps) <= 0) + 1
+    return list(zip(np.split(steps, restarts), np.split(values, restarts), strict=True))
