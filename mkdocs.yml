@@ -29,6 +29,7 @@ nav:
   - benchmarks.md
   - contributing.md
   - architecture.md
+  - file-formats.md
   - api.md
 plugins:
   - search
