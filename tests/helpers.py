@@ -1,10 +1,12 @@
 """Tiny environments, networks and readers that many tests use."""
 
 import dataclasses
+import gc
 import resource
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import keras
@@ -21,6 +23,16 @@ if "Taxi-v4" not in gym.registry:  # An older Gymnasium has the same task as v3.
     gym.registry["Taxi-v4"] = dataclasses.replace(gym.spec("Taxi-v3"), id="Taxi-v4")
 
 
+def seed_keras(seed=0):
+    """Seeds Python, NumPy and Keras, and leaves TensorFlow's own seed alone.
+
+    Keras's random ops do not read TensorFlow's seed. Setting it would empty TensorFlow's cache of
+    prepared functions, and an agent that tests share would have to prepare its own again.
+    """
+    with mock.patch("tensorflow.random.set_seed"):
+        keras.utils.set_random_seed(seed)
+
+
 class Counter(gym.Env):
     """Shows its step number, and pays `reward(step)`. It ends after `length` steps."""
 
@@ -28,8 +40,12 @@ class Counter(gym.Env):
     action_space = spaces.Discrete(2)
 
     def __init__(self, length=3, truncates=False, reward=lambda step: 1.0, masked=False):
-        self.length, self.truncates, self.reward, self.masked = length, truncates, reward, masked
-        self.total, self.closed = 0, False
+        self.length = length
+        self.truncates = truncates
+        self.reward = reward
+        self.masked = masked
+        self.total = 0
+        self.closed = False
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -37,7 +53,8 @@ class Counter(gym.Env):
         return self.observe(), self.info()
 
     def step(self, action):
-        self.count, self.total = self.count + 1, self.total + 1
+        self.count += 1
+        self.total += 1
         over = self.count >= self.length
         reward = self.reward(self.total)
         return (
@@ -138,8 +155,11 @@ def events(log_dir):
 
 
 def run_python(code, *arguments, **options):
+    """Runs `code` in a new process, and returns what it printed."""
+    # The child collects garbage as seldom as this process does, which speeds up its imports.
+    preamble = f"import gc; gc.set_threshold{gc.get_threshold()}\n"
     result = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)],
+        [sys.executable, "-c", preamble + code, *map(str, arguments)],
         cwd=ROOT,
         capture_output=True,
         text=True,

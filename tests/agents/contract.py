@@ -6,7 +6,7 @@ import keras_noisy as kn
 from examples.custom_agent import MunchausenDQN
 from examples.ddpg import DDPG
 from examples.pqn import PQN
-from tests.helpers import network
+from tests.helpers import network, seed_keras
 
 OFF_POLICY = {"learning_starts": 30, "batch_size": 8, "target_update_interval": 7, "seed": 1}
 SMALL = OFF_POLICY | {"hidden_units": 8}
@@ -46,7 +46,7 @@ FIRST_STEPS, SECOND_STEPS = 101, 77
 
 
 def make(name):
-    keras.utils.set_random_seed(0)
+    seed_keras()
     return CASES[name]()
 
 
