@@ -34,6 +34,7 @@ __all__ = [
     "NAFHead",
     "NoisyConv2D",
     "NoisyDense",
+    "NoisyLayer",
     "PosteriorHead",
     "add_noise",
     "call_with_noise",

@@ -1,7 +1,8 @@
 """The weights and the noise that dense and convolutional noisy layers have in common."""
 
 import math
-from typing import Any
+from types import ModuleType
+from typing import Any, Self
 
 import keras
 from keras import activations, constraints, initializers, ops, regularizers
@@ -15,11 +16,15 @@ _FACTORIZED_SIGMA0 = 0.5
 _INDEPENDENT_SIGMA = 0.017
 
 NOISE_ARGUMENTS = ("factorized", "sigma0", "per_sample", "sigma_regularizer", "seed")
-_OF_THE_MEANS = [
-    f"{weight}_{role}"
-    for role in ("initializer", "regularizer", "constraint")
-    for weight in ("kernel", "bias")
-]
+# The arguments that a plain layer has too. They apply to the means alone.
+_MEAN_ARGUMENTS = (
+    "kernel_initializer",
+    "bias_initializer",
+    "kernel_regularizer",
+    "bias_regularizer",
+    "kernel_constraint",
+    "bias_constraint",
+)
 
 
 class NoisyAffine(NoisyLayer):
@@ -85,35 +90,48 @@ class NoisyAffine(NoisyLayer):
         limit = math.sqrt((1 if self.factorized else 3) / fan_in)
         if self.sigma0 is not None:
             sigma = self.sigma0 / math.sqrt(fan_in)
+        elif self.factorized:
+            sigma = _FACTORIZED_SIGMA0 * limit
         else:
-            sigma = _FACTORIZED_SIGMA0 * limit if self.factorized else _INDEPENDENT_SIGMA
-        shapes = {"kernel": kernel_shape}
+            sigma = _INDEPENDENT_SIGMA
+        seeds = seed_stream(self.seed)
+        kernel_seed = next(seeds)
+        bias_seed = next(seeds)
+
+        def uniform(seed: int | None) -> initializers.Initializer:
+            return initializers.RandomUniform(-limit, limit, seed)
+
+        # Files store the weights in this order: the means, and then the sigmas.
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=kernel_shape,
+            initializer=self.kernel_initializer or uniform(kernel_seed),
+            regularizer=self.kernel_regularizer,
+            constraint=self.kernel_constraint,
+        )
+        self.bias = None
         if self.use_bias:
-            shapes["bias"] = kernel_shape[-1:]
-        else:
-            self.bias = self.bias_sigma = None
-        for (name, shape), seed in zip(shapes.items(), seed_stream(self.seed), strict=False):
-            mean = self.add_weight(
-                name=name,
-                shape=shape,
-                initializer=getattr(self, f"{name}_initializer")
-                or initializers.RandomUniform(-limit, limit, seed),
-                regularizer=getattr(self, f"{name}_regularizer"),
-                constraint=getattr(self, f"{name}_constraint"),
+            self.bias = self.add_weight(
+                name="bias",
+                shape=kernel_shape[-1:],
+                initializer=self.bias_initializer or uniform(bias_seed),
+                regularizer=self.bias_regularizer,
+                constraint=self.bias_constraint,
             )
-            setattr(self, name, mean)
-        for name, shape in shapes.items():
-            scale = self.add_weight(
-                name=f"{name}_sigma",
-                shape=shape,
-                initializer=initializers.Constant(sigma),
-                regularizer=self.sigma_regularizer,
-            )
-            setattr(self, f"{name}_sigma", scale)
+        self.kernel_sigma = self._add_sigma(self.kernel, sigma)
+        self.bias_sigma = self._add_sigma(self.bias, sigma) if self.use_bias else None
+
+    def _add_sigma(self, mean: keras.Variable, start: float) -> keras.Variable:
+        return self.add_weight(
+            name=f"{mean.name}_sigma",
+            shape=mean.shape,
+            initializer=initializers.Constant(start),
+            regularizer=self.sigma_regularizer,
+        )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         inputs = ops.cast(inputs, self.compute_dtype)
-        noise = self._noise(inputs, training)
+        noise = self.current_noise(inputs, training)
         if noise is None:
             outputs = self._apply(inputs, self.kernel, self.bias)
         elif self.factorized:
@@ -156,14 +174,18 @@ class NoisyAffine(NoisyLayer):
             return {"input": (self._features,), "output": (self.kernel.shape[-1],)}
         return {name: tuple(mean.shape) for name, (mean, _) in self.means_and_sigmas().items()}
 
-    def from_normal(self, normal: Tensor, xp: Any) -> Tensor:
-        return xp.sign(normal) * xp.sqrt(xp.abs(normal)) if self.factorized else normal
+    def from_normal(self, normal: Tensor, xp: ModuleType) -> Tensor:
+        if self.factorized:
+            return xp.sign(normal) * xp.sqrt(xp.abs(normal))
+        return normal
 
     def means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
         pairs = {"kernel": (self.kernel, self.kernel_sigma)}
-        return pairs | {"bias": (self.bias, self.bias_sigma)} if self.use_bias else pairs
+        if self.use_bias:
+            pairs["bias"] = (self.bias, self.bias_sigma)
+        return pairs
 
-    def _stock_arguments(self) -> dict[str, Any]:
+    def _plain_arguments(self) -> dict[str, Any]:
         """Returns arguments for the plain Keras layer, as objects, so that none needs a config."""
         names = (
             "activation",
@@ -171,17 +193,17 @@ class NoisyAffine(NoisyLayer):
             "name",
             "trainable",
             "activity_regularizer",
-            *_OF_THE_MEANS,
+            *_MEAN_ARGUMENTS,
         )
         given = {name: getattr(self, name) for name in names} | {"dtype": self.dtype_policy}
         return {name: value for name, value in given.items() if value is not None}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Any:
+    def from_config(cls, config: dict[str, Any]) -> Self:
         return super().from_config(configs.for_this_keras(config))
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config() | {"activation": activations.serialize(self.activation)}
-        for name in ("use_bias", *NOISE_ARGUMENTS, *_OF_THE_MEANS):
+        for name in ("use_bias", *NOISE_ARGUMENTS, *_MEAN_ARGUMENTS):
             config[name] = keras.saving.serialize_keras_object(getattr(self, name))
         return config

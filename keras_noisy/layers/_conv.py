@@ -39,6 +39,10 @@ class NoisyConv2D(NoisyAffine):
         (2, 5, 5, 8)
     """
 
+    plain_classes = (keras.layers.Conv2D,)
+    # The NoisyNet paper leaves the convolutions plain.
+    is_added_by_default = False
+
     def __init__(
         self,
         filters: int,
@@ -88,7 +92,7 @@ class NoisyConv2D(NoisyAffine):
 
     def without_noise(self) -> keras.layers.Layer:
         geometry = {name: getattr(self, name) for name in _GEOMETRY}
-        return keras.layers.Conv2D(**geometry, **self._stock_arguments())
+        return keras.layers.Conv2D(**geometry, **self._plain_arguments())
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {name: getattr(self, name) for name in _GEOMETRY}

@@ -1,6 +1,5 @@
 """Adds noise to a model, or takes it out."""
 
-import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,15 +8,10 @@ from keras.layers import Layer
 
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.layers._affine import NOISE_ARGUMENTS
-from keras_noisy.layers._conv import NoisyConv2D
 from keras_noisy.layers._copy import copy_model, rebuild
-from keras_noisy.layers._dense import NoisyDense
 from keras_noisy.layers._head import Head
 from keras_noisy.layers._inspect import layers_by_path, require_built
-from keras_noisy.layers._lookup import Dense
-from keras_noisy.layers._noisy import NoisyLayer
-
-_NOISY_TWINS = {keras.layers.Dense: NoisyDense, Dense: NoisyDense, keras.layers.Conv2D: NoisyConv2D}
+from keras_noisy.layers._noisy import NoisyLayer, noisy_class_for
 
 
 def add_noise(
@@ -28,7 +22,8 @@ def add_noise(
     Args:
         model: A built model. It is left as it is.
         layers: The layers to convert, as paths or as the layers themselves. They may be
-            `Conv2D` too. `None` converts every `Dense` and every head.
+            `Conv2D` too. `None` converts every `Dense`, every head, and every layer that a
+            `NoisyLayer` of your own replaces.
         **noisy_arguments: `factorized`, `sigma0`, `per_sample`, `sigma_regularizer` and `seed`.
 
     Examples:
@@ -36,23 +31,20 @@ def add_noise(
         >>> list(kn.layers.noisy_layers(kn.layers.add_noise(model, sigma0=0.2)))
         ['out']
     """
-    if unknown := set(noisy_arguments) - set(NOISE_ARGUMENTS):
+    unknown = set(noisy_arguments) - set(NOISE_ARGUMENTS)
+    if unknown:
         raise TypeError(f"`add_noise` takes {NOISE_ARGUMENTS}. Received: {sorted(unknown)}")
-    plain = {
-        path: layer
-        for path, layer in _outer_layers(model).items()
-        if type(layer) in _NOISY_TWINS or (isinstance(layer, Head) and not layer.noisy)
-    }
+    plain = {path: layer for path, layer in _outer_layers(model).items() if _can_be_noisy(layer)}
     if layers is None:
-        chosen = [layer for layer in plain.values() if type(layer) is not keras.layers.Conv2D]
+        chosen = [layer for layer in plain.values() if _is_chosen_by_default(layer)]
     else:
         wanted = [layers] if isinstance(layers, str | Layer) else layers
         chosen = [_find(plain, layer) for layer in wanted]
     seeds = seed_stream(noisy_arguments.pop("seed", None))
-    replacements = {
-        id(layer): rebuild(layer, _with_noise(layer, noisy_arguments | {"seed": next(seeds)}))
-        for layer in chosen
-    }
+    replacements = {}
+    for layer in chosen:
+        noisy = _with_noise(layer, seed=next(seeds), **noisy_arguments)
+        replacements[id(layer)] = rebuild(layer, noisy)
     return copy_model(model, replacements)
 
 
@@ -63,10 +55,8 @@ def strip_noise(model: keras.Model) -> keras.Model:
     """
     replacements = {}
     for layer in _outer_layers(model).values():
-        if isinstance(layer, NoisyLayer):
+        if isinstance(layer, NoisyLayer) or (isinstance(layer, Head) and layer.noisy):
             replacements[id(layer)] = rebuild(layer, layer.without_noise())
-        elif isinstance(layer, Head) and layer.noisy:
-            replacements[id(layer)] = rebuild(layer, _changed_head(layer, {"noisy": False}))
     return copy_model(model, replacements)
 
 
@@ -76,7 +66,9 @@ def _outer_layers(model: keras.Model) -> dict[str, Layer]:
     require_built(model)
     if isinstance(model, Head | NoisyLayer):
         return {model.name: model}
-    wholes = tuple(f"{p}/" for p, layer in layers.items() if isinstance(layer, Head | NoisyLayer))
+    wholes = tuple(
+        f"{path}/" for path, layer in layers.items() if isinstance(layer, Head | NoisyLayer)
+    )
     return {path: layer for path, layer in layers.items() if not path.startswith(wholes)}
 
 
@@ -85,24 +77,25 @@ def _find(plain: dict[str, Layer], wanted: str | Layer) -> Layer:
         if wanted is layer or wanted == path:
             return layer
     raise ValueError(
-        f"Cannot add noise to {wanted!r}. The Dense layers, Conv2D layers and plain heads of "
-        f"this model are {list(plain)}."
+        f"Cannot add noise to {wanted!r}. The layers of this model that have a noisy form, such as "
+        f"Dense layers, Conv2D layers and plain heads, are {list(plain)}."
     )
 
 
-def _changed_head(head: Head, changes: dict[str, Any]) -> Head:
-    # An activation is passed as it is, since a plain function has no config.
-    config = {k: getattr(head, k) if "activation" in k else v for k, v in head.get_config().items()}
-    return type(head).from_config(config | changes)
-
-
-def _with_noise(layer: Layer, arguments: dict[str, Any]) -> Layer:
+def _can_be_noisy(layer: Layer) -> bool:
     if isinstance(layer, Head):
-        return _changed_head(layer, arguments | {"noisy": True})
-    config = layer.get_config()
-    twin: Any = _NOISY_TWINS[type(layer)]
-    known = {
-        name for cls in twin.__mro__[:4] for name in inspect.signature(cls.__init__).parameters
-    }
-    config = {key: value for key, value in config.items() if key in known}
-    return twin.from_config(config | arguments | {"activation": layer.activation})
+        return not layer.noisy
+    return noisy_class_for(layer) is not None
+
+
+def _is_chosen_by_default(layer: Layer) -> bool:
+    noisy_class = noisy_class_for(layer)
+    return isinstance(layer, Head) or (noisy_class is not None and noisy_class.is_added_by_default)
+
+
+def _with_noise(layer: Layer, **noisy_arguments: Any) -> Layer:
+    if isinstance(layer, Head):
+        return layer.with_noise(**noisy_arguments)
+    noisy_class = noisy_class_for(layer)
+    assert noisy_class is not None
+    return noisy_class.from_plain(layer, **noisy_arguments)

@@ -38,17 +38,17 @@ def rebuild(old: Layer, new: Layer) -> Layer:
     build_config = old.get_build_config()
     if build_config and not new.built:
         new.build_from_config(build_config)
-    sources, targets = (
-        [root, *(layer for layer in layers_by_path(root).values() if layer is not root)]
-        for root in (old, new)
-    )
-    for source, target in zip(sources, targets, strict=True):
+    for source, target in zip(_with_all_below(old), _with_all_below(new), strict=True):
         values = {weight.name: weight for weight in own_weights(source)}
         for weight in own_weights(target):
             if weight.name in values:
                 weight.assign(values[weight.name])
         target.trainable = source.trainable
     return new
+
+
+def _with_all_below(root: Layer) -> list[Layer]:
+    return [root, *(layer for layer in layers_by_path(root).values() if layer is not root)]
 
 
 def shared_paths(first: Layer, second: Layer) -> list[list[str]]:
@@ -63,8 +63,9 @@ def shared_paths(first: Layer, second: Layer) -> list[list[str]]:
 
 def share_again(first: Layer, second: Layer, pairs: list[list[str]]) -> Layer:
     """Returns a copy of `second` that shares the layers of `first`, given `shared_paths` pairs."""
-    own, other = layers_by_path(first) | {"": first}, layers_by_path(second)
-    return copy_model(second, {id(other[there]): own[here] for here, there in pairs})
+    in_first = layers_by_path(first) | {"": first}
+    in_second = layers_by_path(second)
+    return copy_model(second, {id(in_second[there]): in_first[here] for here, there in pairs})
 
 
 def is_graph_model(layer: Layer) -> bool:
@@ -82,7 +83,9 @@ def attributes(value: Any) -> dict[str, Any]:
     state = {name: x for name, x in found.items() if not name.startswith("_self_")}
     if "_losses" in state:  # The last call's losses, which may be symbolic tensors.
         state["_losses"] = []
-    return state | _MODEL_TRACES if isinstance(value, keras.Model) else state
+    if isinstance(value, keras.Model):
+        state |= _MODEL_TRACES
+    return state
 
 
 class _Copier:
@@ -119,7 +122,9 @@ class _Copier:
 
     def _copy_functional(self, model: keras.Model) -> Layer:
         copy = keras.models.clone_model(model, clone_function=self._copy_operation)
-        return keras.Model(copy.input, copy.output, name=model.name) if copy.compiled else copy
+        if copy.compiled:
+            return keras.Model(copy.input, copy.output, name=model.name)
+        return copy
 
     def _copy_operation(self, operation: Any) -> Any:
         if isinstance(operation, Layer):
@@ -140,7 +145,8 @@ class _Copier:
     def _copy_attributes(self, layer: Layer) -> Layer:
         """Copies a layer attribute by attribute, without calling its constructor."""
         cls: Any = type(layer)
-        copy = self._copies[id(layer)] = cls.__new__(cls)
+        copy = cls.__new__(cls)
+        self._copies[id(layer)] = copy
         base = keras.Model if isinstance(layer, keras.Model) else Layer
         base.__init__(copy, name=layer.name, dtype=layer.dtype_policy, trainable=layer.trainable)
         bookkeeping = {

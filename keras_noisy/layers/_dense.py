@@ -10,10 +10,12 @@ from keras import ops
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.layers._affine import NoisyAffine
+from keras_noisy.layers._lookup import Dense as LookupDense
 from keras_noisy.layers._noisy import LayerSample, Shape, Tensor
 
 # With this many rows, or a kernel this small, building the noisy kernel beats a second matmul.
-_MANY_ROWS, _SMALL_KERNEL = 8, 128 * 128
+_MANY_ROWS = 8
+_SMALL_KERNEL = 128 * 128
 
 
 @register
@@ -45,6 +47,8 @@ class NoisyDense(NoisyAffine):
         >>> tuple(layer(np.ones((2, 4)), training=True).shape)
         (2, 3)
     """
+
+    plain_classes = (keras.layers.Dense, LookupDense)
 
     def __init__(
         self,
@@ -87,7 +91,9 @@ class NoisyDense(NoisyAffine):
         return ops.matmul(inputs, kernel)
 
     def _apply_factorized(self, inputs: Tensor, noise: LayerSample) -> Tensor:
-        before, after, rows = noise["input"], noise["output"], inputs.shape[0]
+        before = noise["input"]
+        after = noise["output"]
+        rows = inputs.shape[0]
         is_cheaper = not rows or rows >= _MANY_ROWS or self._features * self.units <= _SMALL_KERNEL
         if not (is_cheaper and before.shape[0] == after.shape[0] == 1):
             return super()._apply_factorized(inputs, noise)
@@ -120,7 +126,7 @@ class NoisyDense(NoisyAffine):
         self.set_weights([*arrays[1:count:2], *arrays[0:count:2]])
 
     def without_noise(self) -> keras.layers.Layer:
-        return keras.layers.Dense(self.units, **self._stock_arguments())
+        return keras.layers.Dense(self.units, **self._plain_arguments())
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"units": self.units}

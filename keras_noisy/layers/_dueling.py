@@ -68,16 +68,19 @@ class DuelingHead(Head):
 
     def build(self, input_shape: Shape) -> None:
         if self.hidden_units:
-            hidden = (input_shape, self.hidden_units, self.activation)
-            self.value_hidden = self._dense("value_hidden", *hidden)
-            self.advantage_hidden = self._dense("advantage_hidden", *hidden)
+            units = self.hidden_units
+            self.value_hidden = self._dense("value_hidden", input_shape, units, self.activation)
+            self.advantage_hidden = self._dense(
+                "advantage_hidden", input_shape, units, self.activation
+            )
             input_shape = (*input_shape[:-1], self.hidden_units)
         atoms = self.num_atoms or 1
         self.value = self._dense("value", input_shape, atoms)
         self.advantage = self._dense("advantage", input_shape, self.num_actions * atoms)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        value = advantage = inputs
+        value = inputs
+        advantage = inputs
         if self.hidden_units:
             value = self.value_hidden(value, training=training)
             advantage = self.advantage_hidden(advantage, training=training)

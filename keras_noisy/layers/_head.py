@@ -1,6 +1,6 @@
 """What the heads share: dense sub-layers that are all noisy or all plain."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 
@@ -34,6 +34,21 @@ class Head(keras.layers.Layer):
         self.per_sample = checks.flag("per_sample", per_sample)
         self.sigma_regularizer = keras.regularizers.get(sigma_regularizer)
         self.supports_masking = True
+
+    def with_noise(self, **noisy_arguments: Any) -> Self:
+        """Returns an unbuilt head like this one, whose sub-layers are noisy."""
+        return self._changed(noisy=True, **noisy_arguments)
+
+    def without_noise(self) -> Self:
+        """Returns an unbuilt head like this one, whose sub-layers are plain."""
+        return self._changed(noisy=False)
+
+    def _changed(self, **changes: Any) -> Self:
+        config = self.get_config()
+        for name in config:
+            if "activation" in name:  # A plain function has no config, so it is passed as it is.
+                config[name] = getattr(self, name)
+        return self.from_config(config | changes)
 
     def _dense(
         self, name: str, input_shape: Shape, units: int, activation: Any = None, gain: float = 1.0

@@ -1,7 +1,5 @@
 """Finds a model's layers by path, and summarises their sigma."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras.layers import Layer
@@ -33,7 +31,8 @@ def layers_by_path(model: Layer) -> dict[str, Layer]:
             if id(layer) in seen:
                 continue
             seen.add(id(layer))
-            path, repeats = prefix + layer.name, 0
+            path = prefix + layer.name
+            repeats = 0
             while path in found:  # A subclassed model may repeat a name.
                 repeats += 1
                 path = f"{prefix}{layer.name}_{repeats}"
@@ -93,7 +92,7 @@ def layer_sigma_stats(layer: NoisyLayer) -> dict[str, dict[str, float]]:
     return {name: _summarize(sigma) for name, (_, sigma) in layer.means_and_sigmas().items()}
 
 
-def read(variable: Any) -> np.ndarray:
+def read(variable: keras.Variable) -> np.ndarray:
     """Reads a variable eagerly, as float64."""
     return np.asarray(variable.numpy(), np.float64)
 

@@ -13,7 +13,8 @@ from keras_noisy.layers._gradients import custom_gradient
 from keras_noisy.layers._noisy import Tensor
 
 #: Below this width or number of rows, a dense matmul costs no more than the one-hot check.
-LOOKUP_WIDTH, _LOOKUP_ROWS = 256, 16
+LOOKUP_WIDTH = 256
+_LOOKUP_ROWS = 16
 
 
 def product(inputs: Tensor, kernel: Any) -> Tensor:
@@ -21,8 +22,10 @@ def product(inputs: Tensor, kernel: Any) -> Tensor:
 
     A space does not say that it is one-hot, so a traced function tests each batch.
     """
-    is_traced_batch = tf.is_symbolic_tensor(inputs) and len(inputs.shape) == 2
-    rows, width = (inputs.shape[0] or 0, inputs.shape[1]) if is_traced_batch else (0, 0)
+    if not (tf.is_symbolic_tensor(inputs) and len(inputs.shape) == 2):
+        return ops.matmul(inputs, kernel)
+    rows = inputs.shape[0] or 0
+    width = inputs.shape[1]
     if rows < _LOOKUP_ROWS or width < LOOKUP_WIDTH:
         return ops.matmul(inputs, kernel)
 

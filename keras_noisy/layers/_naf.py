@@ -72,8 +72,9 @@ class NAFHead(Head):
 
     def _positions(self) -> tuple[np.ndarray, ...]:
         """Returns the row and column in the matrix of each output of the `cholesky` sub-layer."""
-        full = self.covariance == "full"
-        return np.tril_indices(self.action_dim) if full else np.diag_indices(self.action_dim)
+        if self.covariance == "full":
+            return np.tril_indices(self.action_dim)
+        return np.diag_indices(self.action_dim)
 
     def build(self, features_shape: Shape) -> None:
         if len(features_shape) != 2 or isinstance(features_shape[0], list | tuple):
@@ -90,10 +91,9 @@ class NAFHead(Head):
     def call(
         self, features: Tensor, actions: Tensor | None = None, training: bool | None = None
     ) -> dict[str, Tensor]:
-        value, mu, entries = (
-            ops.cast(layer(features, training=training), self.variable_dtype)
-            for layer in (self.value, self.mu, self.cholesky)
-        )
+        value = ops.cast(self.value(features, training=training), self.variable_dtype)
+        mu = ops.cast(self.mu(features, training=training), self.variable_dtype)
+        entries = ops.cast(self.cholesky(features, training=training), self.variable_dtype)
         rows, columns = self._positions()
         size = self.action_dim
         bounded = ops.clip(entries, -_LOG_DIAGONAL_LIMIT, _LOG_DIAGONAL_LIMIT)

@@ -2,8 +2,10 @@
 
 import contextlib
 import contextvars
+import inspect
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
+from typing import Any, ClassVar, Self
 
 import keras
 from keras import ops
@@ -19,6 +21,9 @@ _SUPPLIED: contextvars.ContextVar[dict[int, LayerSample] | None] = contextvars.C
     "keras_noisy_samples", default=None
 )
 
+# For each plain layer class, the last defined noisy class that names it in `plain_classes`.
+_NOISY_CLASSES: dict[type, type["NoisyLayer"]] = {}
+
 
 @contextlib.contextmanager
 def supply(samples: dict[int, LayerSample]) -> Iterator[None]:
@@ -31,12 +36,31 @@ def supply(samples: dict[int, LayerSample]) -> Iterator[None]:
 
 
 class NoisyLayer(keras.layers.Layer):
-    """A layer that is a pure function of its weights, its inputs and a noise sample."""
+    """The base of noisy layers, which are pure functions of weights, inputs and a noise sample.
 
-    #: Whether a sample may hold several draws on its second axis, which becomes the output's last.
-    takes_many_draws = False
+    A subclass sets `plain_classes`, defines `noise_shapes` and `means_and_sigmas`, and gets its
+    sample in `call` from `current_noise`. It names its arguments and its means as the plain layer
+    does. `add_noise`, `strip_noise`, exploration, export and the sigma logs then work with it.
 
-    def __init__(self, *, per_sample: bool, seed: int | None, **kwargs: Any) -> None:
+    Args:
+        per_sample: Whether each row of a training batch gets its own noise.
+        seed: Seeds the noise.
+    """
+
+    #: The classes that `add_noise` replaces by this one. `strip_noise` goes back to the first.
+    plain_classes: ClassVar[tuple[type[keras.layers.Layer], ...]] = ()
+    #: Whether `add_noise` replaces those layers when it is given no list of layers.
+    is_added_by_default: ClassVar[bool] = True
+    # Whether a sample may hold several draws on its second axis, which becomes the output's last.
+    takes_many_draws: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A subclass that only inherits `plain_classes` does not take its parent's place.
+        for plain_class in vars(cls).get("plain_classes", ()):
+            _NOISY_CLASSES[plain_class] = cls
+
+    def __init__(self, *, per_sample: bool = False, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.per_sample = checks.flag("per_sample", per_sample)
         self.seed = checks.optional_integer("seed", seed, 0)
@@ -46,37 +70,73 @@ class NoisyLayer(keras.layers.Layer):
         """Returns the shape of each array of a sample, without its leading axis."""
         raise NotImplementedError
 
-    def from_normal(self, normal: Tensor, xp: Any) -> Tensor:
+    def means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
+        """Returns the main weight and its sigma under "kernel", and any bias's under "bias"."""
+        raise NotImplementedError
+
+    def from_normal(self, normal: Tensor, xp: ModuleType) -> Tensor:
         """Turns standard normal values into noise. `xp` is `numpy` or `keras.ops`."""
         return normal
 
-    def means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
-        """Returns the variables under "kernel" and, if there is one, "bias"."""
-        raise NotImplementedError
+    def current_noise(self, inputs: Tensor, training: bool | None) -> LayerSample | None:
+        """Returns the sample for this call, or `None` if the layer should use its means.
 
-    def without_noise(self) -> keras.layers.Layer:
-        """Returns an unbuilt noise-free layer whose weights are named like this layer's means."""
-        raise NotImplementedError
-
-    def _noise(self, inputs: Tensor, training: bool | None) -> LayerSample | None:
-        """Returns the sample for this call, or `None` for the means."""
+        Each array has a leading axis of 1, or of the batch size.
+        """
         supplied = _SUPPLIED.get()
+        sample = None
         if supplied is not None:
             sample = supplied.get(id(self))
         elif training:
-            rows = ops.shape(inputs)[0] if self.per_sample else 1
-            sample = {
-                name: self.from_normal(
-                    keras.random.normal((rows, *shape), dtype="float32", seed=self.seed_generator),
-                    ops,
-                )
-                for name, shape in self.noise_shapes().items()
-            }
-        else:
-            sample = None
+            sample = self._draw(rows=ops.shape(inputs)[0] if self.per_sample else 1)
         if sample is None:
             return None
         return {name: ops.cast(value, self.compute_dtype) for name, value in sample.items()}
+
+    @classmethod
+    def from_plain(cls, layer: keras.layers.Layer, **noisy_arguments: Any) -> Self:
+        """Returns an unbuilt noisy layer with the settings of a plain `layer`."""
+        config = _config_for(cls, layer)
+        for name, value in layer.get_config().items():
+            # An initializer makes no difference, since the weights are copied.
+            if value and name not in config and not name.endswith("_initializer"):
+                raise ValueError(
+                    f"Cannot add noise to '{layer.name}', since {cls.__name__} takes no `{name}`. "
+                    f"Pass the other layers as `layers`. Received: {name}={value!r}"
+                )
+        return cls.from_config(config | noisy_arguments)
+
+    def without_noise(self) -> keras.layers.Layer:
+        """Returns an unbuilt plain layer whose weights are named like this layer's means."""
+        if not self.plain_classes:
+            raise NotImplementedError(
+                f"{type(self).__name__} must set `plain_classes`, or define `without_noise`."
+            )
+        plain_class = self.plain_classes[0]
+        return plain_class.from_config(_config_for(plain_class, self))
+
+    def _draw(self, rows: Any) -> LayerSample:
+        sample = {}
+        for name, shape in self.noise_shapes().items():
+            normal = keras.random.normal((rows, *shape), dtype="float32", seed=self.seed_generator)
+            sample[name] = self.from_normal(normal, ops)
+        return sample
+
+
+def noisy_class_for(layer: keras.layers.Layer) -> type[NoisyLayer] | None:
+    """Returns the class that replaces `layer`. A subclass may compute anything, so it has none."""
+    return _NOISY_CLASSES.get(type(layer))
+
+
+def _config_for(layer_class: type, layer: keras.layers.Layer) -> dict[str, Any]:
+    """Returns the part of `layer`'s config that the constructor of `layer_class` takes."""
+    known: set[str] = set()
+    for base in layer_class.__mro__:
+        known.update(inspect.signature(base.__init__).parameters)  # type: ignore[misc]
+    config = {name: value for name, value in layer.get_config().items() if name in known}
+    if "activation" in config:  # A plain function has no config, so it is passed as it is.
+        config["activation"] = layer.activation
+    return config
 
 
 def spread(noise: Tensor, rank: int, axis: int = -1) -> Tensor:

@@ -37,7 +37,8 @@ def _normalize(inputs: tf.Tensor, gamma: Any, beta: Any, epsilon: float) -> tf.T
         unit = centred * gain
 
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            along, weights = upstream * unit, scale[:, None] / width
+            along = upstream * unit
+            weights = scale[:, None] / width
             own = gain * (upstream * scale - upstream @ weights - unit * (along @ weights))
             return own, tf.reduce_sum(along, 0), tf.reduce_sum(upstream, 0)
 

@@ -1,6 +1,7 @@
 """A Q head whose noise represents its uncertainty about the Q-values."""
 
 import math
+from types import ModuleType
 from typing import Any
 
 import keras
@@ -59,29 +60,30 @@ class PosteriorHead(NoisyLayer):
                 f"Call '{self.name}' as head(features, observation), with features of shape "
                 f"(batch, features). Received features of shape {features_shape}."
             )
-        seeds, limit = seed_stream(self.seed), 1 / math.sqrt(features_shape[-1])
-        for suffix, units in (
-            ("", self.num_actions),
-            ("_sigma", self.index_dim * self.num_actions),
-        ):
-            initializer = keras.initializers.RandomUniform(-limit, limit, next(seeds))
-            for name, shape, start in (
-                (f"kernel{suffix}", (features_shape[-1], units), initializer),
-                (f"bias{suffix}", (units,), "zeros"),
-            ):
-                setattr(self, name, self.add_weight(shape, start, name=name))
+        seeds = seed_stream(self.seed)
+        features = features_shape[-1]
+        limit = 1 / math.sqrt(features)
+        slopes = self.index_dim * self.num_actions
+        uniform = keras.initializers.RandomUniform(-limit, limit, next(seeds))
+        self.kernel = self.add_weight((features, self.num_actions), uniform, name="kernel")
+        self.bias = self.add_weight((self.num_actions,), "zeros", name="bias")
+        uniform = keras.initializers.RandomUniform(-limit, limit, next(seeds))
+        self.kernel_sigma = self.add_weight((features, slopes), uniform, name="kernel_sigma")
+        self.bias_sigma = self.add_weight((slopes,), "zeros", name="bias_sigma")
         units = self.num_actions * (1 + self.index_dim)
         self.prior = Prior(units, next(seeds), name="prior", dtype=self.dtype_policy)
         self.prior.build(observation_shape)
 
     def call(self, features: Tensor, observation: Tensor, training: bool | None = None) -> Tensor:
-        prior, actions = self.prior_scale * self.prior(observation), self.num_actions
+        actions = self.num_actions
+        prior = self.prior_scale * self.prior(observation)
         mean = ops.matmul(features, self.kernel) + self.bias + MEAN_SHARE * prior[:, :actions]
-        noise = self._noise(features, training)
+        noise = self.current_noise(features, training)
         if noise is None:
             return mean
         slopes = ops.matmul(features, self.kernel_sigma) + self.bias_sigma + prior[:, actions:]
-        slopes, index = ops.reshape(slopes, (-1, actions, self.index_dim)), noise["index"]
+        slopes = ops.reshape(slopes, (-1, actions, self.index_dim))
+        index = noise["index"]
         if len(index.shape) == 2:
             return mean + ops.sum(slopes * index[:, None, :], axis=-1)
         # Many draws at once, `(1, M, index_dim)`, for an update: the result is `(B, A, M)`.
@@ -93,16 +95,16 @@ class PosteriorHead(NoisyLayer):
     def noise_shapes(self) -> dict[str, Shape]:
         return {"index": (self.index_dim,)}
 
-    def from_normal(self, normal: Tensor, xp: Any) -> Tensor:
+    def from_normal(self, normal: Tensor, xp: ModuleType) -> Tensor:
         return normal / xp.sqrt(xp.sum(xp.square(normal), axis=-1, keepdims=True) + 1e-12)
 
     def means_and_sigmas(self) -> dict[str, tuple[keras.Variable, keras.Variable]]:
         return {"kernel": (self.kernel, self.kernel_sigma), "bias": (self.bias, self.bias_sigma)}
 
     def without_noise(self) -> keras.layers.Layer:
-        return PosteriorMean.from_config(
-            {k: v for k, v in self.get_config().items() if k != "seed"}
-        )
+        config = self.get_config()
+        del config["seed"]
+        return PosteriorMean.from_config(config)
 
     def get_config(self) -> dict[str, Any]:
         names = ("num_actions", "index_dim", "prior_scale", "seed")

@@ -27,24 +27,29 @@ class Prior(keras.layers.Layer):
 
     def __init__(self, units: int, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units, self.seed = units, seed
+        self.units = units
+        self.seed = seed
 
     def build(self, input_shape: Shape) -> None:
-        seeds, size = seed_stream(self.seed), math.prod(input_shape[1:])
-        for name, shape, initializer in (
-            (
-                "frequency",
-                (size, PRIOR_WAVES),
-                initializers.RandomNormal(0, _FREQUENCY, next(seeds)),
-            ),
-            ("phase", (PRIOR_WAVES,), initializers.RandomUniform(0, 2 * math.pi, next(seeds))),
-            (
-                "amplitude",
-                (PRIOR_WAVES, self.units),
-                initializers.RandomNormal(0, math.sqrt(2 / PRIOR_WAVES), next(seeds)),
-            ),
-        ):
-            setattr(self, name, self.add_weight(shape, initializer, trainable=False, name=name))
+        seeds = seed_stream(self.seed)
+        self.frequency = self.add_weight(
+            name="frequency",
+            shape=(math.prod(input_shape[1:]), PRIOR_WAVES),
+            initializer=initializers.RandomNormal(0, _FREQUENCY, next(seeds)),
+            trainable=False,
+        )
+        self.phase = self.add_weight(
+            name="phase",
+            shape=(PRIOR_WAVES,),
+            initializer=initializers.RandomUniform(0, 2 * math.pi, next(seeds)),
+            trainable=False,
+        )
+        self.amplitude = self.add_weight(
+            name="amplitude",
+            shape=(PRIOR_WAVES, self.units),
+            initializer=initializers.RandomNormal(0, math.sqrt(2 / PRIOR_WAVES), next(seeds)),
+            trainable=False,
+        )
 
     def call(self, inputs: Tensor) -> Tensor:
         flat = ops.reshape(ops.cast(inputs, self.compute_dtype), (-1, self.frequency.shape[0]))
@@ -60,7 +65,9 @@ class PosteriorMean(keras.layers.Layer):
 
     def __init__(self, num_actions: int, index_dim: int, prior_scale: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.num_actions, self.index_dim, self.prior_scale = num_actions, index_dim, prior_scale
+        self.num_actions = num_actions
+        self.index_dim = index_dim
+        self.prior_scale = prior_scale
 
     def build(self, features_shape: Shape, observation_shape: Shape) -> None:
         self.kernel = self.add_weight(

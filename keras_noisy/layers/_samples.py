@@ -2,6 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import keras
@@ -113,7 +114,7 @@ class NoiseLayout:
             packed[:, slot.columns] = slot.layer.from_normal(normal, np).reshape(rows, -1)
         return packed
 
-    def unpack(self, packed: Tensor, xp: Any = ops) -> Sample:
+    def unpack(self, packed: Tensor, xp: ModuleType = ops) -> Sample:
         """Turns packed noise into a sample for `call_with_noise`."""
         sample: Sample = {}
         for slot in self._slots:
@@ -123,5 +124,7 @@ class NoiseLayout:
 
     def supplying(self, packed: Tensor | None) -> AbstractContextManager[None]:
         """Within the block, the layers use this noise in whichever model calls them."""
-        sample = {} if packed is None else self.unpack(packed)
-        return supply({id(slot.layer): sample[slot.path] for slot in self._slots if sample})
+        if packed is None:
+            return supply({})
+        sample = self.unpack(packed)
+        return supply({id(slot.layer): sample[slot.path] for slot in self._slots})
