@@ -18,8 +18,10 @@ from keras_noisy.actions import Actions
 from keras_noisy.envs._tables import as_rows
 
 _FLOAT32_MAX = 3e38
-# Python lists beat NumPy up to the first size. Above the second, BLAS may start threads.
-_MOST_FOR_LIST, _MOST_FOR_DOT = 24, 8192
+# Up to this many values, Python lists are faster than NumPy.
+_MOST_FOR_LIST = 24
+# Above this many values, BLAS may start threads.
+_MOST_FOR_DOT = 8192
 # These types are immutable, so an environment cannot change a value after returning it.
 _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32])
 _FLAGS = frozenset([bool, np.bool_])
@@ -46,36 +48,37 @@ class LeafCheck:
     """Copies batches of one part of an observation into its space's dtype, or refuses them."""
 
     def __init__(self, name: str, space: Any) -> None:
-        self._name, self._space, self._shape, self._dtype = name, space, space.shape, space.dtype
+        self._name = name
+        self._space = space
+        self._shape = space.shape
+        self._dtype = space.dtype
         self._is_float = space.dtype.kind == "f"
-        self._limit = (
-            min(LARGEST_VALUE, float(np.finfo(space.dtype).max)) if self._is_float else 0.0
-        )
-        self._range: tuple[Any, Any] | None = None
-        self._lows: list[int]
-        self._highs: list[int]
-        if isinstance(space, spaces.Discrete):
-            self._range = int(space.start), int(space.start) + int(space.n) - 1
-        elif isinstance(space, spaces.MultiDiscrete):
-            self._range = space.start, space.start + (space.nvec - 1)
-        elif isinstance(space, spaces.MultiBinary):
-            self._range = 0, 1
-        if self._range is not None:
-            self._lows, self._highs = (
-                np.broadcast_to(bound, space.shape).ravel().tolist() * _MOST_FOR_LIST
-                if math.prod(space.shape) <= _MOST_FOR_LIST
-                else []
-                for bound in self._range
-            )
+        self._limit = 0.0
+        if self._is_float:
+            self._limit = min(LARGEST_VALUE, float(np.finfo(space.dtype).max))
+        self._range = _range_of(space)
+        # The bounds of each value of a small batch, as lists.
+        self._lows: list[int] = []
+        self._highs: list[int] = []
+        if self._range is not None and math.prod(space.shape) <= _MOST_FOR_LIST:
+            low, high = self._range
+            self._lows = np.broadcast_to(low, space.shape).ravel().tolist() * _MOST_FOR_LIST
+            self._highs = np.broadcast_to(high, space.shape).ravel().tolist() * _MOST_FOR_LIST
 
     def read(self, batch: Any, axes: int = 1, single: bool = True) -> np.ndarray:
-        """Returns a checked copy. `axes` counts leading axes; `single` errors show one row."""
+        """Returns a checked copy.
+
+        Args:
+            batch: The values.
+            axes: How many leading axes they have.
+            single: Whether the rows came one by one, so that an error should describe one row.
+        """
         try:
             given = np.array(batch)  # A copy, since an environment may reuse its buffer.
         except ValueError:
             raise self._misshapen([_shape_of(row) for row in batch], axes, single) from None
         if given.shape[axes:] != self._shape or given.ndim < axes:
-            raise self._misshapen(given.shape[single:], axes, single)
+            raise self._misshapen(given.shape[1:] if single else given.shape, axes, single)
         values = given if given.dtype is self._dtype else self._cast(given)
         if self._is_float:
             if values is given and not _is_below(values, self._limit):
@@ -102,7 +105,8 @@ class LeafCheck:
                 values = given.astype(self._dtype)
         else:
             values = given.astype(self._dtype)
-        if np.count_nonzero(changed := values != given):
+        changed = values != given
+        if np.count_nonzero(changed):
             raise self._outside(given[changed][0])
         return values
 
@@ -127,6 +131,17 @@ class LeafCheck:
             f"'{self._name}' of shape {(*leading, *self._shape)}, as its space says. "
             f"Received: shape {shape}."
         )
+
+
+def _range_of(space: spaces.Space) -> tuple[Any, Any] | None:
+    """Returns the lowest and highest values of a discrete space. A `Box`'s need not hold."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.start), int(space.start) + int(space.n) - 1
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.start + (space.nvec - 1)
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 1
+    return None
 
 
 def read_masks(masks: Any, actions: Actions) -> np.ndarray:
@@ -199,10 +214,13 @@ def read_column(name: str, values: Any, size: int) -> np.ndarray:
             )
         column = column.reshape(size)
     if name != "reward":
-        return column if column.dtype.kind == "b" else np.array([_flag(name, x) for x in column])
+        if column.dtype.kind == "b":
+            return column
+        return np.array([_flag(name, flag) for flag in column])
     column = _numeric(column, "the reward").astype(np.float64, copy=False)
-    is_good = _is_below(column, LARGEST_VALUE)
-    return column if is_good else np.array([read_reward(x) for x in column])
+    if _is_below(column, LARGEST_VALUE):
+        return column
+    return np.array([read_reward(reward) for reward in column])
 
 
 def read_reward(reward: Any) -> float:
@@ -222,7 +240,8 @@ def _flag(name: str, flag: Any) -> bool:
 def _one_number(what: str, value: Any) -> float:
     if isinstance(value, int | float | np.integer | np.floating | np.bool_):
         return float(value)
-    if (shape := _shape_of(value)) == "ragged" or math.prod(shape) != 1:
+    shape = _shape_of(value)
+    if shape == "ragged" or math.prod(shape) != 1:
         raise ValueError(f"{what} must be one value. Received: shape {shape}, {value!r:.200}.")
     return float(_numeric(np.asarray(value), what).item())
 
@@ -278,7 +297,8 @@ def _joined(mask: Any, actions: Actions) -> np.ndarray:
 
 
 def _parts(mask: Any) -> Iterator[np.ndarray]:
-    if (shape := _shape_of(mask)) == "ragged" or len(shape) > 1:
+    shape = _shape_of(mask)
+    if shape == "ragged" or len(shape) > 1:
         for part in mask:
             yield from _parts(part)
     else:

@@ -29,9 +29,11 @@ def space_from_config(config: dict[str, Any]) -> spaces.Space:
         return spaces.Dict([(key, space_from_config(part)) for key, part in config["parts"]])
     if kind == "Tuple":
         return spaces.Tuple(space_from_config(part) for part in config["parts"])
-    shape, dtype = tuple(config["shape"]), np.dtype(config["dtype"]).type
+    shape = tuple(config["shape"])
+    dtype = np.dtype(config["dtype"]).type
     if kind == "Box":
-        low, high = (np.full(shape, np.array(config[key], dtype)) for key in ("low", "high"))
+        low = np.full(shape, np.array(config["low"], dtype))
+        high = np.full(shape, np.array(config["high"], dtype))
         return spaces.Box(low, high, shape, dtype)
     if kind == "Discrete":
         if dtype is np.int64:
@@ -48,4 +50,6 @@ def _bound(values: np.ndarray) -> Any:
     """Returns a bound for JSON: a scalar if uniform, and floats as text to allow infinity."""
     if values.size and (values == values.flat[0]).all():
         values = np.asarray(values.flat[0])
-    return (values.astype(str) if values.dtype.kind == "f" else values).tolist()
+    if values.dtype.kind == "f":
+        values = values.astype(str)
+    return values.tolist()

@@ -31,8 +31,10 @@ class Leaf(NamedTuple):
     @property
     def name(self) -> str:
         """A name that TensorFlow accepts, whatever the keys are."""
-        named = self.path and isinstance(self.path[0], str)
-        text = "_".join(map(str, self.path if named else ("observation", *self.path))) + self.tail
+        keys = self.path
+        if not (keys and isinstance(keys[0], str)):
+            keys = ("observation", *keys)
+        text = "_".join(map(str, keys)) + self.tail
         return re.sub(r"[^A-Za-z0-9_.-]", "_", text.encode("ascii", "backslashreplace").decode())
 
     @property
@@ -40,8 +42,9 @@ class Leaf(NamedTuple):
         """The number of values of each discrete entry; empty for other spaces."""
         if isinstance(self.space, spaces.Discrete):
             return [int(self.space.n)]
-        is_discrete = isinstance(self.space, spaces.MultiDiscrete)
-        return self.space.nvec.ravel().tolist() if is_discrete else []
+        if isinstance(self.space, spaces.MultiDiscrete):
+            return self.space.nvec.ravel().tolist()
+        return []
 
     def pick(self, observation: Any) -> Any:
         for key in self.path:
@@ -64,7 +67,8 @@ class Spaces:
     """
 
     def __init__(self, observation_space: Any, action_space: Any, mask_key: str | None) -> None:
-        self.observation_space, self.mask_key = observation_space, mask_key
+        self.observation_space = observation_space
+        self.mask_key = mask_key
         self.actions = actions_for(action_space)
         self.leaves = list(_named_apart(_leaves(observation_space, ())))
         self.mask_leaf = next((leaf for leaf in self.leaves if leaf.path == (mask_key,)), None)
@@ -79,9 +83,17 @@ class Spaces:
         self._checks = [LeafCheck(leaf.name, leaf.space) for leaf in self.leaves]
 
     @classmethod
-    def detect(cls, observation_space: Any, action_space: Any, info: Any, mask_key: Any) -> Self:
+    def detect(
+        cls,
+        observation_space: Any,
+        action_space: Any,
+        info: Mapping[str, Any],
+        mask_key: str | None,
+    ) -> Self:
         """Looks for the mask, given the `info` of a reset and an agent's `mask_key`."""
-        keys = [*info, *(observation_space if isinstance(observation_space, spaces.Dict) else ())]
+        keys = list(info)
+        if isinstance(observation_space, spaces.Dict):
+            keys += observation_space.keys()
         if mask_key == "auto":
             is_masked = MASK in keys and actions_for(action_space).takes_masks
             mask_key = MASK if is_masked else None
@@ -152,8 +164,9 @@ class Spaces:
         """Returns the latest frame of a batch of `mask_leaf`, which may be frame-stacked."""
         assert self.mask_leaf is not None
         shape = self.mask_leaf.space.shape
-        for _ in shape[1:] if shape[-1:] == (self.actions.size,) else ():
-            values = values[..., -1, :]
+        if shape[-1:] == (self.actions.size,):
+            for _ in shape[:-1]:
+                values = values[..., -1, :]
         return values
 
     def checked(
@@ -164,13 +177,16 @@ class Spaces:
         A mask is accepted even where the spaces have none. Sequences get no mask.
         """
         try:
-            if single:
-                masks = None if masks is None else [masks]
-            columns = self.as_columns([batch] if single else batch) if axes == 1 else batch
+            if single and masks is not None:
+                masks = [masks]
+            columns = batch
+            if axes == 1:
+                columns = self.as_columns([batch] if single else batch)
             view = self._view(columns, masks, is_list=False, axes=axes, single=single)
             if masks is not None and self.mask_key is None:
                 view.append(read_masks(masks, self.actions))
-            if len(set(sizes := list(map(len, view)))) > 1:
+            sizes = [len(part) for part in view]
+            if len(set(sizes)) > 1:
                 raise ValueError(
                     "each part of the observations, and any mask, must have as many rows as the "
                     f"others. Received: {sizes} rows"
@@ -197,15 +213,19 @@ class Spaces:
 
     def example(self, rows: int) -> View:
         """Returns a dummy batch of each leaf, within its space."""
-        rng, view = np.random.default_rng(0), []
+        rng = np.random.default_rng(0)
+        view = []
         for leaf in self.leaves:
-            space, shape = leaf.space, (rows, *leaf.space.shape)
-            if leaf.choices:
-                values = space.start + rng.random(shape) * np.reshape(leaf.choices, shape[1:]) // 1
+            space = leaf.space
+            shape = (rows, *space.shape)
+            uniform = rng.random(shape)
+            if leaf is self.mask_leaf:
+                values = np.ones(shape)
+            elif leaf.choices:
+                values = space.start + uniform * np.reshape(leaf.choices, space.shape) // 1
             else:
-                low, high = getattr(space, "low", 0), getattr(space, "high", 1)
-                values = np.clip(2 * rng.random(shape), low, high)
-            view.append((np.ones(shape) if leaf is self.mask_leaf else values).astype(space.dtype))
+                values = np.clip(2 * uniform, getattr(space, "low", 0), getattr(space, "high", 1))
+            view.append(values.astype(space.dtype))
         return view
 
     def nest(self, parts: Sequence[Any]) -> Any:
@@ -215,7 +235,9 @@ class Spaces:
         def build(space: Any) -> Any:
             if isinstance(space, spaces.Dict):
                 return {key: build(part) for key, part in space.items()}
-            return tuple(map(build, space)) if isinstance(space, spaces.Tuple) else next(remaining)
+            if isinstance(space, spaces.Tuple):
+                return tuple(map(build, space))
+            return next(remaining)
 
         return build(self.observation_space)
 
@@ -260,8 +282,9 @@ class Spaces:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
-        observation, action = (space_from_config(config[key]) for key in ("observation", "action"))
-        return cls(observation, action, config["mask_key"])
+        observation_space = space_from_config(config["observation"])
+        action_space = space_from_config(config["action"])
+        return cls(observation_space, action_space, config["mask_key"])
 
 
 def _lacks_part(leaf: Leaf, given: Any) -> ValueError:
@@ -284,7 +307,8 @@ def _named_apart(leaves: Iterator[Leaf]) -> Iterator[Leaf]:
 
 def _leaves(space: Any, path: Path) -> Iterator[Leaf]:
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, part in parts:
             yield from _leaves(part, (*path, key))
     elif isinstance(
         space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary

@@ -21,7 +21,7 @@ class GaussianNoise(Strategy):
             `(step, value)` points.
     """
 
-    needs = Needs(Box)
+    needs = Needs(actions=Box)
     stddev = Scheduled()
     _stddev: Schedule
     _config_names: tuple[str, ...] = ("stddev",)
@@ -99,7 +99,7 @@ class PrecisionNoise(Strategy):
         scale: A number, or `(step, value)` points.
     """
 
-    needs = Needs(Box, ("cholesky",))
+    needs = Needs(actions=Box, outputs=("cholesky",))
     scale = Scheduled()
     _scale: Schedule
     _config_names = ("scale",)

@@ -1,5 +1,6 @@
 """Exploration by the noise of noisy layers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,11 +27,11 @@ class LayerNoise(Strategy):
 
     needs = Needs(noisy_layers=True)
     sets_noise = True
-    _config_names = ("resample",)
-    per_env = False
+    _config_names = ("resample", "per_env")
 
     def __init__(self, resample: str | int = "step", *, per_env: bool = False) -> None:
-        self.resample, self.per_env = resample, checks.flag("per_env", per_env)
+        self.resample = resample
+        self.per_env = checks.flag("per_env", per_env)
 
     @property
     def resample(self) -> str | int:
@@ -40,10 +41,6 @@ class LayerNoise(Strategy):
     @resample.setter
     def resample(self, value: str | int) -> None:
         self._resample = checks.choice_or_integer("resample", value, ("step", "episode"))
-
-    def get_config(self) -> dict[str, Any]:
-        # Omit the default `per_env`, since a subclass's constructor may not accept it.
-        return super().get_config() | ({"per_env": True} if self.per_env else {})
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         if context.noise is None:
@@ -64,12 +61,14 @@ class LayerNoise(Strategy):
     def _redraw(self, context: Context) -> None:
         memory = context.memory(self)
         if not memory.get("drawn"):
-            layout, rows = context.noise_layout, context.num_envs
-            steps = max(1, _VALUES_A_DRAW // (rows * layout.size))
-            memory["drawn"] = list(layout.draw(context.rng, steps * rows).reshape(steps, rows, -1))
-        context.noise, memory["age"] = memory["drawn"].pop(), 0
+            rows = context.num_envs
+            steps = max(1, _VALUES_A_DRAW // (rows * context.noise_layout.size))
+            drawn = context.noise_layout.draw(context.rng, steps * rows)
+            memory["drawn"] = list(drawn.reshape(steps, rows, -1))
+        context.noise = memory["drawn"].pop()
+        memory["age"] = 0
 
     def config_for_worker(self, sharing: int) -> dict[str, Any]:
         if isinstance(self._resample, str) or self.per_env:
             return self.get_config()
-        return self.get_config() | {"resample": -(-self._resample // sharing)}
+        return self.get_config() | {"resample": math.ceil(self._resample / sharing)}

@@ -59,13 +59,15 @@ class ParameterNoise(Strategy):
             checks.positive("target_distance", target_distance)
         if not isinstance(sub_exploration, Strategy):
             checks.choice("sub_exploration", sub_exploration, ("auto", None))
-        self.stddev = self._initial_stddev = checks.positive("initial_stddev", initial_stddev)
+        self._initial_stddev = checks.positive("initial_stddev", initial_stddev)
+        self.stddev = self._initial_stddev
         self.target_distance = target_distance
         self.adaptation_rate = checks.number("adaptation_rate", adaptation_rate, 1)
         self._random_steps = checks.integer("random_steps", random_steps, 0)
         self._sub_exploration = sub_exploration
         self._sub: Strategy | None = None
-        self._distance = self._target = math.nan
+        self._distance = math.nan
+        self._target = math.nan
 
     @property
     def initial_stddev(self) -> float:
@@ -87,31 +89,44 @@ class ParameterNoise(Strategy):
         return self.adaptation_rate != 1
 
     def attach(self, traits: Traits) -> list[Strategy]:
-        self._continuous = continuous = traits.actions.continuous
-        self._require(Needs() if continuous else Needs(outputs=("values",)), traits)
-        self._sub = self._sub_exploration if isinstance(self._sub_exploration, Strategy) else None
-        if self._sub_exploration == "auto" and not continuous:
-            steps = self._random_steps
-            points = [(steps - 1, 1.0), (steps, _FINAL_EPSILON)]
-            self._sub = EpsilonGreedy(points if steps else _FINAL_EPSILON)
-        return [self, *(self._sub.attach(traits) if self._sub else ())]
+        # Continuous actions can be compared themselves. Choices are compared by their values.
+        self._compares_values = not traits.actions.continuous
+        if self._compares_values:
+            traits.require(Needs(outputs=("values",)), type(self).__name__)
+        self._sub = self._make_sub_exploration()
+        if self._sub is None:
+            return [self]
+        return [self, *self._sub.attach(traits)]
+
+    def _make_sub_exploration(self) -> Strategy | None:
+        if isinstance(self._sub_exploration, Strategy):
+            return self._sub_exploration
+        if self._sub_exploration is None or not self._compares_values:
+            return None
+        if self._random_steps == 0:
+            return EpsilonGreedy(_FINAL_EPSILON)
+        return EpsilonGreedy([(self._random_steps - 1, 1.0), (self._random_steps, _FINAL_EPSILON)])
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
-        shape = (context.num_envs, context.perturbation_size)
-        held = context.perturbation
-        context.perturbation = np.zeros(shape, np.float32) if held is None else held.copy()
-        context.perturbation[list(envs)] = self._draw(context.rng, len(envs), shape[1])
+        size = context.perturbation_size
+        if context.perturbation is None:
+            context.perturbation = np.zeros((context.num_envs, size), np.float32)
+        else:
+            context.perturbation = context.perturbation.copy()
+        context.perturbation[list(envs)] = self._draw(context.rng, len(envs), size)
 
     def _draw(self, rng: np.random.Generator, rows: int, size: int) -> np.ndarray:
         return rng.standard_normal((rows, size), np.float32) * np.float32(self.stddev)
 
     def adapt(self, probe: Probe) -> None:
-        (mask, run), step = probe.states(), probe.step
-        clean, perturbed = run(None), run(self._draw(probe.rng, 1, probe.perturbation_size))
-        if not self._continuous:
-            log_p, log_q = (_log_softmax(outputs["values"], mask) for outputs in (clean, perturbed))
+        mask, run = probe.states()
+        clean = run(None)
+        perturbed = run(self._draw(probe.rng, 1, probe.perturbation_size))
+        if self._compares_values:
+            log_p = _log_softmax(clean["values"], mask)
+            log_q = _log_softmax(perturbed["values"], mask)
             distance = np.sum(np.exp(log_p) * (log_p - log_q), -1).mean()
-            epsilon = (self._sub.logs(step) if self._sub else {}).get("epsilon") or _FINAL_EPSILON
+            epsilon = self._epsilon(probe.step)
             target = -math.log(1 - epsilon + epsilon / log_p.shape[-1])
         else:
             distance = np.sqrt(np.mean(np.square(clean["action"] - perturbed["action"])))
@@ -122,6 +137,12 @@ class ParameterNoise(Strategy):
         distance = max(float(distance), 1e-12)
         shown = distance if math.isnan(self._distance) else self._distance
         self._distance = shown**0.95 * distance**0.05
+
+    def _epsilon(self, step: int) -> float:
+        """Returns the share of random actions that the perturbation should be as strong as."""
+        if self._sub is None:
+            return _FINAL_EPSILON
+        return self._sub.logs(step).get("epsilon") or _FINAL_EPSILON
 
     def logs(self, step: int) -> dict[str, float]:
         return {
@@ -139,10 +160,13 @@ class ParameterNoise(Strategy):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.stddev = state["stddev"]
-        self._distance, self._target = state["distance"], state["target"]
+        self._distance = state["distance"]
+        self._target = state["target"]
 
 
 def _log_softmax(values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    values = np.where(True if mask is None else mask, values.astype(np.float64), -1e30)
+    values = values.astype(np.float64)
+    if mask is not None:
+        values = np.where(mask, values, -1e30)
     values -= values.max(-1, keepdims=True)
     return values - np.log(np.exp(values).sum(-1, keepdims=True))

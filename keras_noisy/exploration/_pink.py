@@ -17,10 +17,10 @@ def restart_pink(
     context: Context, memory: dict[str, Any], envs: Sequence[int], share: float
 ) -> None:
     """Restarts the noise in `envs`: pink with probability `share`, otherwise white."""
-    shape, rows = (len(_KEPT), context.num_envs, context.action_size), list(envs)
-    parts, kept = (
-        memory.setdefault(name, np.zeros(shape, np.float32)) for name in ("parts", "kept")
-    )
+    rows = list(envs)
+    shape = (len(_KEPT), context.num_envs, context.action_size)
+    parts = memory.setdefault("parts", np.zeros(shape, np.float32))
+    kept = memory.setdefault("kept", np.zeros(shape, np.float32))
     parts[:, rows] = context.rng.standard_normal(parts[:, rows].shape, np.float32)
     kept[:, rows] = _KEPT * (context.rng.random((len(rows), 1)) < share)
     memory["fresh"] = np.sqrt(1 - kept**2)
@@ -29,5 +29,5 @@ def restart_pink(
 def next_pink(context: Context, memory: dict[str, Any]) -> np.ndarray:
     """Returns `(num_envs, action_size)` values, each standard normal."""
     drawn = context.rng.standard_normal(memory["parts"].shape, np.float32)
-    parts = memory["parts"] = memory["kept"] * memory["parts"] + memory["fresh"] * drawn
-    return _WEIGHT * np.add.reduce(parts)
+    memory["parts"] = memory["kept"] * memory["parts"] + memory["fresh"] * drawn
+    return _WEIGHT * np.add.reduce(memory["parts"])

@@ -1,7 +1,6 @@
 """Random choices among discrete actions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -24,7 +23,7 @@ class EpsilonGreedy(Strategy):
         {'epsilon': 0.75}
     """
 
-    needs = Needs(Discrete)
+    needs = Needs(actions=Discrete)
     epsilon = Scheduled(0, 1)
     _epsilon: Schedule
     _config_names: tuple[str, ...] = ("epsilon",)
@@ -33,7 +32,8 @@ class EpsilonGreedy(Strategy):
         self.epsilon = epsilon
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
-        epsilon, random = self._epsilon(context.step), context.rng.random
+        epsilon = self._epsilon(context.step)
+        random = context.rng.random
         for env in range(context.num_envs):  # For a few environments, faster than arrays.
             if random() < epsilon:
                 actions = actions.copy()
@@ -74,19 +74,23 @@ class EpsilonZGreedy(EpsilonGreedy):
     def max_duration(self, value: int) -> None:
         durations = np.arange(1.0, checks.integer("max_duration", value) + 1)
         chances = durations**-2 / np.sum(durations**-2)
-        self._cumulative, self._mean_duration = chances.cumsum(), float(chances @ durations)
+        self._cumulative = chances.cumsum()
+        self._mean_duration = float(chances @ durations)
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         for env in envs:
             context.memory(self).pop(str(env), None)
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
-        epsilon, random = self._epsilon(context.step), context.rng.random
+        epsilon = self._epsilon(context.step)
+        random = context.rng.random
+        # A repeat starts with this probability, so that `epsilon` of all steps are random.
         start = epsilon / (epsilon + (1 - epsilon) * self._mean_duration)
         repeats = context.memory(self)
         for env in range(context.num_envs):
             action, left = repeats.pop(str(env), (0, 0)) if repeats else (0, 0)
-            if not (left and epsilon and (context.mask is None or context.mask[env, action])):
+            goes_on = left and epsilon and (context.mask is None or context.mask[env, action])
+            if not goes_on:
                 if random() >= start:
                     continue
                 action = _random_action(context, env)
@@ -99,9 +103,12 @@ class EpsilonZGreedy(EpsilonGreedy):
 
 
 def _random_action(context: Context, env: int) -> int:
-    legal = () if context.mask is None else context.mask[env].nonzero()[0]
-    choices: Any = legal if len(legal) else range(context.action_size)
-    return choices[int(context.rng.random() * len(choices))]
+    draw = context.rng.random()
+    if context.mask is not None:
+        legal = context.mask[env].nonzero()[0]
+        if len(legal):
+            return legal[int(draw * len(legal))]
+    return int(draw * context.action_size)
 
 
 @register
@@ -114,7 +121,7 @@ class Boltzmann(Strategy):
         temperature: In the units of Q; 0 is greedy. A number, or `(step, value)` points.
     """
 
-    needs = Needs(Discrete, ("values",))
+    needs = Needs(actions=Discrete, outputs=("values",))
     temperature = Scheduled()
     _temperature: Schedule
     _config_names = ("temperature",)

@@ -11,6 +11,11 @@ from keras_noisy._common.parts import Part
 from keras_noisy.actions import Actions
 from keras_noisy.layers import NoiseLayout
 
+_USUAL_AGENTS: dict[type, str] = {
+    Box: "NAF agents, SAC, TD3 and others",
+    Discrete: "Q-learning agents and others",
+}
+
 
 class Needs(NamedTuple):
     """What a strategy needs of an agent. An agent that lacks any of it refuses the strategy.
@@ -32,6 +37,27 @@ class Traits(NamedTuple):
     actions: Actions
     outputs: Sequence[str]
     noisy_layers: bool
+
+    def require(self, needs: Needs, strategy_name: str) -> None:
+        """Refuses a strategy that needs anything which the agent lacks."""
+        wanted = needs.actions
+        if wanted is not None and not issubclass(self.actions.space_class, wanted):
+            raise ValueError(
+                f"{strategy_name} is for {_USUAL_AGENTS.get(wanted, 'agents')} with "
+                f"{wanted.__name__} actions, and this one has {self.actions.space}. "
+                "Pass `exploration=None` for one that suits it."
+            )
+        missing = [key for key in needs.outputs if key not in self.outputs]
+        if missing:
+            raise ValueError(
+                f"{strategy_name} needs {missing} from the agent's `decide`, which gives "
+                f"{list(self.outputs)}. Pass `exploration=None` for one that suits it."
+            )
+        if needs.noisy_layers and not self.noisy_layers:
+            raise ValueError(
+                f"{strategy_name} needs noisy layers, and the network has none. Add some with "
+                "`kn.layers.add_noise(network)`, or pass `exploration=None`."
+            )
 
 
 class Probe(NamedTuple):
@@ -69,14 +95,18 @@ class Context:
         noise_layout: NoiseLayout,
         perturbation_size: int = 0,
     ) -> None:
-        self.num_envs, self.action_size, self.rng, self.step = num_envs, actions.size, rng, 0
+        self.num_envs = num_envs
+        self.action_size = actions.size
+        self.step = 0
+        self.rng = rng
         self.mask: np.ndarray | None = None
         self.outputs: dict[str, np.ndarray] = {}
-        self.noise_layout, self.perturbation_size = noise_layout, perturbation_size
-        # Network inputs, with a row per environment. Replace these arrays; never edit them in
-        # place.
+        # The next two are inputs of the network, with a row for each environment. The collector
+        # keeps each step's arrays, so a strategy replaces them and never edits them in place.
         self.noise: Any = None
         self.perturbation: Any = None
+        self.noise_layout = noise_layout
+        self.perturbation_size = perturbation_size
         self._memories: dict[int, dict[str, Any]] = defaultdict(dict)
 
     def memory(self, strategy: "Strategy") -> dict[str, Any]:
@@ -104,8 +134,9 @@ class Strategy(Part):
 
     #: What the strategy needs from an agent.
     needs = Needs()
-    #: Whether the strategy sets the context's layer noise, or its weight perturbation.
+    #: Whether the strategy sets `context.noise`.
     sets_noise = False
+    #: Whether the strategy sets `context.perturbation`.
     sets_perturbation = False
     #: Whether `adapt` changes how the strategy explores.
     adapts = False
@@ -130,7 +161,7 @@ class Strategy(Part):
 
     def attach(self, traits: Traits) -> list["Strategy"]:
         """Checks that the agent suits this strategy, and returns the strategies to run."""
-        self._require(self.needs, traits)
+        traits.require(self.needs, type(self).__name__)
         return [self]
 
     def adapt(self, probe: Probe) -> None:
@@ -139,29 +170,6 @@ class Strategy(Part):
     def config_for_worker(self, sharing: int) -> dict[str, Any]:
         """Returns the settings for a worker's copy, which sees `1 / sharing` of the steps."""
         return self.get_config()
-
-    def _require(self, needs: Needs, traits: Traits) -> None:
-        name, space = type(self).__name__, traits.actions.space
-        missing = [key for key in needs.outputs if key not in traits.outputs]
-        if needs.actions is not None and not issubclass(traits.actions.space_class, needs.actions):
-            usual = {
-                Box: "NAF agents, SAC, TD3 and others",
-                Discrete: "Q-learning agents and others",
-            }
-            raise ValueError(
-                f"{name} is for {usual.get(needs.actions, 'agents')} with {needs.actions.__name__} "
-                f"actions, and this one has {space}. Pass `exploration=None` for one that suits it."
-            )
-        if missing:
-            raise ValueError(
-                f"{name} needs {missing} from the agent's `decide`, which gives "
-                f"{list(traits.outputs)}. Pass `exploration=None` for one that suits it."
-            )
-        if needs.noisy_layers and not traits.noisy_layers:
-            raise ValueError(
-                f"{name} needs noisy layers, and the network has none. Add some with "
-                "`kn.layers.add_noise(network)`, or pass `exploration=None`."
-            )
 
 
 def as_strategies(exploration: Any) -> list[Strategy] | None:
