@@ -23,7 +23,7 @@ import numpy as np
 import psutil
 
 import keras_noisy as kn
-from keras_noisy.training import Trainer
+from keras_noisy.learning import Learner
 
 ENV = "CartPole-v1"
 
@@ -226,14 +226,14 @@ def update(_: str) -> None:
     agent = kn.agents.DQN(seed=0)
     agent.compile(overlap=False)
     agent.fit(ENV, 3000, verbose=0)
-    spent, learn = [], Trainer.update
+    spent, learn = [], Learner.update
 
     def timed(*arguments):
         start, results = time.perf_counter(), learn(*arguments)
         spent.append((time.perf_counter() - start) / len(results["loss"]))
         return results
 
-    with mock.patch.object(Trainer, "update", timed):
+    with mock.patch.object(Learner, "update", timed):
         agent.fit(ENV, 20_000, verbose=0)
     kernels = [w for w in agent.network.trainable_weights if w.ndim == 2 and "sigma" not in w.name]
     # Three forward passes, and a backward one that costs two. A product is two operations.

@@ -20,7 +20,7 @@ import keras
 import numpy as np
 
 import keras_noisy as kn
-from keras_noisy.training import Trainer
+from keras_noisy.learning import Learner
 
 STEP_SECONDS, EPOCH = 0.01, 1024
 AGENTS = {
@@ -53,11 +53,11 @@ class Meter(keras.callbacks.Callback):
     def __init__(self) -> None:
         super().__init__()
         self.marks, self.batches, self.learning = [], 0, 0.0
-        self.started, self.learn = time.perf_counter(), Trainer.learn
+        self.started, self.learn = time.perf_counter(), Learner.learn
 
-    def timed_learn(self, trainer, flush):
+    def timed_learn(self, learner, actor):
         before = time.process_time()
-        yield from self.learn(trainer, flush)
+        yield from self.learn(learner, actor)
         self.learning += time.process_time() - before
 
     def on_train_batch_end(self, batch, logs=None):
@@ -73,7 +73,7 @@ def measure(name: str, env, steps: int, workers: int) -> tuple[float, np.ndarray
     agent = AGENTS[name]()
     meter = Meter()
     ray = kn.distributed.Ray(workers) if workers else None
-    with mock.patch.object(Trainer, "learn", lambda *both: meter.timed_learn(*both)):
+    with mock.patch.object(Learner, "learn", lambda *both: meter.timed_learn(*both)):
         agent.fit(env, steps, steps_per_epoch=EPOCH, callbacks=[meter], workers=ray, verbose=0)
     return meter.marks[0][1], np.subtract(meter.marks[-1], meter.marks[0])
 

@@ -9,10 +9,12 @@ import numpy as np
 from keras_noisy.acting._policy import Policy, Variant
 from keras_noisy.envs import View
 from keras_noisy.exploration import Context, Strategy
+from keras_noisy.layers import Sample
 from keras_noisy.runtime import FastFunction
 
 # `greedy` pads a batch to one of these sizes.
-_GREEDY_ROWS = (8, 64)
+_FEW_ROWS = 8
+_MANY_ROWS = 64
 
 
 class Actor:
@@ -34,12 +36,17 @@ class Actor:
         rng: np.random.Generator,
         head_start: int = 0,
     ) -> None:
-        self.policy, noise = policy, (policy.noise_layout, policy.perturbation_size)
-        self.context = Context(num_envs, policy.spaces.actions, rng, *noise)
-        self._begin_episode, self._begin_step, self._choose = (
-            [getattr(s, name) for s in strategies if _overrides(s, name)]
-            for name in ("on_episode_begin", "on_step_begin", "choose")
+        self.policy = policy
+        self.context = Context(
+            num_envs=num_envs,
+            actions=policy.spaces.actions,
+            rng=rng,
+            noise_layout=policy.noise_layout,
+            perturbation_size=policy.perturbation_size,
         )
+        self._begin_episode = _defined_hooks(strategies, "on_episode_begin")
+        self._begin_step = _defined_hooks(strategies, "on_step_begin")
+        self._choose = _defined_hooks(strategies, "choose")
         self._noisy = any(strategy.sets_noise for strategy in strategies)
         self._perturbed = any(strategy.sets_perturbation for strategy in strategies)
         self._names = [*policy.names, "state"]
@@ -54,16 +61,20 @@ class Actor:
         self.seen_state = self.state
         self.results: list[np.ndarray] = []
 
-    def act(self, view: View, started: Any, step: int, explore: bool = True) -> np.ndarray:
+    def act(
+        self, view: View, started: Sequence[int], step: int, explore: bool = True
+    ) -> np.ndarray:
         """Returns a network's actions. `started` are the environments in a new episode."""
-        context, arguments = self.context, view
+        context = self.context
+        arguments = view
         if started:
             self._unannounced = started
             if self.policy.recurrent:
                 self.state = self.state.copy()
                 self.state[list(started)] = 0
         if self.policy.recurrent:
-            self.seen_state, arguments = self.state, [*view, self.state]
+            self.seen_state = self.state
+            arguments = [*view, self.state]
         if explore:
             context.step = step + self._head_start
             context.mask = view[-1] if len(view) > self._leaves else None
@@ -77,7 +88,8 @@ class Actor:
                 arguments = [*arguments, context.noise]
         key = len(view), explore, self._reads_copy and self.policy.snapshot.is_held
         call = self._calls.get(key) or self._make_call(*key)
-        results = self.results = call(*arguments)
+        results = call(*arguments)
+        self.results = results
         if self.policy.recurrent:
             self.state = results[-1].astype(np.float32, copy=False)
         actions = results[0]
@@ -87,15 +99,15 @@ class Actor:
                 actions = choose(context, actions)
         return actions
 
-    def last_noise(self) -> Any:
+    def last_noise(self) -> Sample | None:
         """Returns the noise of the last exploring step as a sample, or `None`."""
         packed = self.context.noise
         return None if packed is None else self.policy.noise_layout.unpack(packed, np)
 
     def hold(self) -> None:
-        """Goes on with today's weights until the snapshot is released, whatever a burst writes."""
+        """Keeps the present weights until the snapshot is released, whatever a burst writes."""
         self._reads_copy = not self.exploring.reads_snapshot
-        largest = Variant(_GREEDY_ROWS[-1], masked=self.policy.spaces.mask_key is not None)
+        largest = Variant(rows=_MANY_ROWS, masked=self.policy.spaces.mask_key is not None)
         self._greedy_reads_copy = not self.policy.function(largest).reads_snapshot
         if self._reads_copy or self._greedy_reads_copy:
             self.policy.copy_weights()
@@ -104,16 +116,21 @@ class Actor:
     @functools.cached_property
     def exploring(self) -> FastFunction:
         """The function that runs the policy while exploring."""
-        return self.policy.function(self._variant(len(self.policy.spaces.fields), True))
+        return self.policy.function(self._variant(len(self.policy.spaces.fields), explore=True))
 
     def graph(self) -> tuple[Callable[..., Any], list[np.ndarray]]:
         """Returns the exploring policy as a function of tensors, and typical arguments for it."""
-        return self.policy.graph(self._variant(len(self.policy.spaces.fields), True))
+        return self.policy.graph(self._variant(len(self.policy.spaces.fields), explore=True))
 
     def _variant(self, view_size: int, explore: bool) -> Variant:
         perturbed = explore and self._perturbed
         rows = 1 if perturbed else self.context.num_envs
-        return Variant(rows, view_size > self._leaves, explore and self._noisy, perturbed)
+        return Variant(
+            rows=rows,
+            masked=view_size > self._leaves,
+            noisy=explore and self._noisy,
+            perturbed=perturbed,
+        )
 
     def greedy(self, arguments: list[np.ndarray]) -> np.ndarray:
         """Returns the clean policy's actions for some rows of a view and a state.
@@ -121,7 +138,9 @@ class Actor:
         It has the weights that `act` has, also while a burst changes the variables.
         """
         lagging = self._greedy_reads_copy and self.policy.snapshot.is_held
-        return self.policy.decide_on(arguments, sizes=_GREEDY_ROWS, lagging=lagging)["action"]
+        # For a policy that is small enough for NumPy, padding costs less than a second trace.
+        sizes = (_MANY_ROWS,) if self.exploring.reads_snapshot else (_FEW_ROWS, _MANY_ROWS)
+        return self.policy.decide_on(arguments, sizes=sizes, lagging=lagging)["action"]
 
     def _make_call(self, view_size: int, explore: bool, lagging: bool) -> Callable[..., Any]:
         variant = self._variant(view_size, explore)._replace(lagging=lagging)
@@ -131,8 +150,9 @@ class Actor:
             """Each environment has weights of its own, so each needs a call of its own."""
             if self.context.num_envs == 1:
                 return call(*arguments, self.context.perturbation)
+            arrays = [*arguments, self.context.perturbation]
             rows = [
-                call(*(array[env : env + 1] for array in (*arguments, self.context.perturbation)))
+                call(*(array[env : env + 1] for array in arrays))
                 for env in range(self.context.num_envs)
             ]
             return list(map(np.concatenate, zip(*rows, strict=True)))
@@ -141,5 +161,8 @@ class Actor:
         return self._calls[view_size, explore, lagging]
 
 
-def _overrides(strategy: Any, name: str) -> bool:
-    return getattr(getattr(strategy, name), "__func__", None) is not getattr(Strategy, name)
+def _defined_hooks(strategies: Sequence[Strategy], name: str) -> list[Callable[..., Any]]:
+    """Returns the hooks of this name that do something, since even an empty call costs time."""
+    hooks = [getattr(strategy, name) for strategy in strategies]
+    empty = getattr(Strategy, name)
+    return [hook for hook in hooks if getattr(hook, "__func__", None) is not empty]

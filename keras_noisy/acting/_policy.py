@@ -14,12 +14,23 @@ from keras import layers, ops
 from keras_noisy.envs import View
 from keras_noisy.exploration import Traits
 from keras_noisy.layers import NoiseLayout, NoisyLayer, layers_by_path, own_weights
-from keras_noisy.networks import Network
-from keras_noisy.runtime import FastFunction, Snapshot, as_tensors, compiling, on_arrays, trace
+from keras_noisy.networks import Network, ReturnScale
+from keras_noisy.runtime import (
+    CompileOptions,
+    FastFunction,
+    Mode,
+    Snapshot,
+    as_tensors,
+    compiling,
+    on_arrays,
+    trace,
+)
 
 Tensor = Any
+#: A network's outputs: a tensor, or a nest of them.
+Outputs = Any
 #: Takes a network's outputs and a mask, and returns "action" and whatever exploration needs.
-Decide = Callable[[Any, Tensor | None], dict[str, Tensor]]
+Decide = Callable[[Outputs, Tensor | None], dict[str, Tensor]]
 
 _NORMALIZATIONS = (
     layers.BatchNormalization,
@@ -46,16 +57,16 @@ class Variant(NamedTuple):
     lagging: bool = False
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, kw_only=True)
 class Policy:
     """Makes fast functions of a network and its algorithm's `decide`.
 
     Args:
         network: The network that acts.
-        decide: The algorithm's.
-        snapshot: Holds the weights that those two read.
-        fallback: Returns how it runs where NumPy cannot run it, as `FastFunction` takes that.
-        unscale: Returns the network's outputs in the environment's units.
+        decide, scale_outputs: The algorithm's hooks.
+        outside_scale: The scale of the returns, if the network does not carry it.
+        snapshot: Holds the weights that all those read.
+        options: Say how the policy runs where NumPy cannot run it.
 
     Attributes:
         names: What the results of its functions are called. "action" comes first.
@@ -63,19 +74,22 @@ class Policy:
 
     network: Network
     decide: Decide
+    scale_outputs: Callable[[Outputs, Tensor], Outputs]
+    outside_scale: ReturnScale | None
     snapshot: Snapshot
-    fallback: Callable[[], str]
-    unscale: Callable[[Any], Any]
+    options: CompileOptions
 
     def __post_init__(self) -> None:
-        network, decide = self.network, self.decide
-        self.spaces, self.recurrent = network.spaces, network.recurrent is not None
-        self.noise_layout = NoiseLayout(network.model)
-        self._perturbable = _perturbable_weights(network.model)
+        self.spaces = self.network.spaces
+        self.recurrent = self.network.recurrent is not None
+        self.noise_layout = NoiseLayout(self.network.model)
+        self._perturbable = _perturbable_weights(self.network.model)
         self.perturbation_size = sum(math.prod(weight.shape) for weight in self._perturbable)
-        self._functions: dict[tuple[Variant, str], FastFunction] = {}
+        self._functions: dict[tuple[Variant, Mode], FastFunction] = {}
         self._copies: list[tf.Variable] = []
-        decided, wanted = decide(network.example_outputs, None), (2, *self.spaces.actions.shape)
+        self._write_copies: Callable[[], object] | None = None
+        decided = self.decide(self.network.example_outputs, None)
+        wanted = (2, *self.spaces.actions.shape)
         shapes = keras.tree.map_structure(np.shape, decided)
         if not isinstance(shapes, dict) or shapes.get("action") != wanted:
             raise ValueError(
@@ -84,17 +98,31 @@ class Policy:
             )
         self.names = list(dict.fromkeys(["action", *decided]))
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy in another process makes its own traces."""
+        return vars(self) | {"_functions": {}, "_copies": [], "_write_copies": None}
+
     @property
     def traits(self) -> Traits:
         return Traits(self.spaces.actions, self.names, self.noise_layout.size > 0)
 
-    def predict(self, observations: Any, batch_size: int, convert: Callable[[Any], Any]) -> Any:
+    def predict(
+        self, observations: object, batch_size: int, convert: Callable[[Outputs], Outputs]
+    ) -> Outputs:
         """Returns `convert` of the clean outputs, for a user's batch of steps or of sequences."""
-        view, pieces = self.spaces.checked(observations, axes=1 + self.recurrent), []
+        view = self.spaces.checked(observations, axes=1 + self.recurrent)
+        pieces = []
         for start in range(0, max(1, len(view[0])), batch_size):
             inputs = self.network.encode(as_tensors([x[start : start + batch_size] for x in view]))
-            pieces.append(convert(self.unscale(self.network.run(inputs, False, {})[0])))
+            outputs, _ = self.network.run(inputs, training=False, noise={})
+            pieces.append(convert(self.unscale(outputs)))
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *pieces)
+
+    def unscale(self, outputs: Outputs) -> Outputs:
+        """Returns the network's outputs in the environment's units."""
+        if self.outside_scale is None:
+            return outputs
+        return self.scale_outputs(outputs, self.outside_scale.statistics[0])
 
     def decide_on(
         self, arguments: View, sizes: tuple[int, ...] = (1, 8, 64), lagging: bool = False
@@ -103,19 +131,22 @@ class Policy:
 
         A batch is cut and padded to one of `sizes`, so that few functions are traced.
         """
-        count, masked = len(arguments[0]), len(arguments) > len(self.spaces.leaves) + self.recurrent
+        count = len(arguments[0])
+        masked = len(arguments) > len(self.spaces.leaves) + self.recurrent
         rows = next((size for size in sizes if size >= count), sizes[-1])
-        call = self.function(Variant(rows, masked, lagging=lagging)).call
+        call = self.function(Variant(rows=rows, masked=masked, lagging=lagging)).call
         if count == rows:
             return dict(zip(self.names, call(*arguments), strict=False))
-        arguments = arguments if count else self.graph(Variant(1, masked))[1]
+        if not count:  # A made-up row gives the results their shapes.
+            _, arguments = self.graph(Variant(rows=1, masked=masked))
         pieces = [
             call(*(x.take(np.arange(start, start + rows), 0, mode="wrap") for x in arguments))
             for start in range(0, max(1, count), rows)
         ]
-        columns = zip(*pieces, strict=True)
-        joined = (np.concatenate(list(map(np.atleast_1d, parts)))[:count] for parts in columns)
-        return dict(zip(self.names, joined, strict=False))
+        return {
+            name: np.concatenate([np.atleast_1d(piece[place]) for piece in pieces])[:count]
+            for place, name in enumerate(self.names)
+        }
 
     def probabilities(self, view: View) -> np.ndarray:
         """Returns the softmax of the "logits", for each entry of a `MultiDiscrete` in turn."""
@@ -123,43 +154,55 @@ class Policy:
         require_defined(list(results.values()))
         return self.spaces.actions.probabilities(results["logits"])
 
-    def try_on(self, view: View, perturbation: Any) -> dict[str, np.ndarray]:
+    def try_on(self, view: View, perturbation: np.ndarray | None) -> dict[str, np.ndarray]:
         """Returns what `decide` gives from a zero state, with or without a perturbation."""
-        rows, extra = len(view[0]), [] if perturbation is None else [perturbation]
-        state = [np.zeros((rows, self.network.state_size), np.float32)] * self.recurrent
-        variant = Variant(rows, self.spaces.mask_key is not None, perturbed=bool(extra))
-        results = self.function(variant).call(*view, *state, *extra)
-        return dict(zip(self.names, results, strict=False))
+        rows = len(view[0])
+        arguments = list(view)
+        if self.recurrent:
+            arguments.append(np.zeros((rows, self.network.state_size), np.float32))
+        if perturbation is not None:
+            arguments.append(perturbation)
+        masked = self.spaces.mask_key is not None
+        variant = Variant(rows=rows, masked=masked, perturbed=perturbation is not None)
+        return dict(zip(self.names, self.function(variant).call(*arguments), strict=False))
 
     def function(self, variant: Variant) -> FastFunction:
         """Returns a function of NumPy arrays, which gives those of `names` and any next state."""
-        key = variant, self.fallback()
+        mode = self.options.mode
+        key = variant, mode
         if key not in self._functions:
             with _TRACING, compiling():
                 if key not in self._functions:  # Another thread may have made it meanwhile.
-                    (body, examples), held = self.graph(variant), variant.noisy + variant.perturbed
-                    self._functions[key] = FastFunction(body, examples, self.snapshot, key[1], held)
+                    body, examples = self.graph(variant)
+                    self._functions[key] = FastFunction(
+                        body,
+                        examples,
+                        snapshot=self.snapshot,
+                        fallback=mode,
+                        held=variant.noisy + variant.perturbed,
+                    )
         return self._functions[key]
 
     def copy_weights(self) -> None:
         """Lets a compiled policy go on acting while a burst changes the variables."""
 
-        def copy() -> list[Tensor]:
+        def write_copies() -> list[Tensor]:
             for own, weight in zip(self._copies, self.snapshot.source, strict=True):
                 own.assign(weight.value, read_value=False)
             return [tf.constant(True)]
 
-        if not self._copies:
+        if self._write_copies is None:
             self._copies = [tf.Variable(x.value, trainable=False) for x in self.snapshot.source]
-            self._copy = on_arrays(trace(copy, []))
-        self._copy()
+            self._write_copies = on_arrays(trace(write_copies, []))
+        self._write_copies()
 
     def forget_functions(self) -> None:
         self._functions.clear()
 
     def graph(self, variant: Variant) -> tuple[Callable[..., list[Tensor]], list[np.ndarray]]:
         """Returns the function of tensors, and typical arguments for it."""
-        rows, rng = variant.rows, np.random.default_rng(0)
+        rows = variant.rows
+        rng = np.random.default_rng(0)
         extras: dict[str, np.ndarray] = {}
         if variant.masked:
             extras["mask"] = rng.random((rows, self.spaces.actions.size)) < 0.8
@@ -169,25 +212,33 @@ class Policy:
             extras["noise"] = self.noise_layout.draw(rng, rows)
         if variant.perturbed:
             extras["perturbation"] = rng.random((1, self.perturbation_size), np.float32) / 100
-        count = len(self.spaces.leaves)
+        leaves = len(self.spaces.leaves)
 
         def body(*arguments: Tensor) -> list[Tensor]:
-            given = dict(zip(extras, arguments[count:], strict=True))
-            pairs = zip(self.snapshot.source, self._copies, strict=True) if variant.lagging else ()
-            lagging = list(pairs)
-            with keras.StatelessScope(lagging):
-                perturbed = self._perturbed(given["perturbation"]) if variant.perturbed else []
+            given = dict(zip(extras, arguments[leaves:], strict=True))
+            # These lists hold pairs of a weight and the value that is read in its place.
+            lagging = []
+            perturbed = []
+            if variant.lagging:
+                lagging = list(zip(self.snapshot.source, self._copies, strict=True))
+            if variant.perturbed:
+                with keras.StatelessScope(lagging):
+                    perturbed = self._perturbed(given["perturbation"])
             noise = self.noise_layout.supplying(given.get("noise"))
             with keras.StatelessScope(lagging + perturbed), noise:
-                outputs, state = self.network.forward(arguments[:count], given.get("state"))
+                outputs, state = self.network.forward(arguments[:leaves], given.get("state"))
             with keras.StatelessScope(lagging):
-                results = self.decide(self.unscale(outputs), given.get("mask"))
-            return [results[name] for name in self.names] + [state] * self.recurrent
+                decided = self.decide(self.unscale(outputs), given.get("mask"))
+            results = [decided[name] for name in self.names]
+            if self.recurrent:
+                results.append(state)
+            return results
 
         return body, [*self.spaces.example(rows), *extras.values()]
 
     def _perturbed(self, perturbation: Tensor) -> list[tuple[keras.Variable, Tensor]]:
-        pairs, start = [], 0
+        pairs = []
+        start = 0
         for weight in self._perturbable:
             end = start + math.prod(weight.shape)
             offset = ops.cast(ops.reshape(perturbation[0, start:end], weight.shape), weight.dtype)

@@ -95,7 +95,6 @@ def _act(policy: Policy, view: View) -> _Trial:
 
     A drawn state may give NaN, as in a network that takes a logarithm.
     """
-    policy.snapshot.expire()
     call = policy.function(Variant(rows=1, masked=policy.spaces.mask_key is not None)).call
     zeros = [np.zeros((1, policy.network.state_size), np.float32)] if policy.recurrent else []
     kept = []

@@ -50,7 +50,6 @@ class _Server:
         self._started: set[int] = set()
 
     def act(self, policy: Policy, view: View, step: int, explore: bool) -> np.ndarray:
-        policy.snapshot.expire()
         rows, actor = len(view[0]), self._actor
         if not (rows and (explore or policy.recurrent)):
             results = policy.decide_on(view)

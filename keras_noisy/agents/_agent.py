@@ -36,7 +36,6 @@ from keras_noisy.learning import (
     Learner,
     Objective,
     Optimizers,
-    Update,
     inner_optimizer,
     rate_in_effect,
     require_one_rate,
@@ -50,6 +49,7 @@ from keras_noisy.networks import (
     require_no_keras_mask,
 )
 from keras_noisy.runtime import (
+    CompileOptions,
     Snapshot,
     claim_process,
     compiling,
@@ -66,7 +66,6 @@ from keras_noisy.training import (
     RunLock,
     Started,
     Streams,
-    Trainer,
     resets_at_next_step,
     run_through,
     training,
@@ -96,6 +95,14 @@ _NOT_FOR_FIT = {
 _PLAIN = bool | int | float | str | None
 
 
+def _compile_option(name: str) -> Any:
+    """Returns a property that shows one field of an agent's `CompileOptions`."""
+    return property(
+        lambda agent: getattr(agent._options, name),
+        lambda agent, value: setattr(agent._options, name, value),
+    )
+
+
 class Agent(keras.Model):
     """What all agents share: `fit`, `evaluate`, `act`, saving and export.
 
@@ -116,10 +123,11 @@ class Agent(keras.Model):
             `keras.utils.set_random_seed`.
     """
 
-    # Plain attributes, since Keras's properties of these names cannot hold "auto".
-    jit_compile: bool | str = "auto"
-    run_eagerly: bool = False
-    overlap: bool | str = "auto"
+    # These replace Keras's properties of the same names, which cannot hold "auto".
+    steps_per_execution = _compile_option("steps_per_execution")
+    jit_compile = _compile_option("jit_compile")
+    run_eagerly = _compile_option("run_eagerly")
+    overlap = _compile_option("overlap")
     #: Set for an agent whose network is recurrent.
     sequence_length: int | None = None
     #: The scale of the returns does not fall below it.
@@ -129,6 +137,7 @@ class Agent(keras.Model):
     _allows_dead_ends = False
     _learns_from_rewards = True
     _arguments: Arguments
+    _options: CompileOptions
     _networks: Networks
     _policy: Policy
     _feed: Feed
@@ -138,6 +147,7 @@ class Agent(keras.Model):
         agent = super().__new__(cls, *args, **kwargs)
         # `load_weights` fills in the arguments that were left out.
         object.__setattr__(agent, "_arguments", Arguments(cls, args, kwargs))
+        object.__setattr__(agent, "_options", CompileOptions())
         return agent
 
     def __init__(
@@ -177,7 +187,7 @@ class Agent(keras.Model):
         # Logs tell runs apart by it. It is saved, and no seed decides it.
         self._run_id = uuid.uuid4().hex
         self._optimizers: Optimizers | None = None
-        self._trainer: Trainer | None = None
+        self._learner: Learner | None = None
         self._servers = Servers(self._user_actor)
         self._optimized: dict[str, list[int]] = {}
         self._runs = RunLock()
@@ -185,8 +195,8 @@ class Agent(keras.Model):
         self._chosen_optimizer: dict[str, Any] | None = None
         # Returns the position on the x-axis of the curves.
         self._log_step: Callable[[], int] = Budget(self._progress, 1, 1).log_step
-        self._saves_assets, self._copies_state, self._allows_xla = True, True, True
-        self.steps_per_execution: int | str = "auto"
+        self._saves_assets, self._copies_state = True, True
+        self.steps_per_execution = "auto"
         self.optimizer: Any = None
         self.built = False
         self.add_settings(
@@ -478,7 +488,6 @@ class Agent(keras.Model):
                 if stepper.spaces is not self._policy.spaces:
                     stepper.use(self._policy_on(stepper).spaces)
                 self._networks.statistics.start(stepper.view)
-                self._policy.snapshot.expire()
                 if workers is None:
                     return self._collector(stepper, self._streams.explore)
                 seed, end = self._streams.seed_for("envs", self.env_steps), self._progress.fit_end
@@ -529,12 +538,19 @@ class Agent(keras.Model):
         def start(view: View) -> Started:
             def open_source() -> ExternalCollector:
                 self._networks.statistics.start(view)
-                self._policy.snapshot.expire()
                 actor = self._actor(self._policy, num_envs or 1, self._streams.explore)
                 sources.append(ExternalCollector(actor, self._is_on_policy))
                 return sources[0]
 
-            loop = training(open_source, self._ready_trainer, hooks, budget, bar, self._common_logs)
+            loop = training(
+                open_source,
+                self._ready_learner,
+                self._progress,
+                hooks,
+                budget,
+                bar,
+                self._common_logs,
+            )
             return Started(loop, lambda: sources[0], budget)
 
         find_spaces = functools.partial(self._spaces_for, observation_space, action_space)
@@ -630,7 +646,6 @@ class Agent(keras.Model):
                 "`action_probabilities` does not support recurrent agents. `predict` takes whole "
                 "sequences and gives their logits, with no mask applied."
             )
-        policy.snapshot.expire()
         return policy.probabilities(policy.spaces.checked_to_act(observations, action_mask, False))
 
     def reset_state(self, rows: Any = None) -> None:
@@ -666,30 +681,30 @@ class Agent(keras.Model):
     def train_on_batch(self, batch: Any) -> dict[str, float]:
         """Makes one update from a `kn.Transition`, or an on-policy agent's from a `kn.Rollout`."""
         self._runs.require_own_thread("train_on_batch")
-        trainer = self._ready_trainer()
+        learner = self._ready_learner()
         burst = self._burst_of(batch, whole=False)
         with uninterrupted():
-            results = trainer.update(burst)
+            results = learner.update(burst)
             self._given.finish()
-            trainer.probe()
-        return {k: float(results[k].mean()) for k in trainer.learner.log_keys if len(results[k])}
+            learner.probe()
+        return {k: float(results[k].mean()) for k in learner.log_keys if len(results[k])}
 
     def compute_gradients(self, batch: Any) -> list[tf.Tensor]:
         """Returns the loss's gradient for each of `trainable_variables`, and applies nothing.
 
         A variable that several objectives train has a further entry at the end for each later one.
         """
-        learner = self._ready_trainer().learner
+        learner = self._ready_learner()
         return learner.compute_gradients(self._burst_of(batch, whole=True)).values
 
     def apply_gradients(self, gradients: Sequence[Any]) -> None:
         """Makes one update from what `compute_gradients` returned."""
         self._runs.require_own_thread("apply_gradients")
-        trainer = self._ready_trainer()
+        learner = self._ready_learner()
         with uninterrupted():
-            trainer.apply_gradients(gradients)
+            learner.apply_gradients(gradients)
             self._given.finish()
-            trainer.probe()
+            learner.probe()
 
     def policy_model(self) -> keras.Model:
         """Returns a copy of the greedy policy with no noise: raw observations in, actions out.
@@ -913,7 +928,7 @@ class Agent(keras.Model):
             self.optimizer = unbuilt_copy(self.optimizer)
 
     def _unbuild(self) -> None:
-        self.built, self._models, self._trainer = False, [], None
+        self.built, self._models, self._learner = False, [], None
         self.reset_state()
 
     def _contents(self, include_replay: bool) -> saving.Contents:
@@ -1011,7 +1026,7 @@ class Agent(keras.Model):
         defaults = {k: keras.saving.serialize_keras_object(v) for k, v in self._resolved.items()}
         config = {"spaces": self._networks.spaces.get_config(), "defaults": defaults} | self._units
         optimizers = self._current_optimizers()
-        config[_OPTIMIZED] = optimizers.layout(self.variables) if optimizers else {}
+        config[_OPTIMIZED] = optimizers.coverage(self.variables) if optimizers else {}
         return config
 
     def build_from_config(self, config: dict[str, Any]) -> None:
@@ -1087,13 +1102,21 @@ class Agent(keras.Model):
             networks.track_units(*arguments, getattr(self, "gamma", 1.0), self.min_return_scale)
             scales_rewards = bool(networks.statistics.returns)
             self._units = {"scales_rewards": scales_rewards, "normalizer_epsilon": epsilon}
-            snapshot = Snapshot(_unique([networks.acting_weights(), super().weights]))
+            snapshot = Snapshot(
+                _unique([networks.acting_weights(), super().weights]), networks.version
+            )
             self._policy = Policy(
-                networks.online["network"], self.decide, snapshot, self._fallback, self._unscale
+                network=networks.online["network"],
+                decide=self.decide,
+                scale_outputs=self.scale_outputs,
+                outside_scale=networks.outside_scale,
+                snapshot=snapshot,
+                options=self._options,
             )
             self._strategies = self._attach_strategies()
             self._feed = self._make_feed(spaces, self._streams.learn)
-            self.built, self._allows_xla = True, self._can_use_xla()
+            self.built = True
+            self._options.check_xla([self, *self._models])
             self._build_optimizers()
         return self._policy
 
@@ -1137,11 +1160,6 @@ class Agent(keras.Model):
     def _given_models(self) -> list[keras.Model]:
         return [value for value in self._settings.values() if isinstance(value, keras.Model)]
 
-    def _unscale(self, outputs: Any) -> Any:
-        if not self._networks.scales_outside:
-            return outputs
-        return self.scale_outputs(outputs, self._networks.statistics.return_scale())
-
     def _burst_of(self, batch: Any, whole: bool) -> Burst:
         strategies = self._strategies if self._servers.have_explored else []
         stuck = stuck_strategies(strategies, self.env_steps)
@@ -1150,8 +1168,9 @@ class Agent(keras.Model):
     def _take_in(self, steps: dict[str, np.ndarray] | None) -> None:
         """Updates the statistics at once, with steps that the loop did not collect."""
         statistics = self._networks.statistics
-        if steps is not None and (statistics.add(steps, "given") | statistics.flush()):
-            self._policy.snapshot.expire()
+        if steps is not None:
+            statistics.add(steps, "given")
+            statistics.flush()
 
     def _builder(self, spaces: Spaces, rewards: bool | str) -> Builder:
         noisy, chosen = self._settings.get("noisy"), self._settings["exploration"]
@@ -1204,15 +1223,6 @@ class Agent(keras.Model):
         explore, step = checks.truth("explore", explore), self._progress.schedule_step
         return policy.spaces.actions, self._servers.act(policy, view, step, explore, single)
 
-    def _can_use_xla(self) -> bool:
-        layers = [x for model in self._models for x in (model, *layers_by_path(model).values())]
-        return all(layer.supports_jit for layer in (self, *layers)) and keras_allows_xla()
-
-    def _fallback(self) -> str:
-        """Returns how the policy runs where NumPy cannot run it."""
-        uses_xla = self.jit_compile and self._allows_xla
-        return "eager" if self.run_eagerly else "xla" if uses_xla else "graph"
-
     def _collector(self, stepper: Stepper, rng: np.random.Generator) -> Collector:
         actor = self._actor(self._policy, stepper.num_envs, rng)
         return Collector(stepper, actor, self._is_on_policy)
@@ -1223,7 +1233,6 @@ class Agent(keras.Model):
         def make_actor() -> Actor:
             policy = self._policy_on(stepper)
             self._require_built()  # Within `interact`, it waits for a running burst.
-            policy.snapshot.expire()
             return self._actor(policy, stepper.num_envs, np.random.default_rng([seed, 1]), explore)
 
         return acting.play(stepper, make_actor, seed, self.env_steps, *options)
@@ -1252,7 +1261,7 @@ class Agent(keras.Model):
         verbose: Any,
         more_logs: Callable[[Any], dict[str, float]] = lambda _: {},
         validate: Callable[[], dict[str, float]] | None = None,
-        get_trainer: Callable[[], Trainer] | None = None,
+        get_learner: Callable[[], Learner] | None = None,
     ) -> keras.callbacks.History:
         def logs(tally: Any) -> dict[str, float]:
             logs = more_logs(tally)  # First, so that its speeds leave out the validation.
@@ -1261,8 +1270,10 @@ class Agent(keras.Model):
             return logs | self._common_logs(tally)
 
         callbacks, bar = self._watchers(budget, params, given, verbose)
-        get_trainer = get_trainer or self._ready_trainer
-        run_through(training(open_source, get_trainer, callbacks, budget, bar, logs))
+        get_learner = get_learner or self._ready_learner
+        run_through(
+            training(open_source, get_learner, self._progress, callbacks, budget, bar, logs)
+        )
         return callbacks.history
 
     def _watchers(
@@ -1294,13 +1305,13 @@ class Agent(keras.Model):
             self._runs.require_idle(method)
 
     def _settle(self) -> None:
-        if self._trainer is not None:
-            self._trainer.settle()
+        if self._learner is not None:
+            self._learner.complete_burst()
 
     def _callbacks(self, given: Any, params: dict[str, Any]) -> Callbacks:
-        def expire() -> None:
+        def advance_version() -> None:
             if self.built:
-                self._policy.snapshot.expire()
+                self._networks.version.advance()
 
         def swap_averages(averaged: bool) -> None:
             if self._optimizers is not None:
@@ -1318,7 +1329,7 @@ class Agent(keras.Model):
             callbacks=given,
             progress=self._progress,
             save_weights=self.save_weights,
-            changed=expire,
+            changed=advance_version,
             swap_averages=swap_averages,
             describe=describe,
         )
@@ -1351,39 +1362,38 @@ class Agent(keras.Model):
     def _objectives(self) -> list[Objective]:
         return self.objectives()
 
-    def _ready_trainer(self) -> Trainer:
+    def _ready_learner(self) -> Learner:
         """Compiles if need be, and drops the traces if a setting that they hold has changed."""
         self._require_built()
         if not self.compiled:
             self.compile()
         if self._optimizers is not None:
             self._optimizers.follow_weights_until_first_update()
-        if self._trainer is not None and self._traced_with == self._traced_settings():
-            return self._trainer
+        if self._learner is not None and self._traced_with == self._traced_settings():
+            return self._learner
         self._settle()
-        if not self.trainable_variables:
-            raise ValueError("The network has no trainable weights.")
         self._build_optimizers()
         assert self._optimizers is not None
-        networks, policy, feed, rng = self._networks, self._policy, self._feed, self._streams.learn
-        self._allows_xla = self._can_use_xla()
-        if self.jit_compile is True and not self._allows_xla:
-            message = "Keras allows no XLA for this agent, so it runs with `jit_compile=False`."
-            warnings.warn(message, stacklevel=2)
-        mode = (
-            "auto" if (self.jit_compile, self._fallback()) == ("auto", "xla") else self._fallback()
+        self._options.check_xla([self, *self._models])
+        self._learner = Learner(
+            feed=self._feed,
+            networks=self._networks,
+            optimizers=self._optimizers,
+            variables=self.variables,
+            policy=self._policy,
+            strategies=self._strategies,
+            progress=self._progress,
+            rng=self._streams.learn,
+            after_updates=self.after_updates,
+            options=self._options,
         )
-        update = Update(networks, self._optimizers, feed, self.variables)
-        learner = Learner(update, policy.snapshot, rng, mode)
-        feed.set_burst_length(self.steps_per_execution, learner.drawn_bytes)
-        parts = feed, learner, policy, self._strategies, self._progress, rng
-        self._trainer = Trainer(*parts, networks.statistics, self.after_updates, self.overlap)
         self._traced_with = self._traced_settings()
-        return self._trainer
+        return self._learner
 
     def _traced_settings(self) -> list[Any]:
         """Returns all that a trace may hold as a constant. A change in it needs a new trace."""
         settings = [self.optimizer, keras_allows_xla(), *map(id, self.trainable_variables)]
+        settings += [repr(getattr(self, name)) for name in _COMPILE_OPTIONS]
         for owner in (self, inner_optimizer(self.optimizer)):
             for name, value in vars(owner).items():
                 if isinstance(value, _PLAIN) and not name.startswith("_") and name != "history":
@@ -1393,13 +1403,13 @@ class Agent(keras.Model):
         return settings
 
     def _weights_replaced(self) -> None:
-        self._policy.snapshot.expire()
+        self._networks.version.advance()
         if sum(map(refresh_statistics, self._models)):  # Traces hold statistics as constants.
             self.reset_state()
             for policy in self._all_policies():
                 policy.forget_functions()
-            if self._trainer is not None:
-                self._trainer.learner.forget_traces()
+            if self._learner is not None:
+                self._learner.forget_traces()
 
     def _show(self, settings: dict[str, Any]) -> None:
         for name, value in settings.items():
@@ -1413,8 +1423,9 @@ class Agent(keras.Model):
                 "The agent does not know its environment yet. Call `fit`, `build_for(env)` or "
                 "`load_weights` first."
             )
-        if self._trainer is not None:  # The caller is about to read or write the weights.
-            self._trainer.wait()
+        if self._learner is not None:  # The caller is about to read or write the weights.
+            self._learner.wait()
+        self._networks.version.advance()  # The user may have assigned a weight since the last call.
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -1441,7 +1452,7 @@ def overview_of(agent: Agent) -> Overview:
         strategies=agent._strategies,
         progress=agent._progress,
         step=agent._log_step(),
-        get_trainer=agent._ready_trainer,
+        get_learner=agent._ready_learner,
         make_actor=lambda: agent._actor(agent._policy, 1, None),
     )
 

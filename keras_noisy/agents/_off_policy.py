@@ -1,7 +1,6 @@
 """The base of algorithms that learn from a replay."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,10 +14,10 @@ from keras_noisy.agents._td_loss import TDLoss
 from keras_noisy.distributed import AsynchronousSteps, Job
 from keras_noisy.envs import Spaces
 from keras_noisy.feeds import LoggedFeed, ReplayFeed, ValueLimits
-from keras_noisy.learning import Objective
+from keras_noisy.learning import Learner, Objective, move_target
 from keras_noisy.replay import Dataset, Storage, Transition, Unbuilt, Uniform
 from keras_noisy.runtime import Arrays, uninterrupted
-from keras_noisy.training import Tally, Trainer, UpdateBudget
+from keras_noisy.training import Tally, UpdateBudget
 
 Tensor = Any
 
@@ -156,9 +155,9 @@ class OffPolicyAgent(Agent):
                 data, self.gamma, get_step_error=lambda: weight * self.return_scale
             )
 
-            def get_trainer() -> Trainer:
+            def get_learner() -> Learner:
                 feed = LoggedFeed(self._feed, budget.steps_left, limits)
-                return dataclasses.replace(self._ready_trainer(), feed=feed)
+                return self._ready_learner().with_feed(feed)
 
             def logs(tally: Tally) -> dict[str, float]:
                 return {
@@ -177,7 +176,7 @@ class OffPolicyAgent(Agent):
             self._callbacks(callbacks, params)  # So that a wrong one is refused before any change.
             self._store(data)
             return self._train(
-                NoSource, budget, params, callbacks, verbose, logs, validate, get_trainer
+                NoSource, budget, params, callbacks, verbose, logs, validate, get_learner
             )
 
     def compute_td_loss(
@@ -215,7 +214,7 @@ class OffPolicyAgent(Agent):
         self._require_built()
         for name, own in self._networks.schedules.items():
             rate = own.tau if tau is None else checks.number("tau", tau, 0, 1)
-            self._networks.move_target(name, rate)
+            move_target(self._networks.target_pairs(name), rate)
 
     def _watch(self, steps: Arrays) -> None:
         """Updates all statistics with steps that reach the replay from outside the loop."""
@@ -226,7 +225,6 @@ class OffPolicyAgent(Agent):
         with uninterrupted():
             self._feed.add_dataset(data)
             self._networks.statistics.end_episodes()
-            self._policy.snapshot.expire()
             least = max(len(data), _LEAST_HEAD_START, self.learning_starts + 1)
             self._progress.head_start = max(self._progress.head_start, least)
 

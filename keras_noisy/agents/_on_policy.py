@@ -125,7 +125,7 @@ class OnPolicyAgent(Agent):
             self._take_in(steps)
         for experience in rollout:
             self._feed.add(experience)
-        learner = (self._trainer or self._ready_trainer()).learner
+        learner = self._learner or self._ready_learner()
         return learner.compute_gradients(self._feed.take(whole=True))._replace(observed=steps)
 
 

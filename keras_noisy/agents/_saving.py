@@ -170,7 +170,7 @@ def newly_chosen_rate(chosen: dict[str, Any] | None, contents: dict[str, Any]) -
 def rearranged(state: dict[str, Any], saved: Any, optimizers: Any, variables: Any) -> Any:
     """Fits a state's optimizer slots to `optimizers`, if other weights were frozen in `saved`."""
     name, values = state["optimizer"]
-    if saved == optimizers.layout(variables) or name != type(optimizers.shown).__name__:
+    if saved == optimizers.coverage(variables) or name != type(optimizers.shown).__name__:
         return state
     if (found := optimizers.matched(values, saved, variables, state["variables"])) is None:
         return state

@@ -37,7 +37,7 @@ def write_graph(agent_or_model: keras.Model, log_dir: paths.PathLike) -> None:
 
 def traced_graph(model: keras.Model) -> Traced:
     """Traces a plain model's graph once, and an agent's again only if its updates are retraced."""
-    owner = overview_of(model).get_trainer().learner if isinstance(model, Agent) else model
+    owner = overview_of(model).get_learner() if isinstance(model, Agent) else model
     if owner not in _TRACED:
         _TRACED[owner] = Traced(_trace(model).as_graph_def(), set())
     return _TRACED[owner]

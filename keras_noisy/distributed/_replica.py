@@ -74,7 +74,7 @@ class ParameterSync:
         if self._write_weights is None:
             self._write_weights = on_arrays(trace(self._assign, self._packing.flats))
         self._write_weights(*parameters.weights)
-        self._replica.policy.snapshot.expire()
+        self._replica.policy.snapshot.version.advance()
         for index, (settings, state) in enumerate(parameters.strategies):
             strategy = self._replica.strategies[index]
             _set_settings(strategy, settings)

@@ -8,21 +8,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_noisy.acting import Actor, Policy
+from keras_noisy.acting import Actor
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import attributes
+from keras_noisy.learning import Learner
 from keras_noisy.replay import Uniform
-from keras_noisy.runtime import Snapshot
-from keras_noisy.training import Trainer
 
 #: Types that are not sent to workers. A worker gets `None` in their place.
-_LEFT_BEHIND = (Actor, Feed, Trainer, Uniform, weakref.ref, keras.callbacks.Callback)
-#: Attributes that cache traced functions, with their initial values. A worker traces its own.
-_TRACES: dict[type, dict[str, Any]] = {
-    Policy: {"_functions": {}, "_copies": [], "_copy": None},
-    Snapshot: {"_reader": None, "_values": None},
-}
-_BY_ATTRIBUTES = (keras.Operation, keras.Optimizer, keras.Metric, keras.Loss, Policy, Snapshot)
+_LEFT_BEHIND = (Actor, Feed, Learner, Uniform, weakref.ref, keras.callbacks.Callback)
+_BY_ATTRIBUTES = (keras.Operation, keras.Optimizer, keras.Metric, keras.Loss)
 
 
 def pack(parts: object, cloudpickle: ModuleType) -> bytes:
@@ -58,8 +52,6 @@ def _reduce(value: Any) -> Any:
     if isinstance(value, _BY_ATTRIBUTES):
         # Unlike `copy_model`, this runs no constructor: seeds, paths and graphs stay as they are.
         state = attributes(value)
-        for kind, traces in _TRACES.items():
-            state |= traces if isinstance(value, kind) else {}
         return object.__new__, (type(value),), state, None, None, _set_attributes
     # Keras and TensorFlow wrap a layer's containers, to track what is added to them.
     if type(value).__module__.partition(".")[0] in ("keras", "tensorflow"):

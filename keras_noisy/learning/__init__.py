@@ -1,8 +1,11 @@
 """Internal: turns an algorithm's objectives into compiled updates."""
 
 from keras_noisy.learning._decaying_adam import DecayingAdam
-from keras_noisy.learning._learner import Burst, Gradients, Learner
-from keras_noisy.learning._objective import Minibatch, Objective
+from keras_noisy.learning._gradients import Gradients
+from keras_noisy.learning._inputs import Burst, Minibatch
+from keras_noisy.learning._interface import LoopLearner
+from keras_noisy.learning._learner import Learner, move_target
+from keras_noisy.learning._objective import Objective
 from keras_noisy.learning._optimizers import (
     Optimizers,
     inner_optimizer,
@@ -11,4 +14,3 @@ from keras_noisy.learning._optimizers import (
     unbuilt_copy,
 )
 from keras_noisy.learning._step import Step
-from keras_noisy.learning._update import Update

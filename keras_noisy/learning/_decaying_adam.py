@@ -7,6 +7,8 @@ from keras import ops
 
 from keras_noisy._common.parts import register
 
+Tensor = Any
+
 
 @register
 class DecayingAdam(keras.optimizers.Adam):
@@ -25,12 +27,17 @@ class DecayingAdam(keras.optimizers.Adam):
         self, learning_rate: float, decay_updates: int, floor: float, **kwargs: Any
     ) -> None:
         super().__init__(learning_rate, **kwargs)
-        self.decay_updates, self.floor = decay_updates, floor
+        self.decay_updates = decay_updates
+        self.floor = floor
 
-    def update_step(self, gradient: Any, variable: keras.Variable, learning_rate: Any) -> None:
-        super().update_step(gradient, variable, ops.cast(learning_rate, "float32") * self._share())
+    def update_step(
+        self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
+    ) -> None:
+        super().update_step(
+            gradient, variable, ops.cast(learning_rate, "float32") * self.rate_share()
+        )
 
-    def _share(self) -> Any:
+    def rate_share(self) -> Tensor:
         """Returns how much of `learning_rate` is in effect."""
         left = ops.relu(1 - ops.cast(self.iterations, "float32") / self.decay_updates)
         return self.floor + (1 - self.floor) * left

@@ -7,7 +7,6 @@ variables remain the truth: a burst reads them at its start, and writes them at 
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -27,17 +26,22 @@ _MOST_MEAN_SIZE = 8192
 
 
 class _Vector:
-    """A working copy of `variables`, end to end."""
+    """A working copy of `variables`, end to end. `copy` is a variable to hold it, if one exists."""
 
-    def __init__(self, variables: Sequence[keras.Variable], copy: Any = None) -> None:
-        self.variables, self._sizes = variables, [math.prod(v.shape) for v in variables]
-        shape = (sum(self._sizes),)
-        self.copy = keras.Variable("zeros", shape, "float32", name="flat") if copy is None else copy
+    def __init__(
+        self, variables: Sequence[keras.Variable], copy: keras.Variable | None = None
+    ) -> None:
+        self.variables = variables
+        self._sizes = [math.prod(variable.shape) for variable in variables]
+        if copy is None:
+            copy = keras.Variable("zeros", (sum(self._sizes),), "float32", name="flat")
+        self.copy = copy
 
     def load(self) -> None:
-        self.copy.assign(flatten([v.value for v in self.variables], tf.float32))
+        self.copy.assign(flatten([variable.value for variable in self.variables], tf.float32))
 
     def pieces(self) -> dict[int, tf.Tensor]:
+        """Returns the stretch of each variable, by its `id`."""
         pieces = tf.split(self.copy.value, self._sizes)
         return dict(zip(map(id, self.variables), pieces, strict=True))
 
@@ -50,38 +54,42 @@ class FlatWeights:
     """The trained weights, their optimizer slots and their targets, as a few vectors.
 
     Attributes:
-        copies: The vectors, and whatever else it alone writes.
+        copies: The variables that hold the vectors.
         covered: The `id` of each variable that a vector stands for.
     """
 
     def __init__(self, networks: Networks, optimizers: Optimizers) -> None:
+        self._networks = networks
         self._optimizers = optimizers
         self._weights = {name: _Vector(own) for name, own in optimizers.trained.items()}
-        self._twins = {name: optimizers.copy_for(name) for name in self._weights}
         self._vectors = list(self._weights.values())
-        for name, twin in self._twins.items():
-            twin.build([self._weights[name].copy])
-            for slot in (v for v in twin.variables if v.ndim):
-                own = optimizers.slots(name, ending=slot.name.rpartition("flat")[2])
-                self._vectors.append(_Vector(own, slot))
-        trained = {id(v) for own in optimizers.trained.values() for v in own}
-        self._targets: dict[str, tuple[_Vector, list[int]]] = {}
+        # Each objective gets an optimizer for its vector, whose slots stand for the real ones.
+        self._vector_optimizers = {name: optimizers.copy_for(name) for name in self._weights}
+        for name, optimizer in self._vector_optimizers.items():
+            optimizer.build([self._weights[name].copy])
+            for slot in optimizer.variables:
+                if slot.ndim:
+                    real_slots = optimizers.slots(name, ending=slot.name.rpartition("flat")[2])
+                    self._vectors.append(_Vector(real_slots, copy=slot))
+        trained = {id(variable) for own in optimizers.trained.values() for variable in own}
+        self._targets: dict[str, _Vector] = {}
         for name in networks.targets:
-            if pairs := [x for x in networks.target_pairs(name) if id(x[1]) in trained]:
-                slow, fast = zip(*pairs, strict=True)
-                self._targets[name] = _Vector(slow), list(map(id, fast))
-        self._vectors += [vector for vector, _ in self._targets.values()]
+            pairs = networks.target_pairs(name)
+            targets = [target for target, online in pairs if id(online) in trained]
+            if targets:
+                self._targets[name] = _Vector(targets)
+        self._vectors += self._targets.values()
         self.copies = [vector.copy for vector in self._vectors]
-        self.covered = {id(v) for vector in self._vectors for v in vector.variables}
+        self.covered = {id(variable) for vector in self._vectors for variable in vector.variables}
 
     @staticmethod
     def suits(optimizers: Optimizers, written: set[int]) -> bool:
         """Whether the results would be the same. `written` has the handles that losses write."""
-        shown, groups = optimizers.shown, optimizers.trained.values()
-        trained = [v for own in groups for v in own]
+        groups = optimizers.trained.values()
+        trained = [variable for own in groups for variable in own]
         return (
-            type(shown) in _ENTRYWISE
-            and not any(getattr(shown, name) for name in _BY_WEIGHT)
+            type(optimizers.shown) in _ENTRYWISE
+            and not any(getattr(optimizers.shown, name) for name in _BY_WEIGHT)
             and optimizers.can_copy()
             and all(groups)
             and len(set(map(id, trained))) == len(trained)
@@ -94,30 +102,39 @@ class FlatWeights:
     def load(self) -> None:
         for vector in self._vectors:
             vector.load()
-        for name, twin in self._twins.items():
-            twin.iterations.assign(self._optimizers[name].iterations)
+        for name, optimizer in self._vector_optimizers.items():
+            optimizer.iterations.assign(self._optimizers[name].iterations)
 
     def store(self) -> None:
         for vector in self._vectors:
             vector.store()
 
-    def show(self, objective: str | None = None) -> None:
-        """Writes an objective's weights, or else all and the targets, to where models read them.
+    def show_all(self) -> None:
+        """Writes the weights and the targets to the variables, where the models read them.
 
         No update reads what an earlier one wrote there, so XLA turns these writes into slices.
         """
-        every = [*self._weights.values(), *(vector for vector, _ in self._targets.values())]
-        for vector in every if objective is None else [self._weights[objective]]:
+        for vector in (*self._weights.values(), *self._targets.values()):
             vector.store()
 
-    def descend(self, objective: str, gradients: list[tf.Tensor]) -> None:
+    def show_to_later_objectives(self, objective: str) -> None:
+        """As `show_all`, for the weights that an objective has just changed."""
+        if objective != list(self._weights)[-1]:
+            self._weights[objective].store()
+
+    def step_optimizer(self, objective: str, gradients: list[tf.Tensor]) -> None:
         joined = flatten(gradients, tf.float32)
-        self._twins[objective].apply([joined], [self._weights[objective].copy])
+        self._vector_optimizers[objective].apply([joined], [self._weights[objective].copy])
         self._optimizers[objective].iterations.assign_add(1)
 
-    def move_target(self, network: str, rate: tf.Tensor) -> None:
-        if network in self._targets:
-            slow, sources = self._targets[network]
-            pieces = {k: x for own in self._weights.values() for k, x in own.pieces().items()}
-            fast = tf.concat([pieces[source] for source in sources], 0)
-            slow.copy.assign((1 - rate) * slow.copy.value + rate * fast)
+    def target_pairs(self, network: str) -> list[tuple[keras.Variable, tf.Tensor]]:
+        """As `Networks.target_pairs`, with one pair of vectors for all the trained weights."""
+        pairs = self._networks.target_pairs(network)
+        apart = [(target, online) for target, online in pairs if id(target) not in self.covered]
+        if network not in self._targets:
+            return apart
+        pieces: dict[int, tf.Tensor] = {}
+        for vector in self._weights.values():
+            pieces |= vector.pieces()
+        joined = [pieces[id(online)] for target, online in pairs if id(target) in self.covered]
+        return [*apart, (self._targets[network].copy, tf.concat(joined, 0))]

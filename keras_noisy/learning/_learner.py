@@ -1,204 +1,444 @@
-"""Compiles an update into bursts, and gives them their random draws."""
+"""The learner: it takes experience, and makes the updates that the experience makes due.
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+To follow one update, read `Learner.learn` and `Learner.update`, which run on the host, and then
+`Learner._update`, which is traced.
+"""
 
+import contextlib
+import copy
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self
+
+import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_noisy import runtime
-from keras_noisy.learning._update import PREPARE, Plans, Update
-from keras_noisy.runtime import Arrays, BurstRunner, Snapshot, Tensors, as_tensors, trace
+from keras_noisy.acting import Actor, Experience, Policy
+from keras_noisy.exploration import Strategy
+from keras_noisy.learning._flat import FlatWeights
+from keras_noisy.learning._gradients import GradientList, Gradients
+from keras_noisy.learning._inputs import Burst, BurstFeed, Inputs
+from keras_noisy.learning._interface import Counters
+from keras_noisy.learning._objective import checked_results, is_logged, require_consistent
+from keras_noisy.learning._optimizers import Optimizers
+from keras_noisy.learning._overlap import Overlap
+from keras_noisy.learning._plan import DryRun, Plan, PlannedRun, Plans, Supplier
+from keras_noisy.learning._probes import make_probe
+from keras_noisy.learning._step import Penalties, Step, Tensor
+from keras_noisy.learning._traces import Traces, UpdateFunctions
+from keras_noisy.networks import Networks
+from keras_noisy.runtime import Arrays, CompileOptions, Mode, Tensors
 
-
-class Burst(NamedTuple):
-    """The data of some updates. The learner adds inputs of its own, whose names start with "@".
-
-    Attributes:
-        inputs: A row for each update.
-        shared: What is the same for all of them. It is prepared once.
-        length: The most updates that such a burst can have.
-        slots: Where a replay drew the rows from.
-        observed: Steps for the statistics to take in after these updates.
-    """
-
-    inputs: Arrays
-    shared: Arrays
-    length: int = 1
-    slots: Any = None
-    observed: Arrays | None = None
-
-
-class Gradients(NamedTuple):
-    """One update, computed and not yet applied. `observed` is as in `Burst`."""
-
-    values: list[Any]
-    results: Arrays
-    observed: Arrays | None
+# A shorter burst takes no longer than handing it to another thread.
+_FEWEST_TO_OVERLAP = 8
 
 
 class Learner:
-    """Holds everything that was traced for one optimizer and one set of settings.
+    """Trains an agent's networks, for one optimizer and one set of options.
+
+    Making one traces the losses once and runs nothing. That refuses a bad loss before any step is
+    taken, and finds the names of the logs. An update is traced when the first one is due.
 
     Args:
-        update: What a burst repeats.
-        snapshot: Says which weights a burst hands back.
-        rng: The stream of the losses' draws.
-        mode: "auto", or one of `BurstRunner`'s.
+        feed: Stores experience, and hands out bursts of updates.
+        optimizers: Has the objectives, and the optimizer and the trained variables of each.
+        variables: All the agent's variables.
+        policy: Gets the new weights after each burst.
+        strategies: May try the policy after updates.
+        progress: Counts the updates.
+        rng: The stream of the losses' draws and of the strategies' trials.
+        after_updates: The algorithm's hook.
 
     Attributes:
         log_keys: The results whose means go into the logs.
-        drawn_bytes: The size of one update's random draws.
     """
 
-    def __init__(self, update: Update, snapshot: Snapshot, rng: Any, mode: str) -> None:
-        self._update, self._snapshot, self._rng, self._mode = update, snapshot, rng, mode
-        self._plans: dict[Any, Plans] = {}
-        self._compiled: dict[Any, Any] = {}
-        self._op_types: set[str] = set()
-        self._written: set[int] = set()
-        self._on_cpu = all("CPU" in v.value.device for v in update.variables)
-        example = update.feed.example()
-        keys = dict.fromkeys(["loss", *(k for x in self._plan(example).values() for k in x.zeros)])
-        self.log_keys = [key for key in keys if key not in ("priority", "stop") and key[0] != "_"]
-        drawn = self._with_draws(example, np.random.default_rng(0)).inputs
-        self.drawn_bytes = sum(rows.nbytes for name, rows in drawn.items() if name[0] == "@")
-
-    def forget_traces(self) -> None:
-        self._compiled.clear()
-
-    def mode(self, length: int) -> str:
-        """Returns "xla", "graph" or "eager", for bursts of `length` updates."""
-        if self._mode != "auto":
-            return self._mode
-        return "xla" if runtime.suits_xla(self._op_types, self._on_cpu and length > 1) else "graph"
-
-    def load(self, burst: Burst, updates: int) -> tuple[Callable[[], Any], bool]:
-        """Draws for a burst that follows `updates` earlier ones, and returns what runs it.
-
-        That returns as `BurstRunner.run`, and an objective's results have a row only for the
-        updates in which it ran. The flag says whether it is compiled, so that another thread may
-        call it.
-        """
-        plans, burst = self._plan(burst), self._with_draws(burst, self._rng)
-        schedules, runner = (
-            self._update.schedules(updates, _count(burst)),
-            self._runner(burst, plans),
+    def __init__(
+        self,
+        *,
+        feed: BurstFeed,
+        networks: Networks,
+        optimizers: Optimizers,
+        variables: Sequence[keras.Variable],
+        policy: Policy,
+        strategies: Sequence[Strategy],
+        progress: Counters,
+        rng: np.random.Generator,
+        after_updates: Callable[[Arrays], None],
+        options: CompileOptions,
+    ) -> None:
+        if not any(variable.trainable for variable in variables):
+            raise ValueError("The network has no trainable weights.")
+        if options.jit_compile is True and not options.allows_xla:
+            message = "Keras allows no XLA for this agent, so it runs with `jit_compile=False`."
+            warnings.warn(message, stacklevel=3)
+        self.feed = feed
+        self._networks = networks
+        self._statistics = networks.statistics
+        self._optimizers = optimizers
+        self._objectives = optimizers.objectives
+        self._policy = policy
+        self._strategies = strategies
+        self._progress = progress
+        self._rng = rng
+        self._after_updates = after_updates
+        self._overlap_option = options.overlap
+        self._overlap = Overlap(policy.snapshot)
+        self._gradient_list = GradientList(optimizers, variables)
+        self._traces = Traces(
+            UpdateFunctions(
+                dry_run=self._dry_run,
+                prepare=self._prepare,
+                update=self._update,
+                compute_gradients=self._compute_gradients,
+                apply_gradients=self._apply_gradients,
+            ),
+            networks=networks,
+            optimizers=optimizers,
+            variables=[*variables, *optimizers.variables],
+            snapshot=policy.snapshot,
+            options=options,
         )
+        example = feed.example()
+        results = dict.fromkeys(["loss", *self._traces.plans(example).result_names])
+        self.log_keys = [name for name in results if is_logged(name)]
+        feed.set_burst_length(options.steps_per_execution, self._traces.drawn_bytes(example))
 
-        def run() -> tuple[Arrays, np.ndarray]:
-            results, weights = runner.run(burst.inputs | schedules, burst.shared)
-            for name, plan in plans.items():
-                if (due := schedules.get(f"@due/{name}")) is not None:
-                    own = plan.zeros.keys() - {"loss", "stop"}
-                    results |= {key: results[key][due[: len(results[key])]] for key in own}
-            return results, weights
+    # From experience to bursts, on the host.
 
-        return run, runner.is_compiled
+    def steps_until_due(self) -> int:
+        """Returns how many steps to collect before there is something to learn."""
+        return self.feed.steps_until_due()
+
+    def observe(self, experience: Experience) -> Arrays | None:
+        """Takes experience. A worker's gradients are applied at once, and give their results."""
+        steps = experience.data
+        results = None
+        if isinstance(steps, Gradients):
+            self.apply_gradients(steps.values)
+            results = steps.results
+            steps = steps.observed
+            self._normalize(steps)
+        elif steps is not None:
+            self._normalize(self.feed.add(experience))
+        if isinstance(steps, dict):
+            self._statistics.add(steps, experience.stream)
+        return results
+
+    def learn(self, actor: Actor | None) -> Iterator[Arrays]:
+        """Runs the bursts that are due, unless `start` will, and yields the results of each."""
+        if not self.overlaps(actor):
+            yield from map(self.update, self.feed.bursts(self._progress.env_steps, flush=False))
+        self.probe()
+
+    def flush(self) -> Iterator[Arrays]:
+        """As `learn`, at the end of an epoch, where a short burst runs too."""
+        yield from map(self.update, self.feed.bursts(self._progress.env_steps, flush=True))
+        self.probe()
+
+    def update(self, burst: Burst) -> Arrays:
+        """Runs `_update` on each row of a burst, and returns the results."""
+        results, weights = self._traces.load(burst, self._rng, self._progress.updates).run()
+        self._policy.snapshot.publish(weights)
+        self._record(burst, results)
+        return results
+
+    def probe(self) -> None:
+        """Lets each strategy try the policy, as often as the feed says."""
+        for draw_states in self.feed.probes():
+            for strategy in self._strategies:
+                probe = make_probe(
+                    policy=self._policy,
+                    statistics=self._statistics,
+                    draw_states=draw_states,
+                    step=self._progress.schedule_step,
+                    rng=self._rng,
+                )
+                strategy.adapt(probe)
+
+    def exploration_logs(self) -> dict[str, float]:
+        """Returns the values that the strategies have now, such as epsilon."""
+        logs: dict[str, float] = {}
+        for strategy in self._strategies:
+            logs |= strategy.logs(self._progress.schedule_step)
+        return logs
+
+    def _record(self, burst: Burst, results: Arrays) -> None:
+        self._progress.updates += len(results["loss"])
+        self.feed.feedback(burst, results)
+        self._normalize(burst.observed)
+        self._after_updates(results)
+
+    def _normalize(self, steps: Arrays | None) -> None:
+        if steps is not None:
+            self._statistics.normalize(steps)
+
+    # One update, traced.
+
+    def _update(self, plans: Plans, inputs: Inputs[Tensor], flat: FlatWeights | None) -> Tensors:
+        """Descends each objective's loss in turn, moves the targets, and returns the results.
+
+        With `flat`, the same arithmetic runs on copies of the weights that lie in a few vectors.
+        """
+
+        def descend(name: str) -> Tensors:
+            gradients, results = self._gradients(name, plans, inputs)
+            self._step_optimizer(name, gradients, flat)
+            return results
+
+        if flat is not None:
+            flat.show_all()
+        results: Tensors = {}
+        has_several = len(self._objectives) > 1
+        for name in self._objectives:
+            with tf.name_scope(name) if has_several else contextlib.nullcontext():
+                skipped = plans.objectives[name].zeros
+                results |= _if_due(inputs.due.get(name), functools.partial(descend, name), skipped)
+                if flat is not None:
+                    flat.show_to_later_objectives(name)
+        self._optimizers.count_update()
+        self._move_targets(inputs.target_rates, flat)
+        return self._with_total_loss(results)
+
+    def _gradients(
+        self, name: str, plans: Plans, inputs: Inputs[Tensor]
+    ) -> tuple[list[Tensor], Tensors]:
+        """Returns an objective's gradient for each variable that it trains, and its results."""
+        weights = [variable.value for variable in self._optimizers.trained[name]]
+        supplier = PlannedRun(plans.objectives[name], inputs.draws)
+        with tf.GradientTape() as tape:
+            loss, results = self._loss(name, inputs.data, supplier)
+            loss = self._optimizers[name].scale_loss(loss)  # It scales only in half precision.
+        gradients = tape.gradient(loss, weights)
+        if weights and all(gradient is None for gradient in gradients):
+            raise ValueError(
+                f"The loss of the objective {name!r} has no gradient for any weight that it "
+                "trains. Check `trains`, and that the loss uses `step.online`."
+            )
+        dense = [
+            tf.zeros_like(weight) if gradient is None else tf.convert_to_tensor(gradient)
+            for gradient, weight in zip(gradients, weights, strict=True)
+        ]
+        return dense, results
+
+    def _loss(self, name: str, data: Tensors, supplier: Supplier) -> tuple[Tensor, Tensors]:
+        """Returns an objective's loss, and its results, which are scalars except "priority"."""
+        objective = self._objectives[name]
+        minibatch = self.feed.minibatch(data if objective.raw_rewards else self._scaled(data))
+        penalties = Penalties(self._networks, trained=self._optimizers.trained_networks[name])
+        returned = objective.loss(minibatch.batch, Step(self._networks, supplier, penalties))
+        results = _reduced(checked_results(objective, returned, minibatch.weight), minibatch.weight)
+        loss = results["loss"]
+        for term in penalties.terms():
+            loss += tf.cast(minibatch.share, loss.dtype) * tf.cast(tf.reduce_sum(term), loss.dtype)
+        results["loss"] = loss
+        if not self.feed.prioritized:
+            results.pop("priority", None)
+        if len(self._objectives) > 1:
+            results = {f"{name}_loss" if key == "loss" else key: x for key, x in results.items()}
+        return loss, results
+
+    def _step_optimizer(self, name: str, gradients: list[Tensor], flat: FlatWeights | None) -> None:
+        if flat is not None:
+            flat.step_optimizer(name, gradients)
+        elif gradients:
+            self._optimizers[name].apply(gradients, self._optimizers.trained[name])
+
+    def _move_targets(self, rates: Tensors, flat: FlatWeights | None) -> None:
+        # The statistics write to a network and its target alike.
+        statistics = self._networks.shared_statistics()
+        with tf.name_scope("move_target"):
+            for name, rate in rates.items():
+                pairs = (
+                    self._networks.target_pairs(name) if flat is None else flat.target_pairs(name)
+                )
+                move_target([pair for pair in pairs if id(pair[0]) not in statistics], rate)
+
+    def _with_total_loss(self, results: Tensors) -> Tensors:
+        if len(self._objectives) == 1:
+            return results
+        losses = [tf.cast(results[f"{name}_loss"], tf.float32) for name in self._objectives]
+        return results | {"loss": tf.add_n(losses)}
+
+    def _prepare(self, shared: Tensors, supplier: Supplier) -> Tensors:
+        """Returns what a burst's updates get of its shared data, such as a rollout's advantages."""
+        return shared | self.feed.prepare(self._scaled(shared), Step(self._networks, supplier))
+
+    def _scaled(self, data: Tensors) -> Tensors:
+        """Divides the rewards, which are stored raw, by the scale of the returns."""
+        if "reward" not in data or not self._statistics.returns:
+            return data
+        scale = tf.cast(self._statistics.return_scale(), "float32")
+        return data | {"reward": data["reward"] / scale}
+
+    def _dry_run(self, plans: Plans, shared: Tensors, row: Tensors) -> None:
+        """Fills `plans` with what the losses draw and return, and with the passes that train."""
+        data = self._prepare(shared, DryRun(plans.prepare)) | row
+        for name in self._objectives:
+            plans.objectives[name] = Plan()
+            run = DryRun(plans.objectives[name])
+            with run.tape:
+                loss, results = self._loss(name, data, run)
+            run.finish(results, loss)
+        require_consistent(self._objectives, plans, self.feed.prioritized)
+
+    # Learning on a second thread, while the actor collects.
+
+    def overlaps(self, actor: Actor | None) -> bool:
+        """Whether bursts run while `actor` collects. It never depends on a clock."""
+        if actor is None or not (self._overlap_option and self.feed.may_lag):
+            return False
+        if self._overlap_option is True:
+            return self.feed.burst_length > 1
+        # A compiled policy would compete with the burst for the same cores.
+        return self.feed.burst_length >= _FEWEST_TO_OVERLAP and actor.exploring.reads_snapshot
+
+    def start(self, actor: Actor | None) -> Iterator[Arrays]:
+        """With overlap, runs the bursts that are due, and leaves the last one running.
+
+        Only `actor` may run until `join`, and it acts with the weights from before that burst.
+        """
+        if actor is None or not self.overlaps(actor):
+            return
+        for burst in self.feed.bursts(self._progress.env_steps, flush=False):
+            if self.feed.has_another():
+                yield self.update(burst)
+            else:
+                loaded = self._traces.load(burst, self._rng, self._progress.updates)
+                actor.hold()
+                self._overlap.start(burst, loaded)
+
+    def wait(self) -> None:
+        """Returns when no burst is running. Any thread may call it."""
+        self._overlap.wait()
+
+    def complete_burst(self) -> None:
+        """Brings the agent's state up to date with a burst left running. The policy still lags."""
+        completed = self._overlap.complete()
+        if completed is not None:
+            burst, results = completed
+            self._record(burst, results)
+
+    def join(self) -> Arrays | None:
+        """Gives the policy the weights of the burst left running, and returns its results."""
+        try:
+            self.complete_burst()
+        finally:
+            results = self._overlap.release()
+        return results
+
+    # The ends of episodes and of a `fit`.
+
+    def cut_episodes(self) -> None:
+        """Counts the open episodes as truncated, within a `fit` that goes on with new ones."""
+        self.feed.cut_episodes()
+        self._statistics.end_episodes()
+
+    def end_episodes(self) -> None:
+        """Counts the open episodes as truncated, before the last updates of a `fit`."""
+        self.feed.end_episodes()
+        self._statistics.end_episodes()
+
+    def discard_waiting(self) -> None:
+        """Drops the steps that the statistics have buffered, so that `close` changes no weight."""
+        self._statistics.discard_waiting()
+
+    def close(self) -> None:
+        """Ends a `fit`, also one that failed."""
+        self._overlap.close()
+        self.feed.close()
+        self._statistics.end_episodes()
+
+    def assign_averages(self) -> None:
+        """Lets an optimizer that averages the weights put the averages in their place."""
+        self._optimizers.assign_averages()
+        self._networks.version.advance()
+
+    # An update in two halves, for users and for workers.
 
     def compute_gradients(self, burst: Burst) -> Gradients:
-        """Returns the gradients of every objective, for a burst of one update."""
-        function, arrays = self._single(self._update.gradients, burst, self._rng)
-        key, mode = ("gradients", _signature(burst)), self.mode(1)
-        if key not in self._compiled:
-            jit = mode == "xla"
-            self._compiled[key] = function if mode == "eager" else trace(function, arrays, jit)
-        values, results = self._compiled[key](*as_tensors(arrays))
-        return Gradients(values, {k: x.numpy()[None] for k, x in results.items()}, burst.observed)
+        """Returns every objective's gradients at the same weights, for a burst of one update."""
+        values, results = self._traces.compute_gradients(burst, self._rng)
+        rows = {name: value.numpy()[None] for name, value in results.items()}
+        return Gradients(values=values, results=rows, observed=burst.observed)
 
-    def apply_gradients(self, gradients: Sequence[Any], updates: int) -> np.ndarray:
-        """Makes one update from what `compute_gradients` gave, and returns the new weights."""
-        variables = [variable for _, variable in self._update.gradient_order]
-        shapes, received = [tuple(v.shape) for v in variables], list(map(np.shape, gradients))
-        if received != shapes:
-            raise ValueError(
-                "Expected a gradient for each of `agent.trainable_variables`, of shapes "
-                f"{shapes}. Received: {received}"
-            )
-        inputs = {str(i): np.asarray(gradients[i], v.dtype)[None] for i, v in enumerate(variables)}
-        runner = self._runner(Burst(inputs, {}), None)
-        return runner.run(inputs | self._update.schedules(updates, 1), {})[1]
+    def apply_gradients(self, gradients: Sequence[Tensor]) -> None:
+        """Makes one update from the values that `compute_gradients` gave."""
+        columns = self._gradient_list.as_columns(gradients)
+        weights = self._traces.apply_gradients(columns, self._progress.updates)
+        self._progress.updates += 1
+        self._policy.snapshot.publish(weights)
 
-    def graph(self) -> tuple[Callable[..., Any], list[np.ndarray]]:
+    def _compute_gradients(
+        self, plans: Plans, inputs: Inputs[Tensor]
+    ) -> tuple[list[Tensor], Tensors]:
+        gradients = {}
+        results: Tensors = {}
+        for name in self._objectives:
+            gradients[name], own_results = self._gradients(name, plans, inputs)
+            results |= own_results
+        return self._gradient_list.join(gradients), self._with_total_loss(results)
+
+    def _apply_gradients(self, inputs: Inputs[Tensor]) -> None:
+        def descend(name: str) -> Tensors:
+            self._step_optimizer(name, self._gradient_list.of_objective(name, inputs.data), None)
+            return {}
+
+        for name in self._objectives:
+            _if_due(inputs.due.get(name), functools.partial(descend, name), skipped={})
+        self._optimizers.count_update()
+        self._move_targets(inputs.target_rates, None)
+
+    # For the agent.
+
+    def with_feed(self, feed: BurstFeed) -> Self:
+        """Returns a learner that takes its bursts from `feed`, and shares this one's traces."""
+        other = copy.copy(self)
+        other.feed = feed
+        return other
+
+    def mode(self) -> Mode:
+        """Returns how the feed's bursts run."""
+        return self._traces.mode(self.feed.burst_length)
+
+    def graph(self) -> tuple[Callable[..., Tensors], list[np.ndarray]]:
         """Returns one update as a function of tensors, and typical arguments for it."""
-        burst = self._update.feed.example()
-        burst = burst._replace(inputs=burst.inputs | self._update.schedules(0, 1))
-        return self._single(self._update.run, burst, np.random.default_rng(0))
+        return self._traces.graph(self.feed.example())
 
-    def finish(self) -> None:
-        """Ends a `fit`: an optimizer that averages the weights puts the average in their place."""
-        self._update.optimizers.assign_averages()
-        self._snapshot.expire()
-
-    def _runner(self, burst: Burst, plans: Plans | None) -> BurstRunner:
-        """With no `plans`, the burst holds gradients."""
-        key, update = (burst.length, _signature(burst)), self._update
-        if key not in self._compiled:
-            mode = self.mode(burst.length)
-            is_loop = mode == "xla" and burst.length > 1
-            flat = update.flat_weights(self._written) if is_loop else None
-            self._compiled[key] = BurstRunner(
-                update.apply if plans is None else partial(update.run, plans, flat=flat),
-                length=burst.length,
-                guard=partial(update.guard, flat),
-                snapshot=self._snapshot,
-                mode=mode,
-                prepare=dict if plans is None else partial(update.prepare, plans),
-                prefetched=[key for plan in (plans or {}).values() for key in plan.noise_keys],
-            )
-        return self._compiled[key]
-
-    def _single(self, function: Any, burst: Burst, rng: np.random.Generator) -> tuple[Any, Any]:
-        plans, burst = self._plan(burst), self._with_draws(burst, rng)
-        prepare = partial(self._update.prepare, plans)
-        return _positional(lambda shared, row: function(plans, prepare(shared) | row), burst)
-
-    def _with_draws(self, burst: Burst, rng: np.random.Generator) -> Burst:
-        inputs, shared, count = dict(burst.inputs), dict(burst.shared), _count(burst)
-        for name, plan in self._plan(burst).items():
-            if name == PREPARE:
-                shared |= {key: rows[0] for key, rows in plan.draw(rng, 1).items()}
-            else:
-                inputs |= plan.draw(rng, count)
-        return burst._replace(inputs=inputs, shared=shared)
-
-    def _plan(self, burst: Burst) -> Plans:
-        """Runs the losses once for each shape of data, to no effect."""
-        key = _signature(burst)
-        if key not in self._plans:
-            plans: Plans = {}
-            function, arrays = _positional(partial(self._update.dry_run, plans), burst)
-            if self._mode == "eager":
-                before = [variable.numpy() for variable in self._update.variables]
-                function(*as_tensors(arrays))
-                for variable, value in zip(self._update.variables, before, strict=True):
-                    variable.assign(value)
-            else:
-                concrete = trace(function, arrays)
-                self._op_types |= runtime.op_types(concrete.graph)
-                self._written |= runtime.written(concrete)
-            self._plans[key] = plans
-        return self._plans[key]
+    def forget_traces(self) -> None:
+        """Call it when a value has changed that the traces hold as a constant."""
+        self._traces.forget()
 
 
-def _count(burst: Burst) -> int:
-    return len(next(iter(burst.inputs.values())))
+def move_target(pairs: Iterable[tuple[keras.Variable, Tensor]], rate: Tensor | float) -> None:
+    """Moves each target weight towards its online weight. It is exact at the rates 0 and 1."""
+    for target, online in pairs:
+        if "float" in target.dtype:
+            share = tf.cast(rate, target.dtype)
+            target.assign((1 - share) * target.value + share * tf.convert_to_tensor(online))
+        else:
+            target.assign(tf.where(rate > 0, online, target.value))
 
 
-def _signature(burst: Burst) -> frozenset[Any]:
-    """Returns all that a trace depends on in the feed's data."""
-    rows = [(name, x.shape[1:], x.dtype) for name, x in burst.inputs.items() if name[0] != "@"]
-    return frozenset(rows + [(k, x.shape, x.dtype) for k, x in burst.shared.items() if k[0] != "@"])
+def _reduced(results: Tensors, weight: Tensor | None) -> Tensors:
+    """Turns values for each example into a weighted sum for the loss, and means for the logs."""
+    reduced = dict(results)
+    for name, value in results.items():
+        if value.shape.rank and name != "priority":
+            if not value.dtype.is_floating:
+                value = tf.cast(value, tf.float32)
+            parts = tf.cast(weight, value.dtype)
+            total = tf.reduce_sum(value * parts)
+            reduced[name] = total if name == "loss" else total / tf.reduce_sum(parts)
+    return reduced
 
 
-def _positional(function: Callable[[Tensors, Tensors], Any], burst: Burst) -> tuple[Any, Any]:
-    """Wraps a function of the shared inputs and the first row to take a list, and returns that."""
-    arrays = {name: rows[0] for name, rows in burst.inputs.items()} | burst.shared
-    names = sorted(arrays)
-
-    def positional(*tensors: tf.Tensor) -> Any:
-        named = dict(zip(names, tensors, strict=True))
-        return function({name: named.pop(name) for name in burst.shared}, named)
-
-    return positional, [np.asarray(arrays[name]) for name in names]
+def _if_due(due: Tensor | None, descend: Callable[[], Tensors], skipped: Arrays) -> Tensors:
+    """Calls `descend` in the updates where it is due, and gives `skipped` in the others."""
+    if due is None:
+        return descend()
+    # This needs a branch, since zero gradients would still move Adam.
+    zeros = {name: tf.constant(value) for name, value in skipped.items()}
+    return tf.cond(due, descend, zeros.copy)

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_noisy._common import checks
-from keras_noisy.learning._step import Step
+from keras_noisy.learning._plan import Plans
+from keras_noisy.learning._step import Step, Tensor
 from keras_noisy.runtime import Tensors
 
 
@@ -33,7 +35,7 @@ class Objective:
 
     name: str
     loss: Callable[[Any, Step], Any]
-    trains: Sequence[Any] | None = None
+    trains: Sequence[str | keras.layers.Layer | keras.Variable] | None = None
     every: int = 1
     learning_rate_scale: float = 1.0
     raw_rewards: bool = False
@@ -50,54 +52,47 @@ class Objective:
         checks.number("learning_rate_scale", self.learning_rate_scale)
 
 
-class Minibatch(NamedTuple):
-    """What a feed makes of one update's tensors.
+def checked_results(objective: Objective, returned: object, weight: Tensor | None) -> Tensors:
+    """Returns what a loss returned as a dict of tensors, or raises if a shape is wrong.
 
-    Attributes:
-        batch: What a loss gets.
-        weight: Each example's part in a loss, `(B,)`, or `None` if only scalars are taken.
-        share: How much of a whole update this is, which scales the regularizers too.
+    `weight` has the shape of a value for each example. With `None`, only scalars are taken.
     """
-
-    batch: Any
-    weight: Any = None
-    share: Any = 1.0
-
-
-class Batching(Protocol):
-    """The side of a feed that an update uses. `Feed` describes it."""
-
-    prioritized: bool
-
-    def example(self) -> Any: ...
-    def prepare(self, shared: Tensors, step: Step) -> Tensors: ...
-    def minibatch(self, tensors: Tensors) -> Minibatch: ...
-
-
-def evaluate(objective: Objective, minibatch: Minibatch, step: Step) -> Tensors:
-    """Calls a loss. Every result is then a scalar, except "priority"."""
-    returned, weight = objective.loss(minibatch.batch, step), minibatch.weight
     results = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
     if results.get("loss") is None:
         raise ValueError(
             f'The objective {objective.name!r} must return a loss, or a dict with "loss". '
             f"Received: {returned!r:.200}"
         )
+    return checked_shapes(results, weight, owner=f"the objective {objective.name!r}")
+
+
+def checked_shapes(results: Mapping[str, Tensor], weight: Tensor | None, owner: str) -> Tensors:
+    """Returns `results` as tensors, if each is a scalar or has a value for each example."""
     allowed = [()] if weight is None else [(), tuple(weight.shape)]
-    for name, value in results.items():
-        results[name] = value = tf.convert_to_tensor(value)
+    tensors = {name: tf.convert_to_tensor(value) for name, value in results.items()}
+    for name, value in tensors.items():
         if tuple(value.shape) not in allowed or (name == "priority" and not value.shape.rank):
             wanted = allowed[-1] if name == "priority" else " or ".join(map(str, allowed))
             raise ValueError(
-                f"The {name!r} of the objective {objective.name!r} must have shape {wanted}. A "
+                f"The {name!r} of {owner} must have shape {wanted}. A "
                 f"`Dense(1)` gives (B, 1): take `[:, 0]`. Received: shape {tuple(value.shape)}"
             )
-        if value.shape.rank and name != "priority":
-            value = value if value.dtype.is_floating else tf.cast(value, tf.float32)
-            parts = tf.cast(weight, value.dtype)
-            total = tf.reduce_sum(value * parts)
-            results[name] = total if name == "loss" else total / tf.reduce_sum(parts)
-    dtype = results["loss"].dtype
-    for penalty in step._penalties():
-        results["loss"] += tf.cast(minibatch.share, dtype) * tf.cast(tf.reduce_sum(penalty), dtype)
-    return results
+    return tensors
+
+
+def is_logged(result: str) -> bool:
+    """Whether the mean of the result of this name goes into the logs."""
+    return result not in ("priority", "stop") and not result.startswith("_")
+
+
+def require_consistent(
+    objectives: Mapping[str, Objective], plans: Plans, prioritized: bool
+) -> None:
+    """Refuses losses whose results clash, or that leave a prioritized replay with no priority."""
+    names = plans.result_names
+    repeated = {name for name in names if names.count(name) > 1}
+    if repeated:
+        raise ValueError(f"Two objectives return {sorted(repeated)}. Give each its own name.")
+    ranking = [name for name, plan in plans.objectives.items() if "priority" in plan.zeros]
+    if prioritized and [objectives[name].every for name in ranking] != [1]:
+        raise ValueError('A prioritized replay needs a "priority" from a loss with `every=1`.')

@@ -1,7 +1,9 @@
 """The optimizer state of each objective."""
 
 import collections
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -11,8 +13,17 @@ from keras_noisy.learning._decaying_adam import DecayingAdam
 from keras_noisy.learning._objective import Objective
 from keras_noisy.networks import Networks
 
+Variables = Sequence[keras.Variable]
 #: For each objective, the indices of the agent's variables that its optimizer has slots for.
-Layout = dict[str, list[int]]
+Coverage = dict[str, list[int]]
+
+
+class _SlotName(NamedTuple):
+    """Identifies one variable of an optimizer, whichever other weights the optimizer covers."""
+
+    objective: str
+    variable: str
+    occurrence: int
 
 
 def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
@@ -21,9 +32,9 @@ def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
 
 def rate_in_effect(optimizer: keras.Optimizer) -> float:
     inner = inner_optimizer(optimizer)
-    return float(inner.learning_rate) * float(
-        inner._share() if isinstance(inner, DecayingAdam) else 1
-    )
+    if isinstance(inner, DecayingAdam):
+        return float(inner.learning_rate) * float(inner.rate_share())
+    return float(inner.learning_rate)
 
 
 def require_one_rate(optimizer: keras.Optimizer | None) -> None:
@@ -38,7 +49,7 @@ def require_one_rate(optimizer: keras.Optimizer | None) -> None:
 
 def unbuilt_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
     copy = type(optimizer).from_config(optimizer.get_config())
-    vars(inner_optimizer(copy)).update(_settings(optimizer))
+    _pass_settings(source=optimizer, copy=copy)
     return copy
 
 
@@ -48,11 +59,17 @@ class Optimizers:
     A copy reads its learning rate from the original, which then only counts the updates.
 
     Attributes:
-        objectives, trained: Each objective, and the variables that it trains, by name.
+        shown: The original, which is `agent.optimizer`.
+        objectives: Each objective, by name.
+        trained: The variables that each objective trains.
+        trained_networks: The names of the networks that hold any of those.
     """
 
     def __init__(self, shown: keras.Optimizer) -> None:
         self.shown = shown
+        self.objectives: dict[str, Objective] = {}
+        self.trained: dict[str, list[keras.Variable]] = {}
+        self.trained_networks: dict[str, list[str]] = {}
         self._own: dict[str, keras.Optimizer] = {}
         self._built_for: dict[str, list[keras.Variable]] = {}
         self._set_aside: list[tuple[keras.Variable, np.ndarray]] = []
@@ -62,75 +79,76 @@ class Optimizers:
 
     @property
     def variables(self) -> list[keras.Variable]:
-        copies = [own for own in self._own.values() if own is not self.shown]
-        return [variable for optimizer in (self.shown, *copies) for variable in optimizer.variables]
+        optimizers = [self.shown, *self._copies().values()]
+        return [variable for optimizer in optimizers for variable in optimizer.variables]
 
     def build(
         self,
-        objectives: Any,
+        objectives: Sequence[Objective],
         networks: Networks,
-        trainable: list[Any],
-        every: list[Any],
-        saved: Layout,
+        trainable: Variables,
+        every: Variables,
+        saved: Coverage,
     ) -> None:
         """Makes what is missing, and passes the original's settings on to the copies.
 
         `every` is all the agent's variables. Those in `saved` get state even if they are frozen.
         """
-        names = {x.name for x in keras.tree.flatten(objectives) if isinstance(x, Objective)}
-        if not (isinstance(objectives, list | tuple) and 0 < len(objectives) == len(names)):
-            raise ValueError(
-                "`objectives` must return a list of `kn.agents.Objective`, each with a name of "
-                f"its own. Received: {objectives!r:.200}"
-            )
-        self.objectives: dict[str, Objective] = {x.name: x for x in objectives}
+        require_objectives(objectives)
+        self.objectives = {objective.name: objective for objective in objectives}
         self.trained = {x.name: _trained_by(x, networks, trainable) for x in objectives}
-        self._scales = {x.name: x.learning_rate_scale for x in objectives}
-        lone = len(objectives) == 1 and objectives[0].learning_rate_scale == 1
+        self.trained_networks = {
+            name: _networks_with(variables, networks) for name, variables in self.trained.items()
+        }
+        is_lone = len(objectives) == 1 and objectives[0].learning_rate_scale == 1
         for name, variables in self.trained.items():
             if name not in self._own:
-                self._own[name] = self.shown if lone else self._copy(name)
-            if not lone:
-                vars(inner_optimizer(self._own[name])).update(_settings(self.shown))
-            if variables and not self._own[name].built:
+                self._own[name] = self.shown if is_lone else self.copy_for(name)
+            optimizer = self._own[name]
+            if not is_lone:
+                _pass_settings(source=self.shown, copy=optimizer)
+            if variables and not optimizer.built:
                 chosen = set(saved.get(name, ())) | set(_places(variables, every))
                 self._built_for[name] = [v for place, v in enumerate(every) if place in chosen]
-                _build_whole(self._own[name], self._built_for[name], self._unbuilt)
-            if not set(map(id, variables)) <= set(map(id, self._built_for.get(name, variables))):
+                _build_whole(
+                    optimizer, self._built_for[name], functools.partial(self._unbuilt, name)
+                )
+            if not _ids(variables) <= _ids(self._built_for.get(name, variables)):
                 raise ValueError("Some weights were unfrozen: call `compile` with a new optimizer.")
-        if not (lone or self.shown.built):  # Or `BackupAndRestore` would build it for every weight.
-            _build_whole(self.shown, [], self._unbuilt)
+        if not (is_lone or self.shown.built):
+            # Otherwise `BackupAndRestore` would build it for every weight.
+            _build_whole(self.shown, [], functools.partial(unbuilt_copy, self.shown))
 
-    def layout(self, every: list[keras.Variable]) -> Layout:
-        return {k: _places(self._built_for.get(k, v), every) for k, v in self.trained.items()}
+    def coverage(self, every: Variables) -> Coverage:
+        return {
+            name: _places(self._built_for.get(name, trained), every)
+            for name, trained in self.trained.items()
+        }
 
-    def matched(self, values: list[Any], saved: Layout, every: list[Any], weights: Any) -> Any:
+    def matched(
+        self,
+        values: Sequence[np.ndarray],
+        saved: Coverage,
+        every: Variables,
+        weights: Sequence[np.ndarray],
+    ) -> list[np.ndarray] | None:
         """Returns saved `values` for `variables`. A weight that has none starts afresh.
 
         `weights` are the saved values of `every`. It returns `None` if the optimizer was another.
         """
-        own = self.layout(every)
-        if saved.keys() != own.keys() or len(names := self._slots(saved, every)) != len(values):
+        coverage = self.coverage(every)
+        if saved.keys() != coverage.keys():
             return None
-        known = dict(zip(names, values, strict=True))
-        for name, places in own.items():
+        saved_names = self._slot_names(saved, every)
+        if len(saved_names) != len(values):
+            return None
+        known = dict(zip(saved_names, values, strict=True))
+        for name, places in coverage.items():
             for ending in _weight_like_slots(self.shown):
-                known = {(name, f"v{i}{ending}", 1): weights[i] for i in places} | known
-        slots = zip(self._slots(own, every), self.variables, strict=True)
-        return [known.get(slot, variable.numpy()) for slot, variable in slots]
-
-    def _slots(self, layout: Layout, every: list[keras.Variable]) -> list[Any]:
-        """Names each of the `variables` that a layout would give, by building on stand-ins."""
-        names = [("", v.name) for v in self.shown.variables if self.shown not in self._own.values()]
-        for name, own in self._own.items():
-            twin, shapes = self._unbuilt(own), {i: (1,) * every[i].ndim for i in layout[name]}
-            if shapes:
-                twin.build(
-                    [keras.Variable("zeros", x, "float32", name=f"v{i}") for i, x in shapes.items()]
-                )
-            names += [(name, variable.name) for variable in twin.variables]
-        seen: collections.Counter[Any] = collections.Counter()
-        return [(*name, seen.update([name]) or seen[name]) for name in names]  # type: ignore[func-returns-value]
+                for place in places:
+                    known.setdefault(_SlotName(name, f"v{place}{ending}", 1), weights[place])
+        slots = zip(self._slot_names(coverage, every), self.variables, strict=True)
+        return [known.get(name, variable.numpy()) for name, variable in slots]
 
     def slots(self, name: str, ending: str) -> list[keras.Variable]:
         """Returns one kind of an objective's state, such as "_momentum", for each weight."""
@@ -148,14 +166,20 @@ class Optimizers:
 
     def copy_for(self, name: str) -> keras.Optimizer:
         """Returns an unbuilt optimizer that would step as that of an objective does."""
-        copy = self._copy(name)
-        vars(inner_optimizer(copy)).update(_settings(self.shown))
-        return copy
+        inner = inner_optimizer(self.shown)
 
-    def _unbuilt(self, optimizer: keras.Optimizer) -> keras.Optimizer:
-        if optimizer is self.shown:
-            return unbuilt_copy(optimizer)
-        return self.copy_for(next(k for k, own in self._own.items() if own is optimizer))
+        def learning_rate() -> keras.KerasTensor:
+            return inner.learning_rate * self.objectives[name].learning_rate_scale
+
+        copy = type(inner).from_config(inner.get_config() | {"learning_rate": learning_rate})
+        if inner is not self.shown:
+            copy = LossScaleOptimizer(
+                copy,
+                initial_scale=self.shown.initial_scale,
+                dynamic_growth_steps=self.shown.dynamic_growth_steps,
+            )
+        _pass_settings(source=self.shown, copy=copy)
+        return copy
 
     def count_update(self) -> None:
         """Moves the original's schedule on, where no objective does."""
@@ -165,12 +189,22 @@ class Optimizers:
     def assign_averages(self) -> None:
         """Puts the average of each trained weight in its place, where an optimizer keeps one."""
         for name, trained in self.trained.items():
-            inner, variables = inner_optimizer(self._own[name]), self._built_for.get(name, trained)
+            inner = inner_optimizer(self._own[name])
+            variables = self._built_for.get(name, trained)
             if inner.use_ema and trained and int(inner.iterations):  # An average starts as zeros.
                 frozen = [(v, v.numpy()) for v in variables if not v.trainable]
                 inner.finalize_variable_values(variables)
                 for variable, value in frozen:
                     variable.assign(value)
+
+    def swap_averages(self, averaged: bool) -> None:
+        """As `assign_averages`, until a call with `False` puts the weights back."""
+        if averaged and not self._set_aside:
+            self._set_aside = [(v, v.numpy()) for own in self.trained.values() for v in own]
+            self.assign_averages()
+        while self._set_aside and not averaged:
+            variable, value = self._set_aside.pop()
+            variable.assign(value)
 
     def follow_weights(self) -> None:
         """Sets each slot that stands for a weight to that weight, or it would undo a change."""
@@ -188,31 +222,53 @@ class Optimizers:
 
     def rate_logs(self) -> dict[str, float]:
         """Returns the rate in effect of each objective that has an optimizer of its own."""
-        copies = {name: own for name, own in self._own.items() if own is not self.shown}
-        return {f"{name}_learning_rate": rate_in_effect(own) for name, own in copies.items()}
+        return {f"{name}_learning_rate": rate_in_effect(x) for name, x in self._copies().items()}
 
-    def swap_averages(self, averaged: bool) -> None:
-        """As `assign_averages`, until a call with `False` puts the weights back."""
-        if averaged and not self._set_aside:
-            self._set_aside = [(v, v.numpy()) for own in self.trained.values() for v in own]
-            self.assign_averages()
-        while self._set_aside and not averaged:
-            variable, value = self._set_aside.pop()
-            variable.assign(value)
+    def _copies(self) -> dict[str, keras.Optimizer]:
+        return {name: own for name, own in self._own.items() if own is not self.shown}
 
-    def _copy(self, name: str) -> keras.Optimizer:
-        inner = inner_optimizer(self.shown)
-        rate = {"learning_rate": lambda: inner.learning_rate * self._scales[name]}
-        copy = type(inner).from_config(inner.get_config() | rate)
-        if inner is self.shown:
-            return copy
-        return LossScaleOptimizer(copy, self.shown.initial_scale, self.shown.dynamic_growth_steps)
+    def _unbuilt(self, name: str) -> keras.Optimizer:
+        """Returns what an objective's optimizer was before it was built."""
+        if self._own[name] is self.shown:
+            return unbuilt_copy(self.shown)
+        return self.copy_for(name)
+
+    def _slot_names(self, coverage: Coverage, every: Variables) -> list[_SlotName]:
+        """Names each of the `variables` that a coverage would give, by building on stand-ins."""
+        pairs = []
+        if self.shown not in self._own.values():
+            pairs += [("", variable.name) for variable in self.shown.variables]
+        for name in self._own:
+            optimizer = self._unbuilt(name)
+            stand_ins = [
+                keras.Variable("zeros", (1,) * every[place].ndim, "float32", name=f"v{place}")
+                for place in coverage[name]
+            ]
+            if stand_ins:
+                optimizer.build(stand_ins)
+            pairs += [(name, variable.name) for variable in optimizer.variables]
+        occurrences: collections.Counter[tuple[str, str]] = collections.Counter()
+        names = []
+        for objective, variable in pairs:
+            occurrences[objective, variable] += 1
+            names.append(_SlotName(objective, variable, occurrences[objective, variable]))
+        return names
+
+
+def require_objectives(objectives: object) -> None:
+    """Refuses anything but a list of objectives with distinct names."""
+    names = {x.name for x in keras.tree.flatten(objectives) if isinstance(x, Objective)}
+    if not (isinstance(objectives, list | tuple) and 0 < len(objectives) == len(names)):
+        raise ValueError(
+            "`objectives` must return a list of `kn.agents.Objective`, each with a name of "
+            f"its own. Received: {objectives!r:.200}"
+        )
 
 
 def _is_schedule_free(optimizer: keras.Optimizer) -> bool:
-    return isinstance(
-        inner_optimizer(optimizer), getattr(keras.optimizers, "ScheduleFreeAdamW", ())
-    )
+    # Not every supported Keras has the class.
+    kind = getattr(keras.optimizers, "ScheduleFreeAdamW", ())
+    return isinstance(inner_optimizer(optimizer), kind)
 
 
 def _weight_like_slots(optimizer: keras.Optimizer) -> list[str]:
@@ -225,27 +281,41 @@ def _weight_like_slots(optimizer: keras.Optimizer) -> list[str]:
     return endings
 
 
-def _build_whole(optimizer: keras.Optimizer, variables: list[Any], unbuilt: Any) -> None:
+def _build_whole(
+    optimizer: keras.Optimizer, variables: Variables, make_unbuilt: Callable[[], keras.Optimizer]
+) -> None:
     """Keras marks an optimizer as built before it is, so one that fails halfway is started anew."""
     try:
         optimizer.build(variables)
     except BaseException:
-        fresh = vars(unbuilt(optimizer))
+        fresh = vars(make_unbuilt())
         vars(optimizer).clear()
         vars(optimizer).update(fresh)
         raise
 
 
-def _places(variables: list[keras.Variable], every: list[keras.Variable]) -> list[int]:
-    chosen = set(map(id, variables))
+def _ids(variables: Variables) -> set[int]:
+    return set(map(id, variables))
+
+
+def _places(variables: Variables, every: Variables) -> list[int]:
+    chosen = _ids(variables)
     return [place for place, variable in enumerate(every) if id(variable) in chosen]
 
 
-def _trained_by(objective: Objective, networks: Networks, trainable: list[Any]) -> list[Any]:
-    parts = trainable if objective.trains is None else objective.trains
-    parts = [networks.get(part).model if isinstance(part, str) else part for part in parts]
-    chosen = {id(v) for part in parts for v in getattr(part, "variables", [part]) if v.trainable}
-    if not chosen <= set(map(id, trainable)):
+def _networks_with(variables: Variables, networks: Networks) -> list[str]:
+    chosen = _ids(variables)
+    return [name for name, x in networks.online.items() if chosen & _ids(x.model.weights)]
+
+
+def _trained_by(
+    objective: Objective, networks: Networks, trainable: Variables
+) -> list[keras.Variable]:
+    chosen: set[int] = set()
+    for part in trainable if objective.trains is None else objective.trains:
+        owner = networks.get(part).model if isinstance(part, str) else part
+        chosen |= _ids([v for v in getattr(owner, "variables", [owner]) if v.trainable])
+    if not chosen <= _ids(trainable):
         raise ValueError(
             f"The objective {objective.name!r} trains weights that the agent would not save. Add "
             "their model with `add_network`, or make them with `self.add_weight`."
@@ -253,8 +323,10 @@ def _trained_by(objective: Objective, networks: Networks, trainable: list[Any]) 
     return [variable for variable in trainable if id(variable) in chosen]
 
 
-def _settings(optimizer: keras.Optimizer) -> dict[str, Any]:
-    """Returns what may have been set since it was made. The exclusions are in no config."""
-    inner = inner_optimizer(optimizer)
+def _pass_settings(source: keras.Optimizer, copy: keras.Optimizer) -> None:
+    """Copies what may have been set since `source` was made. The exclusions are in no config."""
+    inner = inner_optimizer(source)
     names = inner.get_config().keys() - {"name", "learning_rate"}
-    return {k: v for k, v in vars(inner).items() if k in names or "exclude_from_weight_decay" in k}
+    for name, value in vars(inner).items():
+        if name in names or "exclude_from_weight_decay" in name:
+            vars(inner_optimizer(copy))[name] = value

@@ -56,7 +56,8 @@ def gaussian_log_probability(
         if bound is not None:
             bound = ops.cast(bound, mean.dtype)
             clipped = sign * action >= sign * bound
-            action, outward = ops.where(clipped, bound, action), ops.where(clipped, sign, outward)
+            action = ops.where(clipped, bound, action)
+            outward = ops.where(clipped, sign, outward)
     z = (action - mean) * ops.exp(-log_stddev)
     logs = -0.5 * ops.square(z) - log_stddev - _LOG_SQRT_TAU
     if low is not None or high is not None:
@@ -89,6 +90,7 @@ def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip_range: float = 0.
 
 def _log_tail(z: Tensor) -> Tensor:
     """Returns `log P(Z > z)` for a standard normal `Z`. Neither branch gives a NaN gradient."""
-    near, far = ops.minimum(z, _FAR), ops.maximum(z, _FAR)
+    near = ops.minimum(z, _FAR)
+    far = ops.maximum(z, _FAR)
     series = -0.5 * ops.square(far) - ops.log(far) - _LOG_SQRT_TAU - 1 / (ops.square(far) + 2.5)
     return ops.where(z < _FAR, ops.log(0.5 * tf.math.erfc(near / math.sqrt(2))), series)

@@ -21,7 +21,8 @@ def discounted_returns(reward: Tensor, discount: Tensor) -> Tensor:
     # Each pass doubles the number of steps summed, so 1,024 steps take ten passes.
     reach = 1
     while reach < total.shape[0]:
-        total, factor = total + factor * later(total, reach), factor * later(factor, reach)
+        total = total + factor * later(total, reach)
+        factor = factor * later(factor, reach)
         reach *= 2
     return total
 

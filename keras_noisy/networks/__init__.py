@@ -15,4 +15,4 @@ from keras_noisy.networks._networks import Networks, Target
 from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._recurrent import Unrolled, require_no_keras_mask
 from keras_noisy.networks._statistics import Statistics
-from keras_noisy.networks._units import in_scaled_units
+from keras_noisy.networks._units import ReturnScale, in_scaled_units

@@ -1,11 +1,9 @@
 """An agent's networks by name, with their targets and their running statistics."""
 
 import dataclasses
-from collections.abc import Container
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from keras_noisy import saving
 from keras_noisy._common import checks
@@ -14,6 +12,7 @@ from keras_noisy.networks._network import Network
 from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._statistics import Statistics, layers_of, scales_its_inputs
 from keras_noisy.networks._units import ReturnScale, Standardize
+from keras_noisy.runtime import WeightsVersion
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Networks:
         models: Every model and layer, in the order in which they are saved.
         statistics: Running statistics of observations and returns, set by `track_units`.
         scales_outside: Whether returns are scaled, and the acting network does not carry the scale.
+        version: Counts the changes of the weights, for the policy's snapshot.
     """
 
     statistics: Statistics
@@ -52,6 +52,7 @@ class Networks:
         self.targets: dict[str, Network] = {}
         self.schedules: dict[str, Target] = {}
         self.models: list[keras.layers.Layer] = []
+        self.version = WeightsVersion()
 
     def add(self, name: str, model: Any, target: Target | None, *options: Any) -> Network:
         """Adds a network. `options` are those of `Network`."""
@@ -108,8 +109,13 @@ class Networks:
         if rewards == "auto" and not layers_of(ReturnScale, self.models):
             watched.add("normalize_rewards")
         self.statistics = Statistics(
-            self.spaces, self.normalizer, inputs, returns, gamma, least_scale, watched
+            self.spaces, self.normalizer, inputs, returns, gamma, least_scale, watched, self.version
         )
+
+    @property
+    def outside_scale(self) -> ReturnScale | None:
+        """The layer with the scale of the returns, if the acting network does not carry it."""
+        return self.statistics.returns[0] if self.scales_outside else None
 
     def _followed(self, kind: type, given: list[keras.Model]) -> list[Any]:
         """Returns the `kind` layers whose statistics training updates, target networks included.
@@ -145,14 +151,3 @@ class Networks:
     def shared_statistics(self) -> set[int]:
         """Returns the `id` of each weight that `statistics` writes to network and target alike."""
         return {id(x.statistics) for x in self.statistics.inputs + self.statistics.returns}
-
-    def move_target(self, name: str, rate: Any, skipped: Container[int] = ()) -> None:
-        """Polyak-updates target weights whose `id` is not in `skipped`. Exact at rates 0 and 1."""
-        for slow, fast in self.target_pairs(name):
-            if id(slow) in skipped:
-                continue
-            if "float" in slow.dtype:
-                share = tf.cast(rate, slow.dtype)
-                slow.assign((1 - share) * slow.value + share * fast.value)
-            else:
-                slow.assign(tf.where(rate > 0, fast.value, slow.value))

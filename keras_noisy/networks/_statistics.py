@@ -14,7 +14,7 @@ from keras_noisy.layers import layers_by_path
 from keras_noisy.networks._images import is_image
 from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._units import EXPECTED_REWARD, Returns, ReturnScale, Standardize
-from keras_noisy.runtime import Arrays
+from keras_noisy.runtime import Arrays, WeightsVersion
 
 # Writing the statistics costs as much as several steps, so steps are buffered until they would add
 # this fraction to the count, or reach the step or byte limit.
@@ -34,6 +34,7 @@ class Statistics:
         inputs, returns: The layers to keep up to date. Statistics are read from each list's first.
         least_scale: A floor for the scale of the returns, or `"auto"`.
         watched: The `normalize_` arguments that were left at "auto" and have no effect.
+        version: Advanced whenever the statistics are written.
     """
 
     spaces: Spaces
@@ -43,6 +44,7 @@ class Statistics:
     gamma: float
     least_scale: float | str
     watched: set[str]
+    version: WeightsVersion
 
     def __post_init__(self) -> None:
         for layer in self.inputs:
@@ -73,19 +75,20 @@ class Statistics:
         """Initialises empty statistics, so that even the first action is independent of units."""
         if self.normalizer is not None:
             self.normalizer.start(view)
+            self.version.advance()
         self._update_inputs(view, counts=False)
 
-    def normalize(self, steps: Arrays) -> bool:
-        """Updates the `normalizer` immediately, and returns whether there is one."""
+    def normalize(self, steps: Arrays) -> None:
+        """Updates the `normalizer` immediately, if there is one."""
         if self.normalizer is not None:
             names = self.spaces.fields[: len(self.spaces.leaves)]
             self.normalizer.update([steps[name][steps["valid"]] for name in names])
-        return self.normalizer is not None
+            self.version.advance()
 
-    def add(self, steps: Arrays, stream: Any = 0) -> bool:
-        """Buffers `(time, env, ...)` columns, and returns whether the statistics were updated."""
+    def add(self, steps: Arrays, stream: Any = 0) -> None:
+        """Buffers `(time, env, ...)` columns, and updates the statistics if enough are waiting."""
         if not (self.inputs or self.returns or self.watched):
-            return False
+            return
         steps = self.wanted(steps)
         if not self._waiting:
             self._look()
@@ -94,13 +97,14 @@ class Statistics:
         self._bytes_left -= sum(column.nbytes for column in steps.values())
         # A reward larger than any return so far must not reach an update unscaled.
         is_new = bool(self.returns) and np.abs(steps["reward"]).max(initial=0) > self._peak
-        return self.flush() if is_new or min(self._steps_left, self._bytes_left) <= 0 else False
+        if is_new or min(self._steps_left, self._bytes_left) <= 0:
+            self.flush()
 
-    def flush(self) -> bool:
-        """Merges the buffered steps into the statistics, and returns whether a weight changed."""
+    def flush(self) -> None:
+        """Merges the buffered steps into the statistics."""
         waiting, self._waiting = self._waiting, []
         if not any(steps["valid"].any() for _, steps in waiting):
-            return False
+            return
         view = {
             part: np.concatenate([steps[name][steps["valid"]] for _, steps in waiting])
             for part, name in enumerate(self.spaces.fields)
@@ -116,9 +120,8 @@ class Statistics:
                 if isinstance(floor, str):
                     floor = known.automatic_floor(rewards)
                 merged = known.merged(sums, rewards, ends, floor)
-                _assign(self.returns, np.array(merged, float))
+                self._assign(self.returns, np.array(merged, float))
             self._watch(view, sums)
-        return bool(self.inputs or self.returns)
 
     def end_episodes(self) -> None:
         """Flushes the buffered steps. Later steps belong to new episodes."""
@@ -140,7 +143,7 @@ class Statistics:
     def _update_inputs(self, view: Any, counts: bool = True) -> None:
         for part in {layer.part for layer in self.inputs}:
             layers = [layer for layer in self.inputs if layer.part == part]
-            _assign(layers, layers[0].merged(view[part], counts))
+            self._assign(layers, layers[0].merged(view[part], counts))
             if not self._warned_of_digits and layers[0].rounds_away(view[part]):
                 self._warned_of_digits = True
                 warnings.warn(
@@ -149,6 +152,11 @@ class Statistics:
                     "environment.",
                     stacklevel=2,
                 )
+
+    def _assign(self, layers: Sequence[Standardize | ReturnScale], values: np.ndarray) -> None:
+        for layer in layers:
+            layer.statistics.value.assign(values.astype(layer.statistics.dtype))
+        self.version.advance()
 
     def _running_sums(self, stream: Any, steps: Arrays) -> list[tuple[np.ndarray, ...]]:
         """Returns, for each environment, what `Returns.merged` takes."""
@@ -206,8 +214,3 @@ def layers_of(kind: Any, models: Sequence[Any]) -> list[Any]:
 
 def scales_its_inputs(model: keras.Model) -> bool:
     return any(type(layer).__name__ in _SCALING_LAYERS for layer in layers_by_path(model).values())
-
-
-def _assign(layers: Sequence[Any], values: np.ndarray) -> None:
-    for layer in layers:
-        layer.statistics.value.assign(values.astype(layer.statistics.dtype))

@@ -2,8 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import keras
 import numpy as np
@@ -11,16 +10,21 @@ import tensorflow as tf
 
 from keras_noisy.runtime._compiling import eagerly_on_arrays, on_arrays, trace
 from keras_noisy.runtime._interrupts import compiling
+from keras_noisy.runtime._options import Mode
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot
 
 Arrays = dict[str, np.ndarray]
 Tensors = dict[str, tf.Tensor]
+#: The inputs of an update, under keys that only the caller interprets.
+Keyed = dict[Hashable, tf.Tensor]
 #: Opens a block around a burst's updates, and gives every variable that they may change.
 Guard = Callable[[], contextlib.AbstractContextManager[Sequence[keras.Variable]]]
 
 # Past this size, a matrix product sums a weight several times faster than XLA's reduction.
 _MOST_TO_REDUCE = 16_384
+# The key of the number of updates, which equals no key of the caller's.
+_COUNT = object()
 
 
 class NonFiniteUpdateError(FloatingPointError):
@@ -39,8 +43,8 @@ class BurstRunner:
         length: The most updates in a burst.
         guard: Says what to put back if the burst diverges.
         snapshot: Says which weights the burst hands back, in the same call.
+        mode: How the burst runs.
         prepare: Turns the shared inputs into what `update` gets of them, once a burst.
-        mode: `"xla"`, `"graph"` or `"eager"`.
         prefetched: Inputs whose row is copied out one update ahead. XLA otherwise fuses the
             indexing into each kernel that reads the row, and cannot vectorise that kernel. It
             pays for a row that is broadcast over a weight matrix, as noise is.
@@ -48,122 +52,165 @@ class BurstRunner:
 
     def __init__(
         self,
-        update: Callable[[Tensors], Tensors],
+        update: Callable[[Keyed], Tensors],
         *,
         length: int,
         guard: Guard,
         snapshot: Snapshot,
-        mode: str,
-        prepare: Callable[[Tensors], Tensors] = dict,
-        prefetched: Collection[str] = (),
+        mode: Mode,
+        prepare: Callable[[Keyed], Keyed] = dict,
+        prefetched: Collection[Hashable] = (),
     ) -> None:
-        self._update, self._prepare, self._prefetched = update, prepare, prefetched
-        self._length, self._mode = length, mode
-        self._guard, self._snapshot = guard, snapshot
-        self._function: Any = None
+        self._update = update
+        self._length = length
+        self._guard = guard
+        self._snapshot = snapshot
+        self._mode = mode
+        self._prepare = prepare
+        self._prefetched = prefetched
+        self._function: Callable[..., list[np.ndarray]] | None = None
         self._result_shapes: dict[str, list[int]] = {}
 
     @property
     def is_compiled(self) -> bool:
         return self._function is not None and self._mode != "eager"
 
-    def run(self, inputs: Arrays, shared: Arrays) -> tuple[Arrays, np.ndarray]:
-        """Makes one update for each row of `inputs`.
+    def run(
+        self, rows: Mapping[Hashable, np.ndarray], shared: Mapping[Hashable, np.ndarray]
+    ) -> tuple[Arrays, np.ndarray]:
+        """Makes one update for each row of the arrays in `rows`.
 
         Returns:
-            Their results, stacked, and the new weights for `snapshot.set`.
+            The results of the updates, stacked, and the new weights for `snapshot.publish`.
 
         Raises:
             NonFiniteUpdateError: Every guarded variable is then as it was before the call.
         """
         if self._function is None:
-            with compiling() if self._mode != "eager" else contextlib.nullcontext():
-                self._build(inputs, shared)
-                return self.run(inputs, shared)  # XLA compiles at the first call.
+            with contextlib.nullcontext() if self._mode == "eager" else compiling():
+                self._build(rows, shared)
+                return self.run(rows, shared)  # XLA compiles at the first call.
         views = self._packing.views
-        count = len(next(iter(inputs.values())))
-        views["count"][...] = count
-        for name, rows in inputs.items():
-            views[name][:count] = rows
-        for name, value in shared.items():
-            views[name][...] = value
+        count = len(next(iter(rows.values())))
+        views[_COUNT][...] = count
+        for key, values in rows.items():
+            views[key][:count] = values
+        for key, value in shared.items():
+            views[key][...] = value
         [flat] = self._function(*self._packing.flats)
+        return self._read(flat)
 
+    def _read(self, flat: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        """Takes apart the vector that `_burst` returns."""
+        is_finite = flat[0]
+        count = int(flat[1])
         width = sum(math.prod(shape) for shape in self._result_shapes.values())
-        count, end = int(flat[1]), 2 + self._length * width
-        table, results, start = flat[2:end].reshape(self._length, width)[:count], {}, 0
+        table_end = 2 + self._length * width
+        table = flat[2:table_end].reshape(self._length, width)[:count]
+        results = {}
+        start = 0
         for name, shape in self._result_shapes.items():
-            size = math.prod(shape)
-            results[name] = table[:, start : start + size].reshape(count, *shape)
-            start += size
-        if not flat[0]:
+            end = start + math.prod(shape)
+            results[name] = table[:, start:end].reshape(count, *shape)
+            start = end
+        if not is_finite:
             bad = results["loss"][~np.isfinite(results["loss"])]
-            reason = f"the loss is {bad[0]}" if len(bad) else "a weight overflowed"
-            raise NonFiniteUpdateError(reason)
-        return results, flat[end:]
+            raise NonFiniteUpdateError(
+                f"the loss is {bad[0]}" if len(bad) else "a weight overflowed"
+            )
+        return results, flat[table_end:]
 
-    def _build(self, inputs: Arrays, shared: Arrays) -> None:
+    def _build(
+        self, rows: Mapping[Hashable, np.ndarray], shared: Mapping[Hashable, np.ndarray]
+    ) -> None:
         # The count is a float so that it shares an argument with the other floats.
-        specs: dict[str, Any] = {"count": ((), np.dtype("float32"))}
-        specs |= {name: ((self._length, *x.shape[1:]), x.dtype) for name, x in inputs.items()}
-        specs |= {name: (x.shape, x.dtype) for name, x in shared.items()}
+        specs: dict[Hashable, tuple[tuple[int, ...], np.dtype]] = {
+            _COUNT: ((), np.dtype("float32"))
+        }
+        specs |= {key: ((self._length, *x.shape[1:]), x.dtype) for key, x in rows.items()}
+        specs |= {key: (x.shape, x.dtype) for key, x in shared.items()}
         self._packing = Packing(specs)
-        self._names = list(inputs), list(shared)
+        self._row_keys = list(rows)
+        self._shared_keys = list(shared)
         if self._mode == "eager":
             self._function = eagerly_on_arrays(self._burst)
         else:
-            self._function = on_arrays(trace(self._burst, self._packing.flats, self._mode == "xla"))
+            concrete = trace(self._burst, self._packing.flats, jit=self._mode == "xla")
+            self._function = on_arrays(concrete)
 
     def _burst(self, *flats: tf.Tensor) -> tf.Tensor:
-        tensors, dtype = self._packing.unpack(flats), self._snapshot.dtype
+        tensors = self._packing.unpack(flats)
         with self._guard() as guarded:
-            before = [tf.identity(variable.value) for variable in guarded]
-            done, table = self._loop(tensors, dtype)
+            before = [variable.value.read_value() for variable in guarded]
+            done, table = self._loop(tensors)
+            after = [variable.value.value() for variable in guarded]
             # One check after the loop is far cheaper than a branch in each update.
-            watched = [table[:, 0], *(v.value for v in guarded if "float" in v.dtype)]
-            total = tf.add_n([tf.cast(_zero_if_finite(value), dtype) for value in watched])
-            finite = tf.math.is_finite(total)
-            for variable, value in zip(guarded, before, strict=True):
-                variable.assign(tf.where(finite, variable.value, value))
-        return flatten([finite, done, table, self._snapshot.flat()], dtype)
+            is_finite = _all_finite([table[:, 0], *after])
+            for variable, old, new in zip(guarded, before, after, strict=True):
+                variable.value.assign(tf.where(is_finite, new, old), read_value=False)
+        return flatten([is_finite, done, table, self._snapshot.flat()], self._snapshot.dtype)
 
-    def _loop(self, tensors: Tensors, dtype: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _loop(self, tensors: Keyed) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the number of updates that it made, and a row of results for each."""
-        row_names, shared_names = self._names
-        count = tf.cast(tensors["count"], tf.int32)
-        shared = self._prepare({name: tensors[name] for name in shared_names})
+        dtype = self._snapshot.dtype
+        count = tf.cast(tensors[_COUNT], tf.int32)
+        shared = self._prepare({key: tensors[key] for key in self._shared_keys})
+        early_keys = [key for key in self._row_keys if key in self._prefetched]
+        late_keys = [key for key in self._row_keys if key not in self._prefetched]
 
-        def fetch(index: Any, ahead: bool) -> Tensors:
-            names = [name for name in row_names if (name in self._prefetched) == ahead]
-            return {name: tf.gather(tensors[name], index) for name in names}
+        def prefetch(index: tf.Tensor) -> list[tf.Tensor]:
+            return [tf.gather(tensors[key], index) for key in early_keys]
 
-        def step(index: Any, fetched: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
-            results = self._update(shared | fetched | fetch(index, ahead=False))
-            go_on = tf.logical_not(results.pop("stop", False))
+        def update(index: tf.Tensor, fetched: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+            early = dict(zip(early_keys, fetched, strict=True))
+            late = {key: tf.gather(tensors[key], index) for key in late_keys}
+            results = self._update(shared | early | late)
+            goes_on = tf.logical_not(results.pop("stop", False))
             results = {"loss": results.pop("loss"), **results}
             self._result_shapes = {name: value.shape.as_list() for name, value in results.items()}
-            return flatten(list(results.values()), dtype), go_on
+            return flatten(list(results.values()), dtype), goes_on
 
-        def body(index: Any, _: Any, fetched: Tensors, rows: tf.TensorArray) -> tuple[Any, ...]:
-            row, go_on = step(index, fetched)
-            following = fetch(tf.minimum(index + 1, self._length - 1), ahead=True)
-            return index + 1, go_on, following, rows.write(index, row)
+        def body(
+            index: tf.Tensor, _: tf.Tensor, fetched: list[tf.Tensor], table: tf.TensorArray
+        ) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor], tf.TensorArray]:
+            row, goes_on = update(index, fetched)
+            following = prefetch(tf.minimum(index + 1, self._length - 1))
+            return index + 1, goes_on, following, table.write(index, row)
 
         if self._length == 1:
-            return count, step(0, fetch(0, ahead=True))[0][None]
-        done, _, _, rows = tf.while_loop(
-            lambda index, go_on, *_: (index < count) & go_on,
-            body,
-            (0, True, fetch(0, ahead=True), tf.TensorArray(dtype, self._length)),
+            row, _ = update(0, prefetch(0))
+            return count, row[None]
+        done, _, _, table = tf.while_loop(
+            cond=lambda index, goes_on, *_: (index < count) & goes_on,
+            body=body,
+            loop_vars=(0, True, prefetch(0), tf.TensorArray(dtype, self._length)),
             parallel_iterations=1,
         )
-        return done, rows.stack()
+        return done, table.stack()
 
 
-def _zero_if_finite(value: tf.Tensor) -> tf.Tensor:
-    """Returns 0, or NaN if any entry is not finite."""
-    if len(value.shape) > 1 and value.shape.num_elements() > _MOST_TO_REDUCE:
-        rows = tf.reshape(value, (-1, value.shape[-1]))
-        shrink = tf.constant(2.0**-40, rows.dtype, (1, rows.shape[0]))  # No finite sum overflows.
-        value = shrink @ rows
-    return tf.reduce_sum(value * 0)
+def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:
+    """Whether every entry of the float tensors is finite. It uses few ops, to trace quickly."""
+    by_dtype: dict[tf.DType, list[tf.Tensor]] = {}
+    for tensor in tensors:
+        if tensor.dtype.is_floating:
+            by_dtype.setdefault(tensor.dtype, []).append(_shrunk(tensor))
+    totals = []
+    for dtype, group in by_dtype.items():
+        # Zero times an entry is 0, or NaN if the entry is not finite.
+        zero = tf.zeros((), dtype)
+        axes = {
+            rank: tf.constant(np.arange(rank)) for rank in sorted({x.shape.rank for x in group})
+        }
+        sums = [tf.reduce_sum(tf.multiply(x, zero), axes[x.shape.rank]) for x in group]
+        totals.append(tf.cast(tf.add_n(sums), tf.float32))
+    return tf.math.is_finite(tf.add_n(totals))
+
+
+def _shrunk(tensor: tf.Tensor) -> tf.Tensor:
+    """Sums the rows of a large tensor, so that the result is finite exactly if the tensor is."""
+    if tensor.shape.rank < 2 or tensor.shape.num_elements() <= _MOST_TO_REDUCE:
+        return tensor
+    rows = tf.reshape(tensor, (-1, tensor.shape[-1]))
+    factors = tf.constant(2.0**-40, rows.dtype, (1, rows.shape[0]))  # No finite sum overflows.
+    return factors @ rows

@@ -10,12 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.runtime._interrupts import compiling
-from keras_noisy.runtime._reuse import earliest_equal
+from keras_noisy.runtime._reuse import ConcreteFunction, earliest_equal
 
 _HOST_OPS = ("PyFunc", "String", "LookupTable", "Hash", "Unique", "Ragged", "Print", "Summary")
 
 
-def trace(function: Callable[..., Any], examples: Sequence[np.ndarray], jit: bool = False) -> Any:
+def trace(
+    function: Callable[..., Any], examples: Sequence[np.ndarray], jit: bool = False
+) -> ConcreteFunction:
     """Returns a concrete function for arguments shaped like `examples`. It cannot retrace."""
     specs = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
     compiled = tf.function(function, autograph=False, jit_compile=jit)
@@ -23,7 +25,9 @@ def trace(function: Callable[..., Any], examples: Sequence[np.ndarray], jit: boo
         return compiled.get_concrete_function(*specs)
 
 
-def trace_side_by_side(parts: dict[str, tuple[Callable[..., Any], Sequence[Any]]]) -> tf.Graph:
+def trace_side_by_side(
+    parts: dict[str, tuple[Callable[..., Any], Sequence[np.ndarray]]],
+) -> tf.Graph:
     """Returns one graph to look at, with a box for each named function and its examples."""
 
     def every() -> None:
@@ -42,13 +46,14 @@ def as_tensors(arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
     return [tf.constant(array) for array in arrays]
 
 
-def on_arrays(concrete: Any) -> Callable[..., list[np.ndarray]]:
+def on_arrays(concrete: ConcreteFunction) -> Callable[..., list[np.ndarray]]:
     """Calls a concrete function on arrays of the traced shapes, without its 150 µs of checks."""
     if not hasattr(getattr(concrete, "inference_fn", None), "call_flat"):  # It is experimental.
         return eagerly_on_arrays(concrete)
     is_xla = concrete.function_def.attr.get("_XlaMustCompile")
     function = earliest_equal(concrete) if is_xla and is_xla.b else concrete.inference_fn
-    call, captured = function.call_flat, concrete.captured_inputs
+    call = function.call_flat
+    captured = concrete.captured_inputs
     return lambda *arrays: [tensor.numpy() for tensor in call(*as_tensors(arrays), *captured)]
 
 
@@ -63,9 +68,10 @@ def op_types(graph: tf.Graph) -> set[str]:
     return {node.op for node in (*definition.node, *nested)}
 
 
-def written(concrete: Any) -> set[int]:
+def written(concrete: ConcreteFunction) -> set[int]:
     """Returns the `id` of each variable's handle that a function does more with than read."""
-    inside = concrete.graph.inputs[len(concrete.graph.inputs) - len(concrete.captured_inputs) :]
+    arguments = len(concrete.graph.inputs) - len(concrete.captured_inputs)
+    inside = concrete.graph.inputs[arguments:]
     return {
         id(handle)
         for handle, tensor in zip(concrete.captured_inputs, inside, strict=True)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras_noisy.runtime._compiling import eagerly_on_arrays, on_arrays, op_types, suits_xla, trace
 from keras_noisy.runtime._numpy_graph import NumpyGraph
 from keras_noisy.runtime._numpy_ops import UntranslatableError
+from keras_noisy.runtime._options import Mode
 from keras_noisy.runtime._snapshot import Snapshot
 
 
@@ -27,6 +28,7 @@ class FastFunction:
     Attributes:
         call: Takes and returns NumPy arrays.
         description: Which path was taken, and why.
+        reads_snapshot: Whether it runs in NumPy. Otherwise it reads the variables themselves.
     """
 
     def __init__(
@@ -34,43 +36,49 @@ class FastFunction:
         function: Callable[..., list[tf.Tensor]],
         examples: Sequence[np.ndarray],
         snapshot: Snapshot,
-        fallback: str,
+        fallback: Mode,
         held: int = 0,
     ) -> None:
         self.call: Callable[..., list[np.ndarray]] = eagerly_on_arrays(function)
         self.description = "eager"
+        self.reads_snapshot = False
         if fallback == "eager":
             return
         concrete = trace(function, examples)
         try:
             with np.errstate(all="ignore"):
                 translated = NumpyGraph(concrete, examples, snapshot, held)
-                checked, now = translated, snapshot
-                if snapshot.is_held:  # It is older than the variables.
-                    now = Snapshot(snapshot.source)
-                    checked = NumpyGraph(concrete, examples, now, held)
-                results = checked(*examples), on_arrays(concrete)(*examples)
-                _check_agreement(*results, lambda: _rounding_chooses(function, examples, now))
-            self.call, self.description = translated.__call__, "NumPy"
+                checked = translated
+                if snapshot.is_held:  # Its values are older than the variables.
+                    snapshot = Snapshot(snapshot.source, snapshot.version)
+                    checked = NumpyGraph(concrete, examples, snapshot, held)
+                _check_agreement(
+                    translated=checked(*examples),
+                    compiled=on_arrays(concrete)(*examples),
+                    is_tie=lambda: _rounding_chooses(function, examples, snapshot),
+                )
         except UntranslatableError as reason:
-            jit = fallback == "xla" and suits_xla(op_types(concrete.graph), in_cpu_loop=False)
-            self.call = on_arrays(trace(function, examples, jit) if jit else concrete)
-            self.description = f"{'XLA' if jit else 'graph'}, since {reason}"
-
-    @property
-    def reads_snapshot(self) -> bool:
-        """Otherwise it reads the variables themselves."""
-        return self.description == "NumPy"
+            if fallback == "xla" and suits_xla(op_types(concrete.graph), in_cpu_loop=False):
+                self.call = on_arrays(trace(function, examples, jit=True))
+                self.description = f"XLA, since {reason}"
+            else:
+                self.call = on_arrays(concrete)
+                self.description = f"graph, since {reason}"
+        else:
+            self.call = translated.__call__
+            self.description = "NumPy"
+            self.reads_snapshot = True
 
 
 def _check_agreement(
     translated: list[np.ndarray], compiled: list[np.ndarray], is_tie: Callable[[], bool]
 ) -> None:
     for ours, theirs in zip(translated, compiled, strict=True):
-        agree = ours.shape == theirs.shape and ours.dtype == theirs.dtype
-        if agree and theirs.dtype.kind == "f":
+        if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
+            agree = False
+        elif theirs.dtype.kind == "f":
             agree = _close(ours, theirs)
-        elif agree:
+        else:
             agree = np.array_equal(ours, theirs) or is_tie()
         if not agree:
             raise UntranslatableError("its NumPy translation gave other results")
@@ -94,7 +102,8 @@ def _rounding_chooses(
     concrete = trace(scores, examples)
     if not concrete.outputs:
         return False
-    ours, theirs = NumpyGraph(concrete, examples, snapshot), on_arrays(concrete)
-    pairs = list(zip(ours(*examples), theirs(*examples), strict=True))
+    translated = NumpyGraph(concrete, examples, snapshot)(*examples)
+    compiled = on_arrays(concrete)(*examples)
+    pairs = list(zip(translated, compiled, strict=True))
     flipped = any(np.any(a.argmax(-1) != b.argmax(-1)) for a, b in pairs)
     return flipped and all(_close(a, b) for a, b in pairs)

@@ -4,27 +4,42 @@ import enum
 import math
 from collections.abc import Callable, Sequence
 from operator import is_not
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_noisy.runtime._numpy_ops import ELEMENTWISE, RULES, Node, UntranslatableError, unchanged
+from keras_noisy.runtime._reuse import ConcreteFunction
 from keras_noisy.runtime._snapshot import Snapshot
 
 # In multiply-adds, counting any other op as ten for each element. Past this, the 200 µs of a
 # call into TensorFlow no longer dominate.
 _MOST_WORK = 4_000_000
 
-# A function, the slot of its first argument, that of its second, and that of its result.
-_Step = tuple[Callable[..., Any], Any, int, int]
-_UNARY, _MANY = -1, -2
+# A function, the slot of its first argument, that of its second, and that of its result. It is a
+# plain tuple, since unpacking one is the fastest. In place of a second slot, `_UNARY` says that
+# there is none, and `_MANY` that the first entry is a list of slots.
+_Instruction = tuple[Callable[..., np.ndarray], Any, int, int]
+_UNARY = -1
+_MANY = -2
 
 
 class _Stage(enum.IntEnum):
     """How often a value changes: never, with the weights, with held noise, or at each call."""
 
-    CONSTANT, WEIGHTS, HELD, CALL = range(4)
+    CONSTANT = 0
+    WEIGHTS = 1
+    HELD = 2
+    CALL = 3
+
+
+class _Prepared(NamedTuple):
+    """The slots, with all values that follow from these weights and these held arguments."""
+
+    weights: list[np.ndarray]
+    held: Sequence[np.ndarray | None]
+    values: list[np.ndarray]
 
 
 class NumpyGraph:
@@ -42,15 +57,20 @@ class NumpyGraph:
     """
 
     def __init__(
-        self, concrete: Any, examples: Sequence[np.ndarray], snapshot: Snapshot, held: int = 0
+        self,
+        concrete: ConcreteFunction,
+        examples: Sequence[np.ndarray],
+        snapshot: Snapshot,
+        held: int = 0,
     ) -> None:
-        self._snapshot, self._first_held = snapshot, len(examples) - held
+        self._snapshot = snapshot
+        self._first_held = len(examples) - held
         self._weights = snapshot.values()
-        self._values: list[Any] = [*examples, *self._weights]
+        self._values: list[np.ndarray] = [*examples, *self._weights]
         self._stages = [_Stage.CALL] * self._first_held + [_Stage.HELD] * held
         self._stages += [_Stage.WEIGHTS] * len(self._weights)
         self._arity = len(examples)
-        self._steps: dict[_Stage, list[_Step]] = {stage: [] for stage in _Stage}
+        self._program: dict[_Stage, list[_Instruction]] = {stage: [] for stage in _Stage}
         self._work = 0
 
         graph = concrete.graph
@@ -67,21 +87,22 @@ class NumpyGraph:
             elif op.op_def.is_stateful and op.type not in RULES:
                 raise UntranslatableError(f"the op {op.type} has a side effect")
         self._outputs = [self._slots[tensor.name] for tensor in graph.outputs]
-        self._call_steps = self._steps[_Stage.CALL]
-        self._prepared: Any = self._weights, (None,) * held, self._values
+        self._call_program = self._program[_Stage.CALL]
+        self._prepared = _Prepared(self._weights, held=(None,) * held, values=self._values)
 
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
         # Each call works on a copy of the slots, so that several threads may call at once.
-        (known, held, values), weights = self._prepared, self._snapshot.values()
+        known, held, values = self._prepared
+        weights = self._snapshot.values()
         values = values.copy()
         values[: self._arity] = arguments
         if weights is not known or (held and any(map(is_not, held, arguments[self._first_held :]))):
             if weights is not known:
                 values[self._arity : self._arity + len(weights)] = weights
-                _run(self._steps[_Stage.WEIGHTS], values)
-            _run(self._steps[_Stage.HELD], values)
-            self._prepared = weights, arguments[self._first_held :], values.copy()
-        _run(self._call_steps, values)
+                _run(self._program[_Stage.WEIGHTS], values)
+            _run(self._program[_Stage.HELD], values)
+            self._prepared = _Prepared(weights, arguments[self._first_held :], values.copy())
+        _run(self._call_program, values)
         return [values[slot] for slot in self._outputs]
 
     def _capture(self, value: tf.Tensor) -> int:
@@ -109,7 +130,8 @@ class NumpyGraph:
             slots = [slots[index] for index in taken]
             if op.type in ELEMENTWISE or op.type == "BiasAdd":
                 slots = self._expand_fixed(slots)
-            self._slots[tensor.name] = slot = self._emit(function, slots)
+            slot = self._emit(function, slots)
+            self._slots[tensor.name] = slot
             if self._stages[slot] >= _Stage.HELD and function is not unchanged:
                 self._count_work(op.type, inputs, np.size(self._values[slot]))
 
@@ -132,16 +154,20 @@ class NumpyGraph:
             for slot, stage in zip(slots, stages, strict=True)
         ]
 
-    def _emit(self, function: Callable[..., Any], slots: list[int]) -> int:
+    def _emit(self, function: Callable[..., np.ndarray], slots: list[int]) -> int:
         if function is unchanged:
             return slots[0]
         stage = max((self._stages[slot] for slot in slots), default=_Stage.CONSTANT)
         result = self._store(function(*(self._values[slot] for slot in slots)), stage)
-        arguments = {1: (*slots, _UNARY), 2: slots}.get(len(slots), (slots, _MANY))
-        self._steps[stage].append((function, *arguments, result))  # type: ignore[arg-type]
+        if len(slots) == 1:
+            self._program[stage].append((function, slots[0], _UNARY, result))
+        elif len(slots) == 2:
+            self._program[stage].append((function, slots[0], slots[1], result))
+        else:
+            self._program[stage].append((function, slots, _MANY, result))
         return result
 
-    def _store(self, value: Any, stage: _Stage) -> int:
+    def _store(self, value: np.ndarray, stage: _Stage) -> int:
         self._values.append(value)
         self._stages.append(stage)
         return len(self._values) - 1
@@ -155,8 +181,8 @@ class NumpyGraph:
             raise UntranslatableError("it is large enough for TensorFlow to be faster")
 
 
-def _run(steps: list[_Step], values: list[Any]) -> None:
-    for function, first, second, result in steps:
+def _run(program: list[_Instruction], values: list[np.ndarray]) -> None:
+    for function, first, second, result in program:
         if second >= 0:
             values[result] = function(values[first], values[second])
         elif second == _UNARY:

@@ -151,11 +151,15 @@ def _matmul(node: Node) -> Translation:
     product: Any = np.ndarray.dot if all(x.ndim == 2 for x in node.inputs) else np.matmul
     if not (flip_a or flip_b):
         return product, [0, 1]
-    return (
-        lambda a, b: product(
-            a.swapaxes(-1, -2) if flip_a else a, b.swapaxes(-1, -2) if flip_b else b
-        )
-    ), [0, 1]
+
+    def flipped_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if flip_a:
+            a = a.swapaxes(-1, -2)
+        if flip_b:
+            b = b.swapaxes(-1, -2)
+        return product(a, b)
+
+    return flipped_product, [0, 1]
 
 
 def _reshape(node: Node) -> Translation:
@@ -171,7 +175,9 @@ def _reshape(node: Node) -> Translation:
 
 def _reduction(ufunc: np.ufunc, mean: bool = False) -> Rule:
     def rule(node: Node) -> Translation:
-        x, keep, dtype = node.inputs[0], node.attribute("keep_dims"), node.dtype
+        x = node.inputs[0]
+        keep = node.attribute("keep_dims")
+        dtype = node.dtype
         if mean and dtype.kind != "f":
             raise UntranslatableError("it takes a mean of integers")
         axes = tuple(axis % x.ndim for axis in np.atleast_1d(node.constant(1)).tolist())
@@ -187,11 +193,12 @@ def _reduction(ufunc: np.ufunc, mean: bool = False) -> Rule:
 
 
 def _argmax(node: Node) -> Translation:
-    axis, dtype = node.constant(1), node.dtype
+    axis = node.constant(1)
+    dtype = node.dtype
     return (lambda x: x.argmax(axis).astype(dtype, copy=False)), [0]
 
 
-def _index(index: Any) -> Translation:
+def _index(index: tuple[Any, ...]) -> Translation:
     return (lambda x: x[index]), [0]
 
 
@@ -207,22 +214,25 @@ def _strided_slice(node: Node) -> Translation:
         elif flags["shrink_axis"]:
             index.append(begin)
         else:
-            index.append(
-                slice(None if flags["begin"] else begin, None if flags["end"] else end, stride)
-            )
+            start = None if flags["begin"] else begin
+            stop = None if flags["end"] else end
+            index.append(slice(start, stop, stride))
     return _index(tuple(index))
 
 
-def _along(x: np.ndarray, axis: int, index: Any) -> tuple[Any, ...]:
+def _along(x: np.ndarray, axis: int, index: int | slice) -> tuple[Any, ...]:
     return (slice(None),) * (axis % x.ndim) + (index,)
 
 
 def _split(node: Node) -> Translation:
     if node.op.type == "Split":
-        source, axis = 1, node.constant(0)
+        source = 1
+        axis = node.constant(0)
         sizes = [node.inputs[1].shape[axis] // len(node.op.outputs)] * len(node.op.outputs)
     else:
-        source, axis, sizes = 0, node.constant(2), node.constant(1)
+        source = 0
+        axis = node.constant(2)
+        sizes = node.constant(1)
         rest = node.inputs[0].shape[axis] - sum(sizes) - 1
         sizes = [rest if size < 0 else size for size in sizes]
     start = sum(sizes[: node.output])
@@ -278,15 +288,19 @@ def _conv2d(node: Node) -> Translation:
     usual = node.attribute("data_format") == b"NHWC" and set(node.attribute("dilations")) == {1}
     if not usual or padding == b"EXPLICIT" or kernel.shape[2] != x.shape[3]:
         raise UntranslatableError("a convolution is dilated, grouped or channels first")
-    strides, pads = node.attribute("strides")[1:3], [(0, 0)] * 4
-    for axis in (1, 2) if padding == b"SAME" else ():
-        size, stride = x.shape[axis], strides[axis - 1]
-        total = max((math.ceil(size / stride) - 1) * stride + kernel.shape[axis - 1] - size, 0)
-        pads[axis] = (total // 2, total - total // 2)
+    strides = node.attribute("strides")[1:3]
+    pads = [(0, 0)] * 4
+    if padding == b"SAME":
+        for axis in (1, 2):
+            size = x.shape[axis]
+            stride = strides[axis - 1]
+            total = max((math.ceil(size / stride) - 1) * stride + kernel.shape[axis - 1] - size, 0)
+            pads[axis] = (total // 2, total - total // 2)
     # Patches are gathered by index. Index -1, the padding, reads a zero appended to the input.
     cells = np.pad(np.arange(x.size).reshape(x.shape), pads, constant_values=-1)
     windows = sliding_window_view(cells, kernel.shape[:2], (1, 2))[:, :: strides[0], :: strides[1]]
-    shape, depth = (*windows.shape[:3], kernel.shape[3]), math.prod(kernel.shape[:3])
+    shape = (*windows.shape[:3], kernel.shape[3])
+    depth = math.prod(kernel.shape[:3])
     patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, depth)
     zero = np.zeros(1, x.dtype)
 

@@ -2,51 +2,75 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import DTypeLike
+
+Key = TypeVar("Key", bound=Hashable)
 
 # Past this size, copying an array into the pack costs more than an argument of its own.
 _LARGE_BYTES = 1 << 18
 
 
-class Packing:
-    """Lays named arrays of fixed shapes end to end, in one flat array for each dtype."""
+class Packing(Generic[Key]):
+    """Lays arrays of fixed shapes end to end, in one flat array for each dtype.
 
-    def __init__(self, specs: dict[str, tuple[tuple[int, ...], np.dtype]]) -> None:
-        groups: dict[Any, list[str]] = defaultdict(list)
-        for name, (shape, dtype) in specs.items():
-            large = math.prod(shape) * dtype.itemsize > _LARGE_BYTES
-            groups[name if large else dtype.num].append(name)
-        self.flats: list[np.ndarray] = []
-        #: Views into `flats`: writing to them fills the pack.
-        self.views: dict[str, np.ndarray] = {}
+    Args:
+        specs: The shape and the dtype of each array.
+
+    Attributes:
+        flats: The flat arrays.
+        views: A view into `flats` for each array. Writing to the views fills the pack.
+    """
+
+    def __init__(self, specs: Mapping[Key, tuple[tuple[int, ...], np.dtype]]) -> None:
+        groups: dict[Hashable, list[Key]] = defaultdict(list)
+        for key, (shape, dtype) in specs.items():
+            if math.prod(shape) * dtype.itemsize > _LARGE_BYTES:
+                groups[key].append(key)
+            else:
+                groups[dtype.num].append(key)
         self._groups = list(groups.values())
-        for names in self._groups:
-            sizes = [math.prod(specs[name][0]) for name in names]
-            self.flats.append(np.zeros(sum(sizes), specs[names[0]][1]))
-            pieces = np.split(self.flats[-1], np.cumsum(sizes)[:-1])
-            for name, piece in zip(names, pieces, strict=True):
-                self.views[name] = piece.reshape(specs[name][0])
+        self.flats: list[np.ndarray] = []
+        self.views: dict[Key, np.ndarray] = {}
+        for keys in self._groups:
+            shapes = [specs[key][0] for key in keys]
+            sizes = [math.prod(shape) for shape in shapes]
+            flat = np.zeros(sum(sizes), dtype=specs[keys[0]][1])
+            self.flats.append(flat)
+            pieces = np.split(flat, np.cumsum(sizes)[:-1])
+            for key, piece, shape in zip(keys, pieces, shapes, strict=True):
+                self.views[key] = piece.reshape(shape)
 
-    def pack(self, tensors: dict[str, Any]) -> list[tf.Tensor]:
+    def pack(self, tensors: Mapping[Key, tf.Tensor]) -> list[tf.Tensor]:
         """Returns the flat tensors that `unpack` takes."""
         return [
-            flatten([tensors[name] for name in names], flat.dtype)
-            for names, flat in zip(self._groups, self.flats, strict=True)
+            flatten([tensors[key] for key in keys], flat.dtype)
+            for keys, flat in zip(self._groups, self.flats, strict=True)
         ]
 
-    def unpack(self, flats: tuple[tf.Tensor, ...]) -> dict[str, tf.Tensor]:
-        """Returns the named tensors that `flats` hold."""
+    def unpack(self, flats: Sequence[tf.Tensor]) -> dict[Key, tf.Tensor]:
+        """Returns the tensors that `flats` hold."""
         tensors = {}
-        for names, flat in zip(self._groups, flats, strict=True):
-            pieces = tf.split(flat, [self.views[name].size for name in names])
-            for name, piece in zip(names, pieces, strict=True):
-                tensors[name] = tf.reshape(piece, self.views[name].shape)
+        for keys, flat in zip(self._groups, flats, strict=True):
+            pieces = tf.split(flat, [self.views[key].size for key in keys])
+            for key, piece in zip(keys, pieces, strict=True):
+                tensors[key] = _reshaped(piece, self.views[key].shape)
         return tensors
 
 
-def flatten(tensors: list[Any], dtype: Any) -> tf.Tensor:
+def flatten(tensors: Sequence[tf.Tensor], dtype: DTypeLike | tf.DType) -> tf.Tensor:
     """Joins tensors into one vector of `dtype`."""
-    return tf.concat([tf.reshape(tf.cast(tensor, dtype), [-1]) for tensor in tensors], 0)
+    vectors = []
+    for tensor in tensors:
+        tensor = tf.cast(tensor, dtype)
+        vectors.append(tensor if tensor.shape.rank == 1 else tf.reshape(tensor, [-1]))
+    return tf.concat(vectors, 0)
+
+
+def _reshaped(vector: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
+    """Adds no op for a vector that has the shape already, since each op takes time to trace."""
+    return vector if len(shape) == 1 else tf.reshape(vector, shape)

@@ -9,6 +9,12 @@ import hashlib
 import threading
 from typing import Any
 
+import tensorflow as tf
+
+ConcreteFunction = tf.types.experimental.ConcreteFunction
+#: A message of TensorFlow's protocol buffers, which have no public types.
+Message = Any
+
 _MOST_FUNCTIONS = 32
 # These hold names, which differ between equal agents and change no result.
 _NAMES = {"_class", "_gradient_op_type", "_user_specified_name"}
@@ -17,36 +23,40 @@ _KNOWN: collections.OrderedDict[bytes, Any] = collections.OrderedDict()
 _LOCK = threading.Lock()
 
 
-def earliest_equal(concrete: Any) -> Any:
+def earliest_equal(concrete: ConcreteFunction) -> Any:
     """Returns the `inference_fn` of the first concrete function that computed the same."""
     definition = concrete.function_def
     library = {x.signature.name: x for x in concrete.graph.as_graph_def().library.function}
     key = _fingerprint(definition, library)
     with _LOCK:
-        _KNOWN[key] = function = _KNOWN.pop(key, concrete.inference_fn)
+        function = _KNOWN.setdefault(key, concrete.inference_fn)
+        _KNOWN.move_to_end(key)
         if len(_KNOWN) > _MOST_FUNCTIONS:
             _KNOWN.popitem(last=False)
     return function
 
 
-def _fingerprint(function: Any, library: dict[str, Any]) -> bytes:
+def _fingerprint(function: Message, library: dict[str, Message]) -> bytes:
     """Hashes a `FunctionDef`, with numbers in place of names."""
-    signature, nodes = function.signature, function.node_def
+    signature = function.signature
+    nodes = function.node_def
     numbers = {x.name: number for number, x in enumerate((*signature.input_arg, *nodes))}
 
-    def source(text: str) -> Any:
+    def source(text: str) -> tuple[bool, int, str]:
+        # TensorFlow writes an input as "node:output", and a control input as "^node".
         name, _, output = text.removeprefix("^").partition(":")
         return text[0] == "^", numbers[name], output
 
-    def attribute(value: Any) -> Any:
-        if called := [value.func] if value.HasField("func") else value.list.func:
+    def attribute(value: Message) -> object:
+        called = [value.func] if value.HasField("func") else value.list.func
+        if called:
             return [(_fingerprint(library[x.name], library), attributes(x)) for x in called]
         return value.SerializeToString(deterministic=True)
 
-    def attributes(owner: Any) -> Any:
+    def attributes(owner: Message) -> object:
         return [(key, attribute(owner.attr[key])) for key in sorted(set(owner.attr) - _NAMES)]
 
-    parts = [
+    parts: list[object] = [
         attributes(function),
         [(index, attributes(function.arg_attr[index])) for index in sorted(function.arg_attr)],
         [argument.type for argument in signature.input_arg],

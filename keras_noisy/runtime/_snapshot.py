@@ -1,9 +1,8 @@
 """A host copy of the weights that an agent acts with."""
 
-import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -16,63 +15,102 @@ from keras_noisy.runtime._packing import flatten
 _MOST_WEIGHTS = 1_000_000
 
 
-class Snapshot:
-    """Holds the values of `variables` in NumPy. Whoever changes them calls `set` or `expire`.
+class WeightsVersion:
+    """Counts the changes of an agent's weights. Whoever writes a weight calls `advance`.
 
-    Attributes:
-        source: All the variables that it was given. It holds only floats, and only a few.
-        is_held: Whether a burst is changing them, so that it keeps the values from before.
+    A user can assign a Keras variable without telling the agent. So the agent also advances the
+    version when one of its methods is called, and after a callback has run.
     """
 
-    def __init__(self, variables: Sequence[keras.Variable]) -> None:
-        self.source, self.is_held, self._is_stale = list(variables), False, False
-        floats = [v for v in variables if v.dtype in ("float32", "float64")]
-        small = sum(math.prod(v.shape) for v in floats) <= _MOST_WEIGHTS
-        self.variables = floats if small else []
+    def __init__(self) -> None:
+        self.number = 0
+
+    def advance(self) -> None:
+        self.number += 1
+
+
+class _Copy(NamedTuple):
+    """The values that the variables had at one version. Threads replace both fields at once."""
+
+    version: int
+    values: list[np.ndarray]
+
+
+_UNREAD = _Copy(version=-1, values=[])
+
+
+class Snapshot:
+    """Holds the values of some variables in NumPy, and reads them again when the version moves.
+
+    Attributes:
+        source: All the variables that it was given.
+        variables: Those that it holds: the floats, or none if they are too many.
+        is_held: Whether a burst is changing the variables, so that it keeps their earlier values.
+    """
+
+    def __init__(self, variables: Sequence[keras.Variable], version: WeightsVersion) -> None:
+        self.source = list(variables)
+        self.version = version
+        self.variables = [v for v in variables if v.dtype in ("float32", "float64")]
+        if sum(math.prod(v.shape) for v in self.variables) > _MOST_WEIGHTS:
+            self.variables = []
         self.dtype = np.result_type("float32", *(v.dtype for v in self.variables))
-        edges = itertools.accumulate((math.prod(v.shape) for v in self.variables), initial=0)
-        # Keras takes microseconds to give a variable's shape, and `set` runs after every burst.
-        self._layout = [
-            (slice(*span), tuple(v.shape), np.dtype(v.dtype))
-            for v, span in zip(self.variables, itertools.pairwise(edges), strict=True)
-        ]
-        self._reader: Any = None
-        self._values: list[np.ndarray] | None = None
+        self.is_held = False
+        self._held_version = 0
+        # Keras takes microseconds to give a variable's shape, and `publish` runs after every burst.
+        self._layout: list[tuple[slice, tuple[int, ...], np.dtype]] = []
+        start = 0
+        for variable in self.variables:
+            end = start + math.prod(variable.shape)
+            self._layout.append(
+                (slice(start, end), tuple(variable.shape), np.dtype(variable.dtype))
+            )
+            start = end
+        self._reader: Callable[[], list[np.ndarray]] | None = None
+        self._copy = _UNREAD
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy in another process reads its own variables, with its own trace."""
+        return vars(self) | {"_reader": None, "_copy": _UNREAD, "is_held": False}
+
+    def values(self) -> list[np.ndarray]:
+        """Returns one array for each variable. The list is the same object until they change."""
+        copy = self._copy
+        version = self.version.number
+        if copy.version == version or self.is_held:
+            return copy.values
+        if self._reader is None:
+            self._reader = on_arrays(trace(self.flat, []))
+        copy = _Copy(version, self._split(self._reader()[0]))
+        self._copy = copy
+        return copy.values
 
     def flat(self) -> tf.Tensor:
         """Returns the variables as one vector, for a compiled function to hand back."""
         return flatten([v.value for v in self.variables] or [[]], self.dtype)
 
-    def set(self, flat: np.ndarray) -> list[np.ndarray]:
-        """Takes the value of `flat()`, and returns it as `values` does."""
-        values = self._values = [
+    def publish(self, flat: np.ndarray) -> None:
+        """Advances the version for a writer that has the new value of `flat()`, to save a read."""
+        self.version.advance()
+        self._copy = _Copy(self.version.number, self._split(flat))
+
+    def hold(self) -> None:
+        """Keeps the present values until `release`, whatever is written meanwhile."""
+        self.values()
+        self._held_version = self._copy.version
+        self.is_held = True
+
+    def release(self, flat: np.ndarray | None) -> None:
+        """Ends a `hold`. `flat` is what the burst handed back, or `None` if it failed."""
+        self.is_held = False
+        had_other_writers = self.version.number != self._held_version
+        if flat is None or had_other_writers:
+            self.version.advance()
+        else:
+            self.publish(flat)
+
+    def _split(self, flat: np.ndarray) -> list[np.ndarray]:
+        return [
             flat[span].reshape(shape).astype(dtype, copy=False)
             for span, shape, dtype in self._layout
         ]
-        return values
-
-    def expire(self) -> None:
-        """Makes the next use read the variables again."""
-        if self.is_held:
-            self._is_stale = True
-        else:
-            self._values = None
-
-    def hold(self) -> None:
-        self.values()
-        self.is_held, self._is_stale = True, False
-
-    def release(self, flat: np.ndarray | None) -> None:
-        """Ends a `hold`, with what the burst handed back, if it went well."""
-        self.is_held = False
-        if flat is None or self._is_stale:
-            self.expire()
-        else:
-            self.set(flat)
-
-    def values(self) -> list[np.ndarray]:
-        """Returns one array for each variable: the same list, until they change."""
-        if (values := self._values) is not None:  # Another thread may expire them at any time.
-            return values
-        self._reader = self._reader or on_arrays(trace(self.flat, []))
-        return self.set(self._reader()[0])

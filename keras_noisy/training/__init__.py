@@ -7,4 +7,3 @@ from keras_noisy.training._interaction import Interaction, Started, resets_at_ne
 from keras_noisy.training._loop import run_through, training
 from keras_noisy.training._progress import Logs, Progress, Streams, Tally
 from keras_noisy.training._run_lock import OpenRun, RunLock
-from keras_noisy.training._trainer import Trainer

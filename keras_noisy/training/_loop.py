@@ -8,11 +8,11 @@ from collections.abc import Callable, Generator, Iterable
 
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy.acting import Source
+from keras_noisy.learning import LoopLearner
 from keras_noisy.runtime import Arrays, NonFiniteUpdateError, uninterrupted, watching
 from keras_noisy.training._budget import Budget
 from keras_noisy.training._callbacks import Callbacks
-from keras_noisy.training._progress import Logs, Tally
-from keras_noisy.training._trainer import Trainer
+from keras_noisy.training._progress import Logs, Progress, Tally
 
 
 @watching()
@@ -23,7 +23,8 @@ def run_through(loop: Iterable[None]) -> None:
 
 def training(
     open_source: Callable[[], Source],
-    get_trainer: Callable[[], Trainer],
+    get_learner: Callable[[], LoopLearner],
+    progress: Progress,
     callbacks: Callbacks,
     budget: Budget,
     bar: ProgressBar,
@@ -36,15 +37,16 @@ def training(
 
     Args:
         open_source: Called at the first epoch, when any backup has been restored.
-        get_trainer: Called at each epoch, since a callback may have changed a setting.
+        get_learner: Called at each epoch, since a callback may have changed a setting.
+        progress: The agent's counters.
         callbacks: Run between the bursts, and at the ends of episodes and epochs.
         budget: Says when an epoch and the `fit` end.
         bar: Shows the progress.
         more_logs: Returns further logs at the end of each epoch.
     """
     logs: Logs = {}
-    source, trainer = None, get_trainer()
-    progress = trainer.progress
+    source = None
+    learner = get_learner()
     try:
         end = callbacks.begin(budget)
         if budget.position() >= end:
@@ -52,9 +54,10 @@ def training(
             warnings.warn(message, stacklevel=5)
         while not budget.is_over(end):
             callbacks("on_epoch_begin", progress.epochs, {})
-            trainer, source = get_trainer(), source or open_source()
+            learner = get_learner()
+            source = source or open_source()
             budget.begin_epoch(end)
-            epoch = _Epoch(source, trainer, budget)
+            epoch = _Epoch(source, learner, progress, budget)
             for batch in itertools.count():
                 callbacks("on_train_batch_begin", batch, {})
                 batch_logs = yield from epoch.advance()
@@ -73,7 +76,7 @@ def training(
             if budget.is_over(end) and not (is_last or progress.stopping):
                 epoch.end(is_last=True)  # The loop was closed exactly at the end of an epoch.
         # After a stop at an epoch's end, the policy stays the one that was validated and saved.
-        trainer.statistics.discard_waiting()
+        learner.discard_waiting()
     except BaseException as error:
         if not (isinstance(error, FloatingPointError) and callbacks.stop_quietly):
             callbacks.abort()
@@ -83,12 +86,12 @@ def training(
     finally:
         progress.forget_fit()
         with uninterrupted():
-            trainer.close()
+            learner.close()
         if source is not None:
             source.opened.close()
         bar.close()
     if progress.updates:
-        trainer.learner.finish()
+        learner.assign_averages()
     callbacks.end(logs)
 
 
@@ -101,14 +104,14 @@ class _Epoch:
     """
 
     source: Source
-    trainer: Trainer
+    learner: LoopLearner
+    progress: Progress
     budget: Budget
 
     def __post_init__(self) -> None:
-        self.progress, self.keys = self.trainer.progress, self.trainer.learner.log_keys
+        self.keys = self.learner.log_keys
         self.tally = Tally(self.progress.measured)
         self.episodes: list[tuple[int, Logs]] = []
-        self.overlaps = self.trainer.overlaps(self.source.actor)
 
     def advance(self) -> Generator[None, None, Logs]:
         """Collects until a burst is due, learns, and returns the logs of that batch.
@@ -116,14 +119,13 @@ class _Epoch:
         With overlap, it learns what the last call made due while it collects. Either way no burst
         is running when it returns, so callbacks and the replay never meet one.
         """
-        trainer, source = self.trainer, self.source
+        learner, source = self.learner, self.source
         self._logs: Logs = {}
         if source.disturbed:
-            self._work(trainer.cut_episodes)
+            self._work(learner.cut_episodes)
         try:
-            if self.overlaps:
-                self._work(lambda: self._tally(trainer.start(source.actor)))  # type: ignore[arg-type]
-            wanted = min(trainer.feed.steps_until_due(), self.budget.steps_left())
+            self._work(lambda: self._tally(learner.start(source.actor)))
+            wanted = min(learner.steps_until_due(), self.budget.steps_left())
             started = time.perf_counter()
             if wanted:
                 source.collect(wanted, self.progress.env_steps)
@@ -131,35 +133,34 @@ class _Epoch:
             self.tally.collect_seconds += time.perf_counter() - started
         finally:
             self._work(self._absorb)
-        self._work(trainer.probe if self.overlaps else self._learn)
+        self._work(lambda: self._tally(learner.learn(source.actor)))
         return {"step": self.budget.log_step(), **self._logs}
 
     def end(self, is_last: bool) -> Logs:
-        trainer, tally = self.trainer, self.tally
-        self._work(lambda: self._learn(flush=True))
+        learner, tally = self.learner, self.tally
+        self._work(lambda: self._tally(learner.flush()))
         if is_last:
-            self._work(trainer.end_episodes)
-            self._work(lambda: self._learn(flush=True))
+            self._work(learner.end_episodes)
+            self._work(lambda: self._tally(learner.flush()))
         logs: Logs = {"step": self.budget.log_step(), "episodes": self.progress.episodes}
         logs |= tally.means(["episode_return", "episode_length", *self.keys])
         logs["steps_per_second"] = tally.steps / tally.seconds
-        for strategy in trainer.strategies:
-            logs |= strategy.logs(self.progress.schedule_step)
+        logs |= learner.exploration_logs()
         logs |= tally.means(["action_disagreement"])
         if not self.source.plays:
             logs = {key: logs[key] for key in ("step", *self.keys)}
         return logs
 
     def _absorb(self) -> None:
-        self.trainer.wait()  # The next call runs the policy, which may read the variables.
+        self.learner.wait()  # The next call runs the policy, which may read the variables.
         try:
             received = self.source.take()
         finally:
-            results = self.trainer.join()
+            results = self.learner.join()
         self._tally([] if results is None else [results])
         progress = self.progress
         for experience in received:
-            if (results := self.trainer.observe(experience)) is not None:
+            if (results := self.learner.observe(experience)) is not None:
                 self._logs |= self.tally.add_results(results, self.keys)
             self.tally.add_experience(experience)
             for total, length, step in experience.episodes:
@@ -173,9 +174,6 @@ class _Epoch:
                     f"Training stopped at step {progress.env_steps + 1}",
                     "That step was not stored or learned from.",
                 )
-
-    def _learn(self, flush: bool = False) -> None:
-        self._tally(self.trainer.learn(flush))
 
     def _tally(self, bursts: Iterable[Arrays]) -> None:
         for results in bursts:

@@ -10,8 +10,8 @@ from keras import optimizers
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
+from keras_noisy.learning import _overlap
 from keras_noisy.learning._flat import FlatWeights
-from keras_noisy.training import _trainer
 from tests.helpers import Counter, assert_same, network, quick
 
 
@@ -60,8 +60,9 @@ def test_a_layer_that_writes_its_own_weights_keeps_them_apart():
 
     agent = dqn(optimizers.Adam, True, Shrinking(3))
     agent.build_for("CartPole-v1")
-    learner = agent._ready_trainer().learner
-    assert learner._update.flat_weights(learner._written) is None
+    traces = agent._ready_learner()._traces
+    assert FlatWeights.suits(agent._optimizers, written=set())
+    assert not FlatWeights.suits(agent._optimizers, traces._written)
 
 
 def test_our_layer_normalization_is_that_of_keras():
@@ -97,7 +98,7 @@ def test_an_overlapping_policy_lags_by_one_burst_with_or_without_a_thread(compil
 
         class Watch(kn.exploration.Strategy):
             def choose(self, context, actions):
-                agent._trainer.wait()  # So the burst has surely written its weights.
+                agent._learner.wait()  # So the burst has surely written its weights.
                 seen.append(context.outputs["values"][0, 0])
                 threads.update(x.name for x in threading.enumerate())
                 return actions * 0
@@ -114,7 +115,7 @@ def test_an_overlapping_policy_lags_by_one_burst_with_or_without_a_thread(compil
 
     state, changes, had_thread = run()
     assert changes.tolist() == [8, 12, 16, 20] and had_thread
-    monkeypatch.setattr(_trainer.Trainer, "_submit", lambda _, run: _trainer._completed(run))
+    monkeypatch.setattr(_overlap.Overlap, "_submit", lambda _, run: _overlap._run_now(run))
     assert_same(run()[0], state)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_noisy.runtime import BurstRunner, NonFiniteUpdateError, Snapshot
+from keras_noisy.runtime import BurstRunner, NonFiniteUpdateError, Snapshot, WeightsVersion
 
 pytestmark = pytest.mark.grappler
 
@@ -19,7 +19,7 @@ def test_one_entry_that_is_not_finite_undoes_the_burst(mode, shape):
         weight.assign(row["value"])
         return {"loss": tf.zeros(())}
 
-    guard, snapshot = lambda: contextlib.nullcontext([weight]), Snapshot([])
+    guard, snapshot = lambda: contextlib.nullcontext([weight]), Snapshot([], WeightsVersion())
     runner = BurstRunner(update, length=1, guard=guard, snapshot=snapshot, mode=mode)
     largest = np.full((1, *shape), np.finfo("float32").max)
     runner.run({"value": largest}, {})
@@ -38,7 +38,7 @@ def test_a_prefetched_input_gives_each_update_its_own_row(mode, length, count):
         lambda row: {"loss": row["early"] + row["late"]},
         length=length,
         guard=lambda: contextlib.nullcontext([]),
-        snapshot=Snapshot([]),
+        snapshot=Snapshot([], WeightsVersion()),
         mode=mode,
         prefetched=["early"],
     )

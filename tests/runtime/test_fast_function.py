@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import keras_noisy as kn
 from keras_noisy.runtime import _numpy_ops
 from keras_noisy.runtime._fast_function import FastFunction
-from keras_noisy.runtime._snapshot import Snapshot
+from keras_noisy.runtime._snapshot import Snapshot, WeightsVersion
 from tests.helpers import Counter, linear
 
 pytestmark = pytest.mark.grappler
@@ -49,7 +49,7 @@ STACKS = {
 def fast(model, fallback="xla"):
     x = np.random.randn(2, 6, 5, 4).astype("float32")
     model(x)
-    snapshot = Snapshot(model.weights)
+    snapshot = Snapshot(model.weights, WeightsVersion())
     return FastFunction(lambda x: [model(x)], [x], snapshot, fallback), snapshot
 
 
@@ -65,7 +65,7 @@ def test_numpy_agrees_with_tensorflow_before_and_after_set_weights(name):
     assert function.description == "NumPy"
     assert_agrees(function, model)
     model.set_weights([np.random.rand(*weight.shape) / 2 for weight in model.get_weights()])
-    snapshot.expire()
+    snapshot.version.advance()
     assert_agrees(function, model)
 
 
@@ -85,7 +85,7 @@ def test_a_wrong_translation_is_caught(monkeypatch):
 
 
 def choice(function, x):
-    return FastFunction(function, [np.array(x, "float32")], Snapshot([]), "graph")
+    return FastFunction(function, [np.array(x, "float32")], Snapshot([], WeightsVersion()), "graph")
 
 
 def replace_rule(monkeypatch, op, function):

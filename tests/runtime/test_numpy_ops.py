@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from keras_noisy.runtime._compiling import eagerly_on_arrays, op_types, trace
 from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._numpy_ops import RULES
-from keras_noisy.runtime._snapshot import Snapshot
+from keras_noisy.runtime._snapshot import Snapshot, WeightsVersion
 
 raw = tf.raw_ops
 RNG = np.random.default_rng(0)
@@ -225,7 +225,9 @@ def translate(function, arguments):
         return tf.nest.flatten(function(*xs))
 
     examples = [np.ones_like(x) for x in arguments]
-    return FastFunction(listed, examples, Snapshot([TABLE]), "graph"), trace(listed, examples)
+    return FastFunction(listed, examples, Snapshot([TABLE], WeightsVersion()), "graph"), trace(
+        listed, examples
+    )
 
 
 def assert_agrees(fast, function, arguments):

@@ -1,0 +1,272 @@
+"""Traces and compiles the learner's functions when they are first needed, and keeps the results."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy import runtime
+from keras_noisy.learning._flat import FlatWeights
+from keras_noisy.learning._inputs import Burst, Inputs
+from keras_noisy.learning._optimizers import Optimizers
+from keras_noisy.learning._plan import PlannedRun, Plans, Supplier
+from keras_noisy.networks import Networks
+from keras_noisy.runtime import Arrays, BurstRunner, CompileOptions, Keyed, Mode, Snapshot, Tensors
+
+
+class UpdateFunctions(NamedTuple):
+    """The functions of tensors that a learner has traced. Its methods describe them."""
+
+    dry_run: Callable[[Plans, Tensors, Tensors], None]
+    prepare: Callable[[Tensors, Supplier], Tensors]
+    update: Callable[[Plans, Inputs[tf.Tensor], FlatWeights | None], Tensors]
+    compute_gradients: Callable[[Plans, Inputs[tf.Tensor]], tuple[list[tf.Tensor], Tensors]]
+    apply_gradients: Callable[[Inputs[tf.Tensor]], None]
+
+
+class LoadedBurst(NamedTuple):
+    """A burst whose random numbers have been drawn, so that it can run on any thread."""
+
+    runner: BurstRunner
+    plans: Plans
+    rows: Inputs[np.ndarray]
+    shared: Inputs[np.ndarray]
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.runner.is_compiled
+
+    def run(self) -> tuple[Arrays, np.ndarray]:
+        """As `BurstRunner.run`. A result has rows only for the updates that computed it."""
+        results, weights = self.runner.run(self.rows.keyed(), self.shared.keyed())
+        for name, due in self.rows.due.items():
+            for key in self.plans.objectives[name].zeros.keys() - {"loss", "stop"}:
+                results[key] = results[key][due[: len(results[key])]]
+        return results, weights
+
+
+class Traces:
+    """Makes one trace of each function for each shape of data.
+
+    Args:
+        functions: What to trace.
+        variables: Every variable that an update may change: the agent's, and its optimizers'.
+        snapshot: Says which weights a burst hands back.
+    """
+
+    def __init__(
+        self,
+        functions: UpdateFunctions,
+        *,
+        networks: Networks,
+        optimizers: Optimizers,
+        variables: Sequence[keras.Variable],
+        snapshot: Snapshot,
+        options: CompileOptions,
+    ) -> None:
+        self._functions = functions
+        self._networks = networks
+        self._optimizers = optimizers
+        self._variables = variables
+        self._snapshot = snapshot
+        self._options = dataclasses.replace(options)
+        self._is_on_cpu = all("CPU" in variable.value.device for variable in variables)
+        self._plans: dict[Hashable, Plans] = {}
+        self._runners: dict[Hashable, BurstRunner] = {}
+        self._gradient_functions: dict[Hashable, Callable[..., Any]] = {}
+        # The dry runs find the types of the losses' ops, and the variables that they write.
+        self._op_types: set[str] = set()
+        self._written: set[int] = set()
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy in another process makes its own traces."""
+        empty = {"_plans": {}, "_runners": {}, "_gradient_functions": {}, "_written": set()}
+        return vars(self) | empty
+
+    def forget(self) -> None:
+        """Drops what was compiled. The plans stay, since they hold no values."""
+        self._runners.clear()
+        self._gradient_functions.clear()
+
+    def mode(self, length: int) -> Mode:
+        """Returns how bursts of `length` updates run."""
+        mode = self._options.mode
+        if mode == "xla" and self._options.jit_compile == "auto":
+            in_cpu_loop = self._is_on_cpu and length > 1
+            return "xla" if runtime.suits_xla(self._op_types, in_cpu_loop) else "graph"
+        return mode
+
+    def plans(self, burst: Burst) -> Plans:
+        """Returns the plans for a burst's shape of data. The first call makes a dry run."""
+        signature = burst.signature
+        if signature not in self._plans:
+            self._plans[signature] = self._dry_run(burst)
+        return self._plans[signature]
+
+    def drawn_bytes(self, burst: Burst) -> int:
+        """Returns the size of the random numbers of one update."""
+        rng = np.random.default_rng(0)
+        plans = self.plans(burst).of_each_update
+        return sum(rows.nbytes for plan in plans for rows in plan.sample(rng, 1).values())
+
+    def load(self, burst: Burst, rng: np.random.Generator, updates: int) -> LoadedBurst:
+        """Adds the random numbers and the schedules to a burst that follows `updates` updates."""
+        plans = self.plans(burst)
+        rows, shared = self._inputs(burst, plans, rng, updates)
+        key = burst.length, burst.signature
+        if key not in self._runners:
+            self._runners[key] = self._make_runner(plans, burst.length)
+        return LoadedBurst(self._runners[key], plans, rows, shared)
+
+    def compute_gradients(
+        self, burst: Burst, rng: np.random.Generator
+    ) -> tuple[list[tf.Tensor], Tensors]:
+        """Calls the function of this name on a burst of one update."""
+        function, arrays = self._of_one_update(self._functions.compute_gradients, burst, rng)
+        mode = self.mode(length=1)
+        if mode != "eager":
+            if burst.signature not in self._gradient_functions:
+                traced = runtime.trace(function, arrays, jit=mode == "xla")
+                self._gradient_functions[burst.signature] = traced
+            function = self._gradient_functions[burst.signature]
+        return function(*runtime.as_tensors(arrays))
+
+    def apply_gradients(self, columns: Arrays, updates: int) -> np.ndarray:
+        """Calls the function of this name, and returns the new weights for the snapshot."""
+
+        def update(keyed: Keyed) -> Tensors:
+            self._functions.apply_gradients(Inputs.from_keyed(keyed))
+            return {"loss": tf.zeros(())}
+
+        if "apply_gradients" not in self._runners:
+            self._runners["apply_gradients"] = BurstRunner(
+                update,
+                length=1,
+                guard=functools.partial(self._guard, None),
+                snapshot=self._snapshot,
+                mode=self.mode(length=1),
+            )
+        rows = self._schedules(updates, count=1)._replace(data=columns)
+        _, weights = self._runners["apply_gradients"].run(rows.keyed(), {})
+        return weights
+
+    def graph(self, example: Burst) -> tuple[Callable[..., Tensors], list[np.ndarray]]:
+        """Returns one update as a function of tensors, and typical arguments for it."""
+
+        def update(plans: Plans, inputs: Inputs[tf.Tensor]) -> Tensors:
+            return self._functions.update(plans, inputs, None)
+
+        return self._of_one_update(update, example, np.random.default_rng(0))
+
+    def _inputs(
+        self, burst: Burst, plans: Plans, rng: np.random.Generator, updates: int
+    ) -> tuple[Inputs[np.ndarray], Inputs[np.ndarray]]:
+        """Returns the inputs that have a row for each update, and the shared ones."""
+        shared_draws = {draw: rows[0] for draw, rows in plans.prepare.sample(rng, 1).items()}
+        shared = Inputs(data=burst.shared, draws=shared_draws, due={}, target_rates={})
+        rows = self._schedules(updates, burst.updates)._replace(data=burst.inputs)
+        for plan in plans.of_each_update:
+            rows.draws.update(plan.sample(rng, burst.updates))
+        return rows, shared
+
+    def _schedules(self, updates: int, count: int) -> Inputs[np.ndarray]:
+        """Returns which objectives run, and how far each target moves, in the next updates."""
+        numbers = np.arange(updates + 1, updates + 1 + count)
+        objectives = self._optimizers.objectives
+        due = {name: numbers % x.every == 0 for name, x in objectives.items() if x.every > 1}
+        target_rates = {}
+        for name, target in self._networks.schedules.items():
+            moves = numbers % target.every == 0 if target.every else np.zeros(count, bool)
+            target_rates[name] = moves * np.float32(target.tau)
+        return Inputs(data={}, draws={}, due=due, target_rates=target_rates)
+
+    def _make_runner(self, plans: Plans, length: int) -> BurstRunner:
+        mode = self.mode(length)
+        flat = None
+        if mode == "xla" and length > 1 and FlatWeights.suits(self._optimizers, self._written):
+            flat = FlatWeights(self._networks, self._optimizers)
+        draws = [draw for plan in plans.of_each_update for draw in plan.draws.values()]
+        noise = {draw: None for draw in draws if draw.request.network is not None}
+        return BurstRunner(
+            lambda keyed: self._functions.update(plans, Inputs.from_keyed(keyed), flat),
+            length=length,
+            guard=functools.partial(self._guard, flat),
+            snapshot=self._snapshot,
+            mode=mode,
+            prepare=functools.partial(self._prepare, plans),
+            prefetched=Inputs(data={}, draws=noise, due={}, target_rates={}).keyed(),
+        )
+
+    def _prepare(self, plans: Plans, keyed: Keyed) -> Keyed:
+        shared = Inputs.from_keyed(keyed)
+        data = self._functions.prepare(shared.data, PlannedRun(plans.prepare, shared.draws))
+        return shared._replace(data=data, draws={}).keyed()
+
+    @contextlib.contextmanager
+    def _guard(self, flat: FlatWeights | None) -> Iterator[list[keras.Variable]]:
+        """Stands around a burst, and gives the variables that its updates carry their work in."""
+        statistics = self._networks.shared_statistics()
+        variables = [v for v in self._variables if id(v) not in statistics]
+        if flat is None:
+            yield variables
+            return
+        flat.load()
+        yield [*flat.copies, *(v for v in variables if id(v) not in flat.covered)]
+        flat.store()
+
+    def _of_one_update(
+        self,
+        function: Callable[[Plans, Inputs[tf.Tensor]], Any],
+        burst: Burst,
+        rng: np.random.Generator,
+    ) -> tuple[Callable[..., Any], list[np.ndarray]]:
+        """Wraps `function` to take a list of tensors, and returns the first update's list too."""
+        plans = self.plans(burst)
+        # A trace serves every burst of this signature, whatever the order of its columns.
+        burst = burst._replace(
+            inputs=dict(sorted(burst.inputs.items())), shared=dict(sorted(burst.shared.items()))
+        )
+        rows, shared = self._inputs(burst, plans, rng, updates=0)
+
+        def prepared(shared: Keyed, row: Keyed) -> Any:
+            return function(plans, Inputs.from_keyed(self._prepare(plans, shared) | row))
+
+        return _positional(prepared, shared.keyed(), rows.keyed())
+
+    def _dry_run(self, burst: Burst) -> Plans:
+        """Runs the losses once, to no effect."""
+        plans = Plans()
+        fill = functools.partial(self._functions.dry_run, plans)
+        function, arrays = _positional(fill, burst.shared, burst.inputs)
+        if self._options.run_eagerly:
+            before = [variable.numpy() for variable in self._variables]
+            function(*runtime.as_tensors(arrays))
+            for variable, value in zip(self._variables, before, strict=True):
+                variable.assign(value)
+        else:
+            concrete = runtime.trace(function, arrays)
+            self._written |= runtime.written(concrete)
+            if self._options.mode == "xla":
+                self._op_types |= runtime.op_types(concrete.graph)
+        return plans
+
+
+def _positional(
+    function: Callable[[Any, Any], Any], shared: dict[Any, np.ndarray], rows: dict[Any, np.ndarray]
+) -> tuple[Callable[..., Any], list[np.ndarray]]:
+    """Wraps `function(shared, first row)` to take a list of tensors, and returns that list too."""
+    shared_keys = list(shared)
+    row_keys = list(rows)
+
+    def positional(*tensors: tf.Tensor) -> Any:
+        shared_tensors = dict(zip(shared_keys, tensors[: len(shared)], strict=True))
+        row_tensors = dict(zip(row_keys, tensors[len(shared) :], strict=True))
+        return function(shared_tensors, row_tensors)
+
+    arrays = [shared[key] for key in shared_keys] + [rows[key][0] for key in row_keys]
+    return positional, [np.asarray(array) for array in arrays]
