@@ -1,7 +1,7 @@
 """Imitation learning on many problems at once."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -14,18 +14,20 @@ from keras_noisy.acting import PolicySampling
 from keras_noisy.agents._supervised import SupervisedAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
-from keras_noisy.imitation import PENALTIES
+from keras_noisy.imitation import PENALTIES, Labelled
 from keras_noisy.learning import Objective, Step
 from keras_noisy.networks import Builder, require_policy
 
 Tensor = Any
 
 
-def _single_action_loss(logits: Any, costs: Any, mask: Any, dead_end_cost: Any) -> Any:
+def _single_action_loss(
+    logits: Tensor, costs: Tensor, mask: Tensor | None, dead_end_cost: Tensor
+) -> Tensor:
     return losses.single_action_loss(logits, losses.best_action(-costs, mask), mask)
 
 
-_OBJECTIVES: dict[str, Any] = {
+_OBJECTIVES: dict[str, Callable[..., Tensor]] = {
     "any_good_action": losses.any_good_action_loss,
     "single_action": _single_action_loss,
     "max_advantage": losses.max_advantage_loss,
@@ -41,8 +43,8 @@ class Imitation(SupervisedAgent):
 
     Args:
         network: Maps observations to what `ActorCritic`'s does, such as logits `(B, A)`. If it
-            takes any size, as `kn.planning.ASNet` does,
-            problems may differ in size. `None` makes one.
+            takes any size, as `kn.planning.ASNet` does, problems may differ in size. `None` makes
+            one.
         objective: `"any_good_action"` copies all the cheapest actions, `"single_action"` one of
             them, and `"max_advantage"` lowers the expected cost. Spaces other than `Discrete` have
             one right action: a `Box` learns it by squared error, and others by cross-entropy.
@@ -80,7 +82,17 @@ class Imitation(SupervisedAgent):
         seed: int | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), "objective", "l1", "l2", "group_lasso"))
+        super().__init__(
+            network,
+            batch_size=batch_size,
+            rollouts_per_epoch=rollouts_per_epoch,
+            batches_per_epoch=batches_per_epoch,
+            learning_rate_steps=learning_rate_steps,
+            hidden_units=hidden_units,
+            mask_key=mask_key,
+            seed=seed,
+            name=name,
+        )
         self.add_settings(
             objective=checks.choice("objective", objective, list(_OBJECTIVES)),
             l1=checks.number("l1", l1),
@@ -108,7 +120,9 @@ class Imitation(SupervisedAgent):
         return self._distribution.decide(outputs, mask)
 
     def make_sampler(self) -> Strategy | None:
-        return PolicySampling(self._distribution) if self._distribution.is_random else None
+        if not self._distribution.is_random:
+            return None
+        return PolicySampling(self._distribution)
 
     def default_exploration(self) -> list[Strategy]:
         return [LayerNoise()]
@@ -116,25 +130,30 @@ class Imitation(SupervisedAgent):
     def objectives(self) -> list[Objective]:
         return [Objective("imitation", self._loss)]
 
-    def _errors(self, outputs: Tensor, group: Any) -> Tensor:
+    def _loss(self, groups: list[Labelled], step: Step) -> dict[str, Tensor]:
+        outputs = self._outputs([group.inputs for group in groups], step)
+        errors = [self._errors(own, group) for own, group in zip(outputs, groups, strict=True)]
+        terms = {"imitation_loss": tf.reduce_mean(tf.concat(errors, axis=0))}
+        for name, penalty in PENALTIES.items():
+            coefficient = getattr(self, name)
+            value = coefficient * penalty(self.network) if coefficient else 0.0
+            terms[f"{name}_penalty"] = tf.cast(value, errors[0].dtype)
+        return {"loss": tf.add_n(list(terms.values()))} | terms
+
+    def _outputs(self, batches: list[Tensor], step: Step) -> list[Tensor]:
+        """Runs the network on each group's batch, with the same noise for all."""
+        run = functools.partial(step.call, "network", training=True, noise=step.noise("network"))
+        if not getattr(self.network, "takes_lists", False):
+            return [run(batch) for batch in batches]
+        # Such a network takes several batches in one pass, if they are equally long.
+        lengths = {keras.tree.flatten(batch)[0].shape[0] for batch in batches}
+        if len(lengths) == 1:
+            return run(batches)
+        return [run([batch])[0] for batch in batches]
+
+    def _errors(self, outputs: Tensor, group: Labelled) -> Tensor:
+        """Returns the loss of each example."""
         mask = group.action_mask
         if self._has_costs:
             return _OBJECTIVES[self.objective](outputs, group.costs, mask, group.dead_end_cost)
         return self._distribution.imitation_loss(outputs, group, mask)
-
-    def _loss(self, groups: list[Any], step: Step) -> dict[str, Tensor]:
-        run = functools.partial(step.call, "network", training=True, noise=step.noise("network"))
-        inputs = [group.inputs for group in groups]
-        sizes = {keras.tree.flatten(batch)[0].shape[0] for batch in inputs}
-        if not getattr(self.network, "takes_lists", False):
-            outputs = [run(batch) for batch in inputs]
-        elif len(sizes) == 1:
-            outputs = run(inputs)
-        else:
-            outputs = [run([batch])[0] for batch in inputs]
-        values = list(map(self._errors, outputs, groups))
-        results = {"imitation_loss": tf.reduce_mean(tf.concat(values, 0))}
-        for name, penalty in PENALTIES.items():
-            value = getattr(self, name) * penalty(self.network) if getattr(self, name) else 0.0
-            results[f"{name}_penalty"] = tf.cast(value, values[0].dtype)
-        return {"loss": tf.add_n(list(results.values()))} | results

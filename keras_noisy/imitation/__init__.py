@@ -1,7 +1,7 @@
 """Internal: imitation problems, labelling by their teachers, and the labelled data set."""
 
 from keras_noisy.imitation._dataset import Labels, read_dataset, write_dataset
-from keras_noisy.imitation._feed import LabelFeed
+from keras_noisy.imitation._feed import LabelFeed, Labelled
 from keras_noisy.imitation._learning_rates import checked_steps, take_step
 from keras_noisy.imitation._monitor import monitored
 from keras_noisy.imitation._ownership import require_same

@@ -2,19 +2,21 @@
 
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from keras_noisy._common.costs import LEAST_CAP
+from keras_noisy._common.paths import PathLike
 from keras_noisy.envs import MASK, Spaces, View
 from keras_noisy.replay import Dataset
 from keras_noisy.runtime import Arrays
 from keras_noisy.saving import OtherKindError, atomic_path, read_state, write_state
 
-_KIND, _VERSION = "data set", 1
+_KIND = "data set"
+_VERSION = 1
 
 
 class Examples:
@@ -46,15 +48,17 @@ class Examples:
         labels = [(name, "float32", column.shape[1:]) for name, column in example.items()]
         self.row = np.dtype(columns + labels)
         self.counts: dict[bytes, int] = {}
+        # The rows as an array, and the running sum of their counts. It is made for `draw`.
         self._table: tuple[np.ndarray, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self.counts)
 
     @property
-    def form(self) -> tuple[Any, ...]:
+    def form(self) -> Hashable:
         """A key that is equal for problems whose examples can share a forward pass."""
-        return sizes_of(self.spaces), *((field, x.tobytes()) for field, x in self.fixed.items())
+        fixed = tuple((field, part.tobytes()) for field, part in self.fixed.items())
+        return sizes_of(self.spaces), fixed
 
     def checksum(self) -> int:
         total = 0
@@ -80,23 +84,25 @@ class Examples:
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Returns rows, each drawn in proportion to its count."""
-        rows, ends = self._table = self._table or (self._rows(), np.cumsum([*self.counts.values()]))
-        return rows[np.searchsorted(ends, rng.integers(ends[-1], size=shape), side="right")]
+        if self._table is None:
+            self._table = (self._rows(), np.cumsum(list(self.counts.values())))
+        rows, running_counts = self._table
+        tickets = rng.integers(running_counts[-1], size=shape)
+        return rows[np.searchsorted(running_counts, tickets, side="right")]
 
     def view(self, indices: np.ndarray) -> View:
         """Returns the observations and masks of some examples, with their fixed parts."""
         stored = list(self.counts)
         rows = np.frombuffer(b"".join(stored[index] for index in indices), self.row)
-        columns = {name: rows[name].copy() for name in self.row.names or ()}
+        columns = {name: column.copy() for name, column in columns_of(rows).items()}
         for field, part in self.fixed.items():
             columns[field] = np.repeat(part[None], len(rows), axis=0)
         return [columns[field] for field in self.spaces.fields]
 
     def get_state(self) -> dict[str, Any]:
-        rows = self._rows()
         return {
             "spaces": self.spaces.get_config(),
-            "columns": {name: rows[name] for name in self.row.names or ()},
+            "columns": columns_of(self._rows()),
             "counts": np.array([*self.counts.values()], np.int64),
             "owner": self.owner,
         }
@@ -104,12 +110,16 @@ class Examples:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         examples = cls(Spaces.from_config(state["spaces"]), state["owner"])
-        rows = np.zeros(len(state["counts"]), examples.row)
-        for name in examples.row.names or ():
-            rows[name] = state["columns"][name]
-        keys = (row.tobytes() for row in rows)
-        examples.counts = dict(zip(keys, state["counts"].tolist(), strict=True))
+        rows = examples.pack(state["columns"], count=len(state["counts"]))
+        examples.counts = dict(zip(rows, state["counts"].tolist(), strict=True))
         return examples
+
+    def pack(self, columns: Arrays, count: int) -> list[bytes]:
+        """Returns the bytes of `count` rows, given a column for each field of `row`."""
+        rows = np.zeros(count, self.row)
+        for name, column in columns_of(rows).items():
+            column[:] = columns[name]
+        return rows.view(f"V{rows.itemsize}").tolist()
 
     def _rows(self) -> np.ndarray:
         return np.frombuffer(b"".join(self.counts), self.row)
@@ -123,25 +133,26 @@ def columns_of(rows: np.ndarray) -> Arrays:
     return {name: rows[name] for name in rows.dtype.names or ()}
 
 
-def sizes_of(spaces: Spaces) -> tuple[Any, ...]:
+def sizes_of(spaces: Spaces) -> Hashable:
     """Returns a key of everything in `spaces` that a traced policy depends on."""
-    leaves = (
-        (x.path, x.space.shape, x.space.dtype.name, str(x.space) if x.choices else None)
-        for x in spaces.leaves
-    )
-    return *leaves, str(spaces.actions.space), spaces.mask_key
+    leaves = []
+    for leaf in spaces.leaves:
+        # The range of a discrete part decides its encoding. The bounds of a `Box` do not.
+        choices = str(leaf.space) if leaf.choices else None
+        leaves.append((leaf.path, leaf.space.shape, leaf.space.dtype.name, choices))
+    return tuple(leaves), str(spaces.actions.space), spaces.mask_key
 
 
-def to_state(dataset: Labels) -> list[Any]:
+def to_state(dataset: Labels) -> list[dict[str, Any]]:
     """Returns a list, not a dict, so that user-chosen names never become keys in the file."""
     return [{"name": name, **examples.get_state()} for name, examples in dataset.items()]
 
 
-def from_state(state: list[Any]) -> Labels:
+def from_state(state: list[dict[str, Any]]) -> Labels:
     return {entry["name"]: Examples.from_state(entry) for entry in state}
 
 
-def write_dataset(dataset: Labels, path: str | os.PathLike[str]) -> None:
+def write_dataset(dataset: Labels, path: PathLike) -> None:
     with atomic_path(path) as partial:
         write_state(partial, _KIND, _VERSION, to_state(dataset))
 
@@ -154,31 +165,32 @@ def from_logged(data: Dataset, owner: str, mask_key: str | None) -> Examples:
     examples = Examples(spaces, owner)
     for steps in data._steps(examples.spaces):
         columns = {name: column[:, 0] for name, column in steps.items()}
-        taken, legal = columns["action"], columns.get(MASK, True)
+        taken = columns["action"]
+        legal = columns.get(MASK, True)
         columns |= examples.spaces.actions.labels(taken, legal, LEAST_CAP)
-        rows = np.zeros(len(taken), examples.row)
-        for name in examples.row.names or ():
-            rows[name] = columns[name]
-        examples.add(rows.view(f"V{rows.itemsize}").tolist())
+        examples.add(examples.pack(columns, count=len(taken)))
     return examples
 
 
 def read_dataset(
-    given: Any, name: str = "dataset", owner: str = "log", mask_key: str | None = "auto"
+    given: Dataset | PathLike,
+    name: str = "dataset",
+    owner: str = "log",
+    mask_key: str | None = "auto",
 ) -> Labels:
     """Takes a `kn.Dataset`, which gets `name` and `owner`, or the path of either kind of data."""
     if isinstance(given, Dataset):
         return {name: from_logged(given, owner, mask_key)}
-    if not isinstance(path := given, str | os.PathLike):
+    if not isinstance(given, str | os.PathLike):
         raise TypeError(
             "`dataset` must be a `kn.Dataset`, or a path that its `save` or `save_dataset` wrote. "
             f"Received: {given!r:.200}"
         )
     try:
-        state = read_state(path, _KIND, _VERSION)
+        state = read_state(given, _KIND, _VERSION)
     except OtherKindError:
-        return read_dataset(Dataset.load(path), name, owner, mask_key)
+        return read_dataset(Dataset.load(given), name, owner, mask_key)
     try:
         return from_state(state)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise ValueError(f"Cannot read '{path}': its contents are damaged ({error!r}).") from error
+        raise ValueError(f"Cannot read '{given}': its contents are damaged ({error!r}).") from error

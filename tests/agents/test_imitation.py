@@ -1,3 +1,4 @@
+import functools
 import threading
 
 import gymnasium as gym
@@ -6,14 +7,34 @@ import numpy as np
 import pytest
 
 import keras_noisy as kn
+from keras_noisy.imitation import _player
 from keras_noisy.imitation._penalties import PENALTIES
+from keras_noisy.imitation._player import Player, PlaySettings
 from tests import helpers
 from tests.agents.corridor import Corridor, PickLargest, corridors, data_of, student, to_goal
+from tests.envs.stand_ins import RandomActor
+
+
+@functools.cache
+def _built_student():
+    agent = student()
+    agent.build_for(Corridor())
+    return agent, agent.get_state()
+
+
+def shared_student(rate=0.1):
+    """Returns an untrained student of the corridor. It keeps its traces from test to test."""
+    agent, state = _built_student()
+    agent.set_state(state)
+    agent.optimizer.learning_rate = rate
+    return agent
 
 
 @pytest.mark.parametrize("objective", ["any_good_action", "single_action", "max_advantage"])
 def test_each_objective_learns_two_problems(objective):
-    agent, problems = student(objective=objective), corridors()
+    is_default = objective == "any_good_action"
+    agent = shared_student() if is_default else student(objective=objective)
+    problems = corridors()
     logs = agent.fit(problems, epochs=3, verbose=0).history
     # The untrained policy is sampled. A greedy one would always go left.
     assert 0 < logs["success_rate/right"][0] < 1
@@ -23,19 +44,24 @@ def test_each_objective_learns_two_problems(objective):
         results = agent.evaluate(problem, verbose=0)
         assert (results["success_rate"], results["episode_return"]) == (1, -steps)
     assert not problems[0].env.closed
+
+
+def test_ppo_starts_with_the_students_policy():
+    agent = shared_student()
+    agent.fit(corridors(), epochs=1, verbose=0)
     ppo = kn.agents.PPO(agent.network)
     ppo.build_for(Corridor())
     assert [ppo.act(np.float32([0, goal]), action_mask=[1, 1, 0]) for goal in (2, -3)] == [1, 0]
 
 
-def test_each_teacher_labels_its_own_states_once_an_epoch():
+def test_each_teacher_labels_its_own_states_once_an_epoch(monkeypatch):
     env, asked = Corridor(2), []
 
     def peeking(observation, info):
         asked.append(env.place)
         return [env.place + 5, np.inf, -7]
 
-    agent = student(rate=0.0, rollouts_per_epoch=20)
+    agent = shared_student(rate=0.0)
     problems = [kn.Problem(env, peeking, dead_end_cost=9), kn.Problem(Corridor(-2), lambda *_: 1)]
     agent.fit(problems, epochs=2, verbose=0)
     assert sorted(asked) == [-1, -1, 0, 0, 1, 1]
@@ -49,7 +75,7 @@ def test_each_teacher_labels_its_own_states_once_an_epoch():
     feed = agent._feed
     examples = feed.data["problem"]
     examples.add([next(iter(examples.counts))] * 14)
-    feed.burst_length = 1000
+    monkeypatch.setattr(feed, "burst_length", 1000)
     burst = feed.draw(list(feed.data.values()), np.random.default_rng(0), 1000)
     drawn = burst.inputs["0.0/observation_0"]
     assert ((drawn[..., 1] > 0).sum(1) == 4).all()
@@ -65,7 +91,7 @@ def test_a_teacher_that_labels_nothing_is_refused_before_any_update(tmp_path, re
         kn.Problem(Corridor(), slow, name="slow"),
         kn.Problem(Corridor(), lambda *_: [500, 600, 0], name="hopeless", dead_end_cost=500),
     ]
-    agent = student()
+    agent = shared_student()
     with pytest.raises(ValueError, match=r"no data.*\['silent', 'slow', 'hopeless'\]"):
         agent.fit(empty + corridors(), epochs=1, verbose=0)
     assert agent.updates == 0
@@ -86,7 +112,7 @@ def test_close_and_high_costs_are_learned_and_a_new_problem_inherits_none(tmp_pa
         probabilities = agent.action_probabilities([[0, 2]], action_mask=[[1, 1, 0]])
         return probabilities[0, 1].round(1), data_of(agent)["problem"]["counts"].max()
 
-    agent = student()
+    agent = shared_student()
     assert go_on(agent, 0, 0.005) == (1, 2)
     assert go_on(agent, 900.005, 900) == (0, 2)
     assert go_on(agent, 1e9, 1e9 + 1) == (1, 2)
@@ -113,7 +139,7 @@ def test_a_backup_goes_on_with_its_own_problem_and_no_earlier_one(tmp_path):
 
         return keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)
 
-    agent = student(rate=0.0)
+    agent = shared_student(rate=0.0)
     agent.fit(kn.Problem(Corridor(), lambda *_: 0), epochs=1, verbose=0)
     for epoch in (1, 3):
         with pytest.raises(KeyboardInterrupt):
@@ -135,7 +161,7 @@ def test_an_untrained_agent_takes_the_mask_of_its_first_problem():
 
 
 def test_a_bad_answer_names_the_teacher_and_the_problem():
-    agent = student()
+    agent = shared_student()
     answers = [([1, 2], r"shape \(2,\)"), ([[1, 2, 3]], r"shape \(1, 3\)"), (3, "no action")]
     answers += [(0.5, "no action"), (2, "forbids"), ([np.nan, 1, 1], "NaN"), ("left", "'left'")]
     for answer, message in answers:
@@ -215,17 +241,23 @@ def test_learning_rate_steps_count_over_fits_and_keep_the_optimizer():
         agent.fit(corridors(), epochs=1, verbose=0)
 
 
+def played(problem, action=None):
+    """Returns the success rate and the mean length of two episodes, played with no agent."""
+    settings = PlaySettings(mask_key="auto", first_seed=0, episodes=2, asks_teachers=True)
+    make_actor = functools.partial(RandomActor, action=action)
+    experience = Player("problem", problem, settings).play(make_actor, seed=0)
+    [(_, rate)] = experience.measures
+    return rate, experience.steps / 2
+
+
 def test_rollouts_end_in_endless_environments_and_at_dead_ends():
     class Stuck(Corridor):
         def observe(self):
             observation, info = super().observe()
             return observation, info | {"action_mask": info["action_mask"] * (self.place == 0)}
 
-    agent = student()
     for env, length in ((Corridor(9), 4), (Stuck(9), 1)):
-        problem = kn.Problem(env, to_goal, max_episode_steps=4)
-        logs = agent.fit(problem, epochs=1, verbose=0).history
-        assert (logs["episode_length"], logs["success_rate"]) == ([length], [0])
+        assert played(kn.Problem(env, to_goal, max_episode_steps=4)) == (0, length)
 
 
 class Walk(gym.Env):
@@ -248,7 +280,7 @@ class Walk(gym.Env):
         return np.zeros(2, np.float32), self.steps, ends, False, self.last_info if ends else {}
 
 
-def test_success_is_reported_by_the_environment_and_never_guessed():
+def test_success_is_reported_by_the_environment_and_never_guessed(monkeypatch):
     agent = student(rollouts_per_epoch=2, batches_per_epoch=1)
     goal = {"is_success": True}
     cases = [
@@ -259,14 +291,16 @@ def test_success_is_reported_by_the_environment_and_never_guessed():
     ]
     for env, limit, rate, length in cases:
         problem = kn.Problem(env, lambda *_: 0, max_episode_steps=limit)
-        logs = agent.fit(problem, epochs=1, verbose=0).history
+        np.testing.assert_equal(played(problem), (rate, length))
         results = agent.evaluate(problem, 1, verbose=0)
-        for key, value in (("success_rate", rate), ("episode_length", length)):
-            np.testing.assert_equal([logs[key][0], results[key]], [value, value])
+        np.testing.assert_equal(
+            (results["success_rate"], results["episode_length"]), (rate, length)
+        )
     with pytest.raises(ValueError, match="not ended after 5 steps"):
         agent.evaluate(problem, max_episode_steps=5, verbose=0)
 
     # An abandoned rollout gives labels, but no return and no rate, and neither does their mean.
+    monkeypatch.setattr(_player, "_LONGEST_ROLLOUT", 1300)
     endless = kn.Problem(Walk(None, {}), lambda *_: 0, name="endless")
     logs = agent.fit([problem, endless], epochs=1, verbose=0).history
     assert logs["dataset_size/endless"] == logs["success_rate/problem"] == [1]
@@ -275,9 +309,9 @@ def test_success_is_reported_by_the_environment_and_never_guessed():
 
 def test_falling_into_a_hole_is_no_success():
     env = gym.make("FrozenLake-v1", desc=["SG", "HH"], is_slippery=False)
-    for bias, rate in (([0, 1, 0, 0], 0), ([0, 0, 1, 0], 1)):
-        agent = kn.agents.Imitation(helpers.linear(bias, inputs=4))
-        assert agent.evaluate(env, verbose=0)["success_rate"] == rate
+    down, right = 1, 2
+    assert played(kn.Problem(env, None), action=down) == (0, 1)
+    assert played(kn.Problem(env, None), action=right) == (1, 1)
 
 
 def test_an_end_with_no_sign_of_success_has_no_rate():
@@ -285,8 +319,7 @@ def test_an_end_with_no_sign_of_success_has_no_rate():
         def observe(self):
             return super().observe()[0], {}
 
-    agent = kn.agents.Imitation(helpers.linear([1, 0, 0], inputs=2))
-    assert np.isnan(agent.evaluate(Silent(), verbose=0)["success_rate"])
+    np.testing.assert_equal(played(kn.Problem(Silent(), None), action=0), (np.nan, 2))
 
 
 def test_set_weights_renews_the_statistics_for_every_size():
@@ -305,7 +338,7 @@ def test_set_weights_renews_the_statistics_for_every_size():
 
 
 def test_a_non_finite_observation_or_loss_leaves_the_agent_clean():
-    agent = student(rate=1e38)
+    agent = shared_student(rate=1e38)
     broken = gym.wrappers.TransformObservation(Corridor(), lambda x: x * np.nan, None)
     with pytest.raises(FloatingPointError, match="observation of the problem 'broken'"):
         agent.fit(kn.Problem(broken, to_goal, name="broken"), epochs=1, verbose=0)
@@ -324,7 +357,10 @@ def test_a_non_finite_observation_or_loss_leaves_the_agent_clean():
         (lambda: student().fit("Taxi-v4", epochs=1), r"kn.Problem\(env, teacher\)"),
         (lambda: student().fit([], epochs=1), "no data"),
         (lambda: student().fit(kn.Problem(gym.make_vec("Taxi-v4"), None), epochs=1), "one env"),
-        (lambda: student().fit([*corridors(), kn.Problem("Taxi-v4", None)], epochs=1), "any size"),
+        (
+            lambda: shared_student().fit([*corridors(), kn.Problem("Taxi-v4", None)], epochs=1),
+            "any size",
+        ),
         (lambda: kn.Problem("Taxi-v4", np.zeros((500, 6))), "function of"),
         (lambda: kn.Problem("Taxi-v4", None, name="a\nb"), "one line"),
     ],

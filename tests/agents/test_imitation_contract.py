@@ -43,8 +43,9 @@ def make(seed=0):
 def unnamed():
     """Another process must recognise these, to go on with their data."""
     table = np.arange(6)
+    words = {"left", "right", "up", "down"}  # Their order differs between processes.
     return [
-        kn.Problem("CartPole-v1", lambda observation, info: table[0]),
+        kn.Problem("CartPole-v1", lambda observation, info: table[len(words)]),
         kn.Problem(gym.make("FrozenLake-v1"), to_goal),
         kn.Problem(Corridor(3), to_goal),
     ]

@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 
 import keras_noisy as kn
 from keras_noisy.acting import _evaluation
-from tests.envs.scripted import FORMS, collector, episodes_of, in_form
+from tests.envs.scripted import FORMS, episodes_of, in_form
+from tests.envs.stand_ins import collected, evaluated, shared_collector
 from tests.helpers import Counter, stored
 
 
@@ -21,14 +22,15 @@ def test_evaluate_resets_once_an_episode():
             return super().reset(**options)
 
     env = Tasks(1, reward=lambda _: env.task)
-    assert collector().evaluate(env, 4, verbose=0)["returns"] == [0, 1, 2, 3] and env.task == 3
+    assert evaluated(env, 4) == [0, 1, 2, 3] and env.task == 3
 
 
 @pytest.mark.parametrize("how", ["validation", "wrapper", "callback", *AutoresetMode])
 def test_evaluating_on_the_training_environment_truncates_its_episode(how):
     is_vector = isinstance(how, AutoresetMode)
     env = in_form(how if is_vector else "single", lambda: Counter(7))["env"]
-    agent, width = collector(n_step=3, gamma=1.0), 1 + is_vector
+    agent = shared_collector()
+    width = 1 + is_vector
     options = {"validation_env": gym.Wrapper(env) if how == "wrapper" else env}
     if how == "callback":
         look = LambdaCallback(on_epoch_end=lambda *_: agent.evaluate(env, 1, verbose=0))
@@ -58,42 +60,44 @@ def test_recorded_returns_are_reported(form):
     def make():
         return TransformReward(RecordEpisodeStatistics(Counter(5)), lambda reward: reward * 9)
 
-    agent, given = collector(), in_form("NextStep" if form == "outside" else form, make)
+    given = in_form("NextStep" if form == "outside" else form, make)
     if form == "outside":
         env = gym.wrappers.vector.RecordEpisodeStatistics(
             gym.vector.SyncVectorEnv([lambda: Counter(5)])
         )
         given = {"env": gym.wrappers.vector.TransformReward(env, lambda reward: reward * 9)}
-    assert set(episodes_of(agent, 24, **given)) == {(5, 5)}
-    assert set(stored(agent)["reward"]) == {9}
-    assert agent.evaluate(given["env"], 3, verbose=0)["returns"] == [5] * 3
+    experience = collected(24, **given)
+    assert {(total, length) for total, length, _ in experience.episodes} == {(5, 5)}
+    assert set(experience.data["reward"][experience.data["valid"]]) == {9}
+    assert evaluated(given["env"], 3) == [5] * 3
 
 
 def test_an_episode_entry_of_another_meaning_is_ignored():
     env = Counter()
     env.info = lambda: {"episode": 12}
-    assert collector().evaluate(env, 1, verbose=0)["returns"] == [3]
+    assert evaluated(env, 1) == [3]
 
 
 def test_evaluate_sums_a_long_episode_whole_and_in_float64():
-    env, agent = Counter(35_040, reward=lambda _: np.float16(1)), collector()
-    assert agent.evaluate(env, 1, verbose=0)["returns"] == [35_040]
+    env = Counter(35_040, reward=lambda _: np.float16(1))
+    assert evaluated(env, 1) == [35_040]
     with pytest.raises(ValueError, match="has not ended after 100 steps.*TimeLimit"):
-        agent.evaluate(env, 1, max_episode_steps=100, verbose=0)
+        shared_collector().evaluate(env, 1, max_episode_steps=100, verbose=0)
 
 
 def test_an_episode_may_last_as_long_as_its_environment_declares(monkeypatch):
     monkeypatch.setattr(_evaluation, "_LONGEST_EPISODE", 10)
-    env, agent = Counter(20), collector()
+    env = Counter(20)
     with pytest.raises(ValueError, match="has not ended after 10 steps"):
-        agent.evaluate(env, 1, verbose=0)
+        evaluated(env, 1)
     env.spec = gym.envs.registration.EnvSpec("Counter-v0", max_episode_steps=20)
-    assert agent.evaluate(env, 1, verbose=0)["returns"] == [20]
+    assert evaluated(env, 1) == [20]
 
 
 def test_every_validation_plays_the_same_episodes():
     lottery = Counter(1, reward=lambda _: lottery.np_random.random())
-    history = collector().fit(Counter(), 15, steps_per_epoch=3, validation_env=lottery, verbose=0)
+    agent = shared_collector()
+    history = agent.fit(Counter(), 15, steps_per_epoch=3, validation_env=lottery, verbose=0)
     scores = history.history["val_episode_return"]
     assert len(scores) == 5 and len(set(scores)) == 1
 
@@ -103,9 +107,9 @@ def test_a_partial_reset_spares_the_records_of_other_episodes():
     env = gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
     env = gym.wrappers.vector.RecordEpisodeStatistics(env)
     env = gym.wrappers.vector.TransformReward(env, lambda reward: reward * 9)
-    agent = collector()
-    assert agent.evaluate(env, 3, verbose=0)["returns"] == [3, 7, 5]
-    assert set(episodes_of(agent, 45, env=env)) == {(3, 3), (7, 7), (5, 5)}
+    assert evaluated(env, 3) == [3, 7, 5]
+    episodes = collected(45, env).episodes
+    assert {(total, length) for total, length, _ in episodes} == {(3, 3), (7, 7), (5, 5)}
 
 
 def test_an_atari_life_may_be_an_episode_of_a_game_that_goes_on():

@@ -1,4 +1,5 @@
 import gymnasium as gym
+import keras
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -7,14 +8,8 @@ from keras.callbacks import LambdaCallback
 from numpy.testing import assert_array_equal
 
 import keras_noisy as kn
-from tests.helpers import Counter, linear, quick, stored
-
-
-def collector(**settings):
-    explore = kn.exploration.EpsilonGreedy(1.0)
-    return quick(
-        kn.agents.DQN, linear([0, 0]), learning_starts=999, exploration=explore, **settings
-    )
+from tests.envs.stand_ins import collected, shared_collector
+from tests.helpers import Counter, quick, stored
 
 
 @pytest.mark.parametrize("mode", [*AutoresetMode, "functions"])
@@ -24,7 +19,8 @@ def test_only_true_transitions_are_stored_in_each_autoreset_mode(mode):
         env, count = lambda: makers.pop(0)(), 2
     else:
         env, count = SyncVectorEnv(makers, autoreset_mode=mode), None
-    agent, seen = collector(n_step=1, gamma=0.5), []
+    agent = shared_collector(masked=True, n_step=1, gamma=0.5)
+    seen = []
     listener = LambdaCallback(on_episode_end=lambda episode, logs: seen.append(logs))
     agent.fit(env, 41, num_envs=count, steps_per_epoch=7, callbacks=[listener], verbose=0)
     rows = stored(agent)
@@ -38,7 +34,7 @@ def test_only_true_transitions_are_stored_in_each_autoreset_mode(mode):
 
 
 def test_n_step_stops_at_a_truncation():
-    agent = collector(n_step=3, gamma=0.5)
+    agent = shared_collector(gamma=0.5)
     agent.fit(Counter(2, truncates=True, reward={1: 1, 2: 2, 3: 100}.get), 3, verbose=0)
     rows = stored(agent)
     assert_array_equal(rows["reward"], [2, 2, 100])
@@ -54,20 +50,20 @@ def test_an_environment_may_reuse_its_buffer():
             self.buffer[0] = self.count
             return self.buffer
 
-    agent = collector(n_step=1)
-    agent.fit(Reusing(), 4, verbose=0)
-    assert_array_equal(stored(agent)["next_observation_0"][:, 0], [1, 2, 3, 1])
+    assert_array_equal(collected(4, Reusing()).data["next_observation_0"].ravel(), [1, 2, 3, 1])
 
 
 def test_the_agent_closes_only_what_it_made():
     given, made = Counter(), Counter()
-    collector().fit(given, 2, validation_env=lambda: made, verbose=0)
+    shared_collector().fit(given, 2, validation_env=lambda: made, verbose=0)
     assert made.closed and not given.closed
 
 
-def test_the_native_vector_cartpole_trains():
-    history = quick().fit(gym.make_vec("CartPole-v1", 3), 150, verbose=0).history
-    assert history["episode_return"] == history["episode_length"]
+@pytest.mark.parametrize("is_function", [False, True])
+def test_the_native_vector_cartpole_is_stepped(is_function):
+    env = gym.make_vec("CartPole-v1", 3)
+    episodes = collected(150, (lambda: env) if is_function else env).episodes
+    assert episodes and all(total == length for total, length, _ in episodes)
 
 
 class FourValues(Counter):
@@ -92,12 +88,13 @@ class WrongShape(Counter):
         (NoInfo(), {}, "old `gym` API"),
         (WrongShape(), {}, r"of shape \(1,\).* shape \(2,\)"),
         (Counter(), {"num_envs": 2}, "copies an id or a function"),
+        (lambda: SyncVectorEnv([Counter]), {"num_envs": 2}, "holds its own copies"),
         (42, {}, "must be a Gymnasium id"),
     ],
 )
 def test_a_bad_environment_gets_a_clear_error(env, arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        collector().fit(env, 5, verbose=0, **arguments)
+        shared_collector().fit(env, 5, verbose=0, **arguments)
 
 
 def test_deep_sea_pays_for_one_path_alone():
@@ -114,9 +111,11 @@ def test_deep_sea_pays_for_one_path_alone():
 
 def test_atari_reports_whole_scores_and_stores_each_frame_once():
     env = kn.envs.atari("ALE/SpaceInvaders-v5")
+    layers = [keras.Input((84, 84, 4)), keras.layers.GlobalMaxPooling2D(), keras.layers.Dense(6)]
     agent = quick(
+        kn.agents.DQN,
+        keras.Sequential(layers),
         learning_starts=10_000,
-        hidden_units=8,
         exploration=kn.exploration.EpsilonGreedy(1.0),
         n_step=1,
     )
