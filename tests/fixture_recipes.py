@@ -135,6 +135,10 @@ def heuristic_asnet():
     return kn.agents.Imitation(network, seed=0, **BRIEF)
 
 
+def gripper():
+    return load("gripper", 2)
+
+
 def heuristic_gripper():
     return load("gripper", 2, heuristics=True)
 
@@ -215,9 +219,7 @@ AGENTS = {
     "v1/dqn_frames.keras": FRAMES,
     "v1/dqn_subclass.keras": SHAPED,
     "v1/dqn_subclass.weights.h5": SHAPED,
-    "v1/asnet_noisy.weights.h5": Recipe(
-        noisy_asnet, lambda: load("gripper", 2), lambda: first_state(load("gripper", 2))
-    ),
+    "v1/asnet_noisy.weights.h5": Recipe(noisy_asnet, gripper, lambda: first_state(gripper())),
     # These two leave every choice to the defaults, which a later version may change.
     "v1/naf_default.keras": on_pendulum(lambda: NAF(hidden_units=4), steps=1020),
     "v1/dqn_default.weights.h5": Recipe(

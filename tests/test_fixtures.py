@@ -52,7 +52,8 @@ def assert_predicts_as(agent, name, recipe=None):
 def trace_nothing(agent):
     """One eager update takes a fraction of the time of a trace."""
     agent.jit_compile = False
-    agent.run_eagerly = True
+    # An ASNet has so many small operations that one eager pass costs as much as its trace.
+    agent.run_eagerly = not isinstance(agent.network, kn.planning.ASNet)
 
 
 def plain_agent():
@@ -120,7 +121,7 @@ def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
 
     updates = agent.updates
     before = agent.get_weights()
-    steps = 20 if isinstance(agent, kn.agents.OnPolicyAgent) else 2
+    steps = 4 if isinstance(agent, kn.agents.OnPolicyAgent) else 2
     recipe.fit(agent, steps)
     assert agent.updates > updates > 0
     assert isinstance(agent, kn.agents.Imitation) or agent.env_steps == recipe.steps + steps

@@ -12,15 +12,12 @@ from keras_noisy.saving import _agent_files
 from tests.helpers import Counter, FileSizeLimit, assert_same, linear, network, quick
 
 
-def trained(**settings):
-    agent = quick(**{"hidden_units": 4} | settings)
-    agent.fit(Counter(), 20, verbose=0)
-    return agent
-
-
 @pytest.fixture(scope="module")
 def agent():
-    return trained(replay=kn.replay.Prioritized(50))
+    agent = quick(hidden_units=4, replay=kn.replay.Prioritized(50))
+    agent.run_eagerly = True  # Its few updates take less time than a trace.
+    agent.fit(Counter(), 12, verbose=0)
+    return agent
 
 
 def test_load_weights_builds_and_compiles_as_the_file_says(agent, tmp_path):
@@ -43,7 +40,9 @@ def spoil(kind, agent, path, monkeypatch):
     if kind == "foreign":
         network().save_weights(path)
     elif kind == "other shape":
-        trained(hidden_units=5).save_weights(path)
+        other = quick(hidden_units=5)
+        other.fit(Counter(), 2, verbose=0)
+        other.save_weights(path)
     else:
         with monkeypatch.context() as patch:
             patch.setattr(_agent_files, "FORMAT_VERSION", 99 if kind == "newer" else 2)
@@ -51,7 +50,7 @@ def spoil(kind, agent, path, monkeypatch):
         if kind == "truncated":
             path.write_bytes(path.read_bytes()[:-999])
         elif kind == "manifest":
-            path.write_bytes(path.read_bytes().replace(b'"env_steps": 20', b'"env_steps": 60'))
+            path.write_bytes(path.read_bytes().replace(b'"env_steps": 12', b'"env_steps": 60'))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +91,7 @@ def test_without_its_replay_an_agent_warms_up_again(agent, tmp_path):
     loaded = keras.saving.load_model(tmp_path / "small.keras")
     assert len(loaded.replay) == 0
     loaded.fit(Counter(), 12, verbose=0)
-    assert (loaded.env_steps, loaded.updates) == (32, agent.updates + 2)
+    assert (loaded.env_steps, loaded.updates) == (24, agent.updates + 2)
 
 
 @pytest.mark.parametrize("name", ["agent.keras", "agent.weights.h5"])
@@ -102,12 +101,12 @@ def test_a_full_disk_leaves_the_last_good_file(name, tmp_path):
     agent.fit(Counter(), 10, callbacks=[checkpoint], verbose=0)
     good = (tmp_path / name).read_bytes()
     with FileSizeLimit() as limit, pytest.raises(OSError, match="too large"):
-        limit.set(2 * len(good))
-        agent.fit(Counter(), 9000, steps_per_epoch=9000, callbacks=[checkpoint], verbose=0)
+        limit.set(len(good) + 2000)
+        agent.fit(Counter(), 500, steps_per_epoch=500, callbacks=[checkpoint], verbose=0)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {name: good}
     agent.fit(Counter(), 5, callbacks=[checkpoint], verbose=0)
     agent.load_weights(tmp_path / name)
-    assert agent.env_steps == 9015 and np.isfinite(agent.get_weights()[0]).all()
+    assert agent.env_steps == 515 and np.isfinite(agent.get_weights()[0]).all()
 
 
 def test_a_refused_file_spares_a_users_network_and_optimizer(tmp_path):
@@ -137,20 +136,21 @@ def test_an_adapted_normalization_reaches_every_copy(tmp_path):
 
     model, x = make(), np.linspace(90, 110, 50, dtype="float32")[:, None]
     model.layers[0].adapt(x)
-    agent, twin = DQN(model), DQN(make())
-    for each in (agent, twin):
+    agent = DQN(model)
+    other = DQN(make())
+    for each in (agent, other):
         each.build_for(Counter())
         each.act(x[0])
     agent.save_weights(tmp_path / "a.weights.h5")
-    twin.load_weights(tmp_path / "a.weights.h5")
+    other.load_weights(tmp_path / "a.weights.h5")
     for copy in (
         agent.target_network,
-        twin.network,
-        twin.target_network,
+        other.network,
+        other.target_network,
         kn.layers.strip_noise(model),
     ):
         np.testing.assert_allclose(copy(x), model(x), atol=1e-5)
-    assert [twin.act(row) for row in x] == agent.predict(x).argmax(1).tolist()
+    assert [other.act(row) for row in x] == agent.predict(x).argmax(1).tolist()
 
 
 def test_layers_that_two_networks_share_load_as_one(tmp_path):
@@ -193,12 +193,10 @@ def test_a_failed_export_leaves_the_earlier_one_and_the_users_files(tmp_path):
 
 
 def test_a_backup_that_is_cut_short_gives_way_to_the_older_one(tmp_path):
-    if "double_checkpoint" not in vars(keras.callbacks.BackupAndRestore("any")):
-        pytest.skip("This Keras keeps one backup.")
-
     def script(env):
         backup = keras.callbacks.BackupAndRestore(str(tmp_path), double_checkpoint=True)
-        quick(DQN, linear([0, 0])).fit(env, 40, steps_per_epoch=10, callbacks=[backup], verbose=0)
+        agent = quick(DQN, linear([0, 0]), learning_starts=99)
+        agent.fit(env, 40, steps_per_epoch=10, callbacks=[backup], verbose=0)
 
     with pytest.raises(ZeroDivisionError):
         script(Counter(reward=lambda step: 1 / (25 - step)))
