@@ -27,7 +27,9 @@ def conservative(
         scaled = values / ops.cast(get_scale(), values.dtype)
         return losses.conservative_penalty(scaled, batch.action, batch.action_mask)
 
-    def compute_loss(batch: Transition, online: Any, target: Any) -> tuple[Tensor, Tensor]:
+    def compute_loss(
+        batch: Transition, online: Any, target: Callable[..., Tensor]
+    ) -> tuple[Tensor, Tensor]:
         loss, priority = td.compute_loss(batch, online, target)
         added = weight * penalty(batch, online.outputs)
         for _ in range(td.powers[0]):  # Convert to the units of the loss.

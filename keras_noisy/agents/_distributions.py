@@ -9,6 +9,7 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import Part, register
+from keras_noisy.replay import Transition
 
 Tensor = Any
 
@@ -16,15 +17,23 @@ Tensor = Any
 class ValueDistribution(Part):
     """Gives meaning to the last axis of a network's outputs `(B, A, size)`."""
 
-    _size: int
+    size: int
     #: Whether the outputs are returns. Otherwise they and the loss have no units.
-    _in_returns = False
+    in_returns = False
 
-    def _mean(self, outputs: Tensor) -> Tensor:
+    def mean(self, outputs: Tensor) -> Tensor:
+        """Returns the expected return of each action, `(B, A)`."""
         raise NotImplementedError
 
-    def _loss(self, outputs: Tensor, batch: Any, following: Tensor, scale: Tensor) -> Tensor:
-        """Takes `(B, size)` outputs for the action taken, and the target's for the next one."""
+    def loss(self, outputs: Tensor, batch: Transition, following: Tensor, scale: Tensor) -> Tensor:
+        """Returns the loss of each transition, `(B,)`.
+
+        Args:
+            outputs: The network's for the action taken, `(B, size)`.
+            batch: The transitions.
+            following: The target network's outputs for the next action, `(B, size)`.
+            scale: The scale of the returns.
+        """
         raise NotImplementedError
 
 
@@ -42,27 +51,26 @@ class CategoricalValues(ValueDistribution):
     """
 
     def __init__(self, num_atoms: int, v_min: float, v_max: float) -> None:
-        self._size = checks.integer("num_atoms", num_atoms, 2)
-        self._range = (
-            checks.number("v_min", v_min, -math.inf),
-            checks.number("v_max", v_max, -math.inf),
-        )
+        self.size = checks.integer("num_atoms", num_atoms, 2)
+        self._v_min = checks.number("v_min", v_min, -math.inf)
+        self._v_max = checks.number("v_max", v_max, -math.inf)
         if v_min >= v_max:
             raise ValueError(f"`v_min` must be below `v_max`. Received: {v_min} and {v_max}")
 
-    num_atoms = property(lambda self: self._size, doc="The number of returns.")
-    v_min = property(lambda self: self._range[0], doc="The lowest return.")
-    v_max = property(lambda self: self._range[1], doc="The highest return.")
+    num_atoms = property(lambda self: self.size, doc="The number of returns.")
+    v_min = property(lambda self: self._v_min, doc="The lowest return.")
+    v_max = property(lambda self: self._v_max, doc="The highest return.")
 
-    def _atoms(self, like: Tensor) -> np.ndarray:
-        return np.linspace(*self._range, self._size, dtype=getattr(like.dtype, "name", like.dtype))
+    def atoms(self, like: Tensor) -> np.ndarray:
+        """Returns the returns that the logits stand for, in the dtype of `like`."""
+        return np.linspace(self.v_min, self.v_max, self.size, dtype=ops.dtype(like))
 
-    def _mean(self, outputs: Tensor) -> Tensor:
-        return ops.sum(ops.multiply(ops.softmax(outputs), self._atoms(outputs)), axis=-1)
+    def mean(self, outputs: Tensor) -> Tensor:
+        return ops.sum(ops.multiply(ops.softmax(outputs), self.atoms(outputs)), axis=-1)
 
-    def _loss(self, outputs: Tensor, batch: Any, following: Tensor, scale: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, batch: Transition, following: Tensor, scale: Tensor) -> Tensor:
         target = losses.project(
-            self._atoms(outputs), ops.softmax(following), batch.reward, batch.discount
+            self.atoms(outputs), ops.softmax(following), batch.reward, batch.discount
         )
         return losses.categorical_loss(outputs, target)
 
@@ -80,19 +88,19 @@ class QuantileValues(ValueDistribution):
         num_quantiles: The number of quantiles.
     """
 
-    _in_returns = True
+    in_returns = True
 
     def __init__(self, num_quantiles: int) -> None:
-        self._size = checks.integer("num_quantiles", num_quantiles)
+        self.size = checks.integer("num_quantiles", num_quantiles)
 
-    num_quantiles = property(lambda self: self._size, doc="The number of quantiles.")
+    num_quantiles = property(lambda self: self.size, doc="The number of quantiles.")
 
-    def _mean(self, outputs: Tensor) -> Tensor:
+    def mean(self, outputs: Tensor) -> Tensor:
         return ops.mean(outputs, axis=-1)
 
-    def _loss(self, outputs: Tensor, batch: Any, following: Tensor, scale: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, batch: Transition, following: Tensor, scale: Tensor) -> Tensor:
         target = batch.reward[:, None] + batch.discount[:, None] * following
         return losses.quantile_loss(outputs, target, kappa=scale)
 
     def get_config(self) -> dict[str, Any]:
-        return {"num_quantiles": self._size}
+        return {"num_quantiles": self.size}

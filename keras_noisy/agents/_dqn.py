@@ -1,7 +1,6 @@
 """Deep Q-learning."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,7 +27,6 @@ from keras_noisy.replay import Dataset, Transition, Uniform, uncertainty
 
 Tensor = Any
 
-_OWN_ARGUMENTS = "double", "huber_delta", "distribution", "dueling", "sequence_length", "burn_in"
 # The CQL paper's weight. With much less, a learned policy often collapses again.
 _CONSERVATISM = 1.0
 # Errors add up along a chain of one-step targets, so a long horizon needs more: one unit for so
@@ -78,6 +76,9 @@ class DQN(OffPolicyAgent):
         [200]
     """
 
+    _support_check: SupportCheck | None = None
+    _chosen_td_powers: tuple[int, int] | None = None
+
     def __init__(
         self,
         network: keras.Model | None = None,
@@ -105,7 +106,25 @@ class DQN(OffPolicyAgent):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), *_OWN_ARGUMENTS))
+        super().__init__(
+            network,
+            gamma=gamma,
+            n_step=n_step,
+            batch_size=batch_size,
+            learning_starts=learning_starts,
+            updates_per_step=updates_per_step,
+            target_update_interval=target_update_interval,
+            tau=tau,
+            replay=replay,
+            exploration=exploration,
+            hidden_units=hidden_units,
+            noisy=noisy,
+            mask_key=mask_key,
+            normalize_observations=normalize_observations,
+            normalize_rewards=normalize_rewards,
+            seed=seed,
+            **kwargs,
+        )
         if not isinstance(distribution, ValueDistribution | None):
             raise TypeError(
                 "`distribution` must be a `kn.agents.CategoricalValues`, a `QuantileValues` or "
@@ -121,56 +140,88 @@ class DQN(OffPolicyAgent):
             burn_in=checks.integer("burn_in", burn_in, 0),
             **checks.shaping(network, dueling=dueling),
         )
-        self._in_returns = getattr(distribution, "_in_returns", True)
-        self._support_check: SupportCheck | None = None
-        # Another loss may change the rewards, so only this one's targets are known.
-        self._has_plain_loss = type(self).compute_td_loss is DQN.compute_td_loss
-        if isinstance(distribution, CategoricalValues) and self._has_plain_loss:
-            self._support_check = SupportCheck(distribution)
-        if distribution is not None:  # Its priority is its loss.
-            self.td_powers = (2, 2) if self._in_returns else (0, 0)
+
+    @property
+    def td_powers(self) -> tuple[int, int]:
+        """As in `OffPolicyAgent`. With a distribution, the priority is the loss."""
+        if self._chosen_td_powers is not None:
+            return self._chosen_td_powers
+        if self.distribution is None:
+            return 2, 1
+        return (2, 2) if self.distribution.in_returns else (0, 0)
+
+    @td_powers.setter
+    def td_powers(self, powers: tuple[int, int]) -> None:
+        self._chosen_td_powers = powers
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         actions = spaces.actions.require_kind(DiscreteActions, algorithm=type(self).__name__)
         network = self.resolve_setting("network", lambda: self._q_network(actions.size, builder))
-        shape = [actions.size, *([self.distribution._size] if self.distribution else [])]
-        require_scores(network, self._add_q_network(network), shape, "Q-values", actions.space)
+        shape = [actions.size]
+        if self.distribution is not None:
+            shape.append(self.distribution.size)
+        target = Target(tau=self.tau, every=self.target_update_interval)
+        outputs = self.add_network("network", network, target=target)
+        require_scores(network, outputs, shape, "Q-values", actions.space)
 
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
         values = self.to_predictions(outputs)
         return {"action": losses.best_action(values, mask), "values": values}
 
     def to_predictions(self, outputs: Tensor) -> Tensor:
-        return outputs if self.distribution is None else self.distribution._mean(outputs)
+        return outputs if self.distribution is None else self.distribution.mean(outputs)
 
     def scale_outputs(self, outputs: Tensor, scale: Tensor) -> Tensor:
-        return outputs * ops.cast(scale, outputs.dtype) if self._in_returns else outputs
+        if not self._predicts_returns():
+            return outputs
+        return outputs * ops.cast(scale, outputs.dtype)
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
-        return self._td_loss(batch, online, target, fits_mean=False)
+        taken, following = self._taken_and_following(batch, online, target)
+        if self.distribution is not None:
+            loss = self.distribution.loss(taken, batch, following, self.return_scale)
+            return loss, loss
+        error = losses.td_target(batch.reward, batch.discount, following) - taken
+        return losses.huber(error, self.huber_delta), ops.abs(error)
+
+    def _taken_and_following(
+        self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the outputs for the action taken, and the target's for the best next action."""
+        taken = losses.select(online(batch.observation), batch.action)
+        following = target(batch.next_observation)
+        judge = online(batch.next_observation) if self.double else following
+        best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
+        return taken, losses.select(following, best)
 
     def objectives(self) -> list[Objective]:
         objectives = super().objectives()
-        if self._support_check is None:
+        if not (isinstance(self.distribution, CategoricalValues) and self._has_plain_loss()):
             return objectives
+        check = self._support_check
+        if check is None or check.distribution is not self.distribution:
+            check = SupportCheck(self.distribution)
+            self._support_check = check
         [objective] = objectives
         assert isinstance(objective.loss, TDLoss)
-        loss = dataclasses.replace(objective.loss, check_targets=self._support_check.measure)
+        loss = dataclasses.replace(objective.loss, check_targets=check.measure)
         return [dataclasses.replace(objective, loss=loss)]
 
     def offline_objectives(self, conservatism: float | str) -> list[Objective]:
-        weight: Any = _CONSERVATISM if conservatism == "auto" else conservatism
+        weight = _CONSERVATISM if isinstance(conservatism, str) else conservatism
         if isinstance(self.distribution, QuantileValues):  # Its loss sums over the quantiles.
             weight *= self.distribution.num_quantiles / 2
         first, *others = self.objectives()
         loss = first.loss
         assert isinstance(loss, TDLoss)
-        if weight and self._has_plain_loss and loss.compute_loss == self.compute_td_loss:
-            with_mean = functools.partial(self._td_loss, fits_mean=True)
-            loss = dataclasses.replace(loss, compute_loss=with_mean)
-        loss = conservative(loss, weight, self.to_predictions, lambda: self.return_scale)
+        is_plain = self._has_plain_loss() and loss.compute_loss == self.compute_td_loss
+        if weight and is_plain and self.distribution is not None:
+            loss = dataclasses.replace(loss, compute_loss=self._loss_with_mean)
+        loss = conservative(
+            loss, weight, to_values=self.to_predictions, get_scale=lambda: self.return_scale
+        )
         return [dataclasses.replace(first, loss=loss), *others]
 
     def after_updates(self, results: dict[str, np.ndarray]) -> None:
@@ -197,55 +248,50 @@ class DQN(OffPolicyAgent):
         weight = min(max(horizon / _STEPS_PER_CONSERVATISM, _CONSERVATISM), _MOST_CONSERVATISM)
         return weight * share
 
-    def _td_loss(
-        self,
-        batch: Transition,
-        online: Callable[..., Any],
-        target: Callable[..., Any],
-        fits_mean: bool,
+    def _has_plain_loss(self) -> bool:
+        """Another loss may change the rewards, so only the targets of this class's are known."""
+        return type(self).compute_td_loss is DQN.compute_td_loss
+
+    def _predicts_returns(self) -> bool:
+        return self.distribution is None or self.distribution.in_returns
+
+    def _loss_with_mean(
+        self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
-        taken = losses.select(online(batch.observation), batch.action)
-        following = target(batch.next_observation)
-        judge = online(batch.next_observation) if self.double else following
-        best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
-        following = losses.select(following, best)
-        if self.distribution is not None:
-            loss = self.distribution._loss(taken, batch, following, self.return_scale)
-            if fits_mean:
-                return loss + self._mean_loss(taken, batch, following), loss
-            return loss, loss
-        error = losses.td_target(batch.reward, batch.discount, following) - taken
-        return losses.huber(error, self.huber_delta), ops.abs(error)
+        """As `compute_td_loss` with a distribution, plus the squared error of its mean.
 
-    def _mean_loss(self, taken: Tensor, batch: Transition, following: Tensor) -> Tensor:
-        """Returns the squared error of a distribution's mean, in the units of its own loss.
-
-        That loss has a bounded gradient, which the conservative penalty would overpower.
+        The distribution's loss has a bounded gradient, which the CQL penalty would overpower.
         """
-        target = losses.td_target(batch.reward, batch.discount, self.to_predictions(following))
-        error = target - self.to_predictions(taken)
+        taken, following = self._taken_and_following(batch, online, target)
+        loss = self.distribution.loss(taken, batch, following, self.return_scale)
+        goal = losses.td_target(batch.reward, batch.discount, self.to_predictions(following))
+        error = goal - self.to_predictions(taken)
+        # The added term has the units of the distribution's own loss.
         if isinstance(self.distribution, QuantileValues):
-            return losses.huber(error, None) * self.distribution.num_quantiles / 2
-        return losses.huber(error / ops.cast(self.return_scale, error.dtype), None)
-
-    def _add_q_network(self, network: keras.Model) -> Tensor:
-        target = Target(self.tau, self.target_update_interval)
-        return self.add_network("network", network, target=target)
+            added = losses.huber(error, None) * self.distribution.num_quantiles / 2
+        else:
+            added = losses.huber(error / ops.cast(self.return_scale, error.dtype), None)
+        return loss + added, loss
 
     def _q_network(self, actions: int, builder: Builder) -> keras.Model:
-        recurrent, noisy = self.sequence_length is not None, builder.noisy is not False
+        is_recurrent = self.sequence_length is not None
+        noisy = builder.noisy is not False
+        atoms = None if self.distribution is None else self.distribution.size
+        outputs = actions * (atoms or 1)
         inputs, x = builder.observe()
         # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
-        x = builder.hidden_layers(x, noisy=noisy and not recurrent)
-        x = builder.memory()(x) if recurrent else x
-        atoms = self.distribution and self.distribution._size
+        x = builder.hidden_layers(x, noisy=noisy and not is_recurrent)
+        if is_recurrent:
+            x = builder.memory()(x)
         if self.dueling is not False:
-            builder.require_room_for(actions * (atoms or 1))
+            builder.require_room_for(outputs)
             seed = builder.seed()
             x = DuelingHead(actions, num_atoms=atoms, noisy=noisy, seed=seed, name="head")(x)
         else:
-            x = builder.dense(actions * (atoms or 1), noisy=noisy)(x)
+            x = builder.dense(outputs, noisy=noisy)(x)
             if atoms:
-                x = keras.layers.Reshape((-1,) * recurrent + (actions, atoms), name="atoms")(x)
-        x = builder.to_returns(x) if self._in_returns else x
+                time_axis = (-1,) if is_recurrent else ()
+                x = keras.layers.Reshape((*time_axis, actions, atoms), name="atoms")(x)
+        if self._predicts_returns():
+            x = builder.to_returns(x)
         return keras.Model(inputs, x, name="q_network")

@@ -9,11 +9,13 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
+from keras_noisy.actions import DiscreteActions
 from keras_noisy.agents._dqn import DQN
+from keras_noisy.envs import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.layers import PRIOR_WAVES, PosteriorHead, noisy_layers
 from keras_noisy.learning import DecayingAdam
-from keras_noisy.networks import Builder, Target
+from keras_noisy.networks import Builder, Target, require_scores
 from keras_noisy.replay import Transition
 
 Tensor = Any
@@ -52,7 +54,14 @@ class PosteriorDQN(DQN):
         target_update_interval: int | None = 4,  # Values spread one step for each target update.
         **kwargs: Any,
     ) -> None:
-        super().__init__(**checks.passed_on(locals(), "index_samples", "min_return_scale"))
+        super().__init__(
+            network,
+            n_step=n_step,
+            double=double,
+            learning_starts=learning_starts,
+            target_update_interval=target_update_interval,
+            **kwargs,
+        )
         for name in ("distribution", "noisy", "dueling", "sequence_length"):
             if kwargs.get(name) is not None:
                 raise ValueError(f"PosteriorDQN takes no `{name}`. Received: {kwargs[name]!r}")
@@ -60,6 +69,22 @@ class PosteriorDQN(DQN):
             index_samples=checks.integer("index_samples", index_samples),
             min_return_scale=checks.number_or_auto("min_return_scale", min_return_scale),
         )
+
+    def build_networks(self, spaces: Spaces, builder: Builder) -> None:
+        actions = spaces.actions.require_kind(DiscreteActions, algorithm=type(self).__name__)
+        network = self.resolve_setting(
+            "network", lambda: self._posterior_network(actions.size, builder)
+        )
+        target = Target(tau=self.tau, every=self.target_update_interval)
+        outputs = self.add_network(
+            "network", network, target=target, index_samples=self.index_samples
+        )
+        if sum(isinstance(x, PosteriorHead) for x in noisy_layers(network).values()) != 1:
+            raise ValueError(
+                "PosteriorDQN needs a network that ends in one `kn.layers.PosteriorHead`, called "
+                "as head(features, observation)."
+            )
+        require_scores(network, outputs, [actions.size], "Q-values", actions.space)
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
@@ -76,19 +101,7 @@ class PosteriorDQN(DQN):
         error = batch.reward[:, None] + batch.discount[:, None] * following - taken
         return ops.mean(losses.huber(error, self.huber_delta), 1), ops.mean(ops.abs(error), 1)
 
-    def _add_q_network(self, network: keras.Model) -> Tensor:
-        target = Target(self.tau, self.target_update_interval)
-        outputs = self.add_network(
-            "network", network, target=target, index_samples=self.index_samples
-        )
-        if sum(isinstance(x, PosteriorHead) for x in noisy_layers(network).values()) != 1:
-            raise ValueError(
-                "PosteriorDQN needs a network that ends in one `kn.layers.PosteriorHead`, called "
-                "as head(features, observation)."
-            )
-        return outputs
-
-    def _q_network(self, actions: int, builder: Builder) -> keras.Model:
+    def _posterior_network(self, actions: int, builder: Builder) -> keras.Model:
         # The prior's length scale is about 0.3, so make that one standard deviation.
         inputs, seen = builder.observe(spread=0.3)
         builder.require_room_for(PRIOR_WAVES, inputs=seen.shape[-1])

@@ -24,15 +24,15 @@ class SupportCheck:
     """Measures the targets within each update, and raises between bursts."""
 
     def __init__(self, distribution: CategoricalValues) -> None:
-        self._distribution = distribution
+        self.distribution = distribution
         self._clipped_updates = 0
 
     def measure(self, batch: Transition, following: Tensor) -> Tensors:
         """Takes the target network's logits `(B, A, N)` for the next observations."""
-        distribution = self._distribution
-        best = losses.best_action(distribution._mean(following), batch.next_action_mask)
+        distribution = self.distribution
+        best = losses.best_action(distribution.mean(following), batch.next_action_mask)
         probabilities = ops.softmax(losses.select(following, best))
-        atoms = distribution._atoms(following)
+        atoms = distribution.atoms(following)
         returns = batch.reward[:, None] + batch.discount[:, None] * atoms
         margin = _MARGIN * (distribution.v_max - distribution.v_min)
         is_above = returns > distribution.v_max + margin
@@ -55,7 +55,7 @@ class SupportCheck:
         if results["_beyond_share"].any() or self._clipped_updates >= _MOST_CLIPPED_UPDATES:
             self._clipped_updates = 0
             raise ValueError(
-                f"The returns lie outside {self._distribution}, so the targets pile up on an edge "
+                f"The returns lie outside {self.distribution}, so the targets pile up on an edge "
                 "and the values would be wrong. Make an agent with a wider `v_min` and `v_max`, "
                 "or with `QuantileValues`, which needs no range."
             )

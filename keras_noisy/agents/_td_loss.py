@@ -1,15 +1,15 @@
 """Makes an objective's loss of a `compute_td_loss`, for transitions and for sequences."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 from keras import ops
 
 from keras_noisy.envs import Spaces
+from keras_noisy.layers import Sample
 from keras_noisy.learning import Step
 from keras_noisy.losses import weighted_mean
 from keras_noisy.replay import Transition, from_columns
@@ -18,37 +18,55 @@ from keras_noisy.runtime import Tensors
 Tensor = Any
 
 
-@dataclasses.dataclass
-class _Pass:
-    """The `online` or the `target` of a `compute_td_loss`."""
+class _Sequences(NamedTuple):
+    """What a recurrent network runs on, in place of the flat batch that a loss sees.
 
+    Attributes:
+        observation: `(B, T + 1, ...)`, or a nest of those.
+        bootstrap: For each of the `(B, T)` steps, where in its sequence its next observation is.
+    """
+
+    observation: Any
+    bootstrap: Tensor
+
+
+@dataclasses.dataclass
+class _Network:
+    """The `online` or the `target` of a `compute_td_loss`.
+
+    Attributes:
+        run: Takes observations, `training` and `noise`, and returns scaled outputs.
+        outputs: Those of the last call that was told to train, or else of the first.
+    """
+
+    run: Callable[[Any, bool | None, Sample | None], Any]
     step: Step
     batch: Transition
-    sequences: Any
-    is_online: bool
+    sequences: _Sequences | None
     unscale: Callable[[Any], Any]
-    #: Those of the last call that was told to train, or else of the first.
     outputs: Any = None
 
-    def noise(self) -> Any:
-        return self.step.noise("network", self.batch.reward.shape[0])
+    def noise(self) -> Sample:
+        return self.step.noise("network", batch_size=self.batch.reward.shape[0])
 
-    def __call__(self, observation: Any, training: bool | None = None, *, noise: Any = None) -> Any:
-        now = observation is self.batch.observation
-        following = observation is self.batch.next_observation
-        if training is None and (now or following):
-            training = now
-        if self.sequences is not None and not (now or following):
+    def __call__(
+        self, observation: Any, training: bool | None = None, *, noise: Sample | None = None
+    ) -> Any:
+        is_now = observation is self.batch.observation
+        is_next = observation is self.batch.next_observation
+        if training is None and (is_now or is_next):
+            training = is_now
+        if self.sequences is None:
+            outputs = self.run(observation, training, noise)
+        elif is_now:
+            outputs = _flat(self.run(self.sequences.observation, training, noise)[:, :-1])
+        elif is_next:
+            every = self.run(self.sequences.observation, training, noise)
+            outputs = _flat(tf.gather(every, self.sequences.bootstrap, batch_dims=1))
+        else:
             raise ValueError(
                 "A recurrent network takes only `batch.observation` or `batch.next_observation`."
             )
-        inputs, bootstrap = self.sequences or (observation, None)
-        if self.is_online:
-            outputs = self.step.online("network", inputs, training=training, noise=noise)
-        else:
-            outputs = self.step.target("network", inputs, noise=noise)
-        if bootstrap is not None:
-            outputs = _flat(outputs[:, :-1] if now else tf.gather(outputs, bootstrap, batch_dims=1))
         outputs = self.unscale(outputs)
         if training or self.outputs is None:
             self.outputs = outputs
@@ -72,50 +90,73 @@ class TDLoss:
     spaces: Spaces | None
     check_targets: Callable[[Transition, Any], Tensors] | None = None
 
-    def __call__(self, given: Any, step: Step) -> Tensors:
-        batch, sequences = (given, None) if self.spaces is None else _flatten(given, self.spaces)
+    def __call__(self, given: Transition | Tensors, step: Step) -> Tensors:
+        batch = given
+        sequences = None
+        if self.spaces is not None:
+            batch, sequences = _flatten(given, self.spaces)
         scale = step.return_scale
+        is_scaled = tf.is_tensor(scale)
 
         def unscale(outputs: Any) -> Any:
-            return self.scale_outputs(outputs, scale) if tf.is_tensor(scale) else outputs
+            return self.scale_outputs(outputs, scale) if is_scaled else outputs
 
-        online, target = (_Pass(step, batch, sequences, which, unscale) for which in (True, False))
-        returned = self.compute_loss(batch, online, target)
-        shapes = [tuple(part.shape) for part in keras.tree.flatten(returned)]
-        if shapes != [tuple(batch.reward.shape)] * 2:
-            raise ValueError(
-                "`compute_td_loss` must return (loss, priority), each of shape "
-                f"{tuple(batch.reward.shape)}. Received: shapes {shapes}"
-            )
-        loss, priority = weighted_mean(returned[0], batch.weight), returned[1]
-        if tf.is_tensor(scale):
-            loss, priority = map(functools.partial(_divided, scale), (loss, priority), self.powers)
+        def run_online(observation: Any, training: bool | None, noise: Sample | None) -> Any:
+            return step.online("network", observation, training=training, noise=noise)
+
+        def run_target(observation: Any, training: bool | None, noise: Sample | None) -> Any:
+            return step.target("network", observation, noise=noise)
+
+        online = _Network(run_online, step, batch, sequences, unscale)
+        target = _Network(run_target, step, batch, sequences, unscale)
+        losses, priority = _checked(self.compute_loss(batch, online, target), batch)
+        loss = weighted_mean(losses, batch.weight)
+        if is_scaled:
+            loss_power, priority_power = self.powers
+            loss = _divided(loss, scale, loss_power)
+            priority = _divided(priority, scale, priority_power)
         if sequences is not None:
-            counts = ops.cast(given["weight"] > 0, loss.dtype)
-            priority = ops.reshape(ops.abs(priority), counts.shape) * counts
-            # Mostly the largest error, as in R2D2: a mean would wash out the one step that matters.
-            priority = 0.9 * ops.max(priority, 1) + 0.1 * ops.sum(priority, 1) / ops.sum(counts, 1)
-            loss /= ops.mean(counts)
+            is_real = ops.cast(given["weight"] > 0, loss.dtype)
+            priority = _priority_of_sequences(priority, is_real)
+            loss /= ops.mean(is_real)
         results = {"loss": loss, "priority": priority} | self.compute_logs(batch, online.outputs)
         if self.check_targets is not None:
             results |= self.check_targets(batch, target.outputs)
         return results
 
 
-def _divided(scale: Tensor, value: Tensor, power: int) -> Tensor:
+def _checked(returned: Any, batch: Transition) -> tuple[Tensor, Tensor]:
+    shapes = [tuple(part.shape) for part in keras.tree.flatten(returned)]
+    if shapes != [tuple(batch.reward.shape)] * 2:
+        raise ValueError(
+            "`compute_td_loss` must return (loss, priority), each of shape "
+            f"{tuple(batch.reward.shape)}. Received: shapes {shapes}"
+        )
+    return returned[0], returned[1]
+
+
+def _divided(value: Tensor, scale: Tensor, power: int) -> Tensor:
     for _ in range(power):  # `pow` need not be exact for a power of two.
         value /= tf.cast(scale, value.dtype)
     return value
 
 
-def _flatten(columns: Tensors, spaces: Spaces) -> tuple[Transition, tuple[Any, Tensor]]:
-    """Returns the steps of sequences as one flat batch, and the sequences with `bootstrap`."""
-    names, steps = spaces.fields[: len(spaces.leaves)], dict(columns)
+def _priority_of_sequences(priority: Tensor, is_real: Tensor) -> Tensor:
+    """Mostly the largest error, as in R2D2: a mean would wash out the one step that matters."""
+    errors = ops.reshape(ops.abs(priority), is_real.shape) * is_real
+    return 0.9 * ops.max(errors, 1) + 0.1 * ops.sum(errors, 1) / ops.sum(is_real, 1)
+
+
+def _flatten(columns: Tensors, spaces: Spaces) -> tuple[Transition, _Sequences]:
+    """Returns the steps of sequences as one flat batch, and the sequences themselves."""
+    names = spaces.fields[: len(spaces.leaves)]
+    steps = dict(columns)
     for name in names:
         steps[name] = columns[name][:, :-1]
         steps[f"next_{name}"] = tf.gather(columns[name], columns["bootstrap"], batch_dims=1)
     batch = from_columns({name: _flat(x) for name, x in steps.items()}, spaces)
-    return batch, (spaces.nest([columns[name] for name in names]), columns["bootstrap"])
+    observation = spaces.nest([columns[name] for name in names])
+    return batch, _Sequences(observation, bootstrap=columns["bootstrap"])
 
 
 def _flat(steps: Tensor) -> Tensor:
