@@ -60,7 +60,7 @@ def replay_bytes(steps: int = 4000) -> None:
     agent.fit(kn.envs.atari("ALE/Pong-v5"), steps, verbose=0)
     assert np.ptp(replay.sample(8).observation) > 0
     held = tracemalloc.get_traced_memory()[0]
-    vars(replay._storage).clear()
+    vars(replay.storage).clear()
     each = (held - tracemalloc.get_traced_memory()[0]) / steps
     print(f"- Atari's replay takes {each:,.0f} bytes a step.")
 

@@ -23,16 +23,14 @@ from keras_noisy._common.seeds import fresh_seed, seed_stream
 from keras_noisy.acting import Actor, Collector, ExternalCollector, Policy, Servers, Source
 from keras_noisy.agents import _saving
 from keras_noisy.agents._arguments import Arguments, other_settings
-from keras_noisy.agents._given_batches import GivenBatches, stuck_strategies
 from keras_noisy.agents._overview import Overview
 from keras_noisy.agents._state import Counters, TrainingState, with_replay_if
 from keras_noisy.distributed import Job, Ray, Replica, require_ray
 from keras_noisy.envs import MASK, Spaces, Stepper, View, open_stepper
-from keras_noisy.exploration import Strategy, as_strategies
-from keras_noisy.feeds import Feed
+from keras_noisy.exploration import Strategy, as_strategies, require_moving
+from keras_noisy.feeds import Feed, GivenSteps
 from keras_noisy.layers import layers_by_path, refresh_statistics
 from keras_noisy.learning import (
-    Burst,
     Learner,
     Objective,
     Optimizers,
@@ -180,7 +178,6 @@ class Agent(keras.Model):
         self._settings: dict[str, Any] = {}
         self._resolved: dict[str, Any] = {}
         self._saved_build: dict[str, Any] = {}
-        self._given = GivenBatches(self._take_in)
         self._models: list[keras.layers.Layer] = []
         self._strategies: list[Strategy] = []
         self._progress, self._streams = Progress(), Streams(fresh_seed() if seed is None else seed)
@@ -682,10 +679,11 @@ class Agent(keras.Model):
         """Makes one update from a `kn.Transition`, or an on-policy agent's from a `kn.Rollout`."""
         self._runs.require_own_thread("train_on_batch")
         learner = self._ready_learner()
-        burst = self._burst_of(batch, whole=False)
+        self._require_moving_strategies()
+        burst = self._feed.from_batch(batch)
         with uninterrupted():
             results = learner.update(burst)
-            self._given.finish()
+            self._feed.after_batch()
             learner.probe()
         return {k: float(results[k].mean()) for k in learner.log_keys if len(results[k])}
 
@@ -695,7 +693,8 @@ class Agent(keras.Model):
         A variable that several objectives train has a further entry at the end for each later one.
         """
         learner = self._ready_learner()
-        return learner.compute_gradients(self._burst_of(batch, whole=True)).values
+        self._require_moving_strategies()
+        return learner.compute_gradients(self._feed.from_whole_batch(batch)).values
 
     def apply_gradients(self, gradients: Sequence[Any]) -> None:
         """Makes one update from what `compute_gradients` returned."""
@@ -703,7 +702,7 @@ class Agent(keras.Model):
         learner = self._ready_learner()
         with uninterrupted():
             learner.apply_gradients(gradients)
-            self._given.finish()
+            self._feed.after_batch()
             learner.probe()
 
     def policy_model(self) -> keras.Model:
@@ -1160,17 +1159,12 @@ class Agent(keras.Model):
     def _given_models(self) -> list[keras.Model]:
         return [value for value in self._settings.values() if isinstance(value, keras.Model)]
 
-    def _burst_of(self, batch: Any, whole: bool) -> Burst:
-        strategies = self._strategies if self._servers.have_explored else []
-        stuck = stuck_strategies(strategies, self.env_steps)
-        return self._given.to_burst(batch, whole, self._feed, self._networks.statistics, stuck)
+    def _require_moving_strategies(self) -> None:
+        if self._servers.have_explored:
+            require_moving(self._strategies, self.env_steps, self._feed.keeps_states())
 
-    def _take_in(self, steps: dict[str, np.ndarray] | None) -> None:
-        """Updates the statistics at once, with steps that the loop did not collect."""
-        statistics = self._networks.statistics
-        if steps is not None:
-            statistics.add(steps, "given")
-            statistics.flush()
+    def _given_steps(self) -> GivenSteps:
+        return GivenSteps(self._networks.statistics)
 
     def _builder(self, spaces: Spaces, rewards: bool | str) -> Builder:
         noisy, chosen = self._settings.get("noisy"), self._settings["exploration"]

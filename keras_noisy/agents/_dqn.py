@@ -23,7 +23,7 @@ from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Strategy
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import DecayingAdam, Objective
 from keras_noisy.networks import Builder, Target, require_scores
-from keras_noisy.replay import Dataset, Transition, Uniform, uncertainty
+from keras_noisy.replay import Dataset, Replay, Transition, uncertainty
 
 Tensor = Any
 
@@ -57,7 +57,7 @@ class DQN(OffPolicyAgent):
         target_update_interval: The updates between moves of the target. `None` leaves those to
             `update_target`.
         tau: How far the target moves each time; 1 copies.
-        replay: A `kn.replay.Uniform` or `Prioritized`. `None` is the last 100,000 transitions.
+        replay: A `kn.replay.Replay`, such as `Prioritized`. `None` is the last 100,000 transitions.
         exploration: A strategy or a list of them; `[]` is none. `None` is `EpsilonZGreedy`, with
             `LayerNoise` if the network has noisy layers.
         hidden_units: The widths of the default network's hidden layers.
@@ -93,7 +93,7 @@ class DQN(OffPolicyAgent):
         updates_per_step: float = 0.5,  # Updates then take about as long as collecting.
         target_update_interval: int | None = 25,  # A slower target delays long tasks.
         tau: float = 1.0,
-        replay: Uniform | None = None,
+        replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,

@@ -17,7 +17,7 @@ from keras_noisy.exploration import GaussianNoise, LayerNoise, ParameterNoise, S
 from keras_noisy.layers import NAFHead, quadratic_advantage
 from keras_noisy.learning import DecayingAdam
 from keras_noisy.networks import Builder, Target
-from keras_noisy.replay import Transition, Uniform
+from keras_noisy.replay import Replay, Transition, Uniform
 
 Tensor = Any
 
@@ -76,7 +76,7 @@ class NAF(OffPolicyAgent):
         updates_per_step: float = 1.0,  # In continuous control, steps are the scarce thing.
         target_update_interval: int | None = 1,
         tau: float = 0.01,  # A horizon of 100 updates.
-        replay: Uniform | None = None,
+        replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,

@@ -15,8 +15,8 @@ from keras_noisy.distributed import AsynchronousSteps, Job
 from keras_noisy.envs import Spaces
 from keras_noisy.feeds import LoggedFeed, ReplayFeed, ValueLimits
 from keras_noisy.learning import Learner, Objective, move_target
-from keras_noisy.replay import Dataset, Storage, Transition, Unbuilt, Uniform
-from keras_noisy.runtime import Arrays, uninterrupted
+from keras_noisy.replay import Dataset, Replay, Transition, Uniform, row_bytes
+from keras_noisy.runtime import uninterrupted
 from keras_noisy.training import Tally, UpdateBudget
 
 Tensor = Any
@@ -34,7 +34,6 @@ class OffPolicyAgent(Agent):
     `target_update_interval` are for your `Target`s.
 
     Attributes:
-        replay: The replay buffer. A default one exists once the agent is built.
         td_powers: The powers of the rewards' units that `compute_td_loss` returns its loss and its
             priority in.
     """
@@ -56,16 +55,17 @@ class OffPolicyAgent(Agent):
         updates_per_step: float = 1.0,
         target_update_interval: int | None = 1,
         tau: float = 0.01,
-        replay: Uniform | None = None,
+        replay: Replay | None = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(network, **kwargs)
-        if not isinstance(replay, Uniform | None):
+        if not isinstance(replay, Replay | None):
             raise TypeError(
-                "`replay` must be a `kn.replay.Uniform(capacity)` or a "
-                f"`kn.replay.Prioritized(capacity)`. Received: {replay!r}"
+                "`replay` must be a `kn.replay.Uniform(capacity)`, a "
+                "`kn.replay.Prioritized(capacity)` or another `kn.replay.Replay`. "
+                f"Received: {replay!r}"
             )
         interval = checks.optional_integer("target_update_interval", target_update_interval)
         self.add_settings(
@@ -79,8 +79,16 @@ class OffPolicyAgent(Agent):
             replay=replay,
             **checks.shaping(network, hidden_units=hidden_units, noisy=noisy),
         )
+
+    @property
+    def replay(self) -> Replay:
+        """Where the agent stores its steps. A default replay exists once the agent is built."""
+        replay = self._resolved.get("replay", self._settings["replay"])
         if replay is None:
-            self._show({"replay": Unbuilt()})
+            raise AttributeError(
+                "The replay does not know the spaces yet. Call `agent.build_for(env)` first."
+            )
+        return replay
 
     @property
     def target_network(self) -> keras.Model | None:
@@ -147,7 +155,7 @@ class OffPolicyAgent(Agent):
             spaces = self._spaces_for(data.observation_space, data.action_space, has_masks)
             if spaces.mask_in_info and not has_masks:
                 raise ValueError("This agent learns with masks. Give the data set `action_masks`.")
-            data._require_targets(uses_masks=spaces.mask_in_info)
+            data.log.require_targets(spaces)
             if conservatism == "auto":
                 conservatism = self.default_conservatism(data, spaces)
             weight = 1.0 if isinstance(conservatism, str) else max(1.0, conservatism)
@@ -171,7 +179,7 @@ class OffPolicyAgent(Agent):
             params = {
                 "reward_thresholds": thresholds,
                 "env": "logged data",
-                "task": {"data_checksum": data._checksum, "conservatism": conservatism},
+                "task": {"data_checksum": data.log.checksum, "conservatism": conservatism},
             }
             self._callbacks(callbacks, params)  # So that a wrong one is refused before any change.
             self._store(data)
@@ -201,7 +209,7 @@ class OffPolicyAgent(Agent):
         """Returns further scalar results, given the outputs of the loss's pass that trained."""
         return {}
 
-    def default_replay(self, capacity: int) -> Uniform:
+    def default_replay(self, capacity: int) -> Replay:
         """Returns what `replay=None` means, given a capacity that suits the observations."""
         return Uniform(capacity)
 
@@ -215,11 +223,6 @@ class OffPolicyAgent(Agent):
         for name, own in self._networks.schedules.items():
             rate = own.tau if tau is None else checks.number("tau", tau, 0, 1)
             move_target(self._networks.target_pairs(name), rate)
-
-    def _watch(self, steps: Arrays) -> None:
-        """Updates all statistics with steps that reach the replay from outside the loop."""
-        self._networks.statistics.normalize(steps)
-        self._take_in(steps)
 
     def _store(self, data: Dataset) -> None:
         with uninterrupted():
@@ -236,13 +239,24 @@ class OffPolicyAgent(Agent):
         return [*super()._traced_settings(), self._conservatism]
 
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> ReplayFeed:
-        fitting = _DEFAULT_REPLAY_BYTES // Storage(1, spaces).row_bytes
+        fitting = _DEFAULT_REPLAY_BYTES // row_bytes(spaces)
         capacity = max(1, min(_DEFAULT_CAPACITY, fitting))
         replay = self.resolve_setting("replay", lambda: self.default_replay(capacity))
-        names = "gamma n_step batch_size learning_starts updates_per_step sequence_length burn_in"
-        settings = {name: getattr(self, name) for name in names.split()}
-        grows, dtype = self._settings["replay"] is None, self.network.variable_dtype
-        return ReplayFeed(replay, spaces, rng, dtype, self._watch, grows, **settings)
+        return ReplayFeed(
+            replay=replay,
+            spaces=spaces,
+            rng=rng,
+            given_steps=self._given_steps(),
+            dtype=self.network.variable_dtype,
+            may_grow=self._settings["replay"] is None,
+            gamma=self.gamma,
+            n_step=self.n_step,
+            batch_size=self.batch_size,
+            learning_starts=self.learning_starts,
+            updates_per_step=self.updates_per_step,
+            sequence_length=self.sequence_length,
+            burn_in=self.burn_in,
+        )
 
     def _remote_source(self, job: Job) -> AsynchronousSteps:
         return AsynchronousSteps(job, int(self._feed.burst_length / self.updates_per_step))

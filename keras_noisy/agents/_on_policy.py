@@ -97,6 +97,7 @@ class OnPolicyAgent(Agent):
         return RolloutFeed(
             spaces=spaces,
             rng=rng,
+            given_steps=self._given_steps(),
             prepare_rollout=self.prepare,
             noise=self._policy.noise_layout,
             needs_noise=any(x.needs.noisy_layers for x in self._strategies),
@@ -122,11 +123,11 @@ class OnPolicyAgent(Agent):
             name: np.concatenate([x[name] for x in pieces]) for name in statistics.wanted(pieces[0])
         }
         if statistics.is_unready():  # The first gradients must not be in the environment's units.
-            self._take_in(steps)
+            self._feed.given_steps.scale(steps)
         for experience in rollout:
             self._feed.add(experience)
         learner = self._learner or self._ready_learner()
-        return learner.compute_gradients(self._feed.take(whole=True))._replace(observed=steps)
+        return learner.compute_gradients(self._feed.take_whole())._replace(observed=steps)
 
 
 def _require_room(spaces: Spaces, noise_size: int, rollout_steps: int) -> None:

@@ -15,7 +15,7 @@ from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Step
 from keras_noisy.networks import Builder, Target
-from keras_noisy.replay import Transition, Uniform
+from keras_noisy.replay import Replay, Transition
 
 Tensor = Any
 
@@ -68,7 +68,7 @@ class SAC(WithCritics):
         updates_per_step: float = 1.0,
         target_update_interval: int | None = 1,
         tau: float = 0.02,  # Normalised critics stay stable with a fast target, and learn sooner.
-        replay: Uniform | None = None,
+        replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,

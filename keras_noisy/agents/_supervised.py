@@ -212,7 +212,7 @@ class SupervisedAgent(Agent):
 
     def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> LabelFeed:
         self._policies = imitation.Policies(self._policy)
-        watch = self._take_in if self._networks.statistics.inputs else None
+        watch = self._given_steps().scale if self._networks.statistics.inputs else None
         return LabelFeed(self._policies, rng, self.batch_size, self.batches_per_epoch, watch)
 
     def _policy_for(self, spaces: Spaces) -> Policy:

@@ -14,7 +14,7 @@ from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, PinkNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Objective, Step
 from keras_noisy.networks import Builder, Target, require_policy
-from keras_noisy.replay import Transition, Uniform
+from keras_noisy.replay import Replay, Transition
 
 Tensor = Any
 
@@ -70,7 +70,7 @@ class TD3(WithCritics):
         updates_per_step: float = 1.0,
         target_update_interval: int | None = 1,
         tau: float = 0.01,
-        replay: Uniform | None = None,
+        replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,

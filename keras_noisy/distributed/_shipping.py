@@ -12,10 +12,10 @@ from keras_noisy.acting import Actor
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import attributes
 from keras_noisy.learning import Learner
-from keras_noisy.replay import Uniform
+from keras_noisy.replay import Replay
 
 #: Types that are not sent to workers. A worker gets `None` in their place.
-_LEFT_BEHIND = (Actor, Feed, Learner, Uniform, weakref.ref, keras.callbacks.Callback)
+_LEFT_BEHIND = (Actor, Feed, Learner, Replay, weakref.ref, keras.callbacks.Callback)
 _BY_ATTRIBUTES = (keras.Operation, keras.Optimizer, keras.Metric, keras.Loss)
 
 

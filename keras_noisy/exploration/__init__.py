@@ -7,6 +7,7 @@ from keras_noisy.exploration._action_noise import (
     PrecisionNoise,
 )
 from keras_noisy.exploration._layer_noise import LayerNoise
+from keras_noisy.exploration._own_loop import require_moving
 from keras_noisy.exploration._parameter_noise import ParameterNoise
 from keras_noisy.exploration._pink import next_pink, restart_pink
 from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy, EpsilonZGreedy

@@ -10,14 +10,16 @@ from keras_noisy.envs import View
 from keras_noisy.learning import Burst, Minibatch, Step
 from keras_noisy.runtime import Arrays, Tensors
 
-#: How many steps lie between two probes of the policy by a strategy, and a probe's batch size.
-PROBE_STEPS, PROBE_ROWS = 50, 64
+#: How many steps lie between two probes of the policy by a strategy.
+PROBE_STEPS = 50
+#: The states of one such probe.
+PROBE_ROWS = 64
 #: The most rows that `seen_states` returns.
 SEEN_ROWS = 256
 
 
 class Feed:
-    """Takes in experience, and hands out the bursts of updates that it makes due.
+    """Takes experience, and hands out the bursts of updates that it makes due.
 
     Attributes:
         burst_length: The most updates in a burst.
@@ -26,7 +28,8 @@ class Feed:
     """
 
     burst_length: int
-    prioritized = may_lag = False
+    prioritized = False
+    may_lag = False
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         """Takes `steps_per_execution`, and the size of one update's random draws."""
@@ -36,7 +39,7 @@ class Feed:
         raise NotImplementedError
 
     def add(self, experience: Experience) -> Arrays | None:
-        """Takes experience, and returns any steps that the statistics should take in now."""
+        """Takes experience, and returns any steps that the `Normalizer` should count now."""
         raise NotImplementedError
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
@@ -44,7 +47,7 @@ class Feed:
         raise NotImplementedError
 
     def has_another(self) -> bool:
-        """For one that `may_lag`, whether a whole burst follows the one just yielded."""
+        """For a feed that `may_lag`, returns whether a whole burst follows the one just yielded."""
         return False
 
     def feedback(self, burst: Burst, results: Arrays) -> None:
@@ -69,17 +72,20 @@ class Feed:
         """Ends a `fit`, also one that failed."""
         self.end_episodes()
 
-    def from_batch(self, batch: Any, whole: bool) -> Burst:
-        """Checks a user's batch, and returns its updates; with `whole`, one update on all of it."""
+    def from_batch(self, batch: object) -> Burst:
+        """Checks a user's batch, and returns its updates. Call `after_batch` once they are made."""
         raise NotImplementedError
 
-    def unused_settings(self, burst: Burst) -> list[str]:
-        """Returns the agent's settings that a user's batch has bypassed."""
-        return []
+    def from_whole_batch(self, batch: object) -> Burst:
+        """As `from_batch`, but returns one update on all of the batch."""
+        return self.from_batch(batch)
 
-    def new_steps(self, burst: Burst) -> Arrays | None:
-        """Returns the `(time, env, ...)` columns of a user's batch, if no statistics saw them."""
-        return None
+    def after_batch(self) -> None:
+        """Lets the statistics count the last batch, if they have not seen its steps."""
+
+    def keeps_states(self) -> bool:
+        """Returns whether `probes` has states to draw between a user's batches."""
+        return False
 
     def example(self) -> Burst:
         """Returns one update of made-up values. It draws from none of the agent's streams."""

@@ -23,7 +23,7 @@ class LoggedFeed(Feed):
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
         if not flush:
-            yield self.source.draw_logged(min(self.source.burst_length, self.updates_left()))
+            yield self.source.logged_burst(min(self.source.burst_length, self.updates_left()))
 
     def feedback(self, burst: Burst, results: Arrays) -> None:
         if "policy_q_value" in results:

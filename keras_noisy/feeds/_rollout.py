@@ -1,12 +1,11 @@
-"""Rollouts as flat rows: those of a user's own loop, and those that are collected."""
+"""The rollouts of a user's own loop, and their flat rows."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from keras_noisy.acting import Experience
 from keras_noisy.envs import MASK, Spaces
 from keras_noisy.layers import NoiseLayout
 from keras_noisy.replay import Columns, Transition, to_columns
@@ -43,15 +42,21 @@ class Rollout(NamedTuple):
     episode_step: Any = None
 
 
-def to_rows(rollout: Rollout, spaces: Spaces, layout: NoiseLayout, noisy: bool) -> Columns:
-    """Flattens a user's rollout, and checks it. `noisy` is whether the agent acts with noise."""
+def to_rows(rollout: object, spaces: Spaces, layout: NoiseLayout, needs_noise: bool) -> Columns:
+    """Flattens a user's rollout, and checks it. An agent that acts with noise `needs_noise`."""
     if not isinstance(rollout, Rollout):
         raise TypeError(
             f"A policy-gradient agent takes a `kn.Rollout`. Received: {type(rollout).__name__}"
         )
-    reward, mask = rollout.reward, rollout.action_mask
-    steps = rollout.observation, rollout.action, reward, reward, rollout.next_observation, mask
-    rows = to_columns(Transition(*steps), spaces)
+    batch = Transition(
+        observation=rollout.observation,
+        action=rollout.action,
+        reward=rollout.reward,
+        discount=rollout.reward,  # A rollout has no discounts, and this column is dropped below.
+        next_observation=rollout.next_observation,
+        action_mask=rollout.action_mask,
+    )
+    rows = to_columns(batch, spaces)
     del rows["discount"]
     size = len(rows["action"])
     rows["terminated"] = _per_step("terminated", rollout.terminated, bool, size)
@@ -68,7 +73,7 @@ def to_rows(rollout: Rollout, spaces: Spaces, layout: NoiseLayout, noisy: bool) 
             rows[f"next_{MASK}"] = np.roll(rows[MASK], -1, 0) | ended[:, None]
     if rollout.noise is not None and layout.size:
         rows["noise"] = _packed(rollout.noise, layout, size)
-    elif noisy:
+    elif needs_noise:
         raise ValueError(
             "This agent explores with noisy layers, so an update needs the noise that chose each "
             "action. Append `agent.last_noise` to a list after each `act`, and pass it as `noise`."
@@ -83,7 +88,7 @@ def episode_steps(ended: np.ndarray, ages: np.ndarray) -> np.ndarray:
     return (index - starts + ages[starts]).astype(np.float32)
 
 
-def _per_step(name: str, values: Any, dtype: Any, size: int) -> np.ndarray:
+def _per_step(name: str, values: ArrayLike, dtype: DTypeLike, size: int) -> np.ndarray:
     array = np.array(values, dtype)
     if array.shape != (size,):
         raise ValueError(
@@ -115,7 +120,8 @@ def _packed(noise: Any, layout: NoiseLayout, size: int) -> np.ndarray:
             wanted = {name: place.shape[1:] for name, place in places.get(path, {}).items()}
             shapes = {name: np.shape(array) for name, array in arrays.items()}
             leading = {shape[:1] for shape in shapes.values()}
-            if {k: v[1:] for k, v in shapes.items()} != wanted or leading - {(1,), (rows,)}:
+            received = {name: shape[1:] for name, shape in shapes.items()}
+            if received != wanted or not leading <= {(1,), (rows,)}:
                 raise ValueError(
                     f"`noise` must be as `kn.layers.sample_noise(agent.network)` gives it, with "
                     f"the paths {list(places)}. Received: {path!r} with the shapes {shapes}"
@@ -123,59 +129,3 @@ def _packed(noise: Any, layout: NoiseLayout, size: int) -> np.ndarray:
             for name, array in arrays.items():
                 block[:, places[path][name].ravel()] = np.reshape(array, (len(array), -1))
     return packed.reshape(size, -1)
-
-
-class RolloutBuffer:
-    """Holds the steps since the last update.
-
-    Attributes:
-        steps: How many transitions it holds.
-    """
-
-    def __init__(self) -> None:
-        self.steps = 0
-        self._pieces: dict[int, list[Columns]] = defaultdict(list)
-        # For each stream, how far each of its environments is into its episode.
-        self._ages: dict[int, np.ndarray] = {}
-
-    @property
-    def overshoot(self) -> int:
-        """By how many steps a rollout can pass its length, since environments step together."""
-        return sum(len(ages) - 1 for ages in self._ages.values())
-
-    def add(self, experience: Experience) -> None:
-        self._pieces[experience.stream].append(experience.data)
-        self._ages.setdefault(experience.stream, np.zeros(experience.data["valid"].shape[1]))
-        self.steps += experience.steps
-
-    def cut(self) -> None:
-        """Counts the open episodes as truncated."""
-        for stream, ages in self._ages.items():
-            if stream in self._pieces:
-                self._pieces[stream][-1]["truncated"][-1] = True
-            else:
-                ages[:] = 0
-
-    def take(self) -> Columns:
-        """Returns flat rows, one environment's after another's. The last of each is truncated."""
-        streams = [self._flatten(*item) for item in self._pieces.items()]
-        self.steps, self._pieces = 0, defaultdict(list)
-        return _joined(streams)
-
-    def _flatten(self, stream: int, pieces: list[Columns]) -> Columns:
-        columns, ages = _joined(pieces), self._ages[stream]
-        valid = columns.pop("valid")
-        envs, times = valid.T.nonzero()
-        order = times * valid.shape[1] + envs
-        rows = {name: x.reshape(-1, *x.shape[2:]).take(order, 0) for name, x in columns.items()}
-        ended, last = rows["terminated"] | rows["truncated"], np.diff(envs, append=-1) != 0
-        places = episode_steps(ended | last, ages[envs] * np.roll(last, 1))
-        ages[envs[last]] = (places[last] + 1) * ~ended[last]
-        rows["truncated"] |= last
-        return rows | {"reward": rows["reward"].astype(np.float32), "episode_step": places}
-
-
-def _joined(pieces: list[Columns]) -> Columns:
-    if len(pieces) == 1:
-        return dict(pieces[0])
-    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}

@@ -11,11 +11,17 @@ import tensorflow as tf
 
 from keras_noisy.acting import Experience
 from keras_noisy.envs import MASK, Spaces, View
+from keras_noisy.feeds import _minibatches
 from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed, spread_rows
-from keras_noisy.feeds._rollout import Rollout, RolloutBuffer, to_rows
+from keras_noisy.feeds._given_steps import GivenSteps
+from keras_noisy.feeds._rollout import Rollout, to_rows
+from keras_noisy.feeds._rollout_buffer import RolloutBuffer
 from keras_noisy.layers import NoiseLayout
 from keras_noisy.learning import Burst, Minibatch, Step
 from keras_noisy.runtime import Arrays, Tensors
+
+# Makes the burst of a rollout, given its rows and by how many a rollout can pass its length.
+_MakeBurst = Callable[[Arrays, int], Burst]
 
 
 class StepCounter(Protocol):
@@ -24,7 +30,7 @@ class StepCounter(Protocol):
     env_steps: int
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class RolloutFeed(Feed):
     """A rollout is a burst's shared input, padded so that few shapes are ever compiled.
 
@@ -32,9 +38,10 @@ class RolloutFeed(Feed):
     the loss, which is 0 for padding.
 
     Attributes:
+        given_steps: Gets the steps of a user's own rollouts.
         prepare_rollout: The algorithm's `prepare`.
         noise: The layout of the acting network's noise.
-        needs_noise: Whether the policy acts with it, so that each step comes with its sample.
+        needs_noise: Whether the policy acts with noise, so that each step comes with its sample.
         steps, batch_size, epochs, sequence_length: As in `OnPolicyAgent`.
         state_size: The width of the acting network's recurrent state.
         rollout_length: The algorithm's, which may make a rollout shorter than `steps`.
@@ -42,7 +49,8 @@ class RolloutFeed(Feed):
 
     spaces: Spaces
     rng: np.random.Generator
-    prepare_rollout: Callable[[Any, Step], Mapping[str, Any]]
+    given_steps: GivenSteps
+    prepare_rollout: Callable[[SimpleNamespace, Step], Mapping[str, Any]]
     noise: NoiseLayout
     needs_noise: bool
     steps: int
@@ -55,8 +63,10 @@ class RolloutFeed(Feed):
 
     def __post_init__(self) -> None:
         self.burst_length = self.epochs * math.ceil(self.steps / (self.batch_size or self.steps))
+        self._buffer = RolloutBuffer()
+        self._is_ending = False
+        self._unprobed_rows: Arrays = {}
         self._seen: View | None = None
-        self.close()
 
     def steps_until_due(self) -> int:
         return max(1, self._due_length() - self._buffer.steps)
@@ -65,60 +75,68 @@ class RolloutFeed(Feed):
         self._buffer.add(experience)
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
-        if self._buffer.steps >= (1 if self._ending else self._due_length()):
-            yield self.take(whole=False)
+        fewest = 1 if self._is_ending else self._due_length()
+        if self._buffer.steps >= fewest:
+            yield self._take(self._all_updates)
 
-    def take(self, whole: bool) -> Burst:
-        """Returns the updates of the steps held; with `whole`, one update on them all."""
-        # A short rollout gets a smaller update, so that a `fit`'s last steps undo nothing.
-        share = min(1.0, self._buffer.steps / self._due_length())
-        self._unprobed = self._buffer.take()
-        burst = self._burst(self._unprobed, self._buffer.overshoot, whole)
-        burst.inputs["weight"] *= share
-        rows = spread_rows(len(self._unprobed["action"]))
-        self._seen = [self._unprobed[name][rows] for name in self.spaces.fields]
-        return burst
+    def take_whole(self) -> Burst:
+        """Returns one update on all the steps that it holds, and drops them."""
+        return self._take(self._one_update)
 
     def probes(self) -> Iterator[Callable[[], View]]:
-        rows, self._unprobed = self._unprobed, {}
+        rows = self._unprobed_rows
+        self._unprobed_rows = {}
+        size = len(rows.get("action", ()))
 
         def states() -> View:
-            chosen = self.rng.integers(len(rows["action"]), size=PROBE_ROWS)
+            chosen = self.rng.integers(size, size=PROBE_ROWS)
             return [rows[name][chosen] for name in self.spaces.fields]
 
-        return iter([states] * math.ceil(len(rows.get("action", ())) / PROBE_STEPS))
+        return iter([states] * math.ceil(size / PROBE_STEPS))
 
     def seen_states(self) -> View | None:
         return self._seen
 
     def end_episodes(self) -> None:
-        self._ending = True
+        self._is_ending = True
 
     def cut_episodes(self) -> None:
         self._buffer.cut()
 
     def close(self) -> None:
-        self._buffer, self._ending, self._unprobed = RolloutBuffer(), False, {}
+        self._buffer = RolloutBuffer()
+        self._is_ending = False
+        self._unprobed_rows = {}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.close()  # Steps that were held came from another policy.
+        self.close()  # The steps that it holds came from another policy.
 
-    def from_batch(self, batch: Any, whole: bool) -> Burst:
-        return self._burst(to_rows(batch, self.spaces, self.noise, self.needs_noise), 0, whole)
+    def from_batch(self, batch: object) -> Burst:
+        return self._from_rollout(batch, self._all_updates)
 
-    def new_steps(self, burst: Burst) -> Arrays:
-        return {name: column[:, None] for name, column in burst.shared.items()}
+    def from_whole_batch(self, batch: object) -> Burst:
+        return self._from_rollout(batch, self._one_update)
+
+    def after_batch(self) -> None:
+        self.given_steps.after_update()
 
     def example(self) -> Burst:
         spaces = self.spaces
         observation = spaces.nest(spaces.example(1))
-        action = spaces.actions.to_env(np.zeros((1, *spaces.actions.shape), spaces.actions.dtype))
-        noise: Any = {} if self.needs_noise else None
-        mask = None if spaces.mask_key is None else np.ones((1, spaces.actions.size))
-        rollout = Rollout(observation, action, [0], [False], [False], observation, mask, noise)
+        action = np.zeros((1, *spaces.actions.shape), spaces.actions.dtype)
+        rollout = Rollout(
+            observation=observation,
+            action=spaces.actions.to_env(action),
+            reward=[0],
+            terminated=[False],
+            truncated=[False],
+            next_observation=observation,
+            action_mask=None if spaces.mask_key is None else np.ones((1, spaces.actions.size)),
+            noise={} if self.needs_noise else None,
+        )
         rows = to_rows(rollout, spaces, self.noise, self.needs_noise)
-        burst = self._burst(rows, 0, False, np.random.default_rng(0))
-        return Burst({name: x[:1] for name, x in burst.inputs.items()}, burst.shared)
+        burst = self._all_updates(rows, overshoot=0, rng=np.random.default_rng(0))
+        return Burst({name: column[:1] for name, column in burst.inputs.items()}, burst.shared)
 
     def prepare(self, shared: Tensors, step: Step) -> Tensors:
         size = shared["valid"].shape[0]
@@ -134,74 +152,98 @@ class RolloutFeed(Feed):
 
     def minibatch(self, tensors: Tensors) -> Minibatch:
         tensors = dict(tensors)
-        index, weight = tensors.pop("index"), tensors.pop("weight")
+        index = tensors.pop("index")
+        weight = tensors.pop("weight")
         rows = {name: tf.gather(column, index) for name, column in tensors.items()}
-        steps = self._steps_of(rows | {"weight": weight}, self.sequence_length)
+        steps = self._steps_of(rows | {"weight": weight}, self.sequence_length or 1)
         return Minibatch(steps, weight, tf.reduce_sum(weight))
 
     def _due_length(self) -> int:
         """Returns the full length of the rollout that is being collected."""
         return self.rollout_length(self.counter.env_steps - self._buffer.steps)
 
-    def _steps_of(self, rows: Tensors, time: int | None) -> SimpleNamespace:
-        spaces = self.spaces
-        nested = {
-            "observation": spaces.nest([rows[name] for name in spaces.fields]),
-            "next_observation": spaces.nest([rows[name] for name in spaces.next_fields]),
-            "noise": self.noise.unpack(rows["noise"]) if "noise" in rows else {},
-        }
-        if self.sequence_length:
-            nested["starts"] = tf.reshape(rows["starts"], (-1, time)) | (np.arange(time or 0) == 0)
-        absent = dict.fromkeys((MASK, f"next_{MASK}", "state", "starts"))
-        return SimpleNamespace(**absent | rows | nested)
+    def _take(self, make_burst: _MakeBurst) -> Burst:
+        # A short rollout gets a smaller update, so that a `fit`'s last steps undo nothing.
+        share = min(1.0, self._buffer.steps / self._due_length())
+        rows = self._buffer.take()
+        burst = make_burst(rows, self._buffer.overshoot)
+        burst.inputs["weight"] *= share
+        self._unprobed_rows = rows
+        chosen = spread_rows(len(rows["action"]))
+        self._seen = [rows[name][chosen] for name in self.spaces.fields]
+        return burst
 
-    def _burst(self, rows: Arrays, overshoot: int, whole: bool, rng: Any = None) -> Burst:
+    def _from_rollout(self, rollout: object, make_burst: _MakeBurst) -> Burst:
+        burst = make_burst(to_rows(rollout, self.spaces, self.noise, self.needs_noise), 0)
+        steps = {name: column[:, None] for name, column in burst.shared.items()}
+        self.given_steps.scale_after_update(steps)
+        return burst
+
+    def _steps_of(self, rows: Tensors, sequence_length: int) -> SimpleNamespace:
+        """Returns flat rows as `prepare` and the losses get them."""
+        spaces = self.spaces
+        steps: dict[str, Any] = dict.fromkeys((MASK, f"next_{MASK}", "state", "starts"))
+        steps |= rows
+        steps["observation"] = spaces.nest([rows[name] for name in spaces.fields])
+        steps["next_observation"] = spaces.nest([rows[name] for name in spaces.next_fields])
+        steps["noise"] = self.noise.unpack(rows["noise"]) if "noise" in rows else {}
+        if self.sequence_length:
+            is_first = np.arange(sequence_length) == 0
+            steps["starts"] = tf.reshape(rows["starts"], (-1, sequence_length)) | is_first
+        return SimpleNamespace(**steps)
+
+    def _one_update(self, rows: Arrays, overshoot: int) -> Burst:
+        rollout = self._padded(rows, overshoot)
+        inputs = _minibatches.repeat_whole(len(rows["action"]), len(rollout["valid"]), updates=1)
+        return _burst(inputs, rollout, length=1)
+
+    def _all_updates(
+        self, rows: Arrays, overshoot: int, rng: np.random.Generator | None = None
+    ) -> Burst:
+        """Returns `epochs` passes over the rows. They are shuffled by `rng`, or the agent's."""
+        rollout = self._padded(rows, overshoot)
         size = len(rows["action"])
-        # `rollout_steps` is doubled until the rollout fits.
-        length = self.steps << (max(0, size - overshoot - 1) // self.steps).bit_length()
+        padded_size = len(rollout["valid"])
+        if self.batch_size is None:
+            inputs = _minibatches.repeat_whole(size, padded_size, updates=self.epochs)
+            return _burst(inputs, rollout, length=self.epochs)
+        # Whole sequences are shuffled. Without a recurrent network, each is one step long.
         time = self.sequence_length or 1
-        index = np.arange(math.ceil((length + overshoot) / time) * time, dtype=np.int32)
-        if self.sequence_length:  # A user's rollout comes with no state.
+        full_length = math.ceil(self._full_length(size, overshoot) / time)
+        inputs, most = _minibatches.split(
+            size=math.ceil(size / time),
+            length=full_length,
+            overshoot=padded_size // time - full_length,
+            batch_size=math.ceil(self.batch_size / time),
+            epochs=self.epochs,
+            rng=rng or self.rng,
+        )
+        if time > 1:
+            inputs = _minibatches.sequences_to_rows(inputs, time, size)
+        return _burst(inputs, rollout, length=most)
+
+    def _full_length(self, size: int, overshoot: int) -> int:
+        """Returns `steps`, doubled until a rollout of `size` rows fits."""
+        length = self.steps
+        while length + overshoot < size:
+            length *= 2
+        return length
+
+    def _padded(self, rows: Arrays, overshoot: int) -> Arrays:
+        """Pads a rollout to its full length, with copies of its last row that are not `valid`."""
+        size = len(rows["action"])
+        time = self.sequence_length or 1
+        longest = self._full_length(size, overshoot) + overshoot
+        index = np.arange(math.ceil(longest / time) * time)
+        if self.sequence_length:
+            # A user's rollout comes with no state.
             rows = {"state": np.zeros((size, self.state_size), np.float32)} | rows
             rows["starts"] = np.roll(rows["terminated"] | rows["truncated"], 1)
         if size < len(index):
             rows = {name: column.take(index, 0, mode="clip") for name, column in rows.items()}
-        rollout = rows | {"valid": index < size}
-        if whole or self.batch_size is None:
-            most = 1 if whole else self.epochs
-            row: Arrays = {"index": index, "weight": (index < size) / np.float32(size)}
-            inputs = {name: np.tile(values, (most, 1)) for name, values in row.items()}
-        else:
-            count, full, batch = (math.ceil(n / time) for n in (size, length, self.batch_size))
-            spare = len(index) // time - full
-            inputs, most = split(count, full, spare, batch, self.epochs, rng or self.rng)
-            inputs = _as_rows(inputs, time, size) if time > 1 else inputs
-        # A `Normalizer` is updated last, so that the updates see the inputs that the policy saw.
-        return Burst(inputs, rollout, most, observed=rollout)
+        return rows | {"valid": index < size}
 
 
-def _as_rows(minibatches: Arrays, time: int, size: int) -> Arrays:
-    """Turns minibatches of sequences of `time` rows into minibatches of the `size` rows."""
-    first = minibatches["index"] * time
-    index = (first[..., None] + np.arange(time, dtype=np.int32)).reshape(len(first), -1)
-    real = np.repeat(minibatches["weight"] > 0, time, 1) & (index < size)
-    return {"index": index, "weight": (real / real.sum(1, keepdims=True)).astype(np.float32)}
-
-
-def split(
-    size: int, length: int, overshoot: int, batch_size: int, epochs: int, rng: np.random.Generator
-) -> tuple[Arrays, int]:
-    """Returns the minibatches of a rollout of `size` rows, and the most that any could need.
-
-    A full rollout has from `length` to `length + overshoot` rows. Shapes follow from those alone.
-    """
-    most = math.ceil(length / batch_size)
-    width = math.ceil((length + overshoot) / most)
-    count = max(math.ceil(min(size, length) / batch_size), math.ceil(size / width))
-    # Rows are assigned round-robin, so the minibatch sizes differ by one at most.
-    places = np.arange(count * width).reshape(width, count).T
-    real = places < size
-    weight = (real / real.sum(1, keepdims=True)).astype(np.float32)
-    orders = np.array([rng.permutation(size) for _ in range(epochs)], np.int32)
-    index = orders.take(places, 1, mode="wrap").reshape(-1, width)
-    return {"index": index, "weight": np.tile(weight, (epochs, 1))}, most * epochs
+def _burst(inputs: Arrays, rollout: Arrays, length: int) -> Burst:
+    # A `Normalizer` is updated last, so that the updates see the inputs that the policy saw.
+    return Burst(inputs, rollout, length, observed=rollout)

@@ -75,9 +75,9 @@ class ValueLimits:
 
 
 def _highest_return(rewards: np.ndarray, terminations: np.ndarray, gamma: float) -> float:
-    """Returns the best of ending at once, and of earning the best other reward for ever.
+    """Returns the larger of two returns: ending at once, and earning the best reward for ever.
 
-    Any mixture of those two lies between them.
+    The return of an episode that goes on for a while and then ends lies between those two.
     """
     ending = float(rewards[terminations].max(initial=-np.inf))
     if terminations.all():

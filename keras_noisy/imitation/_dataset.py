@@ -163,7 +163,7 @@ def from_logged(data: Dataset, owner: str, mask_key: str | None) -> Examples:
     info = {key: None} if data.action_masks is not None and key else {}
     spaces = Spaces.detect(data.observation_space, data.action_space, info, mask_key)
     examples = Examples(spaces, owner)
-    for steps in data._steps(examples.spaces):
+    for steps in data.log.steps(examples.spaces):
         columns = {name: column[:, 0] for name, column in steps.items()}
         taken = columns["action"]
         legal = columns.get(MASK, True)

@@ -166,7 +166,7 @@ class LabelFeed(Feed):
             shared |= key.label(_fixed_batch(group[0]))
         return Burst(inputs, shared, length)
 
-    def from_batch(self, batch: Any, whole: bool) -> Burst:
+    def from_batch(self, batch: object) -> Burst:
         raise TypeError(
             "Imitation learns in `fit`, from problems or a data set. For a loop of your own, "
             "apply `kn.losses.any_good_action_loss` or another objective to `agent.network`."

@@ -1,11 +1,14 @@
-"""Replay buffers. They live on the host, in NumPy, in the observation's own dtype."""
+"""Replays. They live on the host, in NumPy, in the observation's own dtype."""
 
 from keras_noisy.replay._coverage import uncertainty
 from keras_noisy.replay._dataset import Dataset
-from keras_noisy.replay._n_step import NStepWriter
+from keras_noisy.replay._example import example_batches
+from keras_noisy.replay._own_loop import as_steps, drawn_slots
 from keras_noisy.replay._prioritized import Prioritized
-from keras_noisy.replay._sequences import LINKS, SequenceReader, SequenceWriter
-from keras_noisy.replay._storage import Storage
+from keras_noisy.replay._replay import Replay
+from keras_noisy.replay._saved import SavedReplay, restore, with_own_gamma
+from keras_noisy.replay._setup import Setup
+from keras_noisy.replay._storage import row_bytes
 from keras_noisy.replay._transition import (
     Columns,
     Transition,
@@ -13,9 +16,9 @@ from keras_noisy.replay._transition import (
     to_columns,
     to_target_columns,
 )
-from keras_noisy.replay._uniform import Unbuilt, Uniform
+from keras_noisy.replay._uniform import Uniform
 
-__all__ = ["Prioritized", "Uniform"]
+__all__ = ["Prioritized", "Replay", "Setup", "Uniform"]
 
 
 def __dir__() -> list[str]:

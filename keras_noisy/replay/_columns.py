@@ -15,6 +15,7 @@ _PIECE_VALUES = 1 << 20
 
 
 def pieces(count: int, row_size: int = 1) -> Iterator[slice]:
+    """Splits `count` rows of `row_size` values each into slices of a bounded size."""
     rows = max(1, _PIECE_VALUES // max(1, row_size))
     return (slice(start, min(count, start + rows)) for start in range(0, count, rows))
 
@@ -71,26 +72,26 @@ def read_column(name: str, given: Any, space: Any) -> np.ndarray:
     values = read_numbers(name, given, space.shape)
     column = np.empty(values.shape, space.dtype)
     for rows in pieces(len(values), values[:1].size):
-        piece, is_float = values[rows], column.dtype.kind == "f"
+        piece = values[rows]
         with np.errstate(all="ignore"):
             column[rows] = piece
             if piece.dtype.kind == "f":
                 fits = np.isfinite(column[rows]) & (np.abs(piece) < np.float64(LARGEST_VALUE))
                 require(name, fits, piece, rows, "a finite number of a magnitude under 1e18")
-        if not is_float and piece.dtype != column.dtype:
+        if column.dtype.kind != "f" and piece.dtype != column.dtype:
             wanted = "true or false" if column.dtype.kind == "b" else f"in {space}"
             require(name, column[rows] == piece, piece, rows, wanted)
         if not isinstance(space, spaces.Box):
             low, high = _bounds(space)
-            require(
-                name, (column[rows] >= low) & (column[rows] <= high), piece, rows, f"in {space}"
-            )
+            is_inside = (column[rows] >= low) & (column[rows] <= high)
+            require(name, is_inside, piece, rows, f"in {space}")
     return column
 
 
 def require(
     name: str, is_good: np.ndarray, values: np.ndarray, rows: slice, wanted: str, advice: str = ""
 ) -> None:
+    """Raises for the first of some `rows` of a column in which `is_good` is not all true."""
     if not is_good.all():
         row = int(is_good.reshape(len(is_good), -1).all(1).argmin())
         raise ValueError(
@@ -101,9 +102,8 @@ def require(
 
 def _bounds(space: Any) -> tuple[Any, Any]:
     if isinstance(space, spaces.Box):
-        rounding = 1e-6 * np.maximum(
-            *np.abs(np.nan_to_num([space.low, space.high], posinf=0, neginf=0))
-        )
+        finite_bounds = np.nan_to_num([space.low, space.high], posinf=0, neginf=0)
+        rounding = 1e-6 * np.abs(finite_bounds).max(axis=0)
         return space.low - rounding, space.high + rounding
     if isinstance(space, spaces.MultiBinary):
         return 0, 1

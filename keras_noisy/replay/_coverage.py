@@ -16,13 +16,14 @@ def uncertainty(data: Dataset, spaces: Spaces) -> float:
     A row counts 1 if the log never shows some legal action in that row's very state. Otherwise it
     counts 1 / n, where the rarest action is shown n times. The result is the mean over the rows.
     """
-    row_bytes = sum(leaf[0].nbytes for leaf in data._leaves) + spaces.actions.size
+    row_bytes = sum(leaf[0].nbytes for leaf in data.log.observations) + spaces.actions.size
     count = min(len(data), _MOST_ROWS, max(1, _MOST_BYTES // row_bytes))
     rows = np.random.default_rng(0).choice(len(data), count, replace=False)
     masks = None
     if spaces.mask_in_info and data.action_masks is not None:
         masks = data.action_masks[rows]
-    view = spaces.flatten(spaces.nest([leaf[rows] for leaf in data._leaves]), masks)
+    observations = spaces.nest([leaf[rows] for leaf in data.log.observations])
+    view = spaces.flatten(observations, masks)
     legal = spaces.actions.size if spaces.mask_key is None else view[-1].sum(1)
 
     joined = np.concatenate([part.reshape(count, -1).view(np.uint8) for part in view], axis=1)

@@ -21,9 +21,9 @@ class Frames:
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape, self._last = shape, _stacked_last(shape)
-        self.depth = shape[-1 if self._last else 0]
-        self._frame_shape = shape[:-1] if self._last else shape[1:]
+        self._axis = _stack_axis(shape)
+        self.depth = shape[self._axis]
+        self._frame_shape = shape[: self._axis] + shape[self._axis + 1 :]
         self.frame_bytes = math.prod(self._frame_shape)
         self._recent: dict[bytes, bytes] = {}
         self._older: dict[bytes, bytes] = {}
@@ -32,11 +32,11 @@ class Frames:
     def suits(shape: tuple[int, ...], dtype: np.dtype) -> bool:
         if dtype != np.uint8 or len(shape) < 3:
             return False
-        return math.prod(shape) // shape[-1 if _stacked_last(shape) else 0] >= _SMALLEST_FRAME
+        return math.prod(shape) // shape[_stack_axis(shape)] >= _SMALLEST_FRAME
 
     def pack(self, images: np.ndarray) -> np.ndarray:
         """Returns an object array of shape `(len(images), depth)`."""
-        stacks = np.moveaxis(images, -1, 1) if self._last else images
+        stacks = np.moveaxis(images, self._axis + 1, 1)
         references = np.empty(len(images) * self.depth, object)
         references[:] = [self._shared(frame.tobytes()) for stack in stacks for frame in stack]
         return references.reshape(-1, self.depth)
@@ -46,12 +46,13 @@ class Frames:
             np.frombuffer(b"".join(column), np.uint8).reshape(-1, *self._frame_shape)
             for column in references.reshape(-1, self.depth).T.tolist()
         ]
-        images = np.stack(planes, -1 if self._last else 1)
+        images = np.stack(planes, self._axis + 1)
         return images.reshape(*references.shape[:-1], *images.shape[1:])
 
     def _shared(self, frame: bytes) -> bytes:
         if len(self._recent) >= _RECENT_FRAMES:
-            self._older, self._recent = self._recent, {}
+            self._older = self._recent
+            self._recent = {}
         return self._recent.setdefault(frame, self._older.get(frame, frame))
 
 
@@ -73,5 +74,7 @@ def frames_from_state(state: dict[str, Any]) -> list[np.ndarray]:
     return [frames[indices] for indices in state["indices"]]
 
 
-def _stacked_last(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[-1] <= shape[0]
+def _stack_axis(shape: tuple[int, ...]) -> int:
+    """Returns the axis along which the frames of one image are stacked."""
+    has_channels_last = len(shape) == 3 and shape[-1] <= shape[0]
+    return 2 if has_channels_last else 0

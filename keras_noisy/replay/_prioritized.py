@@ -7,7 +7,7 @@ import numpy as np
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
-from keras_noisy.envs import Spaces
+from keras_noisy.replay._setup import Setup
 from keras_noisy.replay._sum_tree import SumTree
 from keras_noisy.replay._transition import Columns
 from keras_noisy.replay._uniform import Uniform
@@ -47,42 +47,43 @@ class Prioritized(Uniform):
         """How much the error counts."""
         return self._alpha
 
-    def _open(self, spaces: Spaces, rng: np.random.Generator, links: tuple[str, ...]) -> None:
-        super()._open(spaces, rng, links)
+    def open(self, setup: Setup) -> None:
+        super().open(setup)
         try:
-            self._tree = SumTree(self._capacity)
+            self._tree = SumTree(self.capacity)
         except MemoryError:
-            raise self._opened().too_large() from None
+            raise self.storage.too_large() from None
         self._largest = 1.0
 
-    def _add(self, rows: Columns) -> np.ndarray:
-        slots = super()._add(rows)
+    def store(self, rows: Columns) -> np.ndarray:
+        slots = super().store(rows)
         self._tree.set(slots, self._largest)
         return slots
 
-    def _draw(self, batches: int, size: int, step: int) -> tuple[np.ndarray, np.ndarray | None]:
-        # One draw from each of `size` equal strata. Equal strata are searched together, which is
-        # more cache-friendly.
-        shares = (np.arange(size)[:, None] + self._rng.random((size, batches))) / size
+    def draw(self, shape: tuple[int, int], step: int) -> tuple[np.ndarray, np.ndarray]:
+        batches, size = shape
+        # A minibatch has one draw from each of `size` equal strata. The draws of one stratum are
+        # searched together, which is more cache-friendly.
+        shares = (np.arange(size)[:, None] + self.setup.rng.random((size, batches))) / size
         slots = np.minimum(self._tree.find(shares), len(self) - 1).T  # Rounding may overshoot.
         masses = self._tree.masses.take(slots)
         weights = (masses.min(1, keepdims=True) / masses) ** self._beta(step)
-        return slots, weights.astype(np.float32)
+        return slots, weights
 
-    def _set_priorities(self, slots: np.ndarray, errors: Any) -> None:
-        masses = (np.abs(errors.ravel(), dtype=np.float64) + _SMALLEST_PRIORITY) ** self._alpha
-        self._tree.set(slots.ravel(), masses)
+    def update_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        masses = (np.abs(errors, dtype=np.float64) + _SMALLEST_PRIORITY) ** self._alpha
+        self._tree.set(slots, masses)
         self._largest = max(self._largest, float(masses.max()))
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"alpha": self._alpha, "beta": self.beta}
 
     def get_state(self) -> dict[str, Any]:
         masses = self._tree.masses[: len(self)]
         return super().get_state() | {"masses": masses, "largest_mass": self._largest}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        order = self._opened().set_state(state)
-        self._tree, self._largest = SumTree(self._capacity), state.get("largest_mass", 1.0)
-        masses = state["masses"][order] if "masses" in state else 1.0  # From a uniform replay.
+        super().set_state(state)
+        self._tree = SumTree(self.capacity)
+        self._largest = state.get("largest_mass", 1.0)
+        masses = 1.0  # The state of a uniform replay has none.
+        if "masses" in state:
+            masses = state["masses"][self.storage.kept_slots(state)]
         self._tree.set(np.arange(len(self)), masses)

@@ -2,17 +2,21 @@
 
 import numpy as np
 
+from keras_noisy.replay._n_step import STEP_COLUMNS
+from keras_noisy.replay._replay import Replay
 from keras_noisy.replay._transition import Columns
+from keras_noisy.replay._uniform import Uniform
 
-#: What a replay keeps beside each row to undo its sum. No loss sees these columns.
-STEP_COLUMNS = {
-    # How many steps the row spans, or 0 if that is not known, as in a file from before 0.3.
-    "steps": np.dtype(np.int32),
-    # The reward of its first step.
-    "first_reward": np.dtype(np.float32),
-    # Rows with the same number above 0 are consecutive steps of one environment.
-    "source": np.dtype(np.int32),
-}
+
+def noted_rows(replay: Replay) -> Columns:
+    """Returns a replay's rows with their `STEP_COLUMNS`, which only a `Uniform` knows."""
+    if not isinstance(replay, Uniform):
+        unknown = {name: np.zeros(len(replay), dtype) for name, dtype in STEP_COLUMNS.items()}
+        return replay.take(np.arange(len(replay))) | unknown
+    storage = replay.storage
+    slots = np.arange(storage.oldest, storage.written) % storage.capacity
+    notes = {name: column[slots] for name, column in storage.notes.items()}
+    return storage.take(slots, replay.setup.columns) | notes
 
 
 def single_steps(rows: Columns, gamma: float) -> Columns:

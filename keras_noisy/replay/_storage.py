@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,43 +10,63 @@ import numpy as np
 
 from keras_noisy.envs import Spaces
 from keras_noisy.replay._frames import Frames, frames_from_state, frames_to_state
-from keras_noisy.replay._single_steps import STEP_COLUMNS
+from keras_noisy.replay._n_step import STEP_COLUMNS
+from keras_noisy.replay._setup import ColumnSpec, column_specs
 from keras_noisy.replay._transition import Columns
 
-#: Marks a link to a row that was evicted. -1 marks no link.
+#: Columns that hold the row number of the episode's step before and after.
+LINKS = ("previous", "following")
+#: The values of a link that leads to no row, and of one that led to a row which is gone.
+NO_LINK = -1
 DROPPED = -2
+
 # No replay may be larger, even where the size of the memory is unknown.
 _MOST_BYTES = 10**12
+# What Python needs to keep a frame as a `bytes` object.
+_FRAME_OVERHEAD = 48
 
 
 class Storage:
-    """Holds the latest `capacity` transitions. Row number `k` lies in slot `k % capacity`.
+    """Holds the latest `capacity` rows. Row number `k` lies in slot `k % capacity`.
+
+    It takes no memory until `allocate` is called.
+
+    Args:
+        capacity: The most rows that it holds.
+        spaces: They decide the columns.
+        links: `LINKS`, if sequences are to be read.
 
     Attributes:
         written: How many rows were ever added.
         row_bytes: The memory that a row takes.
-        columns: What a loss gets of the rows.
-        steps: Their `STEP_COLUMNS`.
+        columns: The rows and their links. A stack of frames is a row of references.
+        notes: The rows' `STEP_COLUMNS`.
     """
 
     def __init__(self, capacity: int, spaces: Spaces, links: tuple[str, ...] = ()) -> None:
-        self.capacity, self.written, self._layout = capacity, 0, (spaces, links)
-        self._specs: dict[str, Any] = {"action": (spaces.actions.shape, spaces.actions.dtype)}
-        self._specs |= dict.fromkeys(("reward", "discount"), ((), np.dtype(np.float32)))
-        self._specs |= dict.fromkeys(links, ((), np.dtype(np.int64)))
-        self._frames: dict[str, Frames] = {}
-        self.row_bytes = 0
-        for name, spec in zip(spaces.fields, spaces.specs, strict=True):
-            if Frames.suits(*spec):
-                frames = self._frames[name] = self._frames[f"next_{name}"] = Frames(spec[0])
-                spec = (frames.depth,), np.dtype(object)
-                # A step brings one new frame to a stack, and three to a colour image.
-                self.row_bytes += (frames.frame_bytes + 48) * (3 if frames.depth == 3 else 1)
-            self._specs[name] = self._specs[f"next_{name}"] = spec
-        self.row_bytes += sum(math.prod(s) * dtype.itemsize for s, dtype in self._specs.values())
-        self.row_bytes += sum(dtype.itemsize for dtype in STEP_COLUMNS.values())
+        self.capacity = capacity
+        self.written = 0
         self.columns: Columns = {}
-        self.steps: Columns = {}
+        self.notes: Columns = {}
+        self._links = links
+        self._specs = column_specs(spaces)
+        self._specs |= dict.fromkeys(links, ColumnSpec((), np.dtype(np.int64)))
+        self._frames: dict[str, Frames] = {}
+        self.row_bytes = sum(dtype.itemsize for dtype in STEP_COLUMNS.values())
+        for name in spaces.fields:
+            shape, dtype = self._specs[name]
+            if Frames.suits(shape, dtype):
+                self._share_frames(name, Frames(shape))
+        for shape, dtype in self._specs.values():
+            self.row_bytes += math.prod(shape) * dtype.itemsize
+
+    def __len__(self) -> int:
+        return min(self.written, self.capacity)
+
+    @property
+    def oldest(self) -> int:
+        """The number of the oldest row that it holds."""
+        return self.written - len(self)
 
     def allocate(self) -> None:
         memory = _memory_limit()
@@ -58,11 +79,11 @@ class Storage:
                 name: np.zeros((self.capacity, *shape), dtype)
                 for name, (shape, dtype) in self._specs.items()
             }
-            steps = {name: np.zeros(self.capacity, dtype) for name, dtype in STEP_COLUMNS.items()}
+            notes = {name: np.zeros(self.capacity, dtype) for name, dtype in STEP_COLUMNS.items()}
         except MemoryError:
             raise self.too_large() from None
         self.columns = columns
-        self.steps = steps
+        self.notes = notes
 
     def too_large(self, limit: str = "this process may not take so much") -> MemoryError:
         """Returns the error for a replay that does not fit."""
@@ -73,79 +94,105 @@ class Storage:
             "observations smaller or uint8."
         )
 
-    def blank(self) -> "Storage":
-        """Returns a like storage that holds one row of zeros."""
-        blank = Storage(1, *self._layout)
-        blank.allocate()
-        row = {name: np.zeros_like(column) for name, column in blank.columns.items()}
-        for name, frames in self._frames.items():
-            row[name] = np.zeros((1, *frames.shape), np.uint8)
-        blank.add(row)
-        return blank
-
-    def __len__(self) -> int:
-        return min(self.written, self.capacity)
-
     def add(self, rows: Columns) -> np.ndarray:
-        """Stores the rows, and returns their slots."""
+        """Stores the rows with no notes and no links, and returns the slots of those that fit."""
         count = len(rows["reward"])
-        kept = min(count, self.capacity)
-        slots = np.arange(self.written + count - kept, self.written + count) % self.capacity
-        values = {name: rows[name][count - kept :] for name in self.columns}
+        skipped = max(0, count - self.capacity)
+        slots = np.arange(self.written + skipped, self.written + count) % self.capacity
+        values = {name: rows[name][skipped:] for name in self.columns if name not in self._links}
         for name, frames in self._frames.items():
             values[name] = frames.pack(values[name])
         for name, column in self.columns.items():
-            column[slots] = values[name]
-        for name, column in self.steps.items():
-            column[slots] = rows[name][count - kept :] if name in rows else 0
+            column[slots] = values.get(name, NO_LINK)
+        for column in self.notes.values():
+            column[slots] = 0
         self.written += count
         return slots
 
-    def take(self, slots: np.ndarray, names: Any = None) -> Columns:
-        rows = {name: self.columns[name].take(slots, 0) for name in names or self.columns}
+    def annotate(self, values: Columns) -> None:
+        """Sets notes or links of the newest rows. The last value is that of the last row."""
+        count = min(len(next(iter(values.values()))), len(self))
+        slots = np.arange(self.written - count, self.written) % self.capacity
+        for name, value in values.items():
+            column = self.columns[name] if name in self._links else self.notes[name]
+            column[slots] = value[len(value) - count :]
+
+    def forget_notes(self) -> None:
+        for column in self.notes.values():
+            column[: len(self)] = 0
+
+    def take(self, slots: np.ndarray, names: Iterable[str]) -> Columns:
+        rows = {name: self.columns[name].take(slots, 0) for name in names}
         for name in self._frames.keys() & rows.keys():
             rows[name] = self._frames[name].unpack(rows[name])
         return rows
 
-    def take_steps(self, slots: np.ndarray) -> Columns:
-        return {name: column[slots] for name, column in self.steps.items()}
+    def highest_source(self) -> int:
+        return int(self.notes["source"][: len(self)].max(initial=0))
 
     def get_state(self) -> dict[str, Any]:
-        filled = {name: column[: len(self)] for name, column in self.columns.items()}
-        frames = {
-            name: frames_to_state([filled.pop(name), filled.pop(f"next_{name}")])
-            for name in self._frames
-            if not name.startswith("next_")
-        }
-        state = {"written": self.written, "columns": filled, "frames": frames}
-        steps = {name: column[: len(self)] for name, column in self.steps.items()}
-        if steps["steps"].any():
-            state["steps"] = steps
+        columns = {name: column[: len(self)] for name, column in self.columns.items()}
+        frames = {}
+        for name in self._frames:
+            if not name.startswith("next_"):
+                frames[name] = frames_to_state([columns.pop(name), columns.pop(f"next_{name}")])
+        state = {"written": self.written, "columns": columns, "frames": frames}
+        notes = {name: column[: len(self)] for name, column in self.notes.items()}
+        if notes["steps"].any():
+            state["steps"] = notes
         return state
 
-    def set_state(self, state: dict[str, Any]) -> Any:
-        """Takes the newest rows that fit, and returns which of the saved rows fill the slots."""
-        filled = dict(state["columns"])
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Takes the newest rows that fit. Rows from another capacity get new numbers."""
+        columns = dict(state["columns"])
         for name, frames in state["frames"].items():
-            for key, flat in zip((name, f"next_{name}"), frames_from_state(frames), strict=True):
-                filled[key] = flat.reshape(-1, self._frames[name].depth)
-        if filled.keys() != self._specs.keys():
-            raise ValueError(f"The saved replay holds {sorted(filled)}, not {sorted(self._specs)}.")
-        self.allocate()  # New arrays: an earlier `get_state` may still point into the old ones.
-        written, held = state["written"], len(filled["reward"])
-        self.written, order = written, slice(None)
-        if held != min(written, self.capacity):  # From another capacity. Rows get new numbers.
-            self.written = min(held, self.capacity)
-            first = written - self.written
-            order = np.arange(first, written) % held  # type: ignore[assignment]
-            for name in self._layout[1]:
-                link = filled[name]
-                filled[name] = np.select([link < 0, link < first], [link, DROPPED], link - first)
+            depth = self._frames[name].depth
+            now, following = frames_from_state(frames)
+            columns[name] = now.reshape(-1, depth)
+            columns[f"next_{name}"] = following.reshape(-1, depth)
+        if columns.keys() != self._specs.keys():
+            raise ValueError(
+                f"The saved replay holds {sorted(columns)}, not {sorted(self._specs)}."
+            )
+        self.allocate()  # An earlier `get_state` may still point into the old arrays.
+        self.written = state["written"]
+        if not self._keeps_slots(state):
+            self.written = min(len(columns["reward"]), self.capacity)
+            first = state["written"] - self.written
+            for name in self._links:
+                link = columns[name]
+                columns[name] = np.select([link < 0, link < first], [link, DROPPED], link - first)
+        kept = self.kept_slots(state)
         for name, column in self.columns.items():
-            column[: len(self)] = filled[name][order]
+            column[: len(self)] = columns[name][kept]
         for name, saved in state.get("steps", {}).items():
-            self.steps[name][: len(self)] = saved[order]
-        return order
+            self.notes[name][: len(self)] = saved[kept]
+
+    def kept_slots(self, state: dict[str, Any]) -> slice | np.ndarray:
+        """Returns which of a state's slots `set_state` puts into its own, in their order."""
+        if self._keeps_slots(state):
+            return slice(None)
+        held = len(state["columns"]["reward"])
+        written = state["written"]
+        return np.arange(written - min(held, self.capacity), written) % held
+
+    def _keeps_slots(self, state: dict[str, Any]) -> bool:
+        """Whether each row of a state belongs in the slot that it was saved from."""
+        return len(state["columns"]["reward"]) == min(state["written"], self.capacity)
+
+    def _share_frames(self, name: str, frames: Frames) -> None:
+        """Stores an observation's column, and that of the next one, as references to `frames`."""
+        for column in (name, f"next_{name}"):
+            self._frames[column] = frames
+            self._specs[column] = ColumnSpec((frames.depth,), np.dtype(object))
+        # A step brings one new frame to a stack, and three to a colour image.
+        new_frames = 3 if frames.depth == 3 else 1
+        self.row_bytes += new_frames * (frames.frame_bytes + _FRAME_OVERHEAD)
+
+
+def row_bytes(spaces: Spaces) -> int:
+    """Returns the memory that one row of a `Uniform` takes."""
+    return Storage(1, spaces).row_bytes
 
 
 def _memory_limit() -> float:
@@ -155,6 +202,8 @@ def _memory_limit() -> float:
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         path = Path("/sys/fs/cgroup", name)
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
+        if os.access(path, os.R_OK):
+            text = path.read_text().strip()
+            if text.isdigit():
+                limits.append(int(text))
     return min(limits)

@@ -37,11 +37,16 @@ class Transition(NamedTuple):
 
 def from_columns(columns: Mapping[str, Any], spaces: Spaces) -> Transition:
     """Nests flat columns. The actions stay as a network counts them."""
-    observation = spaces.nest([columns[name] for name in spaces.fields])
-    next_observation = spaces.nest([columns[name] for name in spaces.next_fields])
-    action, reward, discount = columns["action"], columns["reward"], columns["discount"]
-    optional = map(columns.get, (MASK, f"next_{MASK}", "weight"))
-    return Transition(observation, action, reward, discount, next_observation, *optional)
+    return Transition(
+        observation=spaces.nest([columns[name] for name in spaces.fields]),
+        action=columns["action"],
+        reward=columns["reward"],
+        discount=columns["discount"],
+        next_observation=spaces.nest([columns[name] for name in spaces.next_fields]),
+        action_mask=columns.get(MASK),
+        next_action_mask=columns.get(f"next_{MASK}"),
+        weight=columns.get("weight"),
+    )
 
 
 def to_columns(batch: Transition, spaces: Spaces) -> Columns:
@@ -52,14 +57,18 @@ def to_columns(batch: Transition, spaces: Spaces) -> Columns:
     columns = {"action": spaces.actions.from_env(action)}
     next_observation = in_order_of(batch.observation, batch.next_observation)
     next_mask = in_order_of(batch.action_mask, batch.next_action_mask)
-    for names, observation, mask, mask_name in (
-        (spaces.fields, batch.observation, batch.action_mask, MASK),
-        (spaces.next_fields, next_observation, next_mask, f"next_{MASK}"),
-    ):
-        columns.update(zip([*names, mask_name], spaces.checked(observation, mask), strict=False))
+    # A view ends with a mask if the batch has one, even where the spaces have none.
+    names = [*spaces.fields[: len(spaces.leaves)], MASK]
+    view = spaces.checked(batch.observation, batch.action_mask)
+    columns.update(zip(names, view, strict=False))
+    next_view = spaces.checked(next_observation, next_mask)
+    columns.update(zip([f"next_{name}" for name in names], next_view, strict=False))
     size = len(columns["action"])
-    for name in ("reward", "discount") + ("weight",) * (batch.weight is not None):
-        columns[name] = read_numbers(name, getattr(batch, name), ()).astype(np.float32)
+    numbers = {"reward": batch.reward, "discount": batch.discount}
+    if batch.weight is not None:
+        numbers["weight"] = batch.weight
+    for name, given in numbers.items():
+        columns[name] = read_numbers(name, given, ()).astype(np.float32)
         if columns[name].shape != (size,):
             raise ValueError(
                 f"`{name}` must have shape ({size},), one value for each action. "
@@ -84,8 +93,7 @@ def to_target_columns(batch: Transition, spaces: Spaces) -> Columns:
     if spaces.mask_in_info and batch.next_action_mask is None and goes_on.any():
         raise ValueError(
             f"This agent learns with masks, and row {goes_on.argmax()} of the batch does not "
-            "terminate, so its target needs the next mask. Give the `Transition` a "
-            "`next_action_mask`."
+            "terminate, so its target needs the next mask. Pass it as `next_action_mask`."
         )
     if f"next_{MASK}" in columns:
         try:

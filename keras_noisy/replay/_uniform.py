@@ -1,50 +1,39 @@
-"""The uniform replay buffer, which the others build on."""
+"""The uniform replay, which the others build on."""
 
-from typing import Any, NoReturn
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from keras_noisy._common import checks
-from keras_noisy._common.parts import Part, register
-from keras_noisy.envs import MASK, Spaces
-from keras_noisy.replay._storage import Storage
-from keras_noisy.replay._transition import Columns, Transition, from_columns, to_target_columns
+from keras_noisy._common.parts import register
+from keras_noisy.replay._n_step import Joined, NStepWriter, StreamWriter
+from keras_noisy.replay._replay import Replay
+from keras_noisy.replay._sequences import Linker, read_sequences
+from keras_noisy.replay._setup import Setup
+from keras_noisy.replay._storage import LINKS, Storage
+from keras_noisy.replay._transition import Columns, Transition
 
-_UNBUILT = "The replay does not know the spaces yet. Call `agent.build_for(env)` first."
+if TYPE_CHECKING:
+    from keras_noisy.replay._dataset import Dataset
 
-
-class _Sample(Transition):
-    """A `Transition` that knows where it was drawn. That is no field, as users unpack those."""
-
-    _origin: Any = None
-
-    def _replace(self, **fields: Any) -> "_Sample":  # type: ignore[override]
-        changed = _Sample(*Transition(*self)._replace(**fields))
-        changed._origin = self._origin
-        return changed
+# Spare capacity in a replay that grew for a data set, so that `fit` evicts no row at once.
+_ROOM_TO_GO_ON = 100_000
 
 
-class Unbuilt:
-    """Stands for a default replay until its agent is built, to say so to whoever uses it."""
+class _LoggedRows(NamedTuple):
+    """The rows of the last data set, which have consecutive numbers from `first` on."""
 
-    def add(self, batch: Transition) -> NoReturn:
-        raise ValueError(_UNBUILT)
-
-    def sample(self, batch_size: int) -> NoReturn:
-        raise ValueError(_UNBUILT)
-
-    def __len__(self) -> int:
-        return 0
-
-    def __repr__(self) -> str:
-        return "<a default replay, which exists once the agent is built>"
+    checksum: int
+    first: int
+    size: int
 
 
 @register
-class Uniform(Part):
+class Uniform(Replay):
     """Holds the latest transitions, and draws each with equal probability.
 
-    `len(replay)` is the number that it holds. Stacked uint8 frames are stored once each.
+    `len(replay)` is the number that it holds. Row number `k` lies in slot `k % capacity`. Stacked
+    uint8 frames are stored once each.
 
     Args:
         capacity: The most transitions that it holds.
@@ -55,103 +44,154 @@ class Uniform(Part):
         0
     """
 
-    _rng: np.random.Generator
-    _on_add: Any = None
-    #: Its agent's gamma, and whether that agent sums several rewards into a row.
-    _gamma: float | None = None
-    _sums = False
-
     def __init__(self, capacity: int) -> None:
-        self._capacity = checks.integer("capacity", capacity)
+        super().__init__(capacity)
         self._storage: Storage | None = None
-
-    @property
-    def capacity(self) -> int:
-        """The most transitions that it holds."""
-        return self._capacity
 
     def __len__(self) -> int:
         return 0 if self._storage is None else len(self._storage)
 
-    def __bool__(self) -> bool:
-        return True
-
-    def add(self, batch: Transition) -> None:
-        """Stores a batch of transitions, for a training loop of your own."""
-        storage = self._opened()
-        if "previous" in storage.columns:
-            raise ValueError("A recurrent agent's replay is filled by `fit` or `interact`.")
-        rows = to_target_columns(batch, self._spaces)
-        unstored = {MASK, f"next_{MASK}"} & (rows.keys() - storage.columns.keys())
-        if not all(rows[name].all() for name in unstored):
-            raise ValueError(
-                "This agent was built without masks, so its replay would lose those of the batch. "
-                "Call `build_for` with an environment that gives a mask, or with the spaces of an "
-                f"agent that has `mask_key={MASK!r}`."
-            )
-        self._add(rows | {"steps": np.ones(len(rows["reward"]), int)})
-        if self._on_add is not None:
-            self._on_add(rows)
-
-    def sample(self, batch_size: int) -> Transition:
-        """Draws a batch for `agent.train_on_batch`, with replacement.
-
-        Its priorities are written back, also after `batch._replace(...)` has changed its values.
-        Here a `beta` schedule counts the transitions that were added.
-        """
-        storage = self._opened()
-        if not len(self):
-            raise ValueError("The replay is empty: `add` transitions first, or call `agent.fit`.")
-        slots, weight = self._draw(1, checks.integer("batch_size", batch_size), storage.written)
-        batch = from_columns(storage.take(slots[0]), self._spaces)
-        action = self._spaces.actions.to_env(batch.action)
-        sample = _Sample(
-            *batch._replace(action=action, weight=None if weight is None else weight[0])
-        )
-        sample._origin = id(self), slots, storage.written
-        return sample
-
-    def _slots_of(self, batch: Transition) -> np.ndarray | None:
-        """Returns where `sample` drew a batch from, with -1 for a slot overwritten since."""
-        owner, slots, written = getattr(batch, "_origin", None) or (0, np.zeros(0), 0)
-        if owner != id(self) or slots.size != len(batch.reward):
-            return None
-        overwritten = (slots - written) % self._capacity < self._opened().written - written
-        return np.where(overwritten, -1, slots)
-
-    def _open(self, spaces: Spaces, rng: np.random.Generator, links: tuple[str, ...]) -> None:
-        """Makes it an agent's own."""
-        if self._storage is not None and self._rng is not rng:
-            raise ValueError("This replay belongs to another agent. Give each agent its own.")
-        storage = Storage(self._capacity, spaces, links)
-        storage.allocate()
-        self._spaces, self._rng, self._storage = spaces, rng, storage
-
-    def _resize(self, capacity: int, links: tuple[str, ...]) -> None:
-        state, self._capacity = self.get_state(), capacity
-        self._open(self._spaces, self._rng, links)
-        self.set_state(state)
-
-    def _opened(self) -> Storage:
+    @property
+    def storage(self) -> Storage:
         if self._storage is None:
             raise ValueError("Give the replay to an agent and call `agent.build_for(env)` first.")
         return self._storage
 
-    def _add(self, rows: Columns) -> np.ndarray:
-        return self._opened().add(rows)
+    @property
+    def written(self) -> int:
+        return self.storage.written
 
-    def _draw(self, batches: int, size: int, step: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Returns the slots `(batches, size)` of some minibatches, and their weights."""
-        return self._rng.integers(len(self), size=(batches, size)), None
+    @property
+    def reads_sequences(self) -> bool:
+        # Sequences are read from the storage, which would bypass a subclass's `take`.
+        return type(self).take is Uniform.take
 
-    def _set_priorities(self, slots: np.ndarray, errors: Any) -> None:
-        """Takes the errors of drawn transitions."""
+    def open(self, setup: Setup) -> None:
+        super().open(setup)
+        links = LINKS if setup.sequence_length else ()
+        storage = Storage(self.capacity, setup.spaces, links)
+        storage.allocate()
+        self._storage = storage
+        self._writer = StreamWriter(setup, storage.highest_source)
+        self._linker = Linker(storage)
+        self._knows_steps = True
+        self._logged: _LoggedRows | None = None
+        # Logged rows may lie below this row number, so sequences give one-step targets there.
+        self._logged_until = 0
 
-    def get_config(self) -> dict[str, Any]:
-        return {"capacity": self._capacity}
+    def add(self, batch: Transition) -> None:
+        before = self.written
+        super().add(batch)
+        self.storage.annotate({"steps": np.ones(self.written - before, int)})
+
+    def add_steps(self, steps: Columns, stream: Hashable) -> None:
+        self._store_with_notes(self._writer.write(steps, stream))
+
+    def end_episodes(self) -> None:
+        self._store_with_notes(self._writer.flush())
+        self._linker.end_episodes()
+        super().end_episodes()
+
+    def store(self, rows: Columns) -> np.ndarray:
+        return self.storage.add(rows)
+
+    def take(self, slots: np.ndarray) -> Columns:
+        return self.storage.take(slots, self.setup.columns)
+
+    def read(self, slots: np.ndarray, weights: np.ndarray | None) -> Columns:
+        if not self.setup.sequence_length:
+            return super().read(slots, weights)
+        columns = read_sequences(self.storage, self.setup, slots, self._logged_until)
+        if weights is not None:
+            columns["weight"] *= weights[..., None]
+        return columns
+
+    def add_dataset(self, data: "Dataset") -> bool:
+        logged = self._logged
+        if logged and logged.checksum == data.log.checksum and logged.first >= self.storage.oldest:
+            return False
+        self.end_episodes()
+        self._make_room(len(data))
+        self._logged = None
+        first = self.written
+        # A longer target would count the logger's later actions as the agent's own.
+        writer = NStepWriter(self.setup, n_step=1, first_source=self.storage.highest_source() + 1)
+        for steps in data.log.steps_with_targets(self.setup.spaces):
+            self._store_with_notes(writer.write(steps))
+        self._logged = _LoggedRows(data.log.checksum, first, self.written - first)
+        self._logged_until = self.written
+        return True
+
+    def sample_logged(self, shape: tuple[int, int]) -> Columns:
+        assert self._logged is not None
+        numbers = self._logged.first + self.setup.rng.integers(self._logged.size, size=shape)
+        weights = np.ones(shape, np.float32) if self.prioritized else None
+        return self.read(numbers % self.capacity, weights)
+
+    def grow(self, capacity: int) -> None:
+        state = self.get_state()
+        before = self._capacity
+        self._capacity = capacity
+        try:
+            self.open(self.setup)
+        except MemoryError:
+            self._capacity = before
+            self.open(self.setup)
+            raise
+        finally:
+            self.set_state(state)
+
+    def describe(self) -> str:
+        full = self.capacity * self.storage.row_bytes
+        return f"{super().describe()}, {full / 1e6:,.1f} MB when full"
 
     def get_state(self) -> dict[str, Any]:
-        return self._opened().get_state()
+        state = self.storage.get_state()
+        if self._logged:
+            state["logged"] = list(self._logged)
+        if self._logged_until:
+            state["logged_until"] = self._logged_until
+        return state
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._opened().set_state(state)
+        self.storage.set_state(state)
+        self._knows_steps = True
+        # Rows from a replay of another capacity have got lower numbers.
+        shift = state["written"] - self.written
+        self._logged = None
+        if "logged" in state and not shift:
+            self._logged = _LoggedRows(*state["logged"])
+        self._logged_until = max(0, state.get("logged_until", 0) - shift)
+
+    def _store_with_notes(self, transitions: Iterable[Joined]) -> None:
+        """Stores rows, and notes beside them which steps they were made of."""
+        for joined in transitions:
+            expected = self.written + len(joined.ends_episode)
+            self.store(joined.rows)
+            if self.written != expected:
+                self._lose_track_of_steps()
+            if self._knows_steps:
+                self.storage.annotate(joined.notes)
+            if self.setup.sequence_length:
+                self._linker.link(joined)
+
+    def _lose_track_of_steps(self) -> None:
+        """A subclass has left rows out or added some, so a row's neighbours are not known."""
+        if self.setup.sequence_length:
+            raise ValueError(
+                "A recurrent agent's sequences need each step once, and "
+                f"`{type(self).__name__}.store` kept another number of rows than it got."
+            )
+        if self._knows_steps:
+            self._knows_steps = False
+            self.storage.forget_notes()
+
+    def _make_room(self, rows: int) -> None:
+        needed = len(self) + rows
+        if self.setup.may_grow and needed > self.capacity:
+            self.grow(needed + min(self.capacity, _ROOM_TO_GO_ON))
+        elif rows > self.capacity:
+            raise ValueError(
+                f"The data set has {rows:,} rows, and {self} cannot hold them all. "
+                "Raise its `capacity`, or pass `replay=None` for one that makes room."
+            )

@@ -207,8 +207,8 @@ def test_a_loop_of_single_updates_normalizes_and_must_count_its_steps():
         agent.train_on_batch(agent.replay.sample(8))
     assert agent.updates == 0
     agent.env_steps += 1
-    with pytest.warns(UserWarning, match="without `n_step=3`"):
-        agent.train_on_batch(agent.replay.sample(8))
+    agent.train_on_batch(agent.replay.sample(8))
+    assert agent.updates == 1
 
 
 def test_weights_that_were_set_outlast_the_first_mask():

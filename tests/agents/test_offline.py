@@ -36,7 +36,7 @@ def test_logged_rows_are_stored_as_single_steps():
     assert agent.replay.get_state()["written"] == 5
     with pytest.raises(ValueError, match="300 rows, and Uniform"):
         agent.fit_offline(chain(), 1)
-    assert_same(kn.Dataset.from_replay(agent)._given(), data._given())
+    assert_same(kn.Dataset.from_replay(agent).log.columns(), data.log.columns())
 
 
 def test_the_default_agent_goes_on_where_the_loggers_later_actions_were_poor():

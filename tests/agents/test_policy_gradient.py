@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import keras_noisy as kn
 from keras_noisy.acting import Experience
 from keras_noisy.agents import overview_of
-from keras_noisy.feeds._rollout import RolloutBuffer
+from keras_noisy.feeds._rollout_buffer import RolloutBuffer
 
 
 class Bandit(gym.Env):
@@ -141,7 +141,7 @@ def test_the_linear_baseline_fits_returns_that_were_cut_short():
     cuts, never = np.arange(50) % 5 == 4, np.zeros(50)
     rollout = kn.Rollout(states[:, None], never, states + 3, never, cuts, states[:, None])
     feed = ready(agent)._feed
-    shared = {name: tf.constant(x) for name, x in feed.from_batch(rollout, True).shared.items()}
+    shared = {name: tf.constant(x) for name, x in feed.from_whole_batch(rollout).shared.items()}
     value, following = agent._linear.values(feed._steps_of(shared, None))
     assert_allclose(value[5:50] - value[:45], 10 * np.diff(states[::5]).mean(), rtol=1e-3)
     assert_allclose(states + 3 + 0.9 * following[:50], value[:50], atol=0.01)

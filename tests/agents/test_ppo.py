@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
-from keras_noisy.feeds._rollout_feed import split
+from keras_noisy.feeds._minibatches import split
 
 
 def mlp(outputs, layer=keras.layers.Dense):

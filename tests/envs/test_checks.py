@@ -193,7 +193,6 @@ class NoReset(gym.Env):
     [
         (lambda: collector().build_for(NoReset()), "NoReset has no `reset`. Define"),
         (lambda: collector().build_for(gym.wrappers.FlattenObservation(NoReset())), "no `reset`"),
-        (lambda: collector().replay.add(None), r"agent.build_for\(env\)"),
         (lambda: kn.agents.DQN(learning_rate=1e-3), "`learning_rate`. Pass it to `compile`"),
         (lambda: kn.agents.PPO(optimizer="adam"), "Pass it to `compile`"),
         (lambda: kn.agents.PPO(num_envs=2), "Pass it to `fit`"),

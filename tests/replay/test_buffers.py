@@ -6,15 +6,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
-from keras_noisy.envs._spaces import Spaces
 from keras_noisy.replay._sum_tree import SumTree
 from keras_noisy.saving import read_state, write_state
+from tests.replay import parts
 
 
 def opened(replay, space=None):
     space = space or spaces.Box(0, np.inf, (1,))
-    replay._open(Spaces(space, spaces.Discrete(2, start=5), None), np.random.default_rng(0), ())
-    return replay
+    return parts.opened(replay, space, spaces.Discrete(2, start=5))
 
 
 def numbered(start, count):
@@ -48,9 +47,9 @@ def test_the_tree_matches_a_running_sum(capacity, seed):
 def test_priorities_and_weights_by_hand():
     replay = opened(kn.replay.Prioritized(8, alpha=0.5, beta=[(0, 0.0), (10, 1.0)]))
     replay.add(numbered(0, 2))
-    replay._set_priorities(np.array([0, 1, 0]), np.array([100.0, -9.0, 1.0]))
+    replay.update_priorities(np.array([0, 1, 0]), np.array([100.0, -9.0, 1.0]))
     replay.add(numbered(2, 1))
-    slots, weights = replay._draw(1, 1400, step=5)
+    slots, weights = replay.draw((1, 1400), step=5)
     assert_allclose(np.bincount(slots[0]), [100, 300, 1000], atol=2)
     assert_allclose(np.unique(weights), [0.1**0.5, 3**-0.5, 1], rtol=1e-5)
 
@@ -59,8 +58,8 @@ def test_extreme_priorities_never_draw_an_empty_slot():
     replay, rng = opened(kn.replay.Prioritized(5, alpha=1)), np.random.default_rng(0)
     replay.add(numbered(0, 3))
     for _ in range(2500):
-        replay._set_priorities(rng.integers(3, size=4), 10 ** rng.uniform(-8, 8, 4))
-        slots, weights = replay._draw(2, 4, 0)
+        replay.update_priorities(rng.integers(3, size=4), 10 ** rng.uniform(-8, 8, 4))
+        slots, weights = replay.draw((2, 4), 0)
         assert slots.max() < 3 and 0 < weights.min() <= weights.max() == 1
 
 
@@ -74,7 +73,7 @@ def test_stacked_frames_are_stored_once_and_come_back_exactly(axis, tmp_path):
     write_state(tmp_path / "replay", "replay", 1, replay.get_state())
     other.set_state(read_state(tmp_path / "replay", "replay", 1))
     for buffer in (replay, other):
-        columns = buffer._storage.columns
+        columns = buffer.storage.columns
         both = [*columns["observation_0"].flat, *columns["next_observation_0"].flat]
         assert len(set(map(id, both))) == 12 + 4
         batch = buffer.sample(30)

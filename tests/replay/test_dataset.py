@@ -6,10 +6,11 @@ from gymnasium import spaces
 
 import keras_noisy as kn
 from keras_noisy.envs import Spaces
-from keras_noisy.saving import read_state, write_state
 from tests.helpers import assert_same, quick
 
 SEEN = spaces.Dict(place=spaces.Box(-9, 9, (2,)), gear=spaces.Discrete(3))
+MASKED = Spaces(SEEN, spaces.Discrete(2), "action_mask")
+UNMASKED = Spaces(SEEN, spaces.Discrete(2), None)
 ROWS = [{"place": [x, -x], "gear": x % 3} for x in range(5)]
 COLUMNS = {
     "observations": ROWS[:-1],
@@ -39,7 +40,7 @@ def test_lists_arrays_pandas_and_a_file_give_the_same(tmp_path):
         make(observations=plain.observations, actions=np.float64([[0], [1], [1], [0]])),
     ]
     for other in others:
-        assert_same(other._given(), plain._given())
+        assert_same(other.log.columns(), plain.log.columns())
     assert not np.shares_memory(others[-1].observations["place"], plain.observations["place"])
 
 
@@ -83,7 +84,7 @@ def test_rows_are_counted_across_the_pieces_of_a_long_column(monkeypatch):
     monkeypatch.setattr(kn.replay._columns, "_PIECE_VALUES", 2)
     with pytest.raises(ValueError, match="Row 3 of `rewards`"):
         make(rewards=[0, 1, 2, np.nan])
-    assert make(observations=[*ROWS[:3], ROWS[0]])._stretch_ends.tolist() == [0, 0, 1, 1]
+    assert make(observations=[*ROWS[:3], ROWS[0]]).log.stretch_ends.tolist() == [0, 0, 1, 1]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
@@ -110,8 +111,8 @@ def test_what_minaris_collector_wrote_trains_an_agent(tmp_path, monkeypatch):
 
 
 def rows_with_targets(data):
-    [steps] = data._steps(Spaces(SEEN, spaces.Discrete(2), "action_mask"))
-    return steps["has_target"].ravel().tolist(), steps["cut"].ravel().tolist()
+    [steps] = data.log.steps_with_targets(MASKED)
+    return steps["valid"].ravel().tolist(), steps["truncated"].ravel().tolist()
 
 
 @pytest.mark.parametrize("next_masks", [None, [[1, 1], [0, 0], [1, 1], [1, 1]]])
@@ -120,25 +121,12 @@ def test_a_truncated_row_needs_its_next_mask_for_a_target(next_masks, tmp_path):
     data = make(truncations=[0, 1, 0, 0], **masks)
     data.save(tmp_path / "data.h5")
     for each in (data, kn.Dataset.load(tmp_path / "data.h5")):
-        each._require_targets(uses_masks=False)
+        each.log.require_targets(UNMASKED)
         with pytest.raises(ValueError, match="cut at row 1.*`next_action_masks`"):
-            each._require_targets(uses_masks=True)
+            each.log.require_targets(MASKED)
 
 
 def test_the_last_row_gives_no_target_without_its_next_mask():
     data = make(action_masks=np.ones((4, 2)), terminations=[0] * 4)
-    data._require_targets(uses_masks=True)
+    data.log.require_targets(MASKED)
     assert rows_with_targets(data) == ([1, 1, 1, 0], [0, 0, 1, 1])
-
-
-def test_masks_that_an_older_version_filled_in_give_no_target(tmp_path):
-    data = make(action_masks=[[1, 0], [0, 1], [0, 1], [1, 0]], truncations=[0, 1, 0, 0])
-    path = tmp_path / "data.h5"
-    data.save(path)
-    state = read_state(path, "logged data set", 1)
-    older = {key: state[key] for key in ("spaces", "columns", "discounts", "gamma")}
-    write_state(tmp_path / "older.h5", "logged data set", 1, older)
-    loaded = kn.Dataset.load(tmp_path / "older.h5")
-    assert_same(loaded._given(), data._given())
-    loaded._require_targets(uses_masks=True)
-    assert rows_with_targets(loaded) == ([1, 0, 1, 1], [1, 1, 0, 1])

@@ -8,6 +8,7 @@ from gymnasium import spaces
 import keras_noisy as kn
 from keras_noisy.envs import Spaces
 from tests.helpers import assert_same, quick
+from tests.replay.parts import opened
 
 ONE = spaces.Box(-9, 9, (1,))
 NAMED = spaces.Dict(level=ONE, gear=spaces.Discrete(3))
@@ -23,9 +24,7 @@ def data_of(space, given, action_space=ACTIONS, **columns):
 
 
 def replay_of(space, mask_key=None):
-    replay = kn.replay.Uniform(3)
-    replay._open(Spaces(space, ACTIONS, mask_key), np.random.default_rng(0), ())
-    return replay
+    return opened(kn.replay.Uniform(3), space, ACTIONS, mask_key)
 
 
 @pytest.mark.parametrize(
@@ -45,12 +44,12 @@ def replay_of(space, mask_key=None):
     ],
 )
 def test_a_batch_is_read_alike_for_acting_and_for_a_replay(space, given):
-    expected = data_of(space, given)._leaves
+    expected = data_of(space, given).log.observations
     assert_same(Spaces(space, ACTIONS, None).checked(given), expected)
     replay = replay_of(space)
     column = pd.DataFrame({"any": [0, 1, 0]})
     replay.add(kn.Transition(given, column, column, [0, 0, 0], given))
-    assert_same(kn.Dataset.from_replay(replay)._leaves, expected)
+    assert_same(kn.Dataset.from_replay(replay).log.observations, expected)
 
 
 @pytest.mark.parametrize("space", [NAMED, PAIR])

@@ -2,35 +2,16 @@
 
 import numpy as np
 import pytest
-from gymnasium import spaces
 from numpy.testing import assert_array_equal
 
 import keras_noisy as kn
 from keras_noisy.acting import Experience
-from keras_noisy.envs import Spaces
-from keras_noisy.feeds import ReplayFeed
-from tests.replay.test_writers import ENVS, GAMMA, pieces, random_steps
-
-SEEN = spaces.Box(0, 999, (1,))
-ACTIONS = spaces.Discrete(3)
+from tests.replay.parts import ACTIONS, GAMMA, SEEN, feed_of
+from tests.replay.test_writers import ENVS, pieces, random_steps
 
 
-def make_feed(n_step=3, capacity=200, sequence_length=None, gamma=GAMMA, grows=False):
-    return ReplayFeed(
-        replay=kn.replay.Uniform(capacity),
-        spaces=Spaces(SEEN, ACTIONS, None),
-        rng=np.random.default_rng(0),
-        dtype="float32",
-        watch=lambda steps: None,
-        grows=grows,
-        gamma=gamma,
-        n_step=n_step,
-        batch_size=32,
-        learning_starts=0,
-        updates_per_step=1,
-        sequence_length=sequence_length,
-        burn_in=0,
-    )
+def make_feed(n_step=3, capacity=200, **settings):
+    return feed_of(kn.replay.Uniform(capacity), n_step=n_step, **settings)
 
 
 def collect(feed, seeds):
@@ -77,7 +58,7 @@ def test_from_replay_gives_the_steps_that_were_taken(n_step, capacity):
     taken |= collect(feed, seeds=[2])
     feed.end_episodes()
     data = kn.Dataset.from_replay(feed.replay)
-    data._require_targets(uses_masks=False)
+    data.log.require_targets(feed.replay.setup.spaces)
     assert len(data) == min(capacity, len(taken))
     assert outcomes_of(data).items() <= taken.items()
 
@@ -102,7 +83,7 @@ def test_sums_from_an_older_file_are_refused(n_step):
     feed = make_feed(n_step)
     feed.set_state(state)
     with pytest.raises(ValueError, match="count the logger's later actions"):
-        kn.Dataset.from_replay(feed.replay)._require_targets(uses_masks=False)
+        kn.Dataset.from_replay(feed.replay).log.require_targets(feed.replay.setup.spaces)
 
 
 def test_logged_sequences_give_one_step_targets_beside_the_agents_own():
@@ -112,7 +93,7 @@ def test_logged_sequences_give_one_step_targets_beside_the_agents_own():
     feed = make_feed(sequence_length=4, capacity=48)
     feed.set_state(saved.get_state(copy=True))
     collect(feed, seeds=[1])
-    batch = feed._read(feed._storage, np.arange(len(feed.replay)), None, feed.rng)
+    batch = feed.replay.read(np.arange(len(feed.replay)), None)
     seen = batch["observation_0"][:, :-1, 0]
     is_logged = (seen >= 900) & (batch["weight"] > 0)
     assert is_logged.any()
@@ -125,12 +106,12 @@ def test_logged_rows_take_a_new_gamma():
     saved.add_dataset(chain())
     feed = make_feed(gamma=0.25)
     feed.set_state(feed.adopt(saved.get_state(copy=True), {"gamma": GAMMA, "n_step": 3}))
-    assert feed._storage.columns["discount"][:3].tolist() == [0.25, 0.25, 0]
+    assert feed.replay.storage.columns["discount"][:3].tolist() == [0.25, 0.25, 0]
 
 
 def test_a_default_replay_grows_to_hold_a_saved_one():
     saved = make_feed()
     collect(saved, seeds=[0])
-    feed = make_feed(capacity=10, grows=True)
+    feed = make_feed(capacity=10, may_grow=True)
     feed.set_state(saved.get_state(copy=True))
     assert len(feed.replay) == len(saved.replay) > 10

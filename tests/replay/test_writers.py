@@ -1,14 +1,12 @@
 import numpy as np
-from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_noisy.envs._spaces import Spaces
-from keras_noisy.replay._n_step import NStepWriter
-from keras_noisy.replay._sequences import LINKS, SequenceReader, SequenceWriter
-from keras_noisy.replay._storage import Storage
+import keras_noisy as kn
+from tests.replay.parts import GAMMA, opened
 
-TIME, ENVS, GAMMA = 24, 2, 0.5
+TIME = 24
+ENVS = 2
 
 
 def random_steps(seed):
@@ -48,30 +46,30 @@ def pieces(steps, size):
 
 @given(st.integers(1, 6), st.integers(1, TIME), st.integers(0, 999))
 def test_n_step_matches_a_loop_however_the_steps_arrive(n_step, size, seed):
-    steps, writer, found = random_steps(seed), NStepWriter(n_step, GAMMA), []
-    for rows in filter(None, [*map(writer.write, pieces(steps, size)), writer.flush()]):
-        results = zip(
-            rows["reward"], rows["discount"], rows["next_observation_0"][:, 0], strict=True
-        )
-        found += zip(rows["observation_0"][:, 0], results, strict=True)
+    steps = random_steps(seed)
+    replay = opened(kn.replay.Uniform(100), n_step=n_step)
+    for piece in pieces(steps, size):
+        replay.add_steps(piece, stream=0)
+    replay.end_episodes()
+    rows = replay.take(np.arange(len(replay)))
+    results = zip(rows["reward"], rows["discount"], rows["next_observation_0"][:, 0], strict=True)
+    found = list(zip(rows["observation_0"][:, 0], results, strict=True))
     assert found == [(row, naive(steps, row, n_step)) for row in np.flatnonzero(steps["valid"])]
 
 
-@given(st.integers(1, 3), st.integers(0, 2), st.sampled_from([7, 100]), st.integers(0, 999))
+@given(st.integers(1, 3), st.integers(0, 2), st.sampled_from([3, 7, 100]), st.integers(0, 999))
 def test_sequences_stay_within_an_episode(n_step, burn_in, capacity, seed):
-    steps, known = random_steps(seed), Spaces(spaces.Box(0, 99, (1,)), spaces.Discrete(3), None)
-    storage = Storage(capacity, known, LINKS)
-    storage.allocate()
-    writer = SequenceWriter(GAMMA, storage)
+    steps = random_steps(seed)
+    settings = {"n_step": n_step, "sequence_length": 4, "burn_in": burn_in}
+    replay = opened(kn.replay.Uniform(capacity), seed=seed, **settings)
     for piece in pieces(steps, 3):
-        storage.add(writer.write(piece))
-    reader = SequenceReader(storage, known, 4, burn_in, n_step)
-    batch = reader.read(np.arange(len(storage)), np.random.default_rng(seed))
+        replay.add_steps(piece, stream=0)
+    batch = replay.read(np.arange(len(replay)), None)
     for index, ids in enumerate(batch["observation_0"][..., 0]):
         counted = np.flatnonzero(batch["weight"][index])
         size = counted[-1] + 1
         assert (np.diff(ids[: size + 1]) == ENVS).all()
-        assert storage.columns["observation_0"][index, 0] in ids[:size]
+        assert replay.storage.columns["observation_0"][index, 0] in ids[:size]
         first_of_episode = ids[0] < ENVS or not steps["valid"].flat[int(ids[0]) - ENVS]
         assert counted[0] == (0 if first_of_episode else min(burn_in, size - 1))
         for time in counted:
