@@ -4,9 +4,9 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_noisy._common import checks
 
@@ -36,17 +36,26 @@ class Comparison:
 
     def __repr__(self) -> str:
         rivals = list(self.iqm) if self.improvement else []
-        rows = [["", "runs", "IQM", "95% interval", *(f"P(> {rival})" for rival in rivals)]]
-        for name, runs in self.runs.items():
-            interval = " to ".join(map(_number, self.interval[name])) if runs > 1 else "unknown"
-            chances = ["-" if x == name else f"{self.improvement[name, x]:.2f}" for x in rivals]
-            rows.append([str(name), str(runs), _number(self.iqm[name]), interval, *chances])
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ([row[0].ljust(first), *map(str.rjust, row[1:], widths)] for row in rows)
-        return "\n".join(map("  ".join, lines))
+        header = ["", "runs", "IQM", "95% interval", *(f"P(> {rival})" for rival in rivals)]
+        rows = [header, *(self._row(name, rivals) for name in self.runs)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = []
+        for name, *cells in rows:
+            aligned = map(str.rjust, cells, widths[1:])
+            lines.append("  ".join([name.ljust(widths[0]), *aligned]))
+        return "\n".join(lines)
+
+    def _row(self, name: str, rivals: list[str]) -> list[str]:
+        interval = "unknown"
+        if self.runs[name] > 1:
+            interval = " to ".join(map(_number, self.interval[name]))
+        row = [str(name), str(self.runs[name]), _number(self.iqm[name]), interval]
+        for rival in rivals:
+            row.append("-" if rival == name else f"{self.improvement[name, rival]:.2f}")
+        return row
 
 
-def compare(scores: Mapping[str, Any], seed: int = 0) -> Comparison:
+def compare(scores: Mapping[str, ArrayLike], seed: int = 0) -> Comparison:
     """Returns each interquartile mean with its interval, and how often one beats another.
 
     The interval is a stratified bootstrap: runs are resampled within each task, 10,000 times,
@@ -86,7 +95,7 @@ def compare(scores: Mapping[str, Any], seed: int = 0) -> Comparison:
     )
 
 
-def _table(name: str, values: Any) -> np.ndarray:
+def _table(name: str, values: ArrayLike) -> np.ndarray:
     """Returns one name's scores as `(runs, tasks)`."""
     expected = f"The scores of {name!r} must be numbers of shape (runs,) or (runs, tasks)"
     try:
@@ -117,7 +126,8 @@ def _interval(table: np.ndarray, seed: int) -> tuple[float, float]:
     if runs == 1:  # Every resample would be the same, which would look like certainty.
         return math.nan, math.nan
     # A generator for each name, so that an interval does not depend on what it is compared with.
-    rng, means = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    means = []
     batch = max(1, _SCORES_AT_ONCE // table.size)
     for done in range(0, _RESAMPLES, batch):
         drawn = rng.integers(runs, size=(min(batch, _RESAMPLES - done), runs, tasks))
@@ -132,3 +142,7 @@ def _improvement(first: np.ndarray, second: np.ndarray) -> float:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def __dir__() -> list[str]:
+    return __all__
