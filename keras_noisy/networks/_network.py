@@ -110,8 +110,8 @@ class Network:
 
 def check_space(model: Any, spaces: Spaces) -> None:
     """Lets a model that knows what it takes, such as an ASNet, object in its own words."""
-    if hasattr(model, "_check_space"):
-        model._check_space(spaces.observation_space)
+    if hasattr(model, "check_space"):
+        model.check_space(spaces.observation_space)
 
 
 def require_one_value(model: Any, outputs: Any, what: str) -> None:

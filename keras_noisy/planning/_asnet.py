@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import gymnasium as gym
 import keras
 import numpy as np
 import tensorflow as tf
@@ -11,14 +12,14 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
+from keras_noisy._common.paths import PathLike
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.envs import MASK
 from keras_noisy.layers import NoisyDense, copy_model, layers_by_path, noisy_layers
 from keras_noisy.planning import _limits, _union
-from keras_noisy.planning._env import ALONE, COUNTS, SHARED
+from keras_noisy.planning._env import ALONE, COUNTS, SHARED, ProblemSpace
 from keras_noisy.planning._modules import Modules
 from keras_noisy.planning._reading import blaming, read_domain
-from keras_noisy.planning._syntax import PathLike
 from keras_noisy.planning._wiring import pools_of
 from keras_noisy.saving import migrate_asnet_config
 
@@ -27,6 +28,14 @@ Tensor = Any
 # Training problems are too small to show many loops, so a network hardly learns to leave one. A
 # loop comes from a near tie, which this much of the log of the counts breaks. Clear choices stand.
 _REPEAT_PENALTY = 0.5
+
+
+class _Features(NamedTuple):
+    """The inputs of the first layer. Features have the shape `(items, B, size)`."""
+
+    propositions: Tensor
+    actions: Tensor
+    wiring: dict[str, Tensor]
 
 
 @register
@@ -68,35 +77,52 @@ class ASNet(keras.Model):
     ) -> None:
         # Half precision would round the wiring's indices.
         super().__init__(**{"name": "asnet", **kwargs, "autocast": False})
-        self.hidden_units = width = checks.integer("hidden_units", hidden_units)
+        self.hidden_units = checks.integer("hidden_units", hidden_units)
         self.proposition_layers = checks.integer("proposition_layers", proposition_layers)
         self.dropout = checks.number("dropout", dropout, 0, 0.99)
         self.seed = checks.optional_integer("seed", seed, 0)
         self.heuristics = checks.flag("heuristics", heuristics)
-        schemas = domain
         self._digests: tuple[tuple[str, int], ...] = ()
-        if not isinstance(schemas, Mapping):
-            path = schemas
-            read = read_domain(path).schemas
+        if isinstance(domain, Mapping):
+            schemas = domain
+        else:
+            read = read_domain(domain).schemas
             schemas = {schema.name: schema.slots for schema in read}
-            with blaming(path):
+            with blaming(domain):
                 _limits.MODULES.check(len(schemas) + len(pools_of(schemas)))
             self._digests = tuple((schema.name, schema.digest) for schema in read)
         self._schemas = tuple((name, tuple(map(tuple, schemas[name]))) for name in sorted(schemas))
-        slots = {f"slots_{name}": len(atoms) for name, atoms in self._schemas}
-        pools = {f"pools_{name}": len(uses) for name, uses in pools_of(schemas).items()}
-
-        layer = functools.partial(Modules, seeds=seed_stream(self.seed), dtype=self.dtype_policy)
-        hidden = functools.partial(layer, width=width, dropout=self.dropout)
-        # Input features: two flags per proposition; per action, its legality and any heuristics.
-        stack, proposition_size, action_size = [], 2, 5 if heuristics else 1
-        for depth in range(1, self.proposition_layers + 1):
-            stack.append(hidden(slots, proposition_size, action_size, name=f"actions_{depth}"))
-            stack.append(hidden(pools, width, proposition_size, name=f"propositions_{depth}"))
-            proposition_size = action_size = width
-        stack.append(layer(slots, width, width, width=None, dropout=0.0, name="logits"))
-        self.stack = stack
+        self.stack = self._make_layers()
         self.built = True
+
+    def _make_layers(self) -> list[Modules]:
+        """Returns layers of actions and of propositions in turn. The last one gives the logits."""
+        slots = {f"slots_{name}": len(atoms) for name, atoms in self._schemas}
+        pools = {f"pools_{name}": len(uses) for name, uses in pools_of(dict(self._schemas)).items()}
+        width = self.hidden_units
+        modules = functools.partial(Modules, seeds=seed_stream(self.seed), dtype=self.dtype_policy)
+        hidden = functools.partial(modules, width=width, dropout=self.dropout)
+        # A proposition starts with two flags, and an action with its legality and any heuristics.
+        proposition_size = 2
+        action_size = 5 if self.heuristics else 1
+        layers = []
+        for depth in range(1, self.proposition_layers + 1):
+            actions = hidden(
+                slots,
+                neighbour_size=proposition_size,
+                own_size=action_size,
+                name=f"actions_{depth}",
+            )
+            propositions = hidden(
+                pools, neighbour_size=width, own_size=proposition_size, name=f"propositions_{depth}"
+            )
+            layers += [actions, propositions]
+            proposition_size = width
+            action_size = width
+        logits = modules(
+            slots, neighbour_size=width, own_size=width, width=None, dropout=0.0, name="logits"
+        )
+        return [*layers, logits]
 
     def call(self, inputs: Any, training: bool = False) -> Any:
         """Returns logits for a batch, or a list of them for a list of equal-sized batches.
@@ -104,23 +130,26 @@ class ASNet(keras.Model):
         A list is faster: each of its batches is of one problem, so its rows share their wiring.
         """
         if not isinstance(inputs, list):
-            return ops.transpose(self._logits(*self._read(inputs, is_shared=False), training))
+            return ops.transpose(self._logits(self._read(inputs, is_shared=False), training))
         parts = [self._read(batch, is_shared=True) for batch in inputs]
         if len(parts) == 1:
-            return [ops.transpose(self._logits(*parts[0], training))]
-        propositions, actions, wirings = zip(*parts, strict=True)
-        slots, pools = (list(dict(layer.counts)) for layer in self.stack[:2])
-        action_places, proposition_places = (_union.places(wirings, k) for k in (slots, pools))
-        logits = self._logits(
-            _union.join_items(propositions, proposition_places),
-            _union.join_items(actions, action_places),
-            _union.join_tables(wirings, slots, proposition_places)
+            return [ops.transpose(self._logits(parts[0], training))]
+
+        wirings = [part.wiring for part in parts]
+        slots = list(dict(self.stack[0].counts))
+        pools = list(dict(self.stack[1].counts))
+        action_places = _union.places(wirings, slots)
+        proposition_places = _union.places(wirings, pools)
+        joined = _Features(
+            propositions=_union.join_items([x.propositions for x in parts], proposition_places),
+            actions=_union.join_items([x.actions for x in parts], action_places),
+            wiring=_union.join_tables(wirings, slots, proposition_places)
             | _union.join_tables(wirings, pools, action_places),
-            training,
         )
+        logits = self._logits(joined, training)
         return [ops.transpose(ops.take(logits, places, axis=0)) for places in action_places]
 
-    def _read(self, inputs: Any, is_shared: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    def _read(self, inputs: Any, is_shared: bool) -> _Features:
         """Returns the input features of the propositions and of the actions, and the wiring.
 
         A table of the wiring has a last axis for the batch, unless all rows share it.
@@ -142,21 +171,26 @@ class ASNet(keras.Model):
 
         actions = [inputs[MASK]]
         if self.heuristics:
-            alone, shared, count = (
-                ops.cast(inputs[key], "float32") for key in (ALONE, SHARED, COUNTS)
-            )
+            alone = ops.cast(inputs[ALONE], "float32")
+            shared = ops.cast(inputs[SHARED], "float32")
+            count = ops.cast(inputs[COUNTS], "float32")
             # Larger problems have longer episodes, so compress the count. It stays unbounded, so
             # that a policy caught in a loop never sees the same input twice.
             actions += [alone, shared, 1 - ops.maximum(alone, shared), ops.log1p(count)]
-        return features(inputs["truth"], inputs["goal"]), features(*actions), wiring
+        return _Features(features(inputs["truth"], inputs["goal"]), features(*actions), wiring)
 
-    def _logits(self, propositions: Tensor, actions: Tensor, wiring: Any, training: bool) -> Tensor:
-        others, own = propositions, actions
+    def _logits(self, features: _Features, training: bool) -> Tensor:
+        # Each layer updates one kind of item from the other kind, so the two swap roles.
+        newest = features.propositions
+        previous = features.actions
         for layer in self.stack:
-            others, own = layer(others, own, wiring, training=training), others
+            updated = layer(newest, previous, features.wiring, training=training)
+            previous = newest
+            newest = updated
+        logits = newest[:, :, 0]
         if self.heuristics and not training:  # In training, the network would learn to cancel it.
-            return others[:, :, 0] - _REPEAT_PENALTY * actions[:, :, -1]
-        return others[:, :, 0]
+            return logits - _REPEAT_PENALTY * features.actions[:, :, -1]
+        return logits
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -177,24 +211,29 @@ class ASNet(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = migrate_asnet_config(config)
-        noisy, schemas = config.pop("noisy"), dict(config.pop("schemas"))
+        noisy = config.pop("noisy")
+        schemas = dict(config.pop("schemas"))
         digests = dict(config.pop("digests"))
         network = cls(schemas, **config)
         network._digests = tuple(digests.items())
-        modules, replacements = layers_by_path(network), {}
+        if not noisy:
+            return network
+        modules = layers_by_path(network)
+        replacements = {}
         for path, arguments in noisy.items():
-            replacements[id(modules[path])] = module = NoisyDense.from_config(arguments)
+            module = NoisyDense.from_config(arguments)
             module.build_from_config(modules[path].get_build_config())
-        return copy_model(network, replacements) if noisy else network
+            replacements[id(modules[path])] = module
+        return copy_model(network, replacements)
 
     def _check(self, inputs: Any) -> None:
         if not (isinstance(inputs, Mapping) and {"truth", "goal", MASK} <= inputs.keys()):
             raise ValueError("ASNet takes the observations of a problem from `kn.planning.load`.")
         self._require_shapes({key: x.shape[1:] for key, x in inputs.items()})
 
-    def _check_space(self, space: Any) -> None:
-        """An agent calls it with each problem's observation space."""
-        if (digests := getattr(space, "_digests", None)) is None:
+    def check_space(self, space: gym.Space) -> None:
+        """Raises if a problem with this observation space does not suit the weights."""
+        if not isinstance(space, ProblemSpace):
             return
         self._require_shapes({key: part.shape for key, part in space.items()})
         if COUNTS in space.keys() and not self.heuristics:  # noqa: SIM118 (`in` tests a sample)
@@ -203,7 +242,8 @@ class ASNet(keras.Model):
                 "`heuristics=True` too, or load the problem without it."
             )
         # An ASNet that was made from a mapping of schemas has their slots, and no digests.
-        slots = getattr(space, "_slots", {})
+        slots = {schema.name: tuple(schema.slots) for schema in space.schemas}
+        digests = {schema.name: schema.digest for schema in space.schemas}
         changed = {name for name, own in self._schemas if slots.get(name, own) != own}
         changed |= {name for name, own in self._digests if digests.get(name, own) != own}
         if changed:

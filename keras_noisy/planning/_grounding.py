@@ -170,4 +170,6 @@ def _completions(rule: _Rule, binding: Binding) -> Iterator[Arguments]:
 
 
 def holds_at_first(atom: Atom, instance: Instance) -> bool:
-    return atom[1] == atom[2] if atom[0] == "=" else atom in instance.initial
+    if atom[0] == "=":
+        return atom[1] == atom[2]
+    return atom in instance.initial

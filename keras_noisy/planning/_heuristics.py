@@ -10,6 +10,9 @@ from keras_noisy.planning._tables import Tables
 #: Compiles a function at its first call, and keeps the result on disk.
 compiled = checks.import_extra("numba", "planning").njit(cache=True)
 
+# The zones of LM-cut, in which a literal may lie.
+_UNSEEN, _NEAR_GOAL, _NEAR_STATE = range(3)
+
 
 class Scratch(NamedTuple):
     """What `explore` fills in.
@@ -18,6 +21,8 @@ class Scratch(NamedTuple):
         distance: The cost of each literal.
         unmet: How many of each operator's preconditions are not reached.
         supporter: Each operator's costliest precondition.
+        total: The sum of the costs of each operator's preconditions.
+        heap_keys, heap_items: The literals that wait to be expanded, by their cost.
     """
 
     distance: np.ndarray
@@ -29,27 +34,47 @@ class Scratch(NamedTuple):
 
 
 def scratch_for(tables: Tables) -> Scratch:
-    literals, operators = len(tables.users.starts) - 1, len(tables.outcome)
+    literals = len(tables.users.starts) - 1
+    operators = len(tables.outcome)
     pushes = literals + len(tables.gives.items)
-    by_operator = np.zeros(operators, np.int32), np.zeros(operators, np.int32), np.zeros(operators)
-    return Scratch(np.zeros(literals), *by_operator, np.zeros(pushes), np.zeros(pushes, np.int32))
+    return Scratch(
+        distance=np.zeros(literals),
+        unmet=np.zeros(operators, np.int32),
+        supporter=np.zeros(operators, np.int32),
+        total=np.zeros(operators),
+        heap_keys=np.zeros(pushes),
+        heap_items=np.zeros(pushes, np.int32),
+    )
 
 
 @compiled
-def explore(tables: Tables, flags: np.ndarray, cost: np.ndarray, adds: bool, own: Scratch) -> float:
-    """Returns h-add, or without `adds` h-max, of the state whose propositions are `flags`."""
-    distance, unmet, supporter, total, keys, items = own
-    needs, users, gives, count = tables.needs, tables.users, tables.gives, tables.propositions
-    distance[:], total[:], size = np.inf, 0.0, 0
+def explore(
+    tables: Tables, flags: np.ndarray, cost: np.ndarray, is_additive: bool, scratch: Scratch
+) -> float:
+    """Returns h-add, or else h-max, of the state whose propositions are `flags`."""
+    distance, unmet, supporter, total, keys, items = scratch
+    needs = tables.needs
+    users = tables.users
+    gives = tables.gives
+    distance[:] = np.inf
+    total[:] = 0.0
     for operator in range(len(unmet)):
         unmet[operator] = needs.starts[operator + 1] - needs.starts[operator]
-    for index in range(count + 1):
-        literal = 2 * count if index == count else index if flags[index] else count + index
+
+    size = 0
+    for index in range(tables.propositions + 1):
+        literal = _true_literal(flags, tables.propositions, index)
         distance[literal] = 0.0
         if users.starts[literal + 1] > users.starts[literal]:
-            keys[size], items[size], size = 0.0, literal, size + 1
+            keys[size] = 0.0
+            items[size] = literal
+            size += 1
+
+    # Dijkstra's algorithm. An operator applies once its last precondition is reached.
     while size:
-        reached, literal, size = keys[0], items[0], size - 1
+        reached = keys[0]
+        literal = items[0]
+        size -= 1
         _sift_down(keys, items, size)
         if reached > distance[literal]:
             continue
@@ -60,7 +85,8 @@ def explore(tables: Tables, flags: np.ndarray, cost: np.ndarray, adds: bool, own
             if unmet[operator]:
                 continue
             supporter[operator] = literal
-            offered = (total[operator] if adds else reached) + cost[tables.outcome[operator]]
+            before = total[operator] if is_additive else reached
+            offered = before + cost[tables.outcome[operator]]
             for spot in range(gives.starts[operator], gives.starts[operator + 1]):
                 given = gives.items[spot]
                 if offered < distance[given]:
@@ -71,60 +97,97 @@ def explore(tables: Tables, flags: np.ndarray, cost: np.ndarray, adds: bool, own
 
 
 @compiled
-def lm_cut(tables: Tables, flags: np.ndarray, own: Scratch) -> tuple[float, np.ndarray]:
+def lm_cut(tables: Tables, flags: np.ndarray, scratch: Scratch) -> tuple[float, np.ndarray]:
     """Returns the LM-cut estimate (Helmert and Domshlak, 2009), and `(2, actions)` flags.
 
     A landmark is a set of actions, one of which is in every plan. The first row marks actions
     that are a landmark by themselves, and the second those in a landmark with other actions.
     """
-    cost, estimate = tables.cost.copy(), 0.0
+    cost = tables.cost.copy()
+    estimate = 0.0
     marks = np.zeros((2, len(tables.outcome_starts) - 1), np.int8)
-    rest = explore(tables, flags, cost, False, own)
-    while 1e-9 < rest < np.inf:
-        cut = _cut(tables, flags, cost, own)
-        least, is_shared = np.inf, 0
+    h_max = explore(tables, flags, cost, False, scratch)
+    while 1e-9 < h_max < np.inf:
+        cut = _cut(tables, flags, cost, scratch)
+        least = np.inf
+        row = 0
         for outcome in cut:
             least = min(least, cost[outcome])
-            is_shared |= tables.action[outcome] != tables.action[cut[0]]
+            if tables.action[outcome] != tables.action[cut[0]]:
+                row = 1
         for outcome in cut:
             cost[outcome] -= least
-            marks[is_shared, tables.action[outcome]] = 1
-        estimate, rest = estimate + least, explore(tables, flags, cost, False, own)
-    return (np.inf if rest == np.inf else estimate), marks
+            marks[row, tables.action[outcome]] = 1
+        estimate += least
+        h_max = explore(tables, flags, cost, False, scratch)
+    if h_max == np.inf:
+        estimate = np.inf
+    return estimate, marks
 
 
 @compiled
-def _cut(tables: Tables, flags: np.ndarray, cost: np.ndarray, own: Scratch) -> list[int]:
+def _cut(tables: Tables, flags: np.ndarray, cost: np.ndarray, scratch: Scratch) -> list[int]:
     """Returns the outcomes that cross from the state's side into the zero-cost goal zone."""
-    users, gives, givers, count = tables.users, tables.gives, tables.givers, tables.propositions
-    unseen, near_goal, near_state = 0, 1, 2
-    zone, stack = np.zeros(len(own.distance), np.int8), np.empty(len(own.distance), np.int32)
-    zone[-1], stack[0], size = near_goal, len(zone) - 1, 1
+    users = tables.users
+    gives = tables.gives
+    givers = tables.givers
+    zone = np.full(len(scratch.distance), _UNSEEN, np.int8)
+    stack = np.empty(len(scratch.distance), np.int32)
+
+    # Backwards from the goal, through operators that cost nothing.
+    goal = len(zone) - 1
+    zone[goal] = _NEAR_GOAL
+    stack[0] = goal
+    size = 1
     while size:
-        literal, size = stack[size - 1], size - 1
+        size -= 1
+        literal = stack[size]
         for place in range(givers.starts[literal], givers.starts[literal + 1]):
             operator = givers.items[place]
-            before = own.supporter[operator]
-            if not (own.unmet[operator] or cost[tables.outcome[operator]] > 0 or zone[before]):
-                zone[before], stack[size], size = near_goal, before, size + 1
-    for index in range(count + 1):
-        literal = 2 * count if index == count else index if flags[index] else count + index
-        zone[literal], stack[size], size = near_state, literal, size + 1
-    cut, is_in_cut = [0][:0], np.zeros(len(cost), np.bool_)
+            if scratch.unmet[operator] or cost[tables.outcome[operator]] > 0:
+                continue
+            supporter = scratch.supporter[operator]
+            if zone[supporter] == _UNSEEN:
+                zone[supporter] = _NEAR_GOAL
+                stack[size] = supporter
+                size += 1
+
+    # Forwards from the state, up to the edge of the goal zone.
+    for index in range(tables.propositions + 1):
+        literal = _true_literal(flags, tables.propositions, index)
+        zone[literal] = _NEAR_STATE
+        stack[size] = literal
+        size += 1
+    cut = [0][:0]  # Numba needs to see the type of an empty list.
+    is_in_cut = np.zeros(len(cost), np.bool_)
     while size:
-        literal, size = stack[size - 1], size - 1
+        size -= 1
+        literal = stack[size]
         for place in range(users.starts[literal], users.starts[literal + 1]):
             operator = users.items[place]
-            if own.unmet[operator] or own.supporter[operator] != literal:
+            if scratch.unmet[operator] or scratch.supporter[operator] != literal:
                 continue
+            outcome = tables.outcome[operator]
             for spot in range(gives.starts[operator], gives.starts[operator + 1]):
-                given, outcome = gives.items[spot], tables.outcome[operator]
-                if zone[given] == unseen:
-                    zone[given], stack[size], size = near_state, given, size + 1
-                elif zone[given] == near_goal and not is_in_cut[outcome]:
+                given = gives.items[spot]
+                if zone[given] == _UNSEEN:
+                    zone[given] = _NEAR_STATE
+                    stack[size] = given
+                    size += 1
+                elif zone[given] == _NEAR_GOAL and not is_in_cut[outcome]:
                     is_in_cut[outcome] = True
                     cut.append(outcome)
     return cut
+
+
+@compiled
+def _true_literal(flags: np.ndarray, propositions: int, index: int) -> int:
+    """Returns the literal that holds for a proposition. The last one always holds."""
+    if index == propositions:
+        return 2 * propositions
+    if flags[index]:
+        return index
+    return propositions + index
 
 
 # A heap in two arrays. Numba's `heapq` allocates, which would take most of an estimate's time.
@@ -134,19 +197,27 @@ def _cut(tables: Tables, flags: np.ndarray, cost: np.ndarray, own: Scratch) -> l
 def _sift_up(keys: np.ndarray, items: np.ndarray, place: int, key: float, item: int) -> None:
     while place and keys[(place - 1) // 2] > key:
         parent = (place - 1) // 2
-        keys[place], items[place], place = keys[parent], items[parent], parent
-    keys[place], items[place] = key, item
+        keys[place] = keys[parent]
+        items[place] = items[parent]
+        place = parent
+    keys[place] = key
+    items[place] = item
 
 
 @compiled
 def _sift_down(keys: np.ndarray, items: np.ndarray, size: int) -> None:
     """Removes the heap's root: moves the entry at index `size` there, and sifts it down."""
-    key, item, place = keys[size], items[size], 0
+    key = keys[size]
+    item = items[size]
+    place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1
         if child + 1 < size and keys[child + 1] < keys[child]:
             child += 1
         if keys[child] >= key:
             break
-        keys[place], items[place], place = keys[child], items[child], child
-    keys[place], items[place] = key, item
+        keys[place] = keys[child]
+        items[place] = items[child]
+        place = child
+    keys[place] = key
+    items[place] = item

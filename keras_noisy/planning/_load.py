@@ -1,11 +1,11 @@
 """Makes a `kn.Problem` of two PDDL files."""
 
 from keras_noisy._common import checks
+from keras_noisy._common.paths import PathLike
 from keras_noisy.imitation import Problem, identify_by
 from keras_noisy.planning._env import PlanningEnv
 from keras_noisy.planning._limits import DEFAULT_MAX_ACTIONS
 from keras_noisy.planning._reading import blaming, read_domain, read_instance
-from keras_noisy.planning._syntax import PathLike
 from keras_noisy.planning._task import Task
 from keras_noisy.planning._teacher import Teacher
 
@@ -72,8 +72,8 @@ def load(
     teacher = Teacher(env, shown, dead_end_cost, teacher_seconds)
     loaded = Problem(env, teacher, name=shown, max_episode_steps=limit, dead_end_cost=dead_end_cost)
     if name is None:  # Generators often write the same name into every file.
-        facts = sorted(instance.initial), sorted(instance.values.items()), instance.goal
-        costs = instance.metric, dead_end_cost
+        facts = (sorted(instance.initial), sorted(instance.values.items()), instance.goal)
+        costs = (instance.metric, dead_end_cost)
         identify_by(loaded, repr((lifted.schemas, task.actions, facts, costs, heuristics)))
     return loaded
 

@@ -11,10 +11,16 @@ from keras_noisy.planning._tables import Tables
 # A state is solved when a backup changes no value reachable under its policy by more than this.
 _RESIDUAL = 1e-4
 # A full graph takes about 200 MB, and is then cleared.
-_MOST_NODES, _MOST_STATE_BYTES, _EDGES_PER_NODE = 2_000_000, 100_000_000, 4
+_MOST_NODES = 2_000_000
+_MOST_STATE_BYTES = 100_000_000
+_EDGES_PER_NODE = 4
 _LONGEST_TRIAL = 5000
 # The number of backups between checks of the deadline.
 _SLICE = 2000
+# The search draws outcomes with a linear congruential generator of its own.
+_MULTIPLIER = 48271
+_MODULUS = 2**31 - 1
+# The entries of `_Graph.counters`.
 _NODES, _EDGES, _STAMP, _RANDOM, _IS_FULL = range(5)
 
 
@@ -48,7 +54,8 @@ class Search:
     """
 
     def __init__(self, tables: Tables, dead_end_cost: float) -> None:
-        self._tables, self._dead_end_cost = tables, dead_end_cost
+        self._tables = tables
+        self._dead_end_cost = dead_end_cost
         self._scratch = scratch_for(tables)
         self._clear()
         # Compile up front, so that compilation does not count against a query's time limit.
@@ -60,7 +67,8 @@ class Search:
         while True:
             if self._graph.counters[_IS_FULL]:
                 self._clear()
-            if (value := _solve(self._tables, self._graph, self._scratch, flags, _SLICE)) >= 0:
+            value = _solve(self._tables, self._graph, self._scratch, flags, _SLICE)
+            if value >= 0:
                 return value
             if time.monotonic() > deadline:
                 raise TimeoutError
@@ -68,36 +76,39 @@ class Search:
     def _clear(self) -> None:
         words = self._tables.propositions // 64 + 1
         size = min(_MOST_NODES, _MOST_STATE_BYTES // (8 * words))
-        first, last, stamp = np.zeros((3, size), np.int32)
-        edge_outcome, edge_target = np.zeros((2, _EDGES_PER_NODE * size), np.int32)
         self._graph = _Graph(
-            np.zeros(5, np.int64),
-            np.zeros(2 * size, np.int32),
-            np.zeros((size, words), np.int64),
-            np.zeros(size),
-            np.zeros(size, bool),
-            first,
-            last,
-            stamp,
-            edge_outcome,
-            edge_target,
-            self._dead_end_cost,
+            counters=np.zeros(5, np.int64),
+            slots=np.zeros(2 * size, np.int32),
+            states=np.zeros((size, words), np.int64),
+            value=np.zeros(size),
+            solved=np.zeros(size, bool),
+            first=np.zeros(size, np.int32),
+            last=np.zeros(size, np.int32),
+            stamp=np.zeros(size, np.int32),
+            edge_outcome=np.zeros(_EDGES_PER_NODE * size, np.int32),
+            edge_target=np.zeros(_EDGES_PER_NODE * size, np.int32),
+            dead_end_cost=self._dead_end_cost,
         )
 
 
 @compiled
 def _solve(tables: Tables, graph: _Graph, scratch: Scratch, flags: np.ndarray, work: int) -> float:
     """Runs trials for about `work` backups. Returns the state's value, or -1 if it is unsolved."""
-    root, trail = _node(tables, graph, scratch, flags), np.empty(_LONGEST_TRIAL, np.int32)
+    root = _node(tables, graph, scratch, flags)
+    trail = np.empty(_LONGEST_TRIAL, np.int32)
     while work > 0 and not (graph.solved[root] or graph.counters[_IS_FULL]):
-        node, length = root, 0
+        node = root
+        length = 0
         while not graph.solved[node] and length < _LONGEST_TRIAL:
-            trail[length], length, work = node, length + 1, work - 1
-            graph.value[node], edge = _backup(tables, graph, scratch, node)
+            trail[length] = node
+            length += 1
+            work -= 1
+            value, edge = _backup(tables, graph, scratch, node)
+            graph.value[node] = value
             if edge < 0:
                 break
-            random = graph.counters[_RANDOM] = (graph.counters[_RANDOM] * 48271 + 1) % 2147483647
-            left = random / 2147483647 - tables.chance[graph.edge_outcome[edge]]
+            graph.counters[_RANDOM] = (graph.counters[_RANDOM] * _MULTIPLIER + 1) % _MODULUS
+            left = graph.counters[_RANDOM] / _MODULUS - tables.chance[graph.edge_outcome[edge]]
             while left > 0 and _goes_on(tables, graph, node, edge):
                 edge += 1
                 left -= tables.chance[graph.edge_outcome[edge]]
@@ -107,15 +118,20 @@ def _solve(tables: Tables, graph: _Graph, scratch: Scratch, flags: np.ndarray, w
             work -= _check_solved(tables, graph, scratch, trail[length])
             if not graph.solved[trail[length]]:
                 break
-    return graph.value[root] if graph.solved[root] and not graph.counters[_IS_FULL] else -1.0
+    if graph.solved[root] and not graph.counters[_IS_FULL]:
+        return graph.value[root]
+    return -1.0
 
 
 @compiled
 def _check_solved(tables: Tables, graph: _Graph, scratch: Scratch, root: int) -> int:
     """Marks the greedy policy's reachable states as solved if converged. Returns their count."""
     graph.counters[_STAMP] += 1
-    stamp, has_converged, waiting, seen = graph.counters[_STAMP], True, [root], [root][:0]
+    stamp = graph.counters[_STAMP]
     graph.stamp[root] = stamp
+    has_converged = True
+    waiting = [root]
+    seen = [root][:0]  # Numba needs to see the type of an empty list.
     while waiting:
         node = waiting.pop()
         if graph.solved[node]:
@@ -123,13 +139,16 @@ def _check_solved(tables: Tables, graph: _Graph, scratch: Scratch, root: int) ->
         seen.append(node)
         value, edge = _backup(tables, graph, scratch, node)
         if abs(value - graph.value[node]) > _RESIDUAL:
-            has_converged, edge = False, -1
+            has_converged = False
+            continue
         while edge >= 0:
             target = graph.edge_target[edge]
             if graph.stamp[target] != stamp:
                 graph.stamp[target] = stamp
                 waiting.append(target)
-            edge = edge + 1 if _goes_on(tables, graph, node, edge) else -1
+            if not _goes_on(tables, graph, node, edge):
+                break
+            edge += 1
     for node in seen[::-1]:
         if has_converged:
             graph.solved[node] = True
@@ -143,15 +162,23 @@ def _backup(tables: Tables, graph: _Graph, scratch: Scratch, node: int) -> tuple
     """Returns the best action's cost and its first edge. The edge is -1 if giving up is best."""
     if graph.first[node] < 0:
         _expand(tables, graph, scratch, node)
-    best, chosen, total, start = graph.dead_end_cost, -1, 0.0, graph.first[node]
-    outcomes, targets, actions = graph.edge_outcome, graph.edge_target, tables.action
+    outcomes = graph.edge_outcome
+    targets = graph.edge_target
+    actions = tables.action
+    best = graph.dead_end_cost
+    chosen = -1
+    # The expected cost so far, and the first edge, of the action that the loop has reached.
+    total = 0.0
+    start = graph.first[node]
     for edge in range(graph.first[node], graph.last[node]):
         outcome = outcomes[edge]
         total += tables.chance[outcome] * (tables.cost[outcome] + graph.value[targets[edge]])
         if edge + 1 == graph.last[node] or actions[outcomes[edge + 1]] != actions[outcome]:
             if total < best:
-                best, chosen = total, start
-            total, start = 0.0, edge + 1
+                best = total
+                chosen = start
+            total = 0.0
+            start = edge + 1
     return best, chosen
 
 
@@ -164,13 +191,18 @@ def _goes_on(tables: Tables, graph: _Graph, node: int, edge: int) -> bool:
 
 @compiled
 def _expand(tables: Tables, graph: _Graph, scratch: Scratch, node: int) -> None:
-    count, counters, effects = tables.propositions, graph.counters, tables.effects
-    graph.first[node] = graph.last[node] = counters[_EDGES]
+    """Adds an edge for each outcome of each legal action, or notes that the graph is full."""
+    count = tables.propositions
+    counters = graph.counters
+    effects = tables.effects
+    graph.first[node] = counters[_EDGES]
+    graph.last[node] = counters[_EDGES]
     room = min(len(graph.value) - counters[_NODES], len(graph.edge_target) - counters[_EDGES])
     if room <= len(tables.action):
         counters[_IS_FULL] = 1
         return
-    holds, after = np.zeros(2 * count + 2, np.int8), np.empty(count, np.int8)
+    holds = np.zeros(2 * count + 2, np.int8)  # Whether each literal holds.
+    after = np.empty(count, np.int8)
     for index in range(count):
         holds[index] = graph.states[node, index >> 6] >> (index & 63) & 1
         holds[count + index] = 1 - holds[index]
@@ -196,10 +228,12 @@ def _expand(tables: Tables, graph: _Graph, scratch: Scratch, node: int) -> None:
 @compiled
 def _node(tables: Tables, graph: _Graph, scratch: Scratch, flags: np.ndarray) -> int:
     """Returns the node of a state. A new one starts at the heuristic's value."""
-    new, states, digest = graph.counters[_NODES], graph.states, 0
+    new = graph.counters[_NODES]
+    states = graph.states
     if new + 1 == len(graph.value):
         graph.counters[_IS_FULL] = 1
         return 0
+    digest = 0
     for word in range(states.shape[1]):
         bits = 0
         for index in range(64 * word, min(64 * word + 64, len(flags))):
@@ -208,15 +242,18 @@ def _node(tables: Tables, graph: _Graph, scratch: Scratch, flags: np.ndarray) ->
         digest = (digest ^ bits ^ bits >> 31) * 6364136223846793005
     slot = (digest >> 24 & 0xFFFFFFFFFF) % len(graph.slots)
     while graph.slots[slot]:
-        known, word = graph.slots[slot] - 1, 0
+        known = graph.slots[slot] - 1
+        word = 0
         while word < states.shape[1] and states[known, word] == states[new, word]:
             word += 1
         if word == states.shape[1]:
             return known
         slot = (slot + 1) % len(graph.slots)
-    graph.slots[slot] = graph.counters[_NODES] = new + 1
+    graph.slots[slot] = new + 1
+    graph.counters[_NODES] = new + 1
     estimate = explore(tables, flags, tables.cost, True, scratch)
-    graph.value[new], graph.first[new] = min(estimate, graph.dead_end_cost), -1
+    graph.value[new] = min(estimate, graph.dead_end_cost)
+    graph.first[new] = -1
     graph.solved[new] = estimate == 0 or estimate == np.inf  # The goal, or a sure dead end.
     # Fall back to h-max: if an overestimate looked like a dead end, search would never revisit it.
     if graph.dead_end_cost <= estimate < np.inf:

@@ -30,7 +30,8 @@ class Modules(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.counts, dense = tuple(counts.items()), []
+        self.counts = tuple(counts.items())
+        dense = []
         for key, count in self.counts:
             module = keras.layers.Dense(
                 width or 1,
@@ -61,10 +62,12 @@ class Modules(keras.layers.Layer):
         ends = list(itertools.accumulate(table.shape[0] for table, _ in present))
         parts = []
         for (table, module), mine in zip(present, ops.split(own, ends[:-1]), strict=True):
-            if is_pooled and table.shape[2] > 1:
-                seen = ops.max(_gather(others, table, rank=3), 2)
+            if not is_pooled:
+                seen = _gather(others, table, rank=2)
+            elif table.shape[2] == 1:
+                seen = _gather(others, table[:, :, 0], rank=2)
             else:
-                seen = _gather(others, table[:, :, 0] if is_pooled else table, rank=2)
+                seen = ops.max(_gather(others, table, rank=3), 2)
             width = table.shape[1] * others.shape[-1]
             seen = ops.reshape(ops.transpose(seen, (0, 2, 1, 3)), (-1, width))
             x = module(ops.concatenate([seen, ops.reshape(mine, (-1, own.shape[-1]))], -1))

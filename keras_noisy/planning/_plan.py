@@ -1,7 +1,5 @@
 """Runs a trained policy on a problem, and returns its actions as a plan."""
 
-from typing import Any
-
 from keras_noisy._common import checks
 from keras_noisy.agents import Agent
 from keras_noisy.imitation import Problem
@@ -19,7 +17,7 @@ def plan(agent: Agent, problem: Problem, *, seed: int | None = 0) -> str:
     Raises:
         RuntimeError: If the policy does not reach the goal. The message has its last actions.
     """
-    env: Any = getattr(problem, "env", None)
+    env = getattr(problem, "env", None)
     if not (isinstance(agent, Agent) and isinstance(env, PlanningEnv)):
         raise TypeError(
             "`plan` takes a trained agent and a problem from `kn.planning.load`. "
@@ -28,8 +26,10 @@ def plan(agent: Agent, problem: Problem, *, seed: int | None = 0) -> str:
     if agent.built:  # Raises a clear error if the problem does not suit the network.
         agent.build_for(env)
     observation, _ = env.reset(seed=checks.optional_integer("seed", seed, 0))
-    lines, is_solved = [], env._task.is_goal(env._task.initial)
-    terminated, truncated = is_solved or not env._legal, False
+    lines = []
+    is_solved = env.task.is_goal(env.task.initial)
+    terminated = is_solved or not env.task.legal(env.task.initial)
+    truncated = False
     agent.reset_state()
     while not (terminated or truncated):
         action = agent.act(observation)

@@ -6,8 +6,8 @@ import math
 import os
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
 
+from keras_noisy._common.paths import PathLike
 from keras_noisy.planning import _limits
 from keras_noisy.planning._lifted import (
     REWARD,
@@ -23,7 +23,7 @@ from keras_noisy.planning._lifted import (
     Schema,
     readable,
 )
-from keras_noisy.planning._syntax import EITHER, PathLike, parse, unsupported
+from keras_noisy.planning._syntax import EITHER, Node, parse_domain, parse_problem, unsupported
 
 _COSTS = {("IncreaseEffect", TOTAL_COST), ("DecreaseEffect", REWARD)}
 _METRICS = {("minimize", TOTAL_COST), ("maximize", REWARD), ("minimize", TOTAL_TIME)}
@@ -40,7 +40,7 @@ def blaming(path: PathLike) -> Iterator[None]:
 
 def read_domain(path: PathLike, max_actions: int = _limits.DEFAULT_MAX_ACTIONS) -> Domain:
     with blaming(path):
-        tree = parse(path, "domain", max_actions)
+        tree = parse_domain(path, max_actions)
         _limits.PREDICATES.check(len(tree.predicates))
         for declared in (*tree.predicates, *tree.actions):
             _limits.PARAMETERS.check(len(declared.parameters), f"`{declared.name}`")
@@ -60,10 +60,10 @@ def read_domain(path: PathLike, max_actions: int = _limits.DEFAULT_MAX_ACTIONS) 
                 raise ValueError(f"`{action.name}` has two parameters of one name. Rename one.")
             scope = _Scope(f"the action `{action.name}`", predicates, names, effect_atoms)
             schemas[action.name] = Schema(
-                action.name,
-                tuple(kind for _, kind in _typed(action.parameters, parents)),
-                scope.action_condition(action.precondition),
-                tuple(scope.outcomes(action.effect, Condition())),
+                name=action.name,
+                types=tuple(kind for _, kind in _typed(action.parameters, parents)),
+                precondition=scope.action_condition(action.precondition),
+                outcomes=tuple(scope.outcomes(action.effect, Condition())),
             )
             effect_atoms = scope.effect_atoms
         _limits.TYPES.check(len(parents))
@@ -74,7 +74,7 @@ def read_domain(path: PathLike, max_actions: int = _limits.DEFAULT_MAX_ACTIONS) 
 
 def read_instance(path: PathLike, domain: Domain, max_actions: int, name: str | None) -> Instance:
     with blaming(path):
-        tree = parse(path, "problem", max_actions, name)
+        tree = parse_problem(path, max_actions, name)
         if tree.domain_name != domain.name:
             raise ValueError(
                 f"it is a problem of the domain `{tree.domain_name}`, not of `{domain.name}`. "
@@ -82,7 +82,9 @@ def read_instance(path: PathLike, domain: Domain, max_actions: int, name: str | 
             )
         objects = domain.constants + _typed(tree.objects, domain.parents)
         members = _members(objects, domain.parents, max_actions)
-        scope, initial, values = _Scope("the problem", domain.predicates, {}), set(), {}
+        scope = _Scope("the problem", domain.predicates, variables={})
+        initial = set()
+        values = {}
         for fact in tree.initial:
             if _kind(fact) == "Atom":
                 initial.add(scope.atom(fact))
@@ -149,7 +151,7 @@ def _require_types(atoms: list[Atom], domain: Domain, members: dict[str, set[str
                 )
 
 
-def _metric(node: Any) -> str | None:
+def _metric(node: Node) -> str | None:
     if node is None:
         return None
     direction = "minimize" if node.direction == node.MINIMIZE else "maximize"
@@ -163,7 +165,7 @@ def _metric(node: Any) -> str | None:
     return measure.name
 
 
-def _goal_reward(node: Any) -> float:
+def _goal_reward(node: Node) -> float:
     if node is None:
         return 0.0
     if _kind(node) != "NumericConstant" or _number(node) < 0:
@@ -190,24 +192,25 @@ class _Scope:
         self._variables = variables
         self.effect_atoms = effect_atoms
 
-    def terms(self, node: Any) -> Atom:
+    def terms(self, node: Node) -> Atom:
         names = [argument.name for argument in node.arguments]
         for name in names:
             if name[0] == "?" and name not in self._variables:
                 raise ValueError(f"{self._where} uses `{name}`, which is not among its parameters.")
         return (node.name, *(self._variables.get(name, name) for name in names))
 
-    def atom(self, node: Any) -> Atom:
+    def atom(self, node: Node) -> Atom:
         if node.name not in self._predicates:
             raise ValueError(f"{self._where} uses `{node.name}`. Declare it in `:predicates`.")
-        if (arity := len(self._predicates[node.name])) != len(node.arguments):
+        arity = len(self._predicates[node.name])
+        if arity != len(node.arguments):
             raise ValueError(
                 f"{self._where} gives `{node.name}` {len(node.arguments)} arguments, and "
                 f"`:predicates` gives it {arity}."
             )
         return self.terms(node)
 
-    def condition(self, node: Any) -> Condition:
+    def condition(self, node: Node) -> Condition:
         match _kind(node):
             case "Truth" | "NoneType":
                 return Condition()
@@ -225,12 +228,12 @@ class _Scope:
                 raise unsupported(f"{self._where} negates more than an atom, and such negations")
         raise unsupported(f"{self._where} compares numbers, and numeric fluents")
 
-    def action_condition(self, node: Any) -> Condition:
+    def action_condition(self, node: Node) -> Condition:
         condition = self.condition(node)
         _limits.CONDITIONS.check(len(condition.positive) + len(condition.negative), self._where)
         return condition
 
-    def outcomes(self, node: Any, when: Condition) -> list[Outcome]:
+    def outcomes(self, node: Node, when: Condition) -> list[Outcome]:
         match _kind(node):
             case "AtomEffect":
                 return self._only(Change(self.atom(node), True, when))
@@ -255,7 +258,7 @@ class _Scope:
         self._count_atoms(1 + sum(map(len, change.condition)))
         return [Outcome(changes=(change,))]
 
-    def _all_of(self, effects: Any, when: Condition) -> list[Outcome]:
+    def _all_of(self, effects: list[Node], when: Condition) -> list[Outcome]:
         options = []
         count = 1
         for effect in effects:
@@ -276,7 +279,7 @@ class _Scope:
         self.effect_atoms += count
         _limits.EFFECT_ATOMS.check(self.effect_atoms, is_partial=True)
 
-    def _one_of(self, branches: Any, when: Condition) -> list[Outcome]:
+    def _one_of(self, branches: list[Node], when: Condition) -> list[Outcome]:
         _limits.OUTCOMES.check(len(branches), self._where)
         chances = [_number(branch.probability) for branch in branches]
         total = sum(chances)
@@ -291,12 +294,13 @@ class _Scope:
             for branch, chance in zip(branches, chances, strict=True)
             for outcome in self.outcomes(branch.effect, when)
         ]
-        outcomes = [o for o in (*outcomes, Outcome(float(1 - total))) if o.probability > 0]
+        outcomes.append(Outcome(float(1 - total)))  # With the chance that is left, nothing happens.
+        outcomes = [outcome for outcome in outcomes if outcome.probability > 0]
         _limits.OUTCOMES.check(len(outcomes), self._where)
         return outcomes
 
 
-def _typed(definitions: Any, parents: dict[str, set[str]]) -> list[tuple[str, str]]:
+def _typed(definitions: list[Node], parents: dict[str, set[str]]) -> list[tuple[str, str]]:
     for item in definitions:
         for kind in item.type_name.split(EITHER):
             if kind not in parents:
@@ -307,13 +311,15 @@ def _typed(definitions: Any, parents: dict[str, set[str]]) -> list[tuple[str, st
     return [(item.name, item.type_name) for item in definitions]
 
 
-def _number(node: Any) -> Fraction:
+def _number(node: Node) -> Fraction:
     try:
-        return Fraction(node.value_str if "/" in node.value_str else str(float(node.value_str)))
+        if "/" in node.value_str:
+            return Fraction(node.value_str)
+        return Fraction(str(float(node.value_str)))
     except (ValueError, ZeroDivisionError):
         raise ValueError(f"`{node.value_str}` is not a number. Write it as 0.25 or 1/4.") from None
 
 
-def _kind(node: Any) -> str:
+def _kind(node: Node) -> str:
     """Returns a plado node's class name, so that this module need not import plado."""
     return type(node).__name__

@@ -1,15 +1,18 @@
 """Decodes and normalises a PDDL file, and parses it with plado."""
 
-import codecs
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike, local_copy
+from keras_noisy._common.text import decode
 from keras_noisy.planning import _limits
+
+#: A part of plado's syntax tree. plado is optional, so its classes cannot be named here.
+Node = Any
 
 #: Joins the members of an `either` into the name of a type.
 EITHER = "___or___"
@@ -30,6 +33,14 @@ _UNSUPPORTED = {
 }
 
 
+class _Definition(NamedTuple):
+    """The name of a `(define ...)`, and where it lies in the text."""
+
+    name: str
+    start: int
+    end: int
+
+
 def unsupported(feature: str) -> ValueError:
     return ValueError(
         f"{feature} are not supported. Rewrite it in STRIPS with types, equality, negative "
@@ -37,18 +48,35 @@ def unsupported(feature: str) -> ValueError:
     )
 
 
-def parse(path: PathLike, kind: str, max_actions: int, name: str | None = None) -> Any:
-    """Returns plado's syntax tree of the "domain" or "problem" that the file defines.
-
-    Among several, it takes the one of that `name`.
-    """
+def parse_domain(path: PathLike, max_actions: int) -> Node:
     parser = checks.import_extra("plado.parser", "planning")
-    text = _definition(_read(path, max_actions), kind, name)
-    if kind == "domain":
-        _limits.SCHEMAS.check(len(re.findall(r"\(\s*:action\s", text)))
-        _require_short(text, _limits.DOMAIN_WORDS)
-    else:
-        _require_short(text, _limits.PROBLEM_WORDS.grown_for(max_actions))
+    text = _read(path, max_actions)
+    text = _only_definition(text, "domain", _definitions(text, "domain"))
+    _limits.SCHEMAS.check(len(re.findall(r"\(\s*:action\s", text)))
+    _require_short(text, _limits.DOMAIN_WORDS)
+    return _parse(parser.parse_domain, _in_plados_dialect(text))
+
+
+def parse_problem(path: PathLike, max_actions: int, name: str | None) -> Node:
+    """Among several problems in the file, it takes the one of that `name`."""
+    parser = checks.import_extra("plado.parser", "planning")
+    text = _read(path, max_actions)
+    found = _definitions(text, "problem")
+    if len(found) > 1:
+        names = [definition.name for definition in found]
+        found = [definition for definition in found if definition.name == str(name).lower()]
+        if len(found) != 1:
+            raise ValueError(
+                f"it holds {len(names)} problems: {', '.join(names):.500}. Pass `name=` with the "
+                f"name of one. Received: name={name!r}"
+            )
+    text = _only_definition(text, "problem", found)
+    _require_short(text, _limits.PROBLEM_WORDS.grown_for(max_actions))
+    return _parse(parser.parse_problem, _in_plados_dialect(text))
+
+
+def _in_plados_dialect(text: str) -> str:
+    """Rewrites valid PDDL that plado cannot read, and refuses the features that we lack."""
     text = _rewrite(text, ":metric", _bracketed_metric)
     text = _rewrite(text, ":init", _plain_facts)
     for section in (":predicates", ":functions", ":action"):
@@ -59,11 +87,15 @@ def parse(path: PathLike, kind: str, max_actions: int, name: str | None = None) 
             where = f"line {_line(text, match.start())} has `{match[1]}`"
             raise unsupported(f"{where}, and {_UNSUPPORTED[match[1]]}")
     # Drop `:requirements`: support depends on the features that a file uses, not those it declares.
-    text = re.sub(r"\(\s*:requirements[^()]*\)", lambda match: "\n" * match[0].count("\n"), text)
+    text = re.sub(r"\(\s*:requirements[^()]*\)", lambda match: _blank(match[0]), text)
     text = re.sub(r"(?<=\s)-(?=[a-z])", "- ", text)  # As in `?x -block`.
-    text = re.sub(r"(:effect\s*\()(?=\s*\))", r"\1and", text)
+    return re.sub(r"(:effect\s*\()(?=\s*\))", r"\1and", text)
+
+
+def _parse(read_tree: Callable[[Any], Node], text: str) -> Node:
+    parser = checks.import_extra("plado.parser", "planning")
     try:
-        return getattr(parser, f"parse_{kind}")(parser.LookaheadStreamer(_tokens(text)))
+        return read_tree(parser.LookaheadStreamer(_tokens(text)))
     except (ValueError, StopIteration) as error:
         detail = re.sub(r"<Token <.*?> (.*?) @(\d+):\d+>", r"\1 in line \2", str(error))
         raise ValueError(f"it is not valid PDDL. {detail}") from None
@@ -96,12 +128,15 @@ def _tokens(text: str) -> Iterator[Any]:
 
 def _rewrite(text: str, head: str, change: Callable[[str], str]) -> str:
     """Replaces each `(head ...)` by what `change` makes of it. Its parentheses are balanced."""
-    opening, parts, end = re.compile(rf"\(\s*{head}(?=[\s()])"), [], 0
+    opening = re.compile(rf"\(\s*{head}(?=[\s()])")
+    parts = []
+    end = 0
     while match := opening.search(text, end):
         parts.append(text[end : match.start()])
         depth = 0
         for bracket in re.compile(r"[()]").finditer(text, match.start()):
-            depth, end = depth + (1 if bracket[0] == "(" else -1), bracket.end()
+            depth += 1 if bracket[0] == "(" else -1
+            end = bracket.end()
             if not depth:
                 break
         parts.append(change(text[match.start() : end]))
@@ -132,38 +167,30 @@ def _read(path: PathLike, max_actions: int) -> str:
     """Returns the text in lower case and without comments. Lines keep their numbers."""
     with local_copy(path) as local:
         _limits.FILE_BYTES.grown_for(max_actions).check(local.stat().st_size)
-        data = local.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
+        text = decode(local.read_bytes())
     text = text.lower().replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return re.sub(r";.*|[\ufeff\u200b\x1a]", "", text)
 
 
-def _definition(text: str, kind: str, name: str | None) -> str:
-    """Blanks all but one `define`. plado would ignore whatever follows a stray parenthesis."""
+def _definitions(text: str, kind: str) -> list[_Definition]:
+    """Finds each "domain", or each "problem"."""
     header = re.compile(rf"\(\s*define\s*\(\s*{kind}\b\s*([^\s()]*)")
-    spans = []
-    names = []
+    found = []
     for start, end in _outermost(text):
-        if defined := header.match(text, start, end):
-            spans.append((start, end))
-            names.append(defined[1])
-    if kind == "problem" and len(spans) > 1:
-        if names.count(str(name).lower()) != 1:
-            raise ValueError(
-                f"it holds {len(spans)} problems: {', '.join(names):.500}. Pass `name=` with the "
-                f"name of one. Received: name={name!r}"
-            )
-        spans = [spans[names.index(str(name).lower())]]
-    if len(spans) != 1:
+        match = header.match(text, start, end)
+        if match:
+            found.append(_Definition(match[1], start, end))
+    return found
+
+
+def _only_definition(text: str, kind: str, found: list[_Definition]) -> str:
+    """Blanks all but one `define`. plado would ignore whatever follows a stray parenthesis."""
+    if len(found) != 1:
         raise ValueError(
-            f"it must hold one `(define ({kind} ...))`, and holds {len(spans)}. Pass the domain's "
+            f"it must hold one `(define ({kind} ...))`, and holds {len(found)}. Pass the domain's "
             "file first, and then one problem's."
         )
-    start, end = spans[0]
+    _, start, end = found[0]
     return _blank(text[:start]) + text[start:end]
 
 

@@ -52,7 +52,8 @@ class Tables(NamedTuple):
 def tables_of(task: Task, least_cost: float = 0.0) -> Tables:
     """Builds the tables, raising any outcome's cost to at least `least_cost`."""
     count = len(task.propositions)
-    always, goal = 2 * count, 2 * count + 1
+    always = 2 * count
+    goal = always + 1
 
     def literals(test: Test) -> list[int]:
         bits, values = test
@@ -61,33 +62,41 @@ def tables_of(task: Task, least_cost: float = 0.0) -> Tables:
         return [*_ones(values), *(count + p for p in _ones(bits & ~values))]
 
     preconditions = [literals(test) for test in task.tests]
-    outcomes = [(a, effect) for a, effects in enumerate(task.effects) for effect in effects]
-    operators = [
-        (number, sorted({*preconditions[a], *literals(test)}) or [always], deletes, adds)
-        for number, (a, effect) in enumerate(outcomes)
-        for test, deletes, adds in effect.changes
-    ]
-    needs = [own for _, own, *_ in operators] + [literals(task.goal) or [always]]
-    effects = [[*_ones(x), *(count + p for p in _ones(gone))] for *_, gone, x in operators] + [
-        [goal]
-    ]
+    outcomes = [(action, effect) for action, own in enumerate(task.effects) for effect in own]
+    outcome_of_operator = []
+    needs = []
+    effects = []
+    for outcome, (action, effect) in enumerate(outcomes):
+        for test, deletes, adds in effect.changes:
+            outcome_of_operator.append(outcome)
+            needs.append(sorted({*preconditions[action], *literals(test)}) or [always])
+            effects.append([*_ones(adds), *(count + index for index in _ones(deletes))])
+    costs = [max(effect.cost, least_cost) for _, effect in outcomes]
+
+    # The last operator reaches the goal's literal, by an outcome of its own that is free.
+    outcome_of_operator.append(len(outcomes))
+    needs.append(literals(task.goal) or [always])
+    effects.append([goal])
+    costs.append(0.0)
+
     needed = {goal, *itertools.chain(*needs)}
     gives = [[literal for literal in own if literal in needed] for own in effects]
-    useful = [own if given else [] for own, given in zip(needs, gives, strict=True)]
+    # An operator that gives nothing of use is never triggered.
+    useful_needs = [own if given else [] for own, given in zip(needs, gives, strict=True)]
     return Tables(
-        count,
-        _lists(preconditions),
-        _starts(task.effects),
-        _starts([effect.changes for _, effect in outcomes]),
-        np.array([action for action, _ in outcomes], np.int32),
-        np.array([effect.probability for _, effect in outcomes]),
-        np.array([*(max(effect.cost, least_cost) for _, effect in outcomes), 0.0]),
-        np.array([*(number for number, *_ in operators), len(outcomes)], np.int32),
-        _lists(needs),
-        _lists(effects),
-        _lists(gives),
-        _inverse(useful, goal + 1),
-        _inverse(gives, goal + 1),
+        propositions=count,
+        preconditions=_lists(preconditions),
+        outcome_starts=_starts(task.effects),
+        operator_starts=_starts([effect.changes for _, effect in outcomes]),
+        action=np.array([action for action, _ in outcomes], np.int32),
+        chance=np.array([effect.probability for _, effect in outcomes]),
+        cost=np.array(costs),
+        outcome=np.array(outcome_of_operator, np.int32),
+        needs=_lists(needs),
+        effects=_lists(effects),
+        gives=_lists(gives),
+        users=_inverse(useful_needs, goal + 1),
+        givers=_inverse(gives, goal + 1),
     )
 
 

@@ -57,7 +57,10 @@ class Task:
         self.actions = [(schema.name, *arguments) for schema, arguments in grounded]
         patterns = {schema.name: schema.slots for schema in domain.schemas}
         bound = [(schema, binding_of(arguments)) for schema, arguments in grounded]
-        atoms = [[substitute(slot, own) for slot in patterns[s.name]] for s, own in bound]
+        atoms = [
+            [substitute(slot, binding) for slot in patterns[schema.name]]
+            for schema, binding in bound
+        ]
         distinct = {atom for row in atoms for atom in row}
         _require_room(domain, grounded, len(distinct), max_actions)
         self.propositions = sorted(distinct)
@@ -72,14 +75,18 @@ class Task:
             self._accounts &= {instance.metric}
         self.goal_reward = instance.goal_reward if REWARD in self._accounts else 0.0
         self.tests = [self._test(schema.precondition, binding) for schema, binding in bound]
-        self.effects = [[self._effect(s, o, binding) for o in s.outcomes] for s, binding in bound]
+        self.effects = [
+            [self._effect(schema, outcome, binding) for outcome in schema.outcomes]
+            for schema, binding in bound
+        ]
         costs = {effect.cost for own in self.effects for effect in own}
         self.has_free_actions = 0 in costs
         self.cost_unit = min({1.0, *costs} - {0})
         self.highest_cost = max(costs)
 
     def is_goal(self, state: int) -> bool:
-        return state & self.goal[0] == self.goal[1]
+        bits, values = self.goal
+        return state & bits == values
 
     def require_reachable_goal(self) -> None:
         """Refuses a goal that needs a change which no action makes. Passing proves no plan."""
@@ -114,10 +121,12 @@ class Task:
         """Returns the probability, the cost and the next state of each outcome."""
         results = []
         for probability, cost, changes in self.effects[action]:
-            deleted = added = 0
+            deleted = 0
+            added = 0
             for (bits, values), deletes, adds in changes:
                 if state & bits == values:
-                    deleted, added = deleted | deletes, added | adds
+                    deleted |= deletes
+                    added |= adds
             results.append((probability, cost, state & ~deleted | added))
         return results
 
@@ -126,7 +135,8 @@ class Task:
         *others, last = self.outcomes(state, action)
         left = rng.random()
         for probability, cost, following in others:
-            if (left := left - probability) < 0:
+            left -= probability
+            if left < 0:
                 return cost, following
         return last[1:]
 
@@ -150,20 +160,22 @@ class Task:
                     return _NEVER
             masks.append(_mask(indices))
         needed, forbidden = masks
-        return _NEVER if needed & forbidden else (needed | forbidden, needed)
+        if needed & forbidden:
+            return _NEVER
+        return needed | forbidden, needed
 
     def _effect(self, schema: Schema, outcome: Outcome, binding: Binding) -> Effect:
         # For each condition, the propositions to delete and those to add.
         changes: dict[Condition, tuple[list[int], list[int]]] = {}
         for atom, value, condition in outcome.changes:
             if condition not in changes:
-                changes[condition] = [], []
+                changes[condition] = ([], [])
             changes[condition][value].append(self._index[substitute(atom, binding)])
         merged: dict[Test, tuple[int, int]] = {}
         for condition, (deleted, added) in changes.items():
             test = self._test(condition, binding)
             deletes, adds = merged.get(test, (0, 0))
-            merged[test] = deletes | _mask(deleted), adds | _mask(added)
+            merged[test] = (deletes | _mask(deleted), adds | _mask(added))
         counted = [cost.amount for cost in outcome.costs if cost.account in self._accounts]
         cost = sum(self._amount(amount, binding) for amount in counted)
         if cost < 0:

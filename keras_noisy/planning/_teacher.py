@@ -1,10 +1,12 @@
 """The teacher of a planning problem: exact for small problems, heuristic search for large ones."""
 
+from __future__ import annotations
+
 import collections
 import time
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from keras_noisy.planning import _exact
 from keras_noisy.planning._env import Observation, PlanningEnv
 from keras_noisy.planning._tables import tables_of
 from keras_noisy.planning._task import LEAST_COST
+
+if TYPE_CHECKING:
+    from keras_noisy.planning._lrtdp import Search
 
 # After a query times out, the next gets a quarter of the time, but at least this much.
 _LEAST_SECONDS = 0.05
@@ -39,13 +44,20 @@ class Teacher(PlanningTeacher):
     """
 
     def __init__(self, env: PlanningEnv, name: str, dead_end_cost: float, seconds: float) -> None:
-        self._env, self._task, self._name = env, env._task, name
-        self._dead_end_cost, self._most_seconds, self._seconds = dead_end_cost, seconds, seconds
+        self._env = env
+        self._task = env.task
+        self._name = name
+        self._dead_end_cost = dead_end_cost
+        self._most_seconds = seconds
+        self._seconds = seconds
+        self._has_warned = False
+        # What value iteration has found, for as long as the problem is small enough for it.
+        self._is_small = True
         self._values: dict[int, float] = {}
         self._steps: dict[int, float] = {}
-        self._search: Any = None
-        self._latest: tuple[int, np.ndarray | None] = (-1, None)
-        self._is_small, self._has_warned = True, False
+        self._search: Search | None = None
+        self._latest_state: int | None = None
+        self._latest_costs: np.ndarray | None = None
         self.begin_episode()
 
     def __call__(self, observation: Observation, info: Any = None) -> np.ndarray | None:
@@ -62,7 +74,7 @@ class Teacher(PlanningTeacher):
         """Whether a state of the learner's own episode is worth a label."""
         state = self._task.from_flags(observation["truth"])
         self._visits[state] += 1
-        is_early = self._is_small and not self._env._heuristics
+        is_early = self._is_small and not self._env.has_heuristics
         # Label every state at first, then fewer and fewer as the episode goes on.
         count = len(self._visits)
         is_due = is_early or count % (1 + count // _STATES_AN_EPISODE) ** 2 == 0
@@ -72,33 +84,39 @@ class Teacher(PlanningTeacher):
         self, observation: Observation, rng: np.random.Generator
     ) -> Iterator[tuple[Observation, dict[str, Any]]]:
         """Yields the next states of one rollout of the teacher's policy, breaking ties randomly."""
-        task, env = self._task, self._env
-        state, counts = task.from_flags(observation["truth"]), env._counts_in(observation)
-        if env._heuristics and state in self._continued:
+        task = self._task
+        env = self._env
+        state = task.from_flags(observation["truth"])
+        counts = env.counts_in(observation)
+        if env.has_heuristics and state in self._continued:
             return
-        for _ in range(env._limit):
+        for _ in range(env.max_steps):
             self._continued.add(state)
-            if (costs := self._costs(state)) is None or costs.min() >= self._dead_end_cost:
+            costs = self._costs(state)
+            if costs is None or costs.min() >= self._dead_end_cost:
                 return
             action = rng.choice(np.flatnonzero(costs == costs.min()))
-            state = task.sample(state, int(action), rng)[1]
+            _, state = task.sample(state, int(action), rng)
             counts[action] += 1
             if task.is_goal(state):
                 return
-            yield env._observe(state, task.legal(state), counts), {}
+            yield env.observation_of(state, task.legal(state), counts), {}
 
     def _costs(self, state: int) -> np.ndarray | None:
         """A rollout asks twice about each state: for its label, and for the next action."""
-        if state != self._latest[0] or self._latest[1] is None:
-            self._latest = state, self._computed_costs(state)
-        return None if self._latest[1] is None else self._latest[1].copy()
+        if state != self._latest_state or self._latest_costs is None:
+            self._latest_costs = self._computed_costs(state)
+            self._latest_state = state
+        return None if self._latest_costs is None else self._latest_costs.copy()
 
     def _computed_costs(self, state: int) -> np.ndarray | None:
-        task, cap = self._task, self._dead_end_cost
+        task = self._task
+        cap = self._dead_end_cost
         if task.is_goal(state):
             return None
         outcomes = {action: task.outcomes(state, action) for action in task.legal(state)}
-        values = self._values_of(state, [after for own in outcomes.values() for *_, after in own])
+        successors = [after for own in outcomes.values() for _, _, after in own]
+        values = self._values_of(state, successors)
         if values is None:
             return None
         costs = np.full(len(task.actions), cap)
@@ -124,10 +142,13 @@ class Teacher(PlanningTeacher):
             try:
                 deadline = time.monotonic() + self._most_seconds
                 values, steps = _exact.solve(self._task, state, self._dead_end_cost, deadline)
-                self._values, self._steps = self._values | values, self._steps | steps
+                self._values = self._values | values
+                self._steps = self._steps | steps
             except _exact.TooLargeError:
                 self._is_small = False
-        return self._values if state in self._values else self._searched(successors)
+        if state in self._values:
+            return self._values
+        return self._searched(successors)
 
     def _searched(self, states: list[int]) -> dict[int, float] | None:
         unit = self._task.cost_unit  # The search works in that unit.

@@ -35,10 +35,14 @@ def join_tables(
     wirings: Sequence[Wiring], keys: Sequence[str], places: list[np.ndarray]
 ) -> dict[str, Tensor]:
     """Stacks the tables of each key. `places` gives the new indices of the items they point to."""
-    padding, joined = np.int32(sum(map(len, places))), {}
+    padding = np.int32(sum(map(len, places)))
+    joined = {}
     for key in keys:
-        pairs = zip(wirings, places, strict=True)
-        tables = [ops.take(np.append(new, padding), w[key], axis=0) for w, new in pairs if key in w]
+        tables = [
+            ops.take(np.append(new_indices, padding), wiring[key], axis=0)
+            for wiring, new_indices in zip(wirings, places, strict=True)
+            if key in wiring
+        ]
         if tables:
             longest = max(table.shape[-1] for table in tables)
             joined[key] = ops.concatenate([_widen(x, longest, padding) for x in tables], 0)

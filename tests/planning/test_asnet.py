@@ -21,7 +21,7 @@ def batch(env, steps=2):
 
 def naive_logits(network, env, observation):
     """Follows the paper's description, one module at a time, and uses no wiring table."""
-    task, schemas = env._task, network.get_config()["schemas"]
+    task, schemas = env.task, network.get_config()["schemas"]
     atoms = [
         [tuple(action[1 + int(x[1:])] if x[0] == "?" else x for x in s) for s in schemas[action[0]]]
         for action in task.actions

@@ -46,7 +46,7 @@ def estimates(task, state):
 
 def test_heuristics_and_landmarks_by_hand(load):
     env = load(ERRANDS, heuristics=True).env
-    assert estimates(env._task, env._task.initial) == (6, 5 + 6, 9)
+    assert estimates(env.task, env.task.initial) == (6, 5 + 6, 9)
     assert env.action_names == ["(cook)", "(fetch)", "(order)", "(unlock)"]
     observation, _ = env.reset()
     assert observation["landmark_alone"].tolist() == [0, 1, 0, 1]
@@ -58,12 +58,12 @@ def test_heuristics_and_landmarks_by_hand(load):
     assert not env.reset()[0]["execution_count"].any()
     stuck = load(ERRANDS.replace("(open) (fed))))", "(open) (calm))))"))
     stuck.env.step(2)
-    assert estimates(stuck.env._task, stuck.env._state) == (np.inf,) * 3
+    assert estimates(stuck.env.task, stuck.env._state) == (np.inf,) * 3
 
 
 @pytest.mark.parametrize(("domain", "size"), [("gripper", 3), ("triangle_tireworld", 2)])
 def test_lm_cut_lies_between_h_max_and_the_optimum(domain, size):
-    task = generators.load(domain, size).env._task
+    task = generators.load(domain, size).env.task
     values, _ = _exact.solve(task, task.initial, 500.0, np.inf)
     found = np.array([(*estimates(task, state), values[state]) for state in list(values)[::7]])
     h_max, _, lm_cut, optimum = np.minimum(found, 500).T
@@ -73,7 +73,7 @@ def test_lm_cut_lies_between_h_max_and_the_optimum(domain, size):
 
 @pytest.mark.parametrize(("domain", "size"), [("gripper", 2), ("triangle_tireworld", 2)])
 def test_the_search_is_near_the_exact_teacher_in_every_state(domain, size):
-    task = generators.load(domain, size).env._task
+    task = generators.load(domain, size).env.task
     values, _ = _exact.solve(task, task.initial, 500.0, np.inf)
     search = _lrtdp.Search(tables_of(task), 500.0)
     found = np.array([search.value(task.to_flags(x), time.monotonic() + 9) for x in values])
@@ -84,7 +84,7 @@ def test_the_search_is_near_the_exact_teacher_in_every_state(domain, size):
 
 def test_a_full_graph_starts_afresh(monkeypatch):
     monkeypatch.setattr(_lrtdp, "_MOST_NODES", 120)
-    task = generators.load("triangle_tireworld", 2).env._task
+    task = generators.load("triangle_tireworld", 2).env.task
     values, _ = _exact.solve(task, task.initial, 500.0, np.inf)
     search = _lrtdp.Search(tables_of(task), 500.0)
     first, near = search._graph, [state for state, value in values.items() if value <= 3]
