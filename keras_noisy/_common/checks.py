@@ -8,7 +8,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -16,75 +16,84 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 LARGEST_VALUE = 1e18
 
 
-def integer(name: str, value: Any, minimum: int = 1) -> int:
+def integer(name: str, value: object, minimum: int = 1) -> int:
     """Returns `value` as an int. A whole float such as `1e5` passes."""
-    whole = _is_number(value) and math.isfinite(value) and value == int(value)
-    if not whole or value < minimum:
+    if not (_is_finite_number(value) and value == int(value) and value >= minimum):
         raise ValueError(
             f"`{name}` must be an integer of at least {minimum}. Received: {name}={value!r}"
         )
     return int(value)
 
 
-def optional_integer(name: str, value: Any, minimum: int = 1) -> int | None:
+def optional_integer(name: str, value: object, minimum: int = 1) -> int | None:
     return None if value is None else integer(name, value, minimum)
 
 
-def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+def number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> float:
     """Returns `value` as a finite float in `[low, high]`."""
-    if not (_is_number(value) and math.isfinite(value) and low <= value <= high):
-        bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
-        raise ValueError(
-            f"`{name}` must be a finite number{bounds if low > -math.inf else ''}. "
-            f"Received: {name}={value!r}"
-        )
+    if not (_is_finite_number(value) and low <= value <= high):
+        if low == -math.inf:
+            bounds = ""
+        elif high == math.inf:
+            bounds = f" of at least {low:g}"
+        else:
+            bounds = f" from {low:g} to {high:g}"
+        raise ValueError(f"`{name}` must be a finite number{bounds}. Received: {name}={value!r}")
     return float(value)
 
 
-def number_or_auto(name: str, value: Any, low: float = 0.0) -> float | str:
-    return choice(name, value, ("auto",)) if isinstance(value, str) else number(name, value, low)
+def number_or_auto(name: str, value: object, low: float = 0.0) -> float | str:
+    if isinstance(value, str):
+        return choice(name, value, ("auto",))
+    return number(name, value, low)
 
 
-def positive(name: str, value: Any, high: float = math.inf) -> float:
+def positive(name: str, value: object, high: float = math.inf) -> float:
     """Returns `value` as a finite float in `(0, high]`."""
-    if not (_is_number(value) and math.isfinite(value) and 0 < value <= high):
+    if not (_is_finite_number(value) and 0 < value <= high):
         limit = f" and at most {high:g}" if high < math.inf else ""
         raise ValueError(f"`{name}` must be a number above 0{limit}. Received: {name}={value!r}")
     return float(value)
 
 
-def optional_positive(name: str, value: Any) -> float | None:
+def optional_positive(name: str, value: object) -> float | None:
     return None if value is None else positive(name, value)
 
 
-def choice(name: str, value: Any, options: Sequence[Any]) -> Any:
+def choice(name: str, value: object, options: Sequence[Any]) -> Any:
     if value not in options:
         raise ValueError(f"`{name}` must be one of {tuple(options)}. Received: {name}={value!r}")
     return value
 
 
-def choice_or_integer(name: str, value: Any, options: Sequence[str]) -> str | int:
-    return choice(name, value, options) if isinstance(value, str) else integer(name, value)
+def choice_or_integer(name: str, value: object, options: Sequence[str]) -> str | int:
+    if isinstance(value, str):
+        return choice(name, value, options)
+    return integer(name, value)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     return bool(choice(name, value, (True, False)))
 
 
-def flag_or_auto(name: str, value: Any) -> bool | str:
-    return "auto" if choice(name, value, ("auto", True, False)) == "auto" else bool(value)
+def flag_or_auto(name: str, value: object) -> bool | str:
+    if choice(name, value, ("auto", True, False)) == "auto":
+        return "auto"
+    return bool(value)
 
 
-def truth(name: str, value: Any) -> bool:
+def truth(name: str, value: object) -> bool:
     """Returns `bool(value)`, but rejects a string, since `"False"` would count as true."""
-    return flag(name, value) if isinstance(value, str) else bool(value)
+    if isinstance(value, str):
+        return flag(name, value)
+    return bool(value)
 
 
-def keywords(agent_class: Any, given: Iterable[str]) -> None:
+def keywords(agent_class: type, given: Iterable[str]) -> None:
     """Rejects a keyword that no constructor of the class takes, and suggests a fix."""
     known = {"name", "input_shape", "input_dim"}
     for base in agent_class.__mro__:
-        known.update(inspect.signature(base.__init__).parameters)
+        known.update(inspect.signature(base.__init__).parameters)  # type: ignore[misc]
     known -= {"self", "args", "kwargs"}
     for name in sorted(set(given) - known):
         near = difflib.get_close_matches(name, sorted(known), 1)
@@ -97,13 +106,13 @@ def keywords(agent_class: Any, given: Iterable[str]) -> None:
         raise ValueError(f"{agent_class.__name__} takes no argument `{name}`. {hint}")
 
 
-def widths(name: str, value: Any) -> tuple[int, ...]:
+def widths(name: str, value: object) -> tuple[int, ...]:
     """Returns layer widths, given as one integer or a sequence of them."""
     values = value if isinstance(value, list | tuple) else [value]
     return tuple(integer(name, width) for width in values)
 
 
-def shaping(network: Any, **settings: Any) -> dict[str, Any]:
+def shaping(network: object, **settings: Any) -> dict[str, Any]:
     """Checks the arguments that configure a default network: `hidden_units`, and flags."""
     for name, value in settings.items():
         if value is not None and network is not None:
@@ -149,5 +158,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from error
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+def _is_finite_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -14,8 +14,8 @@ class Schedule:
     """A constant, or `(step, value)` points: interpolated linearly, and constant past the ends."""
 
     def __init__(self, name: str, given: Any, low: float = 0.0, high: float = math.inf) -> None:
-        self._constant = not isinstance(given, list | tuple)
-        points = [(0, given)] if self._constant else given
+        self._is_constant = not isinstance(given, list | tuple)
+        points = [(0, given)] if self._is_constant else given
         if not points or not all(isinstance(p, list | tuple) and len(p) == 2 for p in points):
             raise ValueError(
                 f"`{name}` must be a number, or (step, value) points such as "
@@ -27,7 +27,8 @@ class Schedule:
             raise ValueError(f"The steps of `{name}` must increase. Received: {name}={given!r}")
 
     def __call__(self, step: int) -> float:
-        steps, values = self._steps, self._values
+        steps = self._steps
+        values = self._values
         if step >= steps[-1]:
             return values[-1]
         after = bisect.bisect_right(steps, step)
@@ -38,7 +39,7 @@ class Schedule:
 
     @property
     def config(self) -> ScheduleLike:
-        if self._constant:
+        if self._is_constant:
             return self._values[0]
         return list(zip(self._steps, self._values, strict=True))
 
@@ -47,13 +48,16 @@ class Scheduled:
     """An attribute that takes a number or points, and keeps the `Schedule` as `_<name>`."""
 
     def __init__(self, low: float = 0.0, high: float = math.inf) -> None:
-        self._bounds = low, high
+        self._low = low
+        self._high = high
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else getattr(instance, f"_{self._name}").config
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        return getattr(instance, f"_{self._name}").config
 
-    def __set__(self, instance: Any, value: ScheduleLike) -> None:
-        setattr(instance, f"_{self._name}", Schedule(self._name, value, *self._bounds))
+    def __set__(self, instance: object, value: ScheduleLike) -> None:
+        setattr(instance, f"_{self._name}", Schedule(self._name, value, self._low, self._high))

@@ -32,7 +32,8 @@ def action_fault(
     # With no scores to tell a near tie by, a few other choices have to be allowed.
     if actions.choices and reference.scores is None:
         is_lossy = True
-    if (fault := excess(differences, is_lossy)) is None:
+    fault = excess(differences, is_lossy)
+    if fault is None:
         return None
     row = differences.max(axis=1).argmax()
     return (
@@ -43,9 +44,14 @@ def action_fault(
 
 def excess(differences: np.ndarray, is_lossy: bool) -> str | None:
     """Says by how much the differences are too large, or returns `None`."""
-    size = differences.mean() if is_lossy else differences.max()
-    limit = MOST_MEAN_DIFFERENCE if is_lossy else MOST_DIFFERENCE
+    if is_lossy:
+        size = differences.mean()
+        limit = MOST_MEAN_DIFFERENCE
+        how = "on average"
+    else:
+        size = differences.max()
+        limit = MOST_DIFFERENCE
+        how = "at worst"
     if size <= limit:
         return None
-    how = "on average" if is_lossy else "at worst"
     return f"by {size:.1%} of their range {how}, and the limit is {limit:.1%}"

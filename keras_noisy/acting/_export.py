@@ -42,11 +42,12 @@ def _to_saved_model(
     policy: Policy,
     seen: View | None,
     path: str,
-    input_signature: Any,
+    input_signature: object,
     verbose: bool,
     options: dict[str, Any],
 ) -> None:
-    if meant := {".onnx": "onnx", ".tflite": "litert"}.get(Path(path).suffix):
+    meant = {".onnx": "onnx", ".tflite": "litert"}.get(Path(path).suffix)
+    if meant is not None:
         raise ValueError(f"For a file like '{path}', pass format={meant!r}.")
     signature = Signature(policy, input_signature, TENSORFLOW)
     with atomic_path(os.path.join(path, _saved_model.MAIN_FILE)) as partial:
@@ -60,7 +61,7 @@ def _to_litert(
     policy: Policy,
     seen: View | None,
     path: str,
-    input_signature: Any,
+    input_signature: object,
     verbose: bool,
     options: dict[str, Any],
 ) -> None:
@@ -92,7 +93,7 @@ def _to_onnx(
     policy: Policy,
     seen: View | None,
     path: str,
-    input_signature: Any,
+    input_signature: object,
     verbose: bool,
     options: dict[str, Any],
 ) -> None:

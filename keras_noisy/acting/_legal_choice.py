@@ -13,7 +13,9 @@ Tensor = Any
 def scores_in(decided: dict[str, Tensor], actions: Actions) -> Tensor | None:
     """Returns the `(B, A)` Q-values or logits among the results of `decide`, if it shows them."""
     scores = decided.get("values", decided.get("logits"))
-    return scores if scores is not None and tuple(scores.shape[1:]) == (actions.size,) else None
+    if scores is None or tuple(scores.shape[1:]) != (actions.size,):
+        return None
+    return scores
 
 
 def by_entry(values: Tensor, actions: Actions) -> Tensor:

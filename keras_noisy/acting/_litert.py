@@ -116,4 +116,6 @@ def _quantize(values: np.ndarray, details: dict[str, Any]) -> np.ndarray:
 
 def _dequantize(values: np.ndarray, details: dict[str, Any]) -> np.ndarray:
     scale, zero_point = details["quantization"]
-    return (values.astype(np.float32) - zero_point) * scale if scale else values
+    if not scale:
+        return values
+    return (values.astype(np.float32) - zero_point) * scale

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 #: The names of the outputs, in a format that names them. Only a recurrent policy has the second.
-OUTPUT_NAMES = "action", "next_state"
+OUTPUT_NAMES = ("action", "next_state")
 
 
 def named_model(
@@ -29,9 +29,9 @@ def named_model(
         """A SavedModel makes each name a Python parameter, and a lower-case op."""
         if not re.match(r"[A-Za-z0-9.]", name):
             name = f"input{name}"
-        while keyword.iskeyword(name) or (plain := re.sub(r"\W", "_", name).lower()) in taken:
+        while keyword.iskeyword(name) or plain_name(name) in taken:
             name += "_"
-        taken.add(plain)
+        taken.add(plain_name(name))
         return name
 
     names = {key: unused(name) for key, name in names.items()}
@@ -47,6 +47,11 @@ def named_model(
     action, *rest = keras.tree.flatten(results)
     action = keras.layers.Identity(name=unused("action"), autocast=False)(action)
     return _model(named, [action, *rest] if rest else action)
+
+
+def plain_name(name: str) -> str:
+    """Returns what is left of a name once a converter has changed its case and its symbols."""
+    return re.sub(r"\W", "_", name).lower()
 
 
 def with_named_outputs(model: keras.Model, names: Sequence[str]) -> keras.Model:

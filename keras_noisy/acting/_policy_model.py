@@ -13,7 +13,9 @@ from keras_noisy.acting import _validity as validity
 from keras_noisy.acting._legal_choice import best_legal, is_allowed, scores_in
 from keras_noisy.acting._naming import named_model
 from keras_noisy.acting._policy import Policy
+from keras_noisy.envs import Spaces
 from keras_noisy.layers import layers_by_path, strip_noise
+from keras_noisy.networks import Network
 
 Tensor = Any
 
@@ -49,12 +51,7 @@ def policy_model(
         runtime: Where the model will run.
     """
     spaces = policy.spaces
-    copy = strip_noise(policy.network.model)
-    if not runtime.has_half_precision:
-        for layer in (copy, *layers_by_path(copy).values()):
-            if layer.dtype_policy.name.startswith("mixed_"):
-                layer.dtype_policy = "float32"
-    network = dataclasses.replace(policy.network, model=copy)
+    network = _plain_network(policy, runtime)
     described = describe_inputs(policy)
     dtypes = dtypes or [each.dtype for each in described]
     inputs = [
@@ -69,13 +66,7 @@ def policy_model(
 
     mask = None
     if spaces.mask_key is not None:
-        if spaces.mask_leaf is None:
-            given = inputs[len(leaves)]
-        else:
-            given = spaces.newest_mask(leaves[spaces.leaves.index(spaces.mask_leaf)])
-        if len(given.shape) != 2:  # A row for each entry of a MultiDiscrete.
-            given = ops.reshape(given, (-1, spaces.actions.size))
-        checks.append(validity.check_mask(given))
+        checks.append(_checked_mask(spaces, inputs))
         mask = checks[-1].values
     state = inputs[-1] if policy.recurrent else None
     if state is not None and runtime.checks_floats:
@@ -95,7 +86,9 @@ def policy_model(
             chosen = best_legal(scores, mask, spaces.actions)
     if mask is not None:  # This also finds a mask that allows nothing.
         flags.append(is_allowed(chosen, mask, spaces.actions))
-    is_valid = ops.expand_dims(functools.reduce(ops.logical_and, flags), 1) if flags else None
+    is_valid = None
+    if flags:
+        is_valid = ops.expand_dims(functools.reduce(ops.logical_and, flags), 1)
 
     results = spaces.actions.to_env_tensor(chosen, is_valid, runtime.has_float64)
     if state is not None:
@@ -134,7 +127,30 @@ def nest_inputs(policy: Policy, inputs: Sequence[Any]) -> Any:
     """Arranges one value for each of `describe_inputs` as the model takes them."""
     count = len(policy.spaces.leaves)
     observation = policy.spaces.nest(inputs[:count])
-    return [observation, *inputs[count:]] if len(inputs) > count else observation
+    if len(inputs) == count:
+        return observation
+    return [observation, *inputs[count:]]
+
+
+def _plain_network(policy: Policy, runtime: Runtime) -> Network:
+    """Returns a copy of the policy's network with no noise, in a precision that `runtime` has."""
+    copy = strip_noise(policy.network.model)
+    if not runtime.has_half_precision:
+        for layer in (copy, *layers_by_path(copy).values()):
+            if layer.dtype_policy.name.startswith("mixed_"):
+                layer.dtype_policy = "float32"
+    return dataclasses.replace(policy.network, model=copy)
+
+
+def _checked_mask(spaces: Spaces, inputs: list[Tensor]) -> validity.Checked:
+    """Finds the mask, which is a part of the observation or else the input after those."""
+    if spaces.mask_leaf is None:
+        mask = inputs[len(spaces.leaves)]
+    else:
+        mask = spaces.newest_mask(inputs[spaces.leaves.index(spaces.mask_leaf)])
+    if len(mask.shape) != 2:  # A row for each entry of a MultiDiscrete.
+        mask = ops.reshape(mask, (-1, spaces.actions.size))
+    return validity.check_mask(mask)
 
 
 def _choose(condition: Tensor, first: Tensor, second: Tensor) -> Tensor:

@@ -1,14 +1,17 @@
 """The inputs of an exported file, as the user's `input_signature` may have changed them."""
 
-import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
+from keras_noisy.acting._naming import plain_name
 from keras_noisy.acting._policy import Policy
 from keras_noisy.acting._policy_model import Runtime, describe_inputs, nest_inputs, policy_model
+
+#: What a user may pass for one input.
+Wish: TypeAlias = tf.TensorSpec | keras.InputSpec | keras.KerasTensor
 
 
 class Signature:
@@ -21,26 +24,29 @@ class Signature:
         names: The names of the inputs as the model takes them, where a dict's keys are sorted.
     """
 
-    def __init__(self, policy: Policy, given: Any, runtime: Runtime) -> None:
+    def __init__(self, policy: Policy, given: object, runtime: Runtime) -> None:
         inputs = describe_inputs(policy)
         self._structure = [nest_inputs(policy, range(len(inputs)))]
         self._order = keras.tree.flatten(self._structure)
-        wishes = [None] * len(inputs)
+        wishes: list[Wish | None] = [None] * len(inputs)
+        dtypes = None
         if given is not None:
-            if len(flat := keras.tree.flatten(given)) != len(inputs):
+            flat = keras.tree.flatten(given)
+            if len(flat) != len(inputs):
                 raise ValueError(
                     "`input_signature` must be a list of one element, with a spec for each of "
                     f"the inputs {[inputs[index].name for index in self._order]}, nested as "
                     f"`policy_model().input` is. Received: {given}"
                 )
             wishes = self._unsorted(flat)
-        dtypes = None if given is None else [_dtype_of(wish) for wish in wishes]
+            dtypes = [keras.backend.standardize_dtype(wish.dtype) for wish in wishes]
         self.model = policy_model(policy, dtypes, runtime)
         tensors = self._unsorted(keras.tree.flatten(self.model.input))
         self.specs = [_spec(tensor, wish) for tensor, wish in zip(tensors, wishes, strict=True)]
         self.arguments = self.arrange(self.specs)
         self.names = [self.specs[index].name for index in self._order]
-        if clashes := sorted(set(self.names) & set(runtime.output_names)):
+        clashes = sorted(set(self.names) & set(runtime.output_names))
+        if clashes:
             raise ValueError(
                 f"`input_signature` names an input {clashes[0]!r}, which is the name of an output. "
                 "Give that spec another name, or none."
@@ -57,19 +63,11 @@ class Signature:
 
 def names_in_file(wanted: Iterable[str], present: Iterable[str]) -> list[str]:
     """Returns the name that a converter gave each input, which may differ in case and symbols."""
-
-    def plain(name: str) -> str:
-        return re.sub(r"\W", "_", name).lower()
-
-    by_plain_name = {plain(name): name for name in present}
-    return [by_plain_name[plain(name)] for name in wanted]
+    by_plain_name = {plain_name(name): name for name in present}
+    return [by_plain_name[plain_name(name)] for name in wanted]
 
 
-def _dtype_of(wish: Any) -> str:
-    return keras.backend.standardize_dtype(wish.dtype)
-
-
-def _spec(tensor: keras.KerasTensor, wish: Any) -> tf.TensorSpec:
+def _spec(tensor: keras.KerasTensor, wish: Wish | None) -> tf.TensorSpec:
     if wish is None:
         return tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name)
     # Keras frees the batch size of a tensor that stands for a spec.

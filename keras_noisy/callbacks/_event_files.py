@@ -18,6 +18,28 @@ Write = Callable[[str, Any, int], Any]
 _PREFIX = "events.out.tfevents."
 
 
+class _Summary(NamedTuple):
+    """A summary that waits to be written."""
+
+    write: Write
+    tag: str
+    value: Any
+    step: int
+
+
+class _End(NamedTuple):
+    """A folder's last step that has a scalar (or -1), and that step's tags."""
+
+    step: int
+    tags: set[str]
+
+    def holds(self, summary: _Summary) -> bool:
+        """Whether the folder has this scalar already."""
+        if summary.write is not tf.summary.scalar:
+            return False
+        return summary.step < self.step or (summary.step == self.step and summary.tag in self.tags)
+
+
 class EventLog:
     """Writes the event files of one `fit` into `folder`.
 
@@ -27,14 +49,14 @@ class EventLog:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._waiting: list[tuple[Write, str, Any, int]] = []
+        self._waiting: list[_Summary] = []
         with paths.os_errors():
             self.last_step = _end_of(folder).step
-            self._writer = _new_writer(folder)
+            self._writer: tf.summary.SummaryWriter | None = _new_writer(folder)
 
     def add(self, write: Write, values: dict[str, Any], step: int) -> None:
         """Queues a summary for each tag, until `flush`."""
-        self._waiting += [(write, tag, value, step) for tag, value in values.items()]
+        self._waiting += [_Summary(write, tag, value, step) for tag, value in values.items()]
 
     def flush(self) -> None:
         """Writes the queued summaries. On failure, warns and keeps them for the next call."""
@@ -68,12 +90,8 @@ class EventLog:
     def _write(self) -> None:
         try:
             if self._writer is None:
-                step, tags = _end_of(self.folder)  # A failed write may be partly on disk.
-                self._waiting = [
-                    x
-                    for x in self._waiting
-                    if x[0] is not tf.summary.scalar or (x[3], x[1] not in tags) > (step, False)
-                ]
+                end = _end_of(self.folder)  # A failed write may be partly on disk.
+                self._waiting = [summary for summary in self._waiting if not end.holds(summary)]
                 self._writer = _new_writer(self.folder)
             with self._writer.as_default(), tf.summary.record_if(True):
                 for write, tag, value, step in self._waiting:
@@ -89,13 +107,14 @@ class EventLog:
         warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _drop_writer(self) -> None:
-        writer, self._writer = self._writer, None
+        writer = self._writer
+        self._writer = None
         if writer is not None:
             with contextlib.suppress(OSError, tf.errors.OpError):
                 writer.close()
 
 
-def _new_writer(folder: str) -> Any:
+def _new_writer(folder: str) -> tf.summary.SummaryWriter:
     tf.io.gfile.makedirs(folder)
     before = _event_files(folder)
     writer = tf.summary.create_file_writer(folder, max_queue=10_000)
@@ -112,13 +131,6 @@ def _event_files(folder: str) -> list[str]:
     return sorted(name for name in map(os.path.basename, names) if name.startswith(_PREFIX))
 
 
-class _End(NamedTuple):
-    """A folder's last step that has a scalar (or -1), and that step's tags."""
-
-    step: int
-    tags: set[str]
-
-
 def _end_of(folder: str) -> _End:
     for name in reversed(_event_files(folder)):
         tags: dict[int, set[str]] = {}
@@ -126,8 +138,9 @@ def _end_of(folder: str) -> _End:
             for record in tf.data.TFRecordDataset(f"{folder}/{name}").as_numpy_iterator():
                 event = tf.compat.v1.Event.FromString(record)
                 for value in event.summary.value:
-                    is_old = value.HasField("simple_value")  # The scalar format of 0.1.0.
-                    if is_old or value.metadata.plugin_data.plugin_name == "scalars":
+                    # TensorBoard has two formats for a scalar, and any tool may have written here.
+                    plugin = value.metadata.plugin_data.plugin_name
+                    if plugin == "scalars" or value.HasField("simple_value"):
                         tags.setdefault(event.step, set()).add(value.tag)
         if tags:
             return _End(max(tags), tags[max(tags)])

@@ -19,16 +19,22 @@ def settings_of(agent: Agent, env: str | None) -> dict[str, Any]:
 
 def as_hparams(settings: dict[str, Any]) -> dict[str, Any]:
     """Converts values with `repr` where needed: HParams takes only bools, numbers and strings."""
-    return {k: v if type(v) in (bool, int, float, str) else repr(v) for k, v in settings.items()}
+    return {
+        name: value if type(value) in (bool, int, float, str) else repr(value)
+        for name, value in settings.items()
+    }
 
 
 def as_text(settings: dict[str, Any]) -> str:
-    lines = [settings["agent"], *(f"{k} = {v!r}" for k, v in settings.items() if k != "agent")]
-    # Indented, so that TensorBoard does not render the text as Markdown.
-    return "".join(f"    {line}\n" for line in "\n".join(lines).splitlines())
+    lines = [f"{name} = {value!r}" for name, value in settings.items() if name != "agent"]
+    text = "\n".join([settings["agent"], *lines])
+    # TensorBoard renders text as Markdown, unless it is indented.
+    return "".join(f"    {line}\n" for line in text.splitlines())
 
 
 class _Text(str):
+    """A description that is shown without quotes."""
+
     __repr__ = str.__str__
 
 
@@ -41,7 +47,11 @@ def _optimizer_settings(optimizer: keras.Optimizer) -> dict[str, Any]:
     rate = config.pop("learning_rate")
     if isinstance(rate, dict):
         rate = f"{rate['class_name']}({rate['config']})"
-    own = {f"optimizer.{k}": v for k, v in config.items() if k != "name" and v is not None}
-    # The learning rate is a float32 variable, so 0.001 would show as 0.0010000000474974513.
-    rate = float(f"{rate:.7g}") if isinstance(rate, float) else rate
-    return {"optimizer": type(inner).__name__, "learning_rate": rate} | own
+    elif isinstance(rate, float):
+        # The rate is a float32 variable, so 0.001 would show as 0.0010000000474974513.
+        rate = float(f"{rate:.7g}")
+    settings = {"optimizer": type(inner).__name__, "learning_rate": rate}
+    for name, value in config.items():
+        if name != "name" and value is not None:
+            settings[f"optimizer.{name}"] = value
+    return settings

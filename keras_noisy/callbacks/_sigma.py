@@ -9,17 +9,22 @@ import keras
 from keras_noisy.agents import Agent, overview_of
 from keras_noisy.layers import NoisyLayer, noisy_layers
 
+#: What Keras hands to a hook.
+Logs = dict[str, Any]
 
-def run_name(run: Any) -> str | None:
-    if run is not None and not (isinstance(run, str | numbers.Integral) and str(run).strip()):
+
+def run_name(run: object) -> str | None:
+    if run is None:
+        return None
+    if not (isinstance(run, str | numbers.Integral) and str(run).strip()):
         raise ValueError(f"`run` must be a name, an integer or None. Received: run={run!r}")
-    return None if run is None else str(run)
+    return str(run)
 
 
 class SigmaCallback(keras.callbacks.Callback):
     """Finds the noisy layers of an agent or a plain model, and the step to log them at."""
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self._found: list[tuple[str, str, NoisyLayer]] | None = None
 
     def _noisy_layers(self) -> list[tuple[str, str, NoisyLayer]]:

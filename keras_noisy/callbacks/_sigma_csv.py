@@ -11,10 +11,9 @@ import tensorflow as tf
 from keras_noisy._common import locks, paths
 from keras_noisy._common.csv_log import with_guard, without_guard
 from keras_noisy.callbacks._runs import CurveEnd
-from keras_noisy.callbacks._sigma_rows import COLUMNS, OLD_COLUMNS, Row, curve_end
-from keras_noisy.saving import atomic_path
+from keras_noisy.callbacks._sigma_rows import COLUMNS, Row, curve_end
+from keras_noisy.saving import atomic_path, missing_sigma_columns
 
-_HEADERS = (COLUMNS, OLD_COLUMNS, (*OLD_COLUMNS, "run"))
 _NAMES = ("layer", "run")
 # If this many bytes before the last known end are unchanged, the file has only grown.
 _OVERLAP = 256
@@ -71,7 +70,9 @@ class CsvTable:
             rows = _decoded(added)
             self._length += len(added)
         else:
-            data = self._repaired(self._read(0) if self._length else data)
+            if self._length:
+                data = self._read(0)
+            data = self._repaired(data)
             rows = _decoded(data)[1:]
             self._length = len(data)
             self._last_rows = {}
@@ -95,13 +96,14 @@ class CsvTable:
     def _repaired(self, data: bytes) -> bytes:
         """Brings a new, an old or a damaged file into shape, and returns its contents."""
         header, *rows = _decoded(data) or [list(COLUMNS)]
-        if tuple(header) not in _HEADERS:
+        missing = missing_sigma_columns(header)
+        if missing is None or (*header, *missing) != COLUMNS:
             raise ValueError(
                 f"Cannot append to '{self._path}': its first line is not {','.join(COLUMNS)}. If "
                 "a spreadsheet saved it, or it is another log, choose a new file."
             )
         is_terminated = data.endswith(b"\n")
-        if is_terminated and tuple(header) == COLUMNS and data.strip():
+        if is_terminated and not missing and data.strip():
             return data
         if rows and not is_terminated and _is_cut_short(rows[-1], header):
             rows.pop()
@@ -139,7 +141,7 @@ class CsvTable:
 def _is_cut_short(cells: list[str], header: list[str]) -> bool:
     """Whether a last row with no line ending was cut by a crash, and not by an editor."""
     if tuple(header) != COLUMNS:
-        return len(cells) < len(OLD_COLUMNS)
+        return missing_sigma_columns(header[: len(cells)]) is None
     if len(cells) < len(COLUMNS):
         return True
     row = dict(zip(COLUMNS, cells, strict=False))

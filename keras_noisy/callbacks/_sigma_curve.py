@@ -49,7 +49,7 @@ class SigmaCurve:
         self.waiting = []
 
     def _find_end(self) -> CurveEnd | None:
-        """Settles which curve gets the rows, and returns its end unless it is new."""
+        """Decides which curve gets the rows, and returns its end unless it is new."""
         ends = self._table.ends(self._run_id)
         if self._run_id is None:
             found = self._fit.curve_to_extend(ends, self._start_step, self._start_fingerprint)

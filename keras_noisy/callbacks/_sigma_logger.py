@@ -1,21 +1,29 @@
 """Sigma in the logs, a CSV file or an SQL table."""
 
+from __future__ import annotations
+
 import contextlib
 import datetime
 import os
 import tempfile
 import time
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
+from keras_noisy._common.paths import PathLike
 from keras_noisy.callbacks._runs import begin_fit
-from keras_noisy.callbacks._sigma import SigmaCallback, run_name
+from keras_noisy.callbacks._sigma import Logs, SigmaCallback, run_name
 from keras_noisy.callbacks._sigma_csv import CsvTable
 from keras_noisy.callbacks._sigma_curve import SigmaCurve
 from keras_noisy.callbacks._sigma_rows import Row, Table
 from keras_noisy.callbacks._sigma_sql import SqlTable
 from keras_noisy.layers import layer_sigma_stats
 from keras_noisy.runtime import uninterrupted
+
+if TYPE_CHECKING:
+    import sqlalchemy
+
+Destination: TypeAlias = "PathLike | sqlalchemy.URL | sqlalchemy.Engine"
 
 # Seconds to wait before each retry at the end of `fit`, when no later epoch can retry.
 _LAST_PAUSES = (0, 1, 4)
@@ -44,7 +52,9 @@ class SigmaLogger(SigmaCallback):
         True
     """
 
-    def __init__(self, destination: Any = None, run: str | int | None = None) -> None:
+    def __init__(
+        self, destination: Destination | None = None, run: str | int | None = None
+    ) -> None:
         super().__init__()
         self._run = run_name(run)
         if run is not None and destination is None:
@@ -52,25 +62,14 @@ class SigmaLogger(SigmaCallback):
                 "`run` names the rows of a file or a table, so it needs a `destination`, such as "
                 f"'sigma.csv'. Received: run={run!r}"
             )
-        self._table: Table | None = None
+        self._table = _open_table(destination, self._run)
         self._is_prepared = False
         # The curve of the running `fit` is the last. Those before it have rows still to write.
         self._curves: list[SigmaCurve] = []
         self._curve: SigmaCurve | None = None
-        text = os.fspath(destination) if isinstance(destination, str | os.PathLike) else ""
-        if text.lower().endswith(".csv") and not text.startswith("sqlite:"):
-            self._table = CsvTable(text, self._run)
-        # Text with `:`, `@` or `=` may contain a password, so it must not reach this message.
-        elif text and not any(mark in text for mark in ":@="):
-            raise ValueError(
-                "`destination` must be a path that ends in `.csv`, or an SQLAlchemy URL such as "
-                f"'sqlite:///sigma.db'. Received: {destination!r}"
-            )
-        elif destination is not None:
-            self._table = SqlTable(text or destination, self._run)
 
     @uninterrupted()  # An interrupted SQL statement may keep its lock.
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin()
         self._curve = None
         if self._table is None:
@@ -84,14 +83,14 @@ class SigmaLogger(SigmaCallback):
             if getattr(getattr(error, "orig", None), "sqlite_errorname", "") != "SQLITE_BUSY":
                 raise
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         # Not in `on_train_begin`, where a callback later in the list may yet restore a backup.
         if self._table is not None and self._curve is None:
             start = self._rows() if self.model.built else []
             self._begin_curve(self._table, start)
             self._flush_or_warn()
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         rows = self._rows()
         if not rows:
             warnings.warn("SigmaLogger has nothing to log: there is no noisy layer.", stacklevel=2)
@@ -100,10 +99,11 @@ class SigmaLogger(SigmaCallback):
             curve.waiting += rows
             self._flush_or_warn()
         elif logs is not None:
-            kernels = (row for row in rows if row["variable"] == "kernel")
-            logs.update({f"sigma/{x['network']}/{x['layer']}": x["mean_abs"] for x in kernels})
+            for row in rows:
+                if row["variable"] == "kernel":
+                    logs[f"sigma/{row['network']}/{row['layer']}"] = row["mean_abs"]
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Logs | None = None) -> None:
         if self._table is None:
             return
         error = None
@@ -168,3 +168,20 @@ class SigmaLogger(SigmaCallback):
             for network, path, layer in self._noisy_layers()
             for variable, values in layer_sigma_stats(layer).items()
         ]
+
+
+def _open_table(destination: Destination | None, run: str | None) -> Table | None:
+    if destination is None:
+        return None
+    if not isinstance(destination, str | os.PathLike):
+        return SqlTable(destination, run)
+    text = os.fspath(destination)
+    if text.lower().endswith(".csv") and not text.startswith("sqlite:"):
+        return CsvTable(text, run)
+    # Text with `:`, `@` or `=` may contain a password, so it must not reach the message below.
+    if any(mark in text for mark in ":@="):
+        return SqlTable(text, run)
+    raise ValueError(
+        "`destination` must be a path that ends in `.csv`, or an SQLAlchemy URL such as "
+        f"'sqlite:///sigma.db'. Received: {destination!r}"
+    )

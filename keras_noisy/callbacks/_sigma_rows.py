@@ -8,9 +8,18 @@ from typing import Any, Protocol
 from keras_noisy.callbacks._runs import CurveEnd, digest
 
 STATISTICS = ("mean_abs", "mean", "std", "min", "max")
-# A log of 0.1.0 has only these, and one of 0.2.0 has `run` too. Appending adds the rest.
-OLD_COLUMNS = ("step", "timestamp", "network", "layer", "variable", *STATISTICS)
-COLUMNS = (*OLD_COLUMNS, "run", "run_id", "fit_id", "unit")
+COLUMNS = (
+    "step",
+    "timestamp",
+    "network",
+    "layer",
+    "variable",
+    *STATISTICS,
+    "run",
+    "run_id",
+    "fit_id",
+    "unit",
+)
 
 #: A value for each column.
 Row = dict[str, Any]

@@ -1,29 +1,41 @@
 """A sigma log in a database, which several runs may append to at once."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Self
 
 from keras_noisy._common import checks
 from keras_noisy.callbacks._runs import CurveEnd
-from keras_noisy.callbacks._sigma_rows import COLUMNS, OLD_COLUMNS, STATISTICS, Row, curve_end
+from keras_noisy.callbacks._sigma_rows import COLUMNS, STATISTICS, Row, curve_end
+from keras_noisy.saving import missing_sigma_columns
+
+if TYPE_CHECKING:
+    import sqlalchemy
 
 
 class SqlTable:
     """A `Table` in the table `sigma` of a database."""
 
-    def __init__(self, destination: Any, run: str | None) -> None:
-        self._sql = sql = checks.import_extra("sqlalchemy", "sql")
-        self._owned = isinstance(destination, str | sql.URL)
-        if not (self._owned or isinstance(destination, sql.Engine)):
+    def __init__(
+        self, destination: str | sqlalchemy.URL | sqlalchemy.Engine, run: str | None
+    ) -> None:
+        sql = checks.import_extra("sqlalchemy", "sql")
+        self._sql = sql
+        self._owns_engine = isinstance(destination, str | sql.URL)
+        if not (self._owns_engine or isinstance(destination, sql.Engine)):
             raise TypeError(
                 "`destination` must be None, a .csv path, or an SQLAlchemy URL or engine. "
                 f"Received: a {type(destination).__name__}"
             )
-        self._engine = _new_engine(sql, destination) if self._owned else destination
+        self._engine: sqlalchemy.Engine = destination
+        if self._owns_engine:
+            self._engine = _new_engine(sql, destination)
         types = dict.fromkeys(STATISTICS, sql.Double)
         types["step"] = sql.BigInteger
         types["timestamp"] = sql.DateTime(timezone=True)
@@ -33,17 +45,19 @@ class SqlTable:
         # Copies of a callback share this table, and may run in different threads.
         self._thread = threading.local()
 
-    def __deepcopy__(self, memo: Any) -> "SqlTable":
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """Returns `self`: KerasTuner copies callbacks, but an engine can only be shared."""
         return self
 
     def prepare(self) -> None:
-        found = self._ensure(bool, self._sql.schema.CreateTable(self._table))
-        if not set(OLD_COLUMNS) <= set(found):
+        found = self._ensure(
+            lambda names: len(names) > 0, self._sql.schema.CreateTable(self._table)
+        )
+        missing = missing_sigma_columns(found)
+        if missing is None:
             raise ValueError(f"The table `sigma` has the columns {found}, not {list(COLUMNS)}.")
-        for name in COLUMNS:
-            if name not in found:
-                self._add_column(name)
+        for name in missing:
+            self._add_column(name)
         with self.transaction(None):  # So that a read-only table fails before training starts.
             pass
 
@@ -84,14 +98,16 @@ class SqlTable:
         self._thread.connection.execute(self._table.insert(), values)
 
     def close(self) -> None:
-        if self._owned:
+        if self._owns_engine:
             self._engine.dispose()
 
     def _add_column(self, name: str) -> None:
         column = self._sql.schema.CreateColumn(self._table.c[name]).compile(self._engine)
         self._ensure(lambda found: name in found, self._sql.text(f"ALTER TABLE sigma ADD {column}"))
 
-    def _ensure(self, holds: Callable[[list[str]], bool], statement: Any) -> list[str]:
+    def _ensure(
+        self, holds: Callable[[list[str]], bool], statement: sqlalchemy.Executable
+    ) -> list[str]:
         """Runs `statement` unless `holds(columns)`. Tolerates another run doing so first."""
         if not holds(self._column_names()):
             try:
@@ -104,11 +120,12 @@ class SqlTable:
 
     def _column_names(self) -> list[str]:
         inspector = self._sql.inspect(self._engine)
-        columns = inspector.get_columns("sigma") if inspector.has_table("sigma") else []
-        return [column["name"] for column in columns]
+        if not inspector.has_table("sigma"):
+            return []
+        return [column["name"] for column in inspector.get_columns("sigma")]
 
 
-def _new_engine(sql: Any, text: Any) -> Any:
+def _new_engine(sql: ModuleType, text: str | sqlalchemy.URL) -> sqlalchemy.Engine:
     """Creates an engine. Errors omit the URL: a malformed one may have the password anywhere."""
     try:
         url = sql.make_url(text)

@@ -20,7 +20,7 @@ from keras_noisy.callbacks._graph import traced_graph
 from keras_noisy.callbacks._run_folder import RunFolder
 from keras_noisy.callbacks._runs import begin_fit, digest
 from keras_noisy.callbacks._settings import as_hparams, as_text, settings_of
-from keras_noisy.callbacks._sigma import SigmaCallback, run_name
+from keras_noisy.callbacks._sigma import Logs, SigmaCallback, run_name
 from keras_noisy.layers import layer_sigma_stats, read
 
 # The HParams table shows the alphabetically first tags, so returns also get a tag that sorts early.
@@ -60,62 +60,49 @@ class NoisyTensorBoard(SigmaCallback):
         update_freq: str | int = "epoch",
     ) -> None:
         super().__init__()
-        self.log_dir, self.run = paths.resolve(log_dir), run_name(run)
+        self.log_dir = paths.resolve(log_dir)
+        self.run = run_name(run)
         if self.run and {"", ".", ".."} & set(re.split(r"[/\\]", self.run)):
             raise ValueError(f"`run` must name a folder within `log_dir`. Received: run={run!r}")
         self.write_graph = checks.flag("write_graph", write_graph)
         self.histogram_freq = checks.integer("histogram_freq", histogram_freq, 0)
-        if isinstance(update_freq, str):
-            checks.choice("update_freq", update_freq, ("epoch", "batch"))
-        self.update_freq = (
-            update_freq
-            if isinstance(update_freq, str)
-            else checks.integer("update_freq", update_freq)
-        )
+        self.update_freq = checks.choice_or_integer("update_freq", update_freq, ("epoch", "batch"))
         if update_freq != "epoch":  # Otherwise there is no per-batch overhead.
             self.on_train_batch_end = self._write_if_due
         self._log: EventLog | None = None
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin()
         self.on_train_end()
         self._sigma_step = self._step()
-        root = "/".join(filter(None, [paths.resolve(self.log_dir).rstrip("/") or ".", self.run]))
+        root = paths.resolve(self.log_dir).rstrip("/") or "."
+        if self.run is not None:
+            root = f"{root}/{self.run}"
         self._folder = RunFolder(root, begin_fit(self.model, self.params))
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         # Not in `on_train_begin`, where a callback later in the list may yet restore a backup.
         log = self._opened()
         if self.model.built:
             self._describe_once(log)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         step = self._step()
         if step <= self._opened().last_step:
             return
         log = self._advance(step, self._fingerprint())
         self._describe_once(log)
-        scalars = {}
-        histograms = {}
-        for key, value in (logs or {}).items():
-            is_number = isinstance(value, numbers.Real) or np.shape(value) == ()
-            if is_number and not key.startswith("sigma/") and not math.isnan(value):
-                group = "validation" if key.startswith("val_") else "train"
-                scalars[f"{group}/{key.removeprefix('val_')}"] = float(value)
-                if key in _SCORES:
-                    scalars[_SCORES[key]] = float(value)
         if self.histogram_freq and epoch % self.histogram_freq == 0:
-            for network, path, layer in self._noisy_layers():
-                for name, (_, sigma) in layer.means_and_sigmas().items():
-                    histograms[f"sigma_histogram/{network}/{path}/{name}"] = read(sigma)
+            log.add(tf.summary.histogram, self._sigma_histograms(), step)
+        scalars = _log_scalars(logs or {})
         if step > self._sigma_step:
             scalars |= self._sigma_scalars(step)
-        log.add(tf.summary.histogram, histograms, step)
         log.add(tf.summary.scalar, scalars, step)
         log.flush()
 
-    def on_train_end(self, logs: Any = None) -> None:
-        log, self._log = self._log, None
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        log = self._log
+        self._log = None
         if log is not None:
             log.close()
 
@@ -141,7 +128,7 @@ class NoisyTensorBoard(SigmaCallback):
         weights = self.model.trainable_weights if self.model.built else []
         return digest(*(read(weight).tobytes() for weight in weights))
 
-    def _write_if_due(self, batch: int, logs: Any = None) -> None:
+    def _write_if_due(self, batch: int, logs: Logs | None = None) -> None:
         step = self._step()
         every = 1 if isinstance(self.update_freq, str) else self.update_freq
         if step // every > self._sigma_step // every and step > self._opened().last_step:
@@ -150,36 +137,44 @@ class NoisyTensorBoard(SigmaCallback):
             log.flush()
 
     def _sigma_scalars(self, step: int) -> dict[str, float]:
-        self._sigma_step, scalars = step, {}
+        self._sigma_step = step
+        scalars = {}
         for network, path, layer in self._noisy_layers():
             stats = layer_sigma_stats(layer)
-            sigma = scalars[f"sigma/{network}/{path}"] = stats["kernel"]["mean_abs"]
+            sigma = stats["kernel"]["mean_abs"]
+            scalars[f"sigma/{network}/{path}"] = sigma
             for variable, values in stats.items():
                 for name, value in values.items():
                     scalars[f"sigma_stats/{network}/{path}/{variable}/{name}"] = value
             if sigma > 0:
-                signal = np.abs(read(layer.means_and_sigmas()["kernel"][0])).mean()
+                kernel, _ = layer.means_and_sigmas()["kernel"]
+                signal = np.abs(read(kernel)).mean()
                 scalars[f"signal_to_noise/{network}/{path}"] = signal / sigma
         return scalars
+
+    def _sigma_histograms(self) -> dict[str, np.ndarray]:
+        return {
+            f"sigma_histogram/{network}/{path}/{name}": read(sigma)
+            for network, path, layer in self._noisy_layers()
+            for name, (_, sigma) in layer.means_and_sigmas().items()
+        }
 
     def _describe_once(self, log: EventLog) -> None:
         """Writes the graph, the settings and the overlay charts, once per `fit`."""
         if self._is_described:
             return
-        self._is_described, model, step = True, self.model, self._step()
+        self._is_described = True
+        step = self._step()
         if self._noisy_layers():
             log.add(_write_overlays, {"noise": ("sigma", "signal_to_noise")}, 0)
-        if isinstance(model, Agent):
-            settings = self._settings()
+        if isinstance(self.model, Agent):
+            settings = settings_of(self.model, (self.params or {}).get("env"))
             log.add(tf.summary.text, {"settings": as_text(settings)}, step)
             name = log.folder.removeprefix(self.log_dir).strip("/") or "."
             log.add(_write_hparams, {name: as_hparams(settings)}, step)
         if self.write_graph:
             self._add_graph(log)
         log.flush()
-
-    def _settings(self) -> dict[str, Any]:
-        return settings_of(self.model, (self.params or {}).get("env"))
 
     def _add_graph(self, log: EventLog) -> None:
         try:
@@ -192,6 +187,20 @@ class NoisyTensorBoard(SigmaCallback):
         if log.folder not in folders or log.last_step < 0:
             folders.add(log.folder)
             log.add(lambda _, graph, step: tf.summary.graph(graph), {"graph": definition}, 0)
+
+
+def _log_scalars(logs: Logs) -> dict[str, float]:
+    """Returns the tag of each log that is a measured number. Sigma has tags of its own."""
+    scalars = {}
+    for key, value in logs.items():
+        is_number = isinstance(value, numbers.Real) or np.shape(value) == ()
+        if not is_number or key.startswith("sigma/") or math.isnan(value):
+            continue
+        group = "validation" if key.startswith("val_") else "train"
+        scalars[f"{group}/{key.removeprefix('val_')}"] = float(value)
+        if key in _SCORES:
+            scalars[_SCORES[key]] = float(value)
+    return scalars
 
 
 def _write_overlays(title: str, groups: list[str], step: int) -> None:
