@@ -16,7 +16,6 @@ from keras_noisy.runtime import Arrays
 from keras_noisy.saving import OtherKindError, atomic_path, read_state, write_state
 
 _KIND = "data set"
-_VERSION = 1
 
 
 class Examples:
@@ -154,7 +153,7 @@ def from_state(state: list[dict[str, Any]]) -> Labels:
 
 def write_dataset(dataset: Labels, path: PathLike) -> None:
     with atomic_path(path) as partial:
-        write_state(partial, _KIND, _VERSION, to_state(dataset))
+        write_state(partial, _KIND, to_state(dataset))
 
 
 def from_logged(data: Dataset, owner: str, mask_key: str | None) -> Examples:
@@ -187,7 +186,7 @@ def read_dataset(
             f"Received: {given!r:.200}"
         )
     try:
-        state = read_state(given, _KIND, _VERSION)
+        state = read_state(given, _KIND)
     except OtherKindError:
         return read_dataset(Dataset.load(given), name, owner, mask_key)
     try:

@@ -14,7 +14,7 @@ from keras_noisy.replay._columns import read_actions, read_column, read_leaf, re
 from keras_noisy.replay._log import Log
 from keras_noisy.replay._replay import Replay
 from keras_noisy.replay._single_steps import noted_rows, single_steps
-from keras_noisy.saving import FORMAT_VERSION, atomic_path, read_state, write_state
+from keras_noisy.saving import atomic_path, read_state, write_state
 
 _KIND = "logged data set"
 _NUMBER = gym_spaces.Box(-np.inf, np.inf, (), np.float32)
@@ -206,12 +206,12 @@ class Dataset:
             "refused_row": log.refused_row,
         }
         with atomic_path(path) as partial:
-            write_state(partial, _KIND, FORMAT_VERSION, state)
+            write_state(partial, _KIND, state)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Reads what `save` wrote."""
-        state = read_state(path, _KIND, FORMAT_VERSION)
+        state = read_state(path, _KIND)
         spaces = Spaces.from_config(state["spaces"])
         columns = state["columns"]
         for name in ("observations", "next_observations"):

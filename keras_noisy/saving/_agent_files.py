@@ -19,7 +19,6 @@ import tensorflow as tf
 
 from keras_noisy._common import checks, paths
 from keras_noisy.saving._atomic import atomic_path
-from keras_noisy.saving._migrate import FORMAT_VERSION
 from keras_noisy.saving._state_file import (
     OtherKindError,
     read_archived_state,
@@ -49,7 +48,7 @@ def writing(path: paths.PathLike, suffix: str, overwrite: bool) -> Iterator[Path
 
 
 def write_agent(path: paths.PathLike, contents: Contents) -> None:
-    write_state(path, _KIND, FORMAT_VERSION, contents)
+    write_state(path, _KIND, contents)
 
 
 def add_asset(archive: Path, contents: Contents) -> None:
@@ -72,9 +71,9 @@ def embed(store: Any, contents: Contents) -> None:
 def read_agent(path: paths.PathLike) -> Contents:
     """Reads any of the three kinds of file, and returns its contents in today's format."""
     if os.fspath(path).endswith(".keras"):
-        return read_archived_state(path, f"assets/{ASSET}", _KIND, FORMAT_VERSION)
+        return read_archived_state(path, f"assets/{ASSET}", _KIND)
     try:
-        return read_state(path, _KIND, FORMAT_VERSION)
+        return read_state(path, _KIND)
     except OtherKindError:
         contents = _read_keras_weights(path)
         if contents is None:
@@ -91,7 +90,7 @@ def embedded(store: Any, label: str = "the file") -> Contents | None:
         is_in_file = not data.external and data.id.get_storage_size() >= data.nbytes
         if not is_in_file:
             raise ValueError(f"'{label}' declares {data.nbytes:,} bytes that it does not hold.")
-    return read_state(io.BytesIO(data[()]), _KIND, FORMAT_VERSION, label=label)
+    return read_state(io.BytesIO(data[()]), _KIND, label=label)
 
 
 def _read_keras_weights(path: paths.PathLike) -> Contents | None:

@@ -47,17 +47,17 @@ def _migrate_agent(contents: Config) -> Config:
     contents["build"] = migrate_build_config(contents["build"])
     contents["compile"] = migrate_compile_config(contents["compile"])
     state = contents["state"]
-    if "replay" in state and "batches_per_epoch" in contents["settings"]:
-        state["replay"] = _migrate_examples(state["replay"])  # An imitating agent's data set.
-    elif "replay" in state:
-        _, _, replay = state["replay"]
-        _mark_logged_rows(replay, contents["settings"])
+    match state.get("replay"):
+        case [str(), int(), dict() as replay]:  # A replay's class, its capacity and its state.
+            _mark_logged_rows(replay, contents["settings"])
+        case list() as problems:  # The data set of an agent that imitates.
+            state["replay"] = _migrate_examples(problems)
     return contents
 
 
 def _mark_logged_rows(replay: Config, settings: Config) -> None:
     """Brings up to date what `fit_offline` left in the state of a replay."""
-    if "logged" not in replay or "logged_until" in replay:
+    if "logged" not in replay:
         return
     _, first, size = replay["logged"]
     replay["logged_until"] = first + size
@@ -73,8 +73,8 @@ def _migrate_examples(problems: list[Config]) -> list[Config]:
 
 
 def _migrate_logged_data(state: Config) -> Config:
-    missing = {"lacks_next_mask": _rows_with_invented_masks(state["columns"]), "refused_row": None}
-    return missing | state
+    lacks_next_mask = _rows_with_invented_masks(state["columns"])
+    return state | {"lacks_next_mask": lacks_next_mask, "refused_row": None}
 
 
 def _rows_with_invented_masks(columns: Config) -> np.ndarray:

@@ -46,9 +46,9 @@ class ByteRows:
         self.shape = (len(rows), len(rows[0]) if rows else 0)
 
 
-def write_state(path: paths.PathLike, kind: str, version: int, state: Any) -> None:
+def write_state(path: paths.PathLike, kind: str, state: Any) -> None:
     """Writes nested dicts and lists of JSON values, arrays and `ByteRows`."""
-    contents = {"kind": kind, "format_version": version, "state": state}
+    contents = {"kind": kind, "format_version": _migrate.FORMAT_VERSION, "state": state}
     try:
         # Through a Python file, a full disk is an ordinary OSError.
         with open(path, "w+b") as stream, h5py.File(stream, "w") as file:
@@ -62,9 +62,7 @@ def write_state(path: paths.PathLike, kind: str, version: int, state: Any) -> No
         raise
 
 
-def read_state(
-    source: paths.PathLike | IO[bytes], kind: str, version: int, *, label: str | None = None
-) -> Any:
+def read_state(source: paths.PathLike | IO[bytes], kind: str, *, label: str | None = None) -> Any:
     """Reads what `write_state` wrote in this or an earlier release, and returns today's format.
 
     Args:
@@ -92,7 +90,7 @@ def read_state(
             return _migrate.migrate_state(kind, manifest.version, manifest.read_state())
 
 
-def read_archived_state(path: paths.PathLike, member: str, kind: str, version: int) -> Any:
+def read_archived_state(path: paths.PathLike, member: str, kind: str) -> Any:
     """As `read_state`, for a state file that is a `member` of the zip archive at `path`."""
     with contextlib.ExitStack() as opened:
         local = opened.enter_context(paths.local_copy(path))
@@ -106,7 +104,7 @@ def read_archived_state(path: paths.PathLike, member: str, kind: str, version: i
                 unpacked = opened.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(stream, unpacked)
                 stream = unpacked
-            return read_state(stream, kind, version, label=str(path))
+            return read_state(stream, kind, label=str(path))
         except (limits.LimitError, zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
             raise _damaged(str(path), kind, error) from error
 

@@ -153,7 +153,7 @@ def runs(tmp_path_factory):
 
 
 def state(path):
-    return read_state(path, "agent", 1)["state"]
+    return read_state(path, "agent")["state"]
 
 
 def test_every_agent_class_has_a_case():

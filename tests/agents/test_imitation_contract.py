@@ -70,7 +70,7 @@ def run(tmp_path_factory):
 def test_resuming_in_a_new_process_gives_the_same_bits(run):
     run_python(RESUME, run.folder, *(owner_of(x.name, x) for x in unnamed()))
     for kind in ("keras", "h5"):
-        assert_same(read_state(run.folder / f"{kind}.weights.h5", "agent", 1)["state"], run.state)
+        assert_same(read_state(run.folder / f"{kind}.weights.h5", "agent")["state"], run.state)
 
 
 def test_a_second_fit_traces_nothing(run):
@@ -160,8 +160,10 @@ def test_a_saved_data_set_trains_without_the_teacher(run, tmp_path):
 
 def test_a_file_that_is_no_data_set_is_refused(run, tmp_path):
     (tmp_path / "cut.h5").write_bytes((run.folder / "data.h5").read_bytes()[:2000])
-    write_state(tmp_path / "newer.h5", "data set", 3, [])
-    write_state(tmp_path / "odd.h5", "data set", 1, [{"name": "left"}])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("keras_noisy.saving._migrate.FORMAT_VERSION", 99)
+        write_state(tmp_path / "newer.h5", "data set", [])
+    write_state(tmp_path / "odd.h5", "data set", [{"name": "left"}])
     files = {"cut.h5": "truncated", "newer.h5": "upgrade", "odd.h5": "damaged"}
     for name, message in (files | {run.folder / "agent.weights.h5": "not a.*data set"}).items():
         with pytest.raises(ValueError, match=message):

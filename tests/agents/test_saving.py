@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import keras_noisy as kn
 from keras_noisy.agents import DQN
-from keras_noisy.saving import _agent_files
+from keras_noisy.saving import _migrate
 from tests.helpers import Counter, FileSizeLimit, assert_same, linear, network, quick
 
 
@@ -45,7 +45,8 @@ def spoil(kind, agent, path, monkeypatch):
         other.save_weights(path)
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(_agent_files, "FORMAT_VERSION", 99 if kind == "newer" else 2)
+            if kind == "newer":
+                patch.setattr(_migrate, "FORMAT_VERSION", 99)
             agent.save_weights(path)
         if kind == "truncated":
             path.write_bytes(path.read_bytes()[:-999])

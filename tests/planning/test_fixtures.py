@@ -11,26 +11,33 @@ import pytest
 import keras_noisy as kn
 from examples.pddl.generators import domain_path, load
 from keras_noisy.imitation import _dataset
+from keras_noisy.saving import read_agent
 from tests.helpers import ROOT, assert_same
 
-AGENT, DATASET = (ROOT / "tests/fixtures/v1" / name for name in ("asnet.keras", "gripper_data.h5"))
+AGENT = ROOT / "tests/fixtures/v1/asnet.keras"
+DATASET = ROOT / "tests/fixtures/v1/gripper_data.h5"
 
 
-def test_the_agent_loads_without_plado_and_still_plans(monkeypatch):
+def test_the_agent_loads_without_plado_still_plans_and_trains_on(monkeypatch):
     problem = load("gripper", 6)
     monkeypatch.setitem(sys.modules, "plado.parser", None)
     with pytest.raises(ImportError, match=r"pip install.*planning"):
         load("gripper", 1)
     agent = keras.saving.load_model(AGENT)
     assert (agent.updates, int(agent.optimizer.iterations)) == (300, 300)
+    assert_same(agent.get_state(), read_agent(AGENT)["state"])
     results = agent.evaluate(problem, episodes=1, verbose=0)
     assert (results["success_rate"], results["episode_length"]) == (1, 17)
     assert_same(agent.get_state()["replay"], _dataset.to_state(_dataset.read_dataset(DATASET)))
+    agent.fit(dataset=DATASET, epochs=1, verbose=0)
+    assert agent.updates == 450
 
 
 def test_the_data_set_holds_what_the_teacher_says_today():
-    examples, problem = _dataset.read_dataset(DATASET)["gripper-2"], load("gripper", 2)
-    spaces, columns = examples.spaces, examples.get_state()["columns"]
+    examples = _dataset.read_dataset(DATASET)["gripper-2"]
+    problem = load("gripper", 2)
+    spaces = examples.spaces
+    columns = examples.get_state()["columns"]
     assert spaces.observation_space == problem.env.observation_space and len(examples) > 10
     truth = spaces.fields[[leaf.name for leaf in spaces.leaves].index("truth")]
     expected = [problem.teacher({"truth": flags}, {}).tolist() for flags in columns[truth]]

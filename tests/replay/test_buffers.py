@@ -70,8 +70,8 @@ def test_stacked_frames_are_stored_once_and_come_back_exactly(axis, tmp_path):
     space = spaces.Box(0, 255, stacks.shape[1:], np.uint8)
     replay, other = opened(kn.replay.Uniform(12), space), opened(kn.replay.Uniform(12), space)
     replay.add(numbered(0, 20)._replace(observation=stacks[:-1], next_observation=stacks[1:]))
-    write_state(tmp_path / "replay", "replay", 1, replay.get_state())
-    other.set_state(read_state(tmp_path / "replay", "replay", 1))
+    write_state(tmp_path / "replay", "replay", replay.get_state())
+    other.set_state(read_state(tmp_path / "replay", "replay"))
     for buffer in (replay, other):
         columns = buffer.storage.columns
         both = [*columns["observation_0"].flat, *columns["next_observation_0"].flat]

@@ -12,18 +12,26 @@ from tests.helpers import assert_same
 
 def test_a_state_comes_back_whole(tmp_path):
     state = {"big": 2**100, "list": [np.zeros((0, 3)), np.array(True), np.eye(3, dtype="i1")[::2]]}
-    write_state(tmp_path / "s", "thing", 1, state)
-    assert_same(read_state(tmp_path / "s", "thing", 1), state)
+    write_state(tmp_path / "s", "thing", state)
+    assert_same(read_state(tmp_path / "s", "thing"), state)
     with pytest.raises(TypeError, match="JSON values and arrays only"):
-        write_state(tmp_path / "s", "thing", 1, np.array([object()]))
+        write_state(tmp_path / "s", "thing", np.array([object()]))
 
 
 def test_a_flipped_byte_is_noticed(tmp_path):
-    write_state(tmp_path / "s", "thing", 1, np.ones(9))
+    write_state(tmp_path / "s", "thing", np.ones(9))
     with h5py.File(tmp_path / "s", "r+") as file:
         file["array_0"][3] = 7
     with pytest.raises(ValueError, match="checksum"):
-        read_state(tmp_path / "s", "thing", 1)
+        read_state(tmp_path / "s", "thing")
+
+
+def test_a_manifest_that_has_lost_its_checksum_is_refused(tmp_path):
+    write_state(tmp_path / "s", "thing", 1)
+    with h5py.File(tmp_path / "s", "r+") as file:
+        del file["manifest_crc32"]
+    with pytest.raises(ValueError, match="checksum of the manifest is missing"):
+        read_state(tmp_path / "s", "thing")
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):

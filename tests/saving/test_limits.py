@@ -33,9 +33,9 @@ def assert_refused(path, figure):
     try:
         with pytest.raises(ValueError, match=f"{path.name}.*{figure}"):
             if path.suffix == ".zip":
-                read_archived_state(path, "member", "thing", 1)
+                read_archived_state(path, "member", "thing")
             else:
-                read_state(path, "thing", 1)
+                read_state(path, "thing")
         assert tracemalloc.get_traced_memory()[1] < 10_000_000
     finally:
         tracemalloc.stop()
@@ -67,7 +67,7 @@ def test_many_references_to_one_array_are_refused(tmp_path, size, figure):
 
 @pytest.mark.parametrize("name", ["manifest", "manifest_crc32"])
 def test_a_manifest_that_is_not_in_the_file_is_refused(tmp_path, name):
-    write_state(path := tmp_path / "state.h5", "thing", 1, {})
+    write_state(path := tmp_path / "state.h5", "thing", {})
     with h5py.File(path, "r+") as file:
         del file[name]
         file.create_dataset(name, (HUGE,), np.uint8)
@@ -85,18 +85,18 @@ def test_a_long_manifest_is_neither_read_nor_written(tmp_path):
     write(path := tmp_path / "state.h5", f'"{text}"')
     assert_refused(path, "limit is 16,000,000")
     with pytest.raises(ValueError, match="16,000,000.*NumPy arrays"):
-        write_state(path, "thing", 1, text)
+        write_state(path, "thing", text)
 
 
 def test_an_array_may_be_as_large_as_its_file_but_not_far_larger_than_its_archive(tmp_path):
-    write_state(path := tmp_path / "state.h5", "thing", 1, np.zeros(70_000_000, np.uint8))
+    write_state(path := tmp_path / "state.h5", "thing", np.zeros(70_000_000, np.uint8))
     stored = pack(path, zipfile.ZIP_STORED)
-    assert len(read_archived_state(stored, "member", "thing", 1)) == 70_000_000
+    assert len(read_archived_state(stored, "member", "thing")) == 70_000_000
     assert_refused(pack(path, zipfile.ZIP_DEFLATED), r"declares 70,00\d,\d+ bytes")
 
 
 def test_an_archive_that_was_packed_again_with_deflate_opens(tmp_path):
-    write_state(path := tmp_path / "state.h5", "thing", 1, np.arange(3))
-    state = read_archived_state(pack(path, zipfile.ZIP_DEFLATED), "member", "thing", 1)
+    write_state(path := tmp_path / "state.h5", "thing", np.arange(3))
+    state = read_archived_state(pack(path, zipfile.ZIP_DEFLATED), "member", "thing")
     assert state.tolist() == [0, 1, 2]
     assert_refused(pack(path, zipfile.ZIP_BZIP2), "Deflate")
