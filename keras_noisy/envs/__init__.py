@@ -4,6 +4,7 @@ from keras_noisy.envs._atari import atari
 from keras_noisy.envs._checks import (
     Fault,
     NotFiniteError,
+    discrete_range,
     read_masks,
     read_outcomes,
     read_reward,

@@ -56,7 +56,7 @@ class LeafCheck:
         self._limit = 0.0
         if self._is_float:
             self._limit = min(LARGEST_VALUE, float(np.finfo(space.dtype).max))
-        self._range = _range_of(space)
+        self._range = discrete_range(space)
         # The bounds of each value of a small batch, as lists.
         self._lows: list[int] = []
         self._highs: list[int] = []
@@ -133,7 +133,7 @@ class LeafCheck:
         )
 
 
-def _range_of(space: spaces.Space) -> tuple[Any, Any] | None:
+def discrete_range(space: spaces.Space) -> tuple[Any, Any] | None:
     """Returns the lowest and highest values of a discrete space. A `Box`'s need not hold."""
     if isinstance(space, spaces.Discrete):
         return int(space.start), int(space.start) + int(space.n) - 1

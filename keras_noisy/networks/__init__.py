@@ -1,9 +1,11 @@
 """Internal: an agent's named models, their target networks, and observation encoding."""
 
 from keras_noisy.networks._builder import Builder
-from keras_noisy.networks._encoder import encoded_shape, one_hot
+from keras_noisy.networks._encoders import Encoder
+from keras_noisy.networks._image_encoders import ImageEncoder, ScreenEncoder
 from keras_noisy.networks._images import describe_images, is_image
 from keras_noisy.networks._input_moments import input_moments
+from keras_noisy.networks._inputs import encoded_shape, one_hot
 from keras_noisy.networks._network import (
     Network,
     check_space,

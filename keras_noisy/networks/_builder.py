@@ -1,6 +1,5 @@
 """Makes the pieces of default networks. They depend on the spaces alone."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,15 +9,16 @@ from keras import initializers, layers
 from keras_noisy._common import limits
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.layers import LOOKUP_WIDTH, LayerNormalization, LookupDense, NoisyDense
-from keras_noisy.networks._encoder import encoded_shape
-from keras_noisy.networks._images import image_layers, is_image, is_screen
-from keras_noisy.networks._statistics import has_units
+from keras_noisy.networks._encoders import Encoder, encoder_class_for
+from keras_noisy.networks._inputs import encoded_shape
 from keras_noisy.networks._units import ReturnScale, Standardize
 
 _FLOAT_BYTES = 4
+_WIDTHS = (64, 64)
+_WIDTHS_FOR_SCREENS = (512,)
+_WIDTHS_BEFORE_MEMORY = (64,)
 
 
-@dataclasses.dataclass
 class Builder:
     """Makes seeded layers that suit an agent's spaces and settings. `build_networks` gets one.
 
@@ -27,24 +27,52 @@ class Builder:
         noisy: Whether the user asked for noisy layers, by `noisy` or by `exploration`. `None`
             leaves it to the algorithm.
         has_screen: Whether the observation has an image large enough for three convolutions.
+        is_for_saved_agent: Whether the agent is being loaded. It must then open as it was saved,
+            even with settings that a new agent is refused for.
     """
 
-    _spaces: Spaces
-    _seeds: Iterator[int | None]
-    _normalize_observations: bool | str
-    _normalize_rewards: bool | str
-    _recurrent: bool
-    hidden_units: Any
-    noisy: bool | None
-
-    def __post_init__(self) -> None:
-        self.has_screen = any(map(is_screen, self._spaces.leaves))
-        usual = (512,) if self.has_screen else (64,) if self._recurrent else (64, 64)
-        self.hidden_units = self.hidden_units or usual
-        self._sparse: Any = None
-        # Of the network that is being made: the size of its dense kernels, and its last width.
+    def __init__(
+        self,
+        spaces: Spaces,
+        seeds: Iterator[int | None],
+        normalize_observations: bool | str,
+        normalize_rewards: bool | str,
+        recurrent: bool,
+        hidden_units: Sequence[int] | None,
+        noisy: bool | None,
+        is_for_saved_agent: bool = False,
+    ) -> None:
+        self._spaces = spaces
+        self._seeds = seeds
+        self._normalize_observations = normalize_observations
+        self._normalize_rewards = normalize_rewards
+        self._recurrent = recurrent
+        # A network does not read the mask, unless the mask is the whole observation.
+        leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
+        self._encoders = [self._encoder(leaf, is_alone=len(leaves) == 1) for leaf in leaves]
+        self.has_screen = any(encoder.is_screen for encoder in self._encoders)
+        self.hidden_units = hidden_units or self._usual_widths()
+        self.noisy = noisy
+        self.is_for_saved_agent = is_for_saved_agent
+        # These three describe the network that is being made.
+        self._one_hot_features: keras.KerasTensor | None = None
         self._kernel_bytes = 0
         self._width = 0
+
+    def _encoder(self, leaf: Leaf, is_alone: bool) -> Encoder:
+        return encoder_class_for(leaf)(
+            leaf,
+            seeds=self._seeds,
+            suffix="" if is_alone else f"_{leaf.name}",
+            is_standardized=self._normalize_observations is True,
+        )
+
+    def _usual_widths(self) -> Sequence[int]:
+        if self.has_screen:
+            return _WIDTHS_FOR_SCREENS
+        if self._recurrent:
+            return _WIDTHS_BEFORE_MEMORY
+        return _WIDTHS
 
     def seed(self) -> int | None:
         """Returns a new seed for a layer or an initializer, derived from the agent's."""
@@ -56,28 +84,32 @@ class Builder:
         Discrete parts are one-hot, and images go through convolutions. Under
         `normalize_observations="auto"`, quantities are scaled to a standard deviation of `spread`.
         """
-        spaces, time = self._spaces, (None,) if self._recurrent else ()
-        leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
-        inputs, features = [], []
         self._kernel_bytes = 0
-        for leaf in leaves:
-            x = keras.Input((*time, *(encoded_shape(leaf) or (1,))), name=f"input_{leaf.name}")
+        time = (None,) if self._recurrent else ()
+        inputs = []
+        features = []
+        for encoder in self._encoders:
+            shape = encoded_shape(encoder.leaf) or (1,)
+            x = keras.Input((*time, *shape), name=f"input_{encoder.leaf.name}")
             inputs.append(x)
-            suffix = "" if len(leaves) == 1 else f"_{leaf.name}"
-            if self._normalize_observations == "auto" and has_units(leaf):
-                shape, name = x.shape[1 + len(time) :], f"standardize{suffix}"
-                x = Standardize(spaces.leaves.index(leaf), shape, spread, name=name)(x)
-            rescale = self._normalize_observations is not True
-            for layer in _feature_layers(leaf, self._seeds, rescale, suffix):
-                if self._recurrent and len(x.shape) > 3:
-                    layer = layers.TimeDistributed(layer, name=f"each_{layer.name}")
-                x = layer(x)
-            features.append(x)
-        if len(leaves) == 1:
-            may_be_one_hot = not (has_units(leaf) or is_image(leaf) or self._recurrent)
-            self._sparse = x if may_be_one_hot and x.shape[-1] >= LOOKUP_WIDTH else None
-            return inputs[0], features[0]
-        return inputs, layers.Concatenate(name="features")(features)
+            if self._normalize_observations == "auto" and encoder.needs_standardizing:
+                index = self._spaces.leaves.index(encoder.leaf)
+                x = Standardize(index, shape, spread, name=f"standardize{encoder.suffix}")(x)
+            features.append(self._encode(x, encoder))
+        if len(inputs) > 1:
+            return inputs, layers.Concatenate(name="features")(features)
+        is_wide = features[0].shape[-1] >= LOOKUP_WIDTH
+        if is_wide and self._encoders[0].may_be_one_hot and not self._recurrent:
+            self._one_hot_features = features[0]
+        return inputs[0], features[0]
+
+    def _encode(self, x: keras.KerasTensor, encoder: Encoder) -> keras.KerasTensor:
+        for layer in encoder.feature_layers():
+            # A layer for vectors takes a time axis as it is. Any other runs on each step.
+            if self._recurrent and len(x.shape) > 3:
+                layer = layers.TimeDistributed(layer, name=f"each_{layer.name}")
+            x = layer(x)
+        return x
 
     def hidden_layers(
         self,
@@ -100,16 +132,21 @@ class Builder:
                 builder's `noisy`.
             gain: As in `dense`.
         """
-        noisy, widths = self.noisy if noisy is None else noisy, hidden_units or self.hidden_units
+        if noisy is None:
+            noisy = self.noisy
+        widths = hidden_units or self.hidden_units
         self._width = x.shape[-1]
         for width in widths:
             self.require_room_for(width)
             self._width = width
         for number, width in enumerate(widths, 1):
-            own = None if layer_norm else activation, gain, f"hidden_{number}"
-            plain = LookupDense if x is self._sparse else layers.Dense
-            kind = NoisyDense if noisy and number == len(widths) else plain
-            x = self._layer(kind, width, *own)(x)
+            kind = layers.Dense
+            if noisy and number == len(widths):
+                kind = NoisyDense
+            elif x is self._one_hot_features:
+                kind = LookupDense
+            own_activation = None if layer_norm else activation
+            x = self._layer(kind, width, own_activation, gain, name=f"hidden_{number}")(x)
             if layer_norm:
                 x = LayerNormalization(epsilon=1e-5, name=f"norm_{number}")(x)
                 x = layers.Activation(activation, name=f"{activation}_{number}")(x)
@@ -150,17 +187,25 @@ class Builder:
         )
 
     def _layer(
-        self, kind: Any, units: int, activation: str | None, gain: float | None, name: str
+        self,
+        kind: type[layers.Layer],
+        units: int,
+        activation: str | None,
+        gain: float | None,
+        name: str,
     ) -> layers.Layer:
-        seed, start, noisy = self.seed(), {}, kind is NoisyDense
+        seed = self.seed()
+        arguments: dict[str, Any] = {}
+        if kind is NoisyDense:
+            arguments["seed"] = seed
         if gain is not None:
-            start = {"kernel_initializer": initializers.Orthogonal(gain, seed)}
-            start["bias_initializer"] = "zeros"
-        elif not noisy:
-            start = {"kernel_initializer": initializers.GlorotUniform(seed)}
+            arguments["kernel_initializer"] = initializers.Orthogonal(gain, seed)
+            arguments["bias_initializer"] = "zeros"
+        elif kind is not NoisyDense:
+            arguments["kernel_initializer"] = initializers.GlorotUniform(seed)
             # With a zero bias, LayerNormalization would cancel the magnitude of the layer's input.
-            start["bias_initializer"] = initializers.RandomUniform(-0.1, 0.1, seed and seed + 1)
-        return kind(units, activation, name=name, **start, **({"seed": seed} if noisy else {}))
+            arguments["bias_initializer"] = initializers.RandomUniform(-0.1, 0.1, seed and seed + 1)
+        return kind(units, activation, name=name, **arguments)
 
     def to_returns(self, x: keras.KerasTensor, power: float = 1.0) -> keras.KerasTensor:
         """Rescales an output that estimates a return to the environment's reward units.
@@ -182,10 +227,3 @@ class Builder:
             seed=self.seed(),
             name="memory",
         )
-
-
-def _feature_layers(leaf: Leaf, seeds: Any, rescale: bool, suffix: str) -> list[layers.Layer]:
-    stack = image_layers(leaf, seeds, rescale, suffix) if is_image(leaf) else []
-    if len(encoded_shape(leaf)) > 1:
-        stack.append(layers.Flatten(name=f"flatten{suffix}"))
-    return stack

@@ -12,7 +12,7 @@ from keras import ops
 from keras_noisy.actions import Actions
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import NoiseLayout, Sample, copy_model, layers_by_path, noisy_layers, supply
-from keras_noisy.networks._encoder import Encoder
+from keras_noisy.networks._inputs import InputAdapter
 from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._recurrent import Recurrent, Unrolled
 from keras_noisy.runtime import as_tensors, trace
@@ -30,7 +30,7 @@ class Network:
         example_outputs: The model's outputs for two dummy observations.
     """
 
-    model: Any
+    model: keras.layers.Layer
     spaces: Spaces
     normalizer: Normalizer | None
     inputs: Sequence[Sequence[int]] | None
@@ -38,13 +38,20 @@ class Network:
     draws: int | None
 
     def __post_init__(self) -> None:
-        model, spaces, inputs = self.model, self.spaces, self.inputs
+        model = self.model
+        spaces = self.spaces
         self.recurrent = Recurrent(model) if self.is_recurrent else None
         self.state_size = self.recurrent.state_size if self.recurrent else 0
         self.example_outputs: Any = None
-        if inputs is not None:
+        if self.inputs is not None:
             check_space(model, spaces)
-            self.encode = Encoder(model, spaces, self.normalizer, self.is_recurrent, len(inputs))
+            self.encode = InputAdapter(
+                model,
+                spaces,
+                self.normalizer,
+                recurrent=self.is_recurrent,
+                further=len(self.inputs),
+            )
             try:
                 state = ops.zeros((2, self.state_size))
                 self.example_outputs, _ = self.forward(as_tensors(spaces.example(2)), state)
@@ -72,7 +79,8 @@ class Network:
         For `Unrolled` inputs, the outputs are paired with the state after each row.
         """
         model = self.recurrent.sequences if self.recurrent else self.model
-        if unknown := noise.keys() - self._noisy.keys():
+        unknown = noise.keys() - self._noisy.keys()
+        if unknown:
             raise ValueError(f"'{model.name}' has no noisy layer at {sorted(unknown)}.")
         with supply({id(self._noisy[path]): sample for path, sample in noise.items()}):
             if self.recurrent and isinstance(inputs, Unrolled):
@@ -88,7 +96,8 @@ class Network:
 
     def frozen_copy(self) -> "Network":
         """Returns a target network."""
-        model, copy = self.model, dataclasses.replace(self, model=copy_model(self.model))
+        model = self.model
+        copy = dataclasses.replace(self, model=copy_model(model))
         if self.inputs is not None and not self.recurrent:
             graph = trace(lambda *leaves: copy.forward(leaves)[0], self.spaces.example(1))
             # A layer that is reached through a closure or a global is not copied with the model.
@@ -108,13 +117,13 @@ class Network:
         return copy
 
 
-def check_space(model: Any, spaces: Spaces) -> None:
+def check_space(model: keras.Model, spaces: Spaces) -> None:
     """Lets a model that knows what it takes, such as an ASNet, object in its own words."""
     if hasattr(model, "check_space"):
         model.check_space(spaces.observation_space)
 
 
-def require_one_value(model: Any, outputs: Any, what: str) -> None:
+def require_one_value(model: keras.Model, outputs: Any, what: str) -> None:
     shapes = keras.tree.map_structure(lambda part: list(part.shape[1:]), outputs)
     if shapes not in ([], [1]):
         raise ValueError(

@@ -1,6 +1,7 @@
 """An agent's networks by name, with their targets and their running statistics."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -47,27 +48,38 @@ class Networks:
     statistics: Statistics
 
     def __init__(self, spaces: Spaces, normalizer: Normalizer | None) -> None:
-        self.spaces, self.normalizer = spaces, normalizer
+        self.spaces = spaces
+        self.normalizer = normalizer
         self.online: dict[str, Network] = {}
         self.targets: dict[str, Network] = {}
         self.schedules: dict[str, Target] = {}
         self.models: list[keras.layers.Layer] = []
         self.version = WeightsVersion()
 
-    def add(self, name: str, model: Any, target: Target | None, *options: Any) -> Network:
-        """Adds a network. `options` are those of `Network`."""
+    def add(
+        self,
+        name: str,
+        model: keras.layers.Layer,
+        target: Target | None,
+        inputs: Sequence[Sequence[int]] | None,
+        is_recurrent: bool,
+        draws: int | None,
+    ) -> Network:
+        """Adds a network. The last three arguments are those of `Network`."""
         if not (isinstance(name, str) and name.isidentifier()) or name in self.online:
             raise ValueError(f"A network needs a one-word name of its own. Received: {name!r}")
         if not isinstance(model, keras.layers.Layer):
             raise TypeError(f"The network {name!r} must be a Keras model. Received: {model!r}")
         if not isinstance(target, Target | None):
             raise TypeError(f"`target` must be a `kn.agents.Target` or None. Received: {target!r}")
-        network = self.online[name] = Network(model, self.spaces, self.normalizer, *options)
+        network = Network(model, self.spaces, self.normalizer, inputs, is_recurrent, draws)
+        self.online[name] = network
         self.models.append(model)
         if name == "network" and self.normalizer is not None:
             self.models.append(self.normalizer)
         if target is not None:
-            self.targets[name], self.schedules[name] = network.frozen_copy(), target
+            self.targets[name] = network.frozen_copy()
+            self.schedules[name] = target
             self.models.append(self.targets[name].model)
         return network
 
@@ -95,9 +107,8 @@ class Networks:
         returns = self._followed(ReturnScale, given) if rewards else []
         if returns:
             acting = layers_of(ReturnScale, [self.online["network"].model])
-            self.scales_outside = acts_on_returns and not set(map(id, acting)) & set(
-                map(id, returns)
-            )
+            carries_scale = bool(set(map(id, acting)) & set(map(id, returns)))
+            self.scales_outside = acts_on_returns and not carries_scale
         else:
             self.scales_outside = rewards is True or (rewards == "auto" and not given)
         if self.scales_outside:
@@ -125,8 +136,9 @@ class Networks:
         """
         found: dict[int, Any] = {}
         for name, network in self.online.items():
-            model, twin = network.model, self.targets.get(name, network).model
-            for pair in zip(layers_of(kind, [model]), layers_of(kind, [twin]), strict=True):
+            model = network.model
+            target = self.targets.get(name, network).model
+            for pair in zip(layers_of(kind, [model]), layers_of(kind, [target]), strict=True):
                 if model not in given or (pair[0].trainable and pair[0].serves(model, self.spaces)):
                     found |= {id(layer): layer for layer in pair}
         return list(found.values())
@@ -145,7 +157,8 @@ class Networks:
 
     def target_pairs(self, name: str) -> list[tuple[keras.Variable, keras.Variable]]:
         """Returns `(target weight, online weight)` pairs."""
-        slow, fast = self.targets[name].model.weights, self.online[name].model.weights
+        slow = self.targets[name].model.weights
+        fast = self.online[name].model.weights
         return list(zip(slow, fast, strict=True))
 
     def shared_statistics(self) -> set[int]:

@@ -73,7 +73,8 @@ class Recurrent:
 
     def _check_agreement(self) -> None:
         """Rejects a network in which any layer but an RNN mixes time steps."""
-        rng, length = np.random.default_rng(0), 3
+        rng = np.random.default_rng(0)
+        length = 3
         inputs = [
             rng.random((1, length, *tensor.shape[2:])).astype(tensor.dtype)
             for tensor in self.sequences.inputs
@@ -85,36 +86,43 @@ class Recurrent:
             outputs, state = self.step([part[:, time] for part in inputs], state)
             pairs = zip(keras.tree.flatten(outputs), keras.tree.flatten(whole), strict=True)
             for one, every in pairs:
-                one, every = (np.asarray(part, np.float32) for part in (one, every))
+                one = np.asarray(one, np.float32)
+                every = np.asarray(every, np.float32)
                 if every.shape[1] != length or not np.allclose(
-                    one, every[:, time], tolerance, tolerance
+                    one, every[:, time], rtol=tolerance, atol=tolerance
                 ):
                     raise ValueError(f"A layer other than an RNN mixes time steps. {_FORM}")
 
 
-def _stepwise(network: keras.Model, size: int, run: Any, has_starts: bool = False) -> keras.Model:
+def _stepwise(
+    network: keras.Model, size: int, run: Callable[..., Any], has_starts: bool = False
+) -> keras.Model:
     """Returns `network` for a time axis of 1, with the state as a further input and output.
 
     `run(cell, x, state, starts)` stands for each RNN layer, given its `_cell_model`.
     """
-    state, starts = keras.Input((size,)), keras.Input((None,), dtype="bool")
+    state = keras.Input((size,))
+    starts = keras.Input((None,), dtype="bool")
     new_states: list[Any] = []
 
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(layer, keras.layers.RNN):
             return layer(*args, **kwargs)
-        start, x = sum(part.shape[-1] for part in new_states), ops.squeeze(args[0], 1)
+        start = sum(part.shape[-1] for part in new_states)
+        x = ops.squeeze(args[0], 1)
         own = state[:, start : start + sum(keras.tree.flatten(layer.state_size))]
         outputs, *new = run(_cell_model(layer, x, own), x, own, starts)
         new_states.extend(ops.cast(part, state.dtype) for part in new)
         return ops.expand_dims(outputs, 1)
 
     # A clone may use only the original model's inputs, so add a placeholder for each extra input.
-    extras, inputs = [state, starts][: 1 + has_starts], _inputs_like(network, 1)
+    extras = [state, starts] if has_starts else [state]
+    inputs = _inputs_like(network, 1)
     spares = [keras.Input(x.shape[1:], dtype=x.dtype) for x in extras]
     # Calling a model unwraps a one-element output list, which models saved by Keras 3.8 have.
     output = network.output
-    output = output[0] if isinstance(output, list | tuple) and len(output) == 1 else output
+    if isinstance(output, list | tuple) and len(output) == 1:
+        output = output[0]
     wide = keras.Model([network.input, *spares], [output, *map(ops.copy, spares)])
     outputs = _rewire(wide, [inputs, *extras], call).output[0]
     new_state = ops.concatenate(new_states, -1)
@@ -126,7 +134,8 @@ class _Scan(keras.layers.Layer):
 
     def __init__(self, cell: keras.Model) -> None:
         super().__init__(autocast=False)
-        self.cell, self.built = cell, True
+        self.cell = cell
+        self.built = True
 
     def compute_output_spec(self, x: Any, state: Any, starts: Any) -> Any:
         width = self.cell.outputs[0].shape[-1]
@@ -148,12 +157,15 @@ class _Scan(keras.layers.Layer):
         return [tf.reshape(tf.transpose(y, (1, 0, 2)), (x.shape[0], -1)) for y in steps]
 
 
-def _cell_model(layer: keras.layers.RNN, *examples: Any) -> keras.Model:
+def _cell_model(
+    layer: keras.layers.RNN, step_input: keras.KerasTensor, flat_state: keras.KerasTensor
+) -> keras.Model:
     """Returns a model from one step's input and flat state to the output and next state's parts.
 
     It is a model of its own because the cells of all LSTM layers have the same name.
     """
-    x, state = (keras.Input(example.shape[1:], dtype=example.dtype) for example in examples)
+    x = keras.Input(step_input.shape[1:], dtype=step_input.dtype)
+    state = keras.Input(flat_state.shape[1:], dtype=flat_state.dtype)
     ends = np.cumsum([0, *keras.tree.flatten(layer.state_size)]).tolist()
     parts = [state[:, start:end] for start, end in itertools.pairwise(ends)]
     results = layer.cell(x, keras.tree.pack_sequence_as(layer.get_initial_state(1), parts))

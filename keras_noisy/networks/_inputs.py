@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.layers import is_graph_model
+from keras_noisy.networks._normalizer import Normalizer
 
 Tensor = Any
 
@@ -22,7 +23,7 @@ class _Route(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Encoder:
+class InputAdapter:
     """Matches the leaves of an observation to a network's inputs, and checks their shapes.
 
     Args:
@@ -35,12 +36,21 @@ class Encoder:
     """
 
     def __init__(
-        self, network: Any, spaces: Spaces, normalizer: Any, recurrent: bool, further: int
+        self,
+        network: keras.Model,
+        spaces: Spaces,
+        normalizer: Normalizer | None,
+        recurrent: bool,
+        further: int,
     ) -> None:
-        self._spaces, self._normalizer = spaces, normalizer
-        self._name, self._axes = network.name, 1 + recurrent
+        self._spaces = spaces
+        self._normalizer = normalizer
+        self._name = network.name
+        self._axes = 2 if recurrent else 1
         leaves = spaces.leaves
+        # A single input gets every leaf but the mask, unless the mask is all that there is.
         self._seen = [i for i, leaf in enumerate(leaves) if leaf is not spaces.mask_leaf] or [0]
+        # Whether the observation's inputs lie in one flat list with the further inputs.
         self._spread = False
         if is_graph_model(network):
             sequential = isinstance(network, keras.Sequential) and len(network.inputs) == 1
@@ -70,7 +80,9 @@ class Encoder:
             observation = keras.tree.pack_sequence_as(self._structure, inputs)
         if not further:
             return observation
-        return [*observation, *further] if self._spread else [observation, *further]
+        if self._spread:
+            return [*observation, *further]
+        return [observation, *further]
 
     def describe(self) -> Any:
         """Returns the shape of each input that it makes."""
@@ -89,13 +101,16 @@ class Encoder:
         self._structure = own if self._spread else own[0]
 
     def _match(self, path: tuple[Any, ...], tensor: Any, names: list[str]) -> list[int]:
+        """Returns the leaves for the input `tensor`, which lies at `path` among the inputs."""
         leaves = self._spaces.leaves
-        paths, plain = [leaf.path for leaf in leaves], [leaf.name for leaf in leaves]
+        paths = [leaf.path for leaf in leaves]
+        plain = [leaf.name for leaf in leaves]
         if path in paths and any(isinstance(key, str) for key in path):
             return [paths.index(path)]
         # With keys "x" and "input_x", the name "input_x" is ambiguous; the other inputs decide.
         prefixed = [f"input_{name}" for name in plain]
-        for known in [plain] if set(names) <= set(plain) else [prefixed, plain]:
+        namings = [plain] if set(names) <= set(plain) else [prefixed, plain]
+        for known in namings:
             if tensor.name in known:
                 return [known.index(tensor.name)]
         if len(names) == 1:
@@ -131,7 +146,8 @@ class Encoder:
         return _Route(indices, dtype, shape)
 
     def _encode(self, values: Tensor, index: int, route: _Route, frozen: bool) -> Tensor:
-        leaf, is_float = self._spaces.leaves[index], "float" in route.dtype
+        leaf = self._spaces.leaves[index]
+        is_float = "float" in route.dtype
         leading = (-1, *values.shape[1 : len(values.shape) - len(leaf.space.shape)])
         if leaf.choices:
             values = ops.cast(values, "int32")
@@ -151,7 +167,9 @@ class Encoder:
 
 def encoded_shape(leaf: Leaf, dtype: str = "float32") -> tuple[int, ...]:
     """Returns the shape in which one row of `leaf` reaches an input of `dtype`."""
-    return (sum(leaf.choices),) if leaf.choices and "float" in dtype else leaf.space.shape
+    if leaf.choices and "float" in dtype:
+        return (sum(leaf.choices),)
+    return leaf.space.shape
 
 
 def one_hot(values: Tensor, choices: list[int]) -> Tensor:
