@@ -24,17 +24,19 @@ _WITHOUT_TOTAL = "{n} {unit}s, {elapsed}{postfix}"
 _BAR_COLUMNS = 54
 
 
-class ProgressBar:
-    """One bar for a whole run (`verbose=1`), a line an epoch (2), or nothing (0).
+def checked_verbose(verbose: int | str) -> int:
+    """Returns 0, 1 or 2. `"auto"` is the bar in a terminal or a notebook, and lines in a log."""
+    if checks.choice("verbose", verbose, ("auto", 0, 1, 2)) != "auto":
+        return int(verbose)
+    is_watched = sys.stdout.isatty() or "ipykernel" in sys.modules
+    return 1 if is_watched else 2
 
-    `"auto"` is the bar in a terminal or a notebook, and lines in a log file.
-    """
+
+class ProgressBar:
+    """One bar for a whole run (`verbose=1`), a line an epoch (2), or nothing (0)."""
 
     def __init__(self, verbose: int | str, total: int | None, unit: str) -> None:
-        self.verbose = checks.choice("verbose", verbose, ("auto", 0, 1, 2))
-        if verbose == "auto":
-            is_watched = sys.stdout.isatty() or "ipykernel" in sys.modules
-            self.verbose = 1 if is_watched else 2
+        self.verbose = checked_verbose(verbose)
         self._total = total
         self._unit = unit
         self._done = 0

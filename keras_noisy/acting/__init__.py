@@ -5,9 +5,10 @@ from keras_noisy.acting._collector import Collector
 from keras_noisy.acting._evaluation import play
 from keras_noisy.acting._export import export
 from keras_noisy.acting._external import ExternalCollector
+from keras_noisy.acting._policies import OnePolicy, Policies
 from keras_noisy.acting._policy import Policy
 from keras_noisy.acting._policy_model import policy_model
 from keras_noisy.acting._sampling import PolicySampling
-from keras_noisy.acting._serving import Servers
+from keras_noisy.acting._serving import UserActors
 from keras_noisy.acting._source import Episode, Experience, NoSource, Source
 from keras_noisy.acting._squashed import SquashedGaussian, SquashedSampling

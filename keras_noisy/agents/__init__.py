@@ -1,7 +1,7 @@
 """Agents: Keras models that learn from a Gymnasium environment with `fit`."""
 
 from keras_noisy.agents._actor_critic import ActorCritic
-from keras_noisy.agents._agent import Agent, overview_of
+from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.agents._imitation import Imitation
@@ -12,6 +12,7 @@ from keras_noisy.agents._posterior_dqn import PosteriorDQN
 from keras_noisy.agents._ppo import PPO
 from keras_noisy.agents._rainbow import Rainbow
 from keras_noisy.agents._sac import SAC
+from keras_noisy.agents._summary import Summary
 from keras_noisy.agents._supervised import SupervisedAgent
 from keras_noisy.agents._td3 import TD3
 from keras_noisy.learning import DecayingAdam, Objective, Step

@@ -1,30 +1,27 @@
 """The base of algorithms that learn from a replay."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_noisy._common import checks
-from keras_noisy.acting import NoSource
+from keras_noisy.acting import Policies
+from keras_noisy.agents import _offline
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._td_loss import TDLoss
 from keras_noisy.distributed import AsynchronousSteps, Job
 from keras_noisy.envs import Spaces
-from keras_noisy.feeds import LoggedFeed, ReplayFeed, ValueLimits
-from keras_noisy.learning import Learner, Objective, move_target
+from keras_noisy.exploration import Strategy
+from keras_noisy.feeds import GivenSteps, ReplayFeed
+from keras_noisy.learning import Objective, move_target
+from keras_noisy.networks import Networks
 from keras_noisy.replay import Dataset, Replay, Transition, Uniform, row_bytes
-from keras_noisy.runtime import uninterrupted
-from keras_noisy.training import Tally, UpdateBudget
 
 Tensor = Any
 
-_DEFAULT_CAPACITY, _DEFAULT_REPLAY_BYTES = 100_000, 2_000_000_000
-_UPDATES_PER_EPOCH = 1000
-# The default exploration schedules have ended their random phase by this step.
-_LEAST_HEAD_START = 10_000
+_DEFAULT_CAPACITY = 100_000
+_DEFAULT_REPLAY_BYTES = 2_000_000_000
 
 
 class OffPolicyAgent(Agent):
@@ -40,9 +37,6 @@ class OffPolicyAgent(Agent):
 
     burn_in = 0
     td_powers = 2, 1
-    _feed: ReplayFeed
-    # Set while `fit_offline` runs.
-    _conservatism: float | str | None = None
 
     def __init__(
         self,
@@ -83,7 +77,7 @@ class OffPolicyAgent(Agent):
     @property
     def replay(self) -> Replay:
         """Where the agent stores its steps. A default replay exists once the agent is built."""
-        replay = self._resolved.get("replay", self._settings["replay"])
+        replay = self._settings.current("replay")
         if replay is None:
             raise AttributeError(
                 "The replay does not know the spaces yet. Call `agent.build_for(env)` first."
@@ -93,12 +87,13 @@ class OffPolicyAgent(Agent):
     @property
     def target_network(self) -> keras.Model | None:
         """The slow copy of the acting network, if the agent is built and has one."""
-        has_one = self.built and "network" in self._networks.targets
-        return self.get_network("network", target=True) if has_one else None
+        if self._parts is None or "network" not in self._parts.networks.targets:
+            return None
+        return self.get_network("network", target=True)
 
     def objectives(self) -> list[Objective]:
         """Returns one objective, made of `compute_td_loss`. Override either."""
-        spaces = self._networks.spaces if self.sequence_length else None
+        spaces = self._built_parts().spaces if self.sequence_length else None
         hooks = self.compute_td_loss, self.compute_td_logs, self.scale_outputs
         return [Objective("td", TDLoss(*hooks, self.td_powers, spaces), raw_rewards=True)]
 
@@ -141,51 +136,17 @@ class OffPolicyAgent(Agent):
         """
         if type(self).offline_objectives is OffPolicyAgent.offline_objectives:
             return super().fit_offline(data, updates)
-        if not isinstance(data, Dataset):
-            raise TypeError(
-                "`data` must be a `kn.Dataset`, which `Dataset.load` and `Dataset.from_minari` "
-                f"make too. Received: {data!r:.200}"
-            )
-        per_epoch = checks.optional_integer("updates_per_epoch", updates_per_epoch)
-        length = checks.integer("updates", updates)
-        conservatism = checks.number_or_auto("conservatism", conservatism)
-        budget = UpdateBudget(self._progress, length, per_epoch or _UPDATES_PER_EPOCH)
-        with self._runs.open("fit_offline"), contextlib.ExitStack() as opened:
-            has_masks = data.action_masks is not None
-            spaces = self._spaces_for(data.observation_space, data.action_space, has_masks)
-            if spaces.mask_in_info and not has_masks:
-                raise ValueError("This agent learns with masks. Give the data set `action_masks`.")
-            data.log.require_targets(spaces)
-            if conservatism == "auto":
-                conservatism = self.default_conservatism(data, spaces)
-            weight = 1.0 if isinstance(conservatism, str) else max(1.0, conservatism)
-            limits = ValueLimits(
-                data, self.gamma, get_step_error=lambda: weight * self.return_scale
-            )
-
-            def get_learner() -> Learner:
-                feed = LoggedFeed(self._feed, budget.steps_left, limits)
-                return self._ready_learner().with_feed(feed)
-
-            def logs(tally: Tally) -> dict[str, float]:
-                return {
-                    "q_value_limit": limits.high,
-                    "updates_per_second": tally.updates / tally.seconds,
-                }
-
-            validate, thresholds = self._validation(validation_env, validation_episodes, opened)
-            self._conservatism = conservatism
-            opened.callback(setattr, self, "_conservatism", None)
-            params = {
-                "reward_thresholds": thresholds,
-                "env": "logged data",
-                "task": {"data_checksum": data.log.checksum, "conservatism": conservatism},
-            }
-            self._callbacks(callbacks, params)  # So that a wrong one is refused before any change.
-            self._store(data)
-            return self._train(
-                NoSource, budget, params, callbacks, verbose, logs, validate, get_learner
-            )
+        return _offline.fit_offline(
+            self,
+            data=data,
+            updates=updates,
+            conservatism=conservatism,
+            updates_per_epoch=updates_per_epoch,
+            validation_env=validation_env,
+            validation_episodes=validation_episodes,
+            callbacks=callbacks,
+            verbose=verbose,
+        )
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
@@ -219,36 +180,23 @@ class OffPolicyAgent(Agent):
 
     def update_target(self, tau: float | None = None) -> None:
         """Moves each target network towards its network by `tau`, or else by its own."""
-        self._require_built()
-        for name, own in self._networks.schedules.items():
-            rate = own.tau if tau is None else checks.number("tau", tau, 0, 1)
-            move_target(self._networks.target_pairs(name), rate)
+        networks = self._built_parts().networks
+        for name, target in networks.schedules.items():
+            rate = target.tau if tau is None else checks.number("tau", tau, 0, 1)
+            move_target(networks.target_pairs(name), rate)
 
-    def _store(self, data: Dataset) -> None:
-        with uninterrupted():
-            self._feed.add_dataset(data)
-            self._networks.statistics.end_episodes()
-            least = max(len(data), _LEAST_HEAD_START, self.learning_starts + 1)
-            self._progress.head_start = max(self._progress.head_start, least)
-
-    def _objectives(self) -> list[Objective]:
-        is_online = self._conservatism is None
-        return self.objectives() if is_online else self.offline_objectives(self._conservatism)  # type: ignore[arg-type]
-
-    def _traced_settings(self) -> list[Any]:
-        return [*super()._traced_settings(), self._conservatism]
-
-    def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> ReplayFeed:
-        fitting = _DEFAULT_REPLAY_BYTES // row_bytes(spaces)
+    def _make_feed(
+        self, networks: Networks, policies: Policies, strategies: list[Strategy]
+    ) -> ReplayFeed:
+        fitting = _DEFAULT_REPLAY_BYTES // row_bytes(networks.spaces)
         capacity = max(1, min(_DEFAULT_CAPACITY, fitting))
-        replay = self.resolve_setting("replay", lambda: self.default_replay(capacity))
         return ReplayFeed(
-            replay=replay,
-            spaces=spaces,
-            rng=rng,
-            given_steps=self._given_steps(),
+            replay=self.resolve_setting("replay", lambda: self.default_replay(capacity)),
+            spaces=networks.spaces,
+            rng=self._streams.learn,
+            given_steps=GivenSteps(networks.statistics),
             dtype=self.network.variable_dtype,
-            may_grow=self._settings["replay"] is None,
+            may_grow=self._settings.values["replay"] is None,
             gamma=self.gamma,
             n_step=self.n_step,
             batch_size=self.batch_size,
@@ -259,4 +207,5 @@ class OffPolicyAgent(Agent):
         )
 
     def _remote_source(self, job: Job) -> AsynchronousSteps:
-        return AsynchronousSteps(job, int(self._feed.burst_length / self.updates_per_step))
+        burst_length = self._built_parts().feed.burst_length
+        return AsynchronousSteps(job, burst_steps=int(burst_length / self.updates_per_step))

@@ -1,5 +1,6 @@
 """The base of algorithms that learn from rollouts."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,13 +8,16 @@ import keras
 import numpy as np
 
 from keras_noisy._common import checks, limits
-from keras_noisy.acting import Experience, Source
+from keras_noisy.acting import Experience, Policies, Source
 from keras_noisy.agents._agent import Agent
+from keras_noisy.agents._build import Family
 from keras_noisy.distributed import AsynchronousGradients, Job, SynchronousRollouts
 from keras_noisy.envs import Spaces
-from keras_noisy.feeds import RolloutFeed
+from keras_noisy.exploration import Strategy
+from keras_noisy.feeds import GivenSteps, RolloutFeed
 from keras_noisy.layers import Sample
 from keras_noisy.learning import Gradients, Step
+from keras_noisy.networks import Networks
 
 Tensor = Any
 
@@ -45,8 +49,7 @@ class OnPolicyAgent(Agent):
     """
 
     pushes_gradients = False
-    _is_on_policy = True
-    _feed: RolloutFeed
+    _family = Family(is_on_policy=True)
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class OnPolicyAgent(Agent):
     @property
     def last_noise(self) -> Sample | None:
         """The noise of the last `act(explore=True)`, for a `kn.Rollout`. `None` if it had none."""
-        return self._servers.last_noise()
+        return None if self._parts is None else self._parts.user_actors.last_noise()
 
     def prepare(self, rollout: Any, step: Step) -> dict[str, Tensor]:
         """Override it to return what is computed once a rollout, with a row for each step.
@@ -91,21 +94,24 @@ class OnPolicyAgent(Agent):
         """Returns the length of a rollout that begins after `env_steps`, up to `rollout_steps`."""
         return self.rollout_steps
 
-    def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> RolloutFeed:
-        if not self._saved_build:
-            _require_room(spaces, self._policy.noise_layout.size, self.rollout_steps)
+    def _make_feed(
+        self, networks: Networks, policies: Policies, strategies: list[Strategy]
+    ) -> RolloutFeed:
+        policy = policies.of(networks.spaces)
+        if self._additions is not None and self._additions.saved is None:
+            _require_room(networks.spaces, policy.noise_layout.size, self.rollout_steps)
         return RolloutFeed(
-            spaces=spaces,
-            rng=rng,
-            given_steps=self._given_steps(),
+            spaces=networks.spaces,
+            rng=self._streams.learn,
+            given_steps=GivenSteps(networks.statistics),
             prepare_rollout=self.prepare,
-            noise=self._policy.noise_layout,
-            needs_noise=any(x.needs.noisy_layers for x in self._strategies),
+            noise=policy.noise_layout,
+            needs_noise=any(strategy.needs.noisy_layers for strategy in strategies),
             steps=self.rollout_steps,
-            batch_size=self._settings.get("batch_size"),
-            epochs=self._settings.get("update_epochs") or 1,
+            batch_size=self._settings.values.get("batch_size"),
+            epochs=self._settings.values.get("update_epochs") or 1,
             sequence_length=self.sequence_length,
-            state_size=self._policy.network.state_size,
+            state_size=policy.network.state_size,
             rollout_length=self.rollout_length,
             counter=self._progress,
         )
@@ -117,17 +123,23 @@ class OnPolicyAgent(Agent):
 
     def _gradients_of(self, rollout: list[Experience]) -> Gradients:
         """Runs in a worker, which comes without a feed."""
-        self._feed = self._feed or self._make_feed(self._policy.spaces, self._streams.learn)
-        statistics, pieces = self._networks.statistics, [x.data for x in rollout]
+        parts = self._built_parts()
+        if parts.feed is None:
+            feed = self._make_feed(parts.networks, parts.policies, parts.strategies)
+            parts = dataclasses.replace(parts, feed=feed)
+            self._parts = parts
+        assert isinstance(parts.feed, RolloutFeed)
+        statistics = parts.networks.statistics
+        pieces = [experience.data for experience in rollout]
         steps = {
             name: np.concatenate([x[name] for x in pieces]) for name in statistics.wanted(pieces[0])
         }
         if statistics.is_unready():  # The first gradients must not be in the environment's units.
-            self._feed.given_steps.scale(steps)
+            parts.feed.given_steps.scale(steps)
         for experience in rollout:
-            self._feed.add(experience)
-        learner = self._learner or self._ready_learner()
-        return learner.compute_gradients(self._feed.take_whole())._replace(observed=steps)
+            parts.feed.add(experience)
+        learner = self._compilation.learner or self._ready_learner()
+        return learner.compute_gradients(parts.feed.take_whole())._replace(observed=steps)
 
 
 def _require_room(spaces: Spaces, noise_size: int, rollout_steps: int) -> None:

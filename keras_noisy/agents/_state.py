@@ -28,25 +28,44 @@ class Counters(NamedTuple):
         self.streams.set_state(state["random"])
 
 
+class OptimizerState(NamedTuple):
+    """The class name of an agent's optimizer, and its variables with those of its copies."""
+
+    kind: str
+    variables: list[keras.Variable]
+
+    def get(self) -> list[Any]:
+        return [self.kind, _values_of(self.variables)]
+
+    def set(self, saved: list[Any]) -> None:
+        kind, values = saved
+        if kind == self.kind and _fit_together(self.variables, values):
+            _assign(self.variables, values)
+        else:
+            message = f"The optimizer that you chose starts afresh. The saved one was {kind}."
+            warnings.warn(message, stacklevel=4)
+
+
 class TrainingState(NamedTuple):
     """Reads and writes the state of a built agent's parts. Its keys are file format.
 
     Attributes:
-        optimizer: The optimizer's class name and variables, or `None` before `compile`.
+        optimizer: `None` before `compile`.
     """
 
     counters: Counters
     variables: list[keras.Variable]
     strategies: Sequence[Strategy]
-    optimizer: tuple[str, list[keras.Variable]] | None
+    optimizer: OptimizerState | None
     feed: Feed
 
     def get(self, copy: bool) -> State:
         """Without `copy`, the replay's arrays are valid only until the agent trains again."""
-        state = self.counters.get() | {"variables": _values_of(self.variables)}
-        state["exploration"] = [[type(s).__name__, s.get_state()] for s in self.strategies]
+        state = self.counters.get()
+        state["variables"] = _values_of(self.variables)
+        state["exploration"] = [[type(each).__name__, each.get_state()] for each in self.strategies]
         if self.optimizer is not None:
-            state["optimizer"] = [self.optimizer[0], _values_of(self.optimizer[1])]
+            state["optimizer"] = self.optimizer.get()
         return state | self.feed.get_state(copy)
 
     def check(self, state: State) -> None:
@@ -67,22 +86,23 @@ class TrainingState(NamedTuple):
         self.feed.set_state(state)
         _assign(self.variables, state["variables"])
         self.counters.set(state)
-        saved = list(state["exploration"])
-        for strategy in self.strategies:
-            names = [name for name, _ in saved]
-            if type(strategy).__name__ in names:
-                strategy.set_state(saved.pop(names.index(type(strategy).__name__))[1])
+        _set_strategies(self.strategies, state["exploration"])
         if self.optimizer is not None and "optimizer" in state:
-            (name, values), (own_name, own) = state["optimizer"], self.optimizer
-            if name == own_name and _fit_together(own, values):
-                _assign(own, values)
-            else:
-                message = f"The optimizer that you chose starts afresh. The saved one was {name}."
-                warnings.warn(message, stacklevel=3)
+            self.optimizer.set(state["optimizer"])
 
 
-def with_replay_if(include: bool, state: State) -> State:
-    return {key: value for key, value in state.items() if include or key != "replay"}
+def without_replay(state: State) -> State:
+    return {key: value for key, value in state.items() if key != "replay"}
+
+
+def _set_strategies(strategies: Sequence[Strategy], saved: list[list[Any]]) -> None:
+    """Gives each strategy the next saved state of its class, if there is one."""
+    unused = list(saved)
+    for strategy in strategies:
+        names = [name for name, _ in unused]
+        if type(strategy).__name__ in names:
+            _, state = unused.pop(names.index(type(strategy).__name__))
+            strategy.set_state(state)
 
 
 def _values_of(variables: list[keras.Variable]) -> list[np.ndarray]:

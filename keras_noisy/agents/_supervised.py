@@ -8,15 +8,17 @@ from typing import Any, NoReturn
 
 import gymnasium as gym
 import keras
-import numpy as np
 
 from keras_noisy import imitation
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
-from keras_noisy.acting import Policy, Source
+from keras_noisy.acting import Policies, Source
 from keras_noisy.agents._agent import Agent
+from keras_noisy.agents._build import Family
+from keras_noisy.agents._runs import Task, make_run
 from keras_noisy.distributed import Ray, require_ray
-from keras_noisy.envs import Spaces
+from keras_noisy.exploration import Strategy
+from keras_noisy.feeds import GivenSteps
 from keras_noisy.imitation import (
     LabelFeed,
     Labels,
@@ -27,9 +29,10 @@ from keras_noisy.imitation import (
     noting,
 )
 from keras_noisy.learning import inner_optimizer
+from keras_noisy.networks import Networks
 from keras_noisy.replay import Dataset
 from keras_noisy.runtime import uninterrupted
-from keras_noisy.training import EpochBudget, Tally
+from keras_noisy.training import EpochBudget, EpochMetrics
 
 # An epoch's episodes, about the ASNets papers' 70.
 _ROLLOUTS, _MOST_ROLLOUTS_EACH = 75, 25
@@ -43,9 +46,7 @@ class SupervisedAgent(Agent):
     for a `Box` the `action`. The arguments are those of `Imitation`.
     """
 
-    _allows_dead_ends = True
-    _learns_from_rewards = False
-    _feed: LabelFeed
+    _family = Family(learns_from_rewards=False, policies=imitation.Policies)
 
     def __init__(
         self,
@@ -113,48 +114,52 @@ class SupervisedAgent(Agent):
         if not (named or given):
             raise ValueError("There is no data to train on. Pass `problems`, or a `dataset`.")
         players = Players(named, self._play_settings(len(named), asks_teachers=given is None))
-        with self._runs.open("fit"), contextlib.closing(players):
+        with self._runs.open("fit") as lock, contextlib.closing(players):
             blanks = {name: players[name].blank for name in named}
             every = blanks | (given or {})
-            if self.built:
-                self._take_first_mask(next(iter(every.values())).spaces)
             for name, examples in every.items():
                 imitation.require_same(name, examples, blanks.get(name, examples), "The file")
+            with noting(next(iter(every))):
+                self._policy_for(next(iter(every.values())).spaces)
+            for name, examples in every.items():
                 with noting(name):
-                    self._policy_for(examples.spaces)
+                    self._built_parts().policies.of(examples.spaces)
             with_given_names = [name for name in named if imitation.is_named(named[name])]
             # This comes before a backup is written, so that it holds no other problem's data under
             # these names.
             with uninterrupted():
-                self._feed.begin_fit(blanks, with_given_names, given)
+                self._label_feed().begin_fit(blanks, with_given_names, given)
 
             def open_source() -> Source:
                 # A callback may have loaded other data. A backup's is that of these very problems.
                 by_name = list(named) if self._progress.resumed else with_given_names
                 with uninterrupted():
-                    self._feed.begin_fit(blanks, by_name, given)
+                    self._label_feed().begin_fit(blanks, by_name, given)
                 rng = self._streams.explore
+                parts = self._built_parts()
+                assert isinstance(parts.policies, imitation.Policies)
                 if workers is None or not named:
-                    return TeacherSource(players, self._policies, self._strategies, rng)
+                    return TeacherSource(players, parts.policies, parts.strategies, rng)
+                replica = parts.replica(self.weights, self._progress)
                 return imitation.teachers_on_workers(
-                    workers, self._replica(), players, self._policies, rng, self._is_last_epoch
+                    workers, replica, players, parts.policies, rng, self._is_last_epoch
                 )
 
             known = {players[name].reward_threshold for name in named}
             shared = known.pop() if len(known) == 1 else None
             thresholds = {"episode_return": shared, "success_rate": 1.0}
             budget = EpochBudget(self._progress, epochs, self.batches_per_epoch, self._begin_epoch)
-            more_logs = functools.partial(self._epoch_logs, list(named))
-            task = {
-                "problems": [players[name].describe() for name in named],
-                "data_checksum": {name: x.checksum() for name, x in (given or {}).items()},
-            }
-            params = {
-                "reward_thresholds": thresholds,
-                "env": ", ".join(named or given or ()),
-                "task": task,
-            }
-            return self._train(open_source, budget, params, callbacks, verbose, more_logs)
+            task = Task(
+                name=", ".join(named or given or ()),
+                reward_thresholds=thresholds,
+                describe=lambda: {
+                    "problems": [players[name].describe() for name in named],
+                    "data_checksum": {name: x.checksum() for name, x in (given or {}).items()},
+                },
+                logs=functools.partial(self._epoch_logs, list(named)),
+            )
+            run = make_run(self, lock, task, budget, callbacks=callbacks, verbose=verbose)
+            return run.complete(open_source)
 
     def evaluate(
         self,
@@ -197,9 +202,9 @@ class SupervisedAgent(Agent):
 
         The file replaces an earlier one in a single step. A callback may call this.
         """
-        if not (self.built and any(self._feed.data.values())):
+        if not (self.built and any(self._label_feed().data.values())):
             raise ValueError("This agent has no data to save. Call `fit` first.")
-        imitation.write_dataset(self._feed.data, path)
+        imitation.write_dataset(self._label_feed().data, path)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
@@ -210,26 +215,18 @@ class SupervisedAgent(Agent):
                 del config[name]
         return config
 
-    def _make_feed(self, spaces: Spaces, rng: np.random.Generator) -> LabelFeed:
-        self._policies = imitation.Policies(self._policy)
-        watch = self._given_steps().scale if self._networks.statistics.inputs else None
-        return LabelFeed(self._policies, rng, self.batch_size, self.batches_per_epoch, watch)
+    def _make_feed(
+        self, networks: Networks, policies: Policies, strategies: list[Strategy]
+    ) -> LabelFeed:
+        assert isinstance(policies, imitation.Policies)
+        watch = GivenSteps(networks.statistics).scale if networks.statistics.inputs else None
+        rng = self._streams.learn
+        return LabelFeed(policies, rng, self.batch_size, self.batches_per_epoch, watch)
 
-    def _policy_for(self, spaces: Spaces) -> Policy:
-        return self._policies.of(spaces) if self.built else super()._policy_for(spaces)
-
-    def _take_first_mask(self, spaces: Spaces) -> None:
-        """A problem of another size gets a policy of its own, which has that problem's mask."""
-        known = self._policy.spaces
-        has_same_observations = spaces.observation_space == known.observation_space
-        if has_same_observations and spaces.actions.space == known.actions.space:
-            super()._take_first_mask(spaces)
-
-    def _all_policies(self) -> list[Policy]:
-        return list(self._policies.by_sizes.values())
-
-    def _policy_seeing(self, observation: Any, mask: Any, axes: int) -> Policy:
-        return self._policies.seeing(observation, mask, axes)
+    def _label_feed(self) -> LabelFeed:
+        feed = self._built_parts().feed
+        assert isinstance(feed, LabelFeed)
+        return feed
 
     def _read_dataset(self, dataset: Dataset | PathLike, named: dict[str, Problem]) -> Labels:
         """A log counts as data of the first problem, if there is one."""
@@ -251,14 +248,14 @@ class SupervisedAgent(Agent):
     def _begin_epoch(self) -> None:
         if steps := self.learning_rate_steps:
             imitation.take_step(steps, self._progress.epochs, inner_optimizer(self.optimizer))
-        self._feed.begin_epoch()
+        self._label_feed().begin_epoch()
 
     def _is_last_epoch(self) -> bool:
         return self._progress.epochs + 1 == self._progress.fit_end
 
-    def _epoch_logs(self, played: list[str], tally: Tally) -> dict[str, float]:
-        rates = tally.means(f"success_rate/{name}" for name in played)
-        sizes = {f"dataset_size/{name}": size for name, size in self._feed.sizes().items()}
+    def _epoch_logs(self, played: list[str], metrics: EpochMetrics) -> dict[str, float]:
+        rates = metrics.means(f"success_rate/{name}" for name in played)
+        sizes = {f"dataset_size/{name}": size for name, size in self._label_feed().sizes().items()}
         return {
             "env_steps": self.env_steps,
             # A mean without the problems that are late or unfinished would be too high.
@@ -266,6 +263,6 @@ class SupervisedAgent(Agent):
             **rates,
             "dataset_size": sum(sizes.values()),
             **sizes,
-            "collect_seconds": tally.collect_seconds,
-            "train_seconds": tally.seconds - tally.collect_seconds,
+            "collect_seconds": metrics.collect_seconds,
+            "train_seconds": metrics.seconds - metrics.collect_seconds,
         }

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_noisy._common import paths
-from keras_noisy.agents import Agent, overview_of
+from keras_noisy.agents import Agent, Summary
 from keras_noisy.layers import is_graph_model
 
 _TRACED: "weakref.WeakKeyDictionary[Any, Traced]" = weakref.WeakKeyDictionary()
@@ -37,7 +37,7 @@ def write_graph(agent_or_model: keras.Model, log_dir: paths.PathLike) -> None:
 
 def traced_graph(model: keras.Model) -> Traced:
     """Traces a plain model's graph once, and an agent's again only if its updates are retraced."""
-    owner = overview_of(model).get_learner() if isinstance(model, Agent) else model
+    owner = Summary(model).learner() if isinstance(model, Agent) else model
     if owner not in _TRACED:
         _TRACED[owner] = Traced(_trace(model).as_graph_def(), set())
     return _TRACED[owner]
@@ -47,7 +47,7 @@ def _trace(model: keras.Model) -> tf.Graph:
     if keras.backend.backend() != "tensorflow":
         raise ValueError("A graph needs the TensorFlow backend. Pass `write_graph=False`.")
     if isinstance(model, Agent):
-        return overview_of(model).graph()
+        return Summary(model).graph()
     function = tf.function(lambda inputs: model(inputs, training=True), autograph=False)
     return function.get_concrete_function(_input_specs(model)).graph
 

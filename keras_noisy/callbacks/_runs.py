@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import keras
 
-from keras_noisy.agents import Agent, overview_of
+from keras_noisy.agents import Agent, Summary
 
 _ID_LENGTH = 12
 # The fits that each model has logged in this process.
@@ -77,11 +77,11 @@ class Fit:
 def begin_fit(model: keras.Model, params: Mapping[str, object] | None) -> Fit:
     """Identifies the `fit` that is starting. An agent has restored its backup by now."""
     if isinstance(model, Agent):
-        overview = overview_of(model)
-        began = overview.progress.fit_began
+        progress = Summary(model).progress
+        began = progress.fit_began
         # A callback that is driven by hand has no `fit` around it.
-        fit_id = new_id() if began is None else digest(f"{overview.run_id} {began!r}".encode())
-        agent_id = overview.run_id[:_ID_LENGTH]
+        fit_id = new_id() if began is None else digest(f"{progress.run_id} {began!r}".encode())
+        agent_id = progress.run_id[:_ID_LENGTH]
         unit = str((params or {}).get("step_unit", "steps"))
     else:
         fit_id = new_id()

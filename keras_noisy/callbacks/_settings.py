@@ -4,13 +4,13 @@ from typing import Any
 
 import keras
 
-from keras_noisy.agents import Agent, overview_of
+from keras_noisy.agents import Agent, Summary
 from keras_noisy.learning import inner_optimizer
 
 
 def settings_of(agent: Agent, env: str | None) -> dict[str, Any]:
     """Returns the constructor's and `compile`'s arguments, with each default filled in."""
-    settings = {"agent": type(agent).__name__, "env": env} | overview_of(agent).settings()
+    settings = {"agent": type(agent).__name__, "env": env} | Summary(agent).settings()
     for name, value in settings.items():
         if isinstance(value, keras.Model):
             settings[name] = _Text(f"{type(value).__name__} of {value.count_params():,} weights")

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_noisy.agents import Agent, overview_of
+from keras_noisy.agents import Agent, Summary
 from keras_noisy.layers import NoisyLayer, noisy_layers
 
 #: What Keras hands to a hook.
@@ -42,13 +42,13 @@ class SigmaCallback(keras.callbacks.Callback):
         if not isinstance(self.model, Agent):
             yield "online", "", self.model
             return
-        for role, name, model in overview_of(self.model).models():
+        for role, name, model in Summary(self.model).models():
             yield role, "" if name == "network" else f"{name}/", model
 
     def _step(self) -> int:
         if isinstance(self.model, Agent):
-            return overview_of(self.model).step
+            return Summary(self.model).progress.log_step
         return int(self.model.optimizer.iterations.numpy())
 
-    def _on_train_abort(self) -> None:
+    def on_train_abort(self) -> None:
         self.on_train_end()

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,9 @@ class Policies:
         self.first = first
         self.by_sizes = {sizes_of(first.spaces): first}
         self._by_shapes: dict[Hashable, Policy] = {}
+
+    def __iter__(self) -> Iterator[Policy]:
+        return iter(self.by_sizes.values())
 
     def of(self, wanted: Spaces) -> Policy:
         """Returns the policy for a problem's spaces, or refuses spaces that the network lacks."""

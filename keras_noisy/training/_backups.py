@@ -1,42 +1,61 @@
-"""Tells the backup of this `fit` from that of another."""
+"""Starts a run under Keras's `BackupAndRestore`: afresh, or from where a backup left off."""
 
-import dataclasses
 import json
 import os
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from keras.callbacks import BackupAndRestore
 
 from keras_noisy._common import paths
+from keras_noisy.training._budget import Budget
+from keras_noisy.training._progress import Progress
+from keras_noisy.training._run_lock import ExpectedBackup, OpenRun
 
 
-@dataclasses.dataclass(frozen=True)
-class ExpectedBackup:
-    """What a backup must be of, for the `fit` that is starting to take it.
+def restore_or_start(
+    backups: Sequence[BackupAndRestore],
+    budget: Budget,
+    progress: Progress,
+    lock: OpenRun,
+    describe: Callable[[], dict[str, Any]],
+) -> None:
+    """Lets the backups restore the agent, and then has `progress` say where the run ends."""
+    start = budget.position()
+    description = None
+    if backups:
+        description = describe()
+        if budget.total is not None:
+            description |= {f"{budget.unit}s": budget.total, "trained_before": start > 0}
+        with lock.expecting(ExpectedBackup(description, progress.last_began)):
+            for backup in backups:
+                _drop_broken_metadata(backup.backup_dir)
+                backup.on_train_begin()
 
-    Attributes:
-        description: The JSON values that a rerun of the same program would repeat.
-        last_began: When this agent began its last `fit`, which it may always finish.
-    """
-
-    description: dict[str, Any]
-    last_began: float | None
-
-    def is_own(self, saved_progress: dict[str, Any]) -> bool:
-        """Whether this very agent wrote the backup."""
-        return self.last_began is not None and saved_progress["fit_began"] == self.last_began
-
-    def differences(self, saved_progress: dict[str, Any]) -> dict[str, Any]:
-        """Returns the backup's value of each thing in which its `fit` differs from this one."""
-        saved = saved_progress.get("fit_description", {})
-        return {key: value for key, value in saved.items() if self.description.get(key) != value}
+    # An agent that finds the end of its own last `fit` is asked for a further one.
+    is_own = progress.fit_began == progress.last_began
+    is_further = is_own and progress.fit_end is not None and start >= progress.fit_end
+    progress.resumed = progress.fit_end is not None and not is_further
+    if progress.resumed:
+        return
+    progress.forget_fit()
+    progress.fit_end = start + budget.length
+    progress.fit_began = time.time()
+    progress.fit_description = description
+    # This lets a run that is killed in its first epoch be recognised as resumable.
+    for backup in backups:
+        backup.model.save_weights(os.path.join(backup.backup_dir, "latest.weights.h5"))
 
 
-def drop_broken_metadata(folder: paths.PathLike) -> None:
+def _drop_broken_metadata(folder: paths.PathLike) -> None:
     """Keras refuses a metadata file that a kill cut short. The weights file holds all of it."""
     for name in ("training_metadata.json", "training_metadata.json.bkp"):
-        if tf.io.gfile.exists(path := os.path.join(folder, name)):
-            try:
-                json.loads(paths.read_bytes(path))["epoch"]
-            except (ValueError, KeyError, TypeError):
-                tf.io.gfile.remove(path)
+        path = os.path.join(folder, name)
+        if not tf.io.gfile.exists(path):
+            continue
+        try:
+            json.loads(paths.read_bytes(path))["epoch"]
+        except (ValueError, KeyError, TypeError):
+            tf.io.gfile.remove(path)

@@ -1,20 +1,17 @@
 """Runs Keras callbacks for an agent, and fits the stock ones to its logs."""
 
-import contextlib
 import os
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 from keras import callbacks as stock
 
 from keras_noisy._common import paths
-from keras_noisy.runtime import uninterrupted
 from keras_noisy.training import _csv_logger, _monitors
-from keras_noisy.training._backups import ExpectedBackup, drop_broken_metadata
-from keras_noisy.training._budget import Budget
+from keras_noisy.training._averages import AverageSwap
+from keras_noisy.training._metrics import Logs
 from keras_noisy.training._monitors import MONITORS
 from keras_noisy.training._progress import Progress
 
@@ -34,43 +31,47 @@ class Callbacks:
     Args:
         callbacks: What the user passed to `fit`.
         progress: Keeps what a resumed `fit` must know.
-        save_weights: Writes a backup.
-        changed: Called after any hook has run, since it may have changed the weights.
+        weights_changed: Called after any hook has run, since it may have changed the weights.
         swap_averages: Puts the optimizers' averages in place of the weights, or undoes that.
-        describe: Returns JSON values that tell this run's backup from another's.
 
     Attributes:
         all: The callbacks in the order of their calls. Give them their model and their params.
         history: What `fit` returns.
-        averages: Whether they hold a `SwapEMAWeights`.
     """
 
     def __init__(
         self,
-        callbacks: Any,
+        callbacks: Sequence[stock.Callback] | stock.Callback | None,
         progress: Progress,
-        save_weights: Any,
-        changed: Any,
+        weights_changed: Callable[[], None],
         swap_averages: Callable[[bool], None],
-        describe: Callable[[], dict[str, Any]],
     ) -> None:
-        self._describe = describe
-        self._progress, self._save_weights, self._changed = progress, save_weights, changed
         self.history = stock.History()
-        given = getattr(callbacks, "callbacks", callbacks) or []
-        given = list(given) if isinstance(given, list | tuple) else [given]
-        for callback in given:
-            if not isinstance(callback, stock.Callback):
-                raise TypeError(f"`callbacks` must be Keras callbacks. Received: {callback!r}")
-            _resolve_path(callback)
-        # Keras's own swap knows one optimizer, and would swap in zeros before the first update.
-        self._swap_averages, self.averages = swap_averages, stock.SwapEMAWeights in map(type, given)
-        given = [self._swapper(x) if type(x) is stock.SwapEMAWeights else x for x in given]
-        self._swapped_for_epoch = False
+        self._progress = progress
+        self._weights_changed = weights_changed
+        self._average_swap: AverageSwap | None = None
+        self._listeners: dict[str, list[Callable[..., None]]] = {}
+        self._begun: list[stock.Callback] = []
+
+        def swap(averaged: bool) -> None:
+            swap_averages(averaged)
+            weights_changed()
+
+        given = _checked(callbacks)
+        for index, callback in enumerate(given):
+            if type(callback) is stock.SwapEMAWeights:
+                self._average_swap = AverageSwap(swap, callback.swap_on_epoch)
+                given[index] = self._average_swap
         keeper = stock.LambdaCallback(on_epoch_end=self._keep_bests)
         self.all = sorted([*given, keeper, self.history], key=_rank)
-        self._listeners: dict[str, list[Any]] = {}
-        self._begun: list[stock.Callback] = []
+
+    @property
+    def backups(self) -> list[stock.BackupAndRestore]:
+        return self._of_type(stock.BackupAndRestore)
+
+    @property
+    def swaps_averages(self) -> bool:
+        return self._average_swap is not None
 
     @property
     def stop_quietly(self) -> bool:
@@ -78,67 +79,22 @@ class Callbacks:
         guards = self._of_type(stock.TerminateOnNaN)
         return bool(guards) and not any(getattr(guard, "raise_error", False) for guard in guards)
 
-    def begin(self, budget: Budget) -> int:
-        """Starts the callbacks, and returns where `fit` ends. A restored backup brings its own."""
+    def begin(self) -> None:
+        """Starts all callbacks but the `backups`, which have restored the agent by now."""
         progress = self._progress
         monitors = self._of_type(MONITORS)
         for monitor in monitors:
             _monitors.choose_direction(monitor)
-        progress.forget_fit()
-        progress.stopping = False
-        with self._at_edge():
-            self._restore_or_start_backups(budget)
-            for callback in self.all:
-                if not isinstance(callback, stock.BackupAndRestore):
-                    self._begin(callback)
+        for callback in self.all:
+            if isinstance(callback, stock.BackupAndRestore):
+                continue
+            if isinstance(callback, stock.CSVLogger) and progress.resumed:
+                callback.append = True  # Otherwise it would erase the epochs before the backup.
+            callback.on_train_begin({})
+            self._begun.append(callback)
         if progress.resumed:
             _monitors.resume(monitors, progress.fit_bests or [], progress.fit_monitors)
-        self._changed()
-        assert progress.fit_end is not None
-        return progress.fit_end
-
-    def _restore_or_start_backups(self, budget: Budget) -> None:
-        progress = self._progress
-        start = budget.position()
-        backups = self._of_type(stock.BackupAndRestore)
-        description = None
-        if backups:
-            description = self._describe()
-            if budget.total is not None:
-                description |= {f"{budget.unit}s": budget.total, "trained_before": start > 0}
-            progress.expected_backup = ExpectedBackup(description, progress.last_began)
-        try:
-            for backup in backups:
-                drop_broken_metadata(backup.backup_dir)
-                backup.on_train_begin()
-        finally:
-            progress.expected_backup = None
-        # An agent that finds the end of its own last `fit` is asked for a further one.
-        is_own = progress.fit_began == progress.last_began
-        is_further = is_own and progress.fit_end is not None and start >= progress.fit_end
-        progress.resumed = progress.fit_end is not None and not is_further
-        if not progress.resumed:
-            progress.forget_fit()
-            progress.fit_end = start + budget.length
-            progress.fit_began = time.time()
-            progress.fit_description = description
-            # This lets a run that is killed in its first epoch be recognised as resumable.
-            for backup in backups:
-                self._save_weights(os.path.join(backup.backup_dir, "latest.weights.h5"))
-
-    def _begin(self, callback: stock.Callback) -> None:
-        if isinstance(callback, stock.CSVLogger) and self._progress.resumed:
-            callback.append = True  # Or it would erase the epochs before the backup.
-        callback.on_train_begin({})
-        self._begun.append(callback)
-
-    @contextlib.contextmanager
-    def _at_edge(self) -> Iterator[None]:
-        self._progress.is_at_edge = True
-        try:
-            yield
-        finally:
-            self._progress.is_at_edge = False
+        self._weights_changed()
 
     def __call__(self, name: str, *arguments: Any) -> None:
         if name not in self._listeners:
@@ -153,7 +109,7 @@ class Callbacks:
             else:
                 listener(*arguments)
         if self._listeners[name]:
-            self._changed()
+            self._weights_changed()
 
     def test(self, play: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Returns what `play` does, between the test hooks. All its episodes are one batch."""
@@ -165,77 +121,75 @@ class Callbacks:
             self("on_test_batch_end", 0, logs)
             self("on_test_end", logs)
         finally:
-            self._swap(False)
+            self._swap(averaged=False)
         return results
 
-    def _end_epoch(self, listener: Any, epoch: int, logs: dict[str, float]) -> None:
+    def _end_epoch(self, listener: Callable[..., None], epoch: int, logs: Logs) -> None:
         callback = getattr(listener, "__self__", None)
         if isinstance(callback, MONITORS) and not _monitors.should_see(callback, logs):
             return
+        is_averaged = self._average_swap is not None and self._average_swap.is_swapped_for_epoch
         if isinstance(callback, _SCHEDULERS):
             # They would log the optimizer's starting rate in place of the rate in effect.
-            listener(epoch, own := dict(logs))
+            own = dict(logs)
+            listener(epoch, own)
             logs.update(own | {"learning_rate": logs["learning_rate"]})
         elif isinstance(callback, stock.CSVLogger):
             _watch(listener, epoch, _csv_logger.as_row(callback, logs))
         elif isinstance(callback, _LOGGERS):
             _watch(listener, epoch, logs)
-        elif _keeps_validated(callback) and not self._swapped_for_epoch:
-            self._swap(True)  # The weights that it keeps are those that were scored.
+        elif _keeps_validated(callback) and not is_averaged:
+            self._swap(averaged=True)  # The weights that it keeps are those that were scored.
             listener(epoch, logs)
-            self._swap(False)
+            self._swap(averaged=False)
         else:
             listener(epoch, logs)
 
-    def _swapper(self, callback: stock.SwapEMAWeights) -> stock.Callback:
-        def end_epoch(*_: Any) -> None:
-            self._swap(callback.swap_on_epoch)
-            self._swapped_for_epoch = callback.swap_on_epoch
-
-        return stock.LambdaCallback(
-            on_epoch_end=end_epoch,
-            on_test_begin=lambda _: self._swap(True),
-            on_test_end=lambda _: self._swap(False),
-        )
-
     def _swap(self, averaged: bool) -> None:
-        if self.averages:
-            with uninterrupted():
-                self._swap_averages(averaged)
-                self._swapped_for_epoch = False
-                self._changed()
+        if self._average_swap is not None:
+            self._average_swap.swap(averaged)
 
-    def _keep_bests(self, epoch: int, logs: dict[str, float]) -> None:
+    def _keep_bests(self, epoch: int, logs: Logs) -> None:
         """Runs between the monitoring callbacks and a backup."""
-        self._swap(False)
+        self._swap(averaged=False)
         monitors = self._of_type(MONITORS)
         for monitor in monitors:
             _monitors.forget_unmeasured_best(monitor)
         self._progress.fit_bests = list(map(_monitors.best_of, monitors))
-        if self._of_type(stock.BackupAndRestore):
+        if self.backups:
             self._progress.fit_monitors = list(map(_monitors.memory_of, monitors))
 
-    def end(self, logs: dict[str, float]) -> None:
+    def end(self, logs: Logs) -> None:
         self._begun = []
-        with self._at_edge():
-            for callback in self.all:
-                if isinstance(callback, _LOGGERS):
-                    _watch(callback.on_train_end, logs)
-                else:
-                    callback.on_train_end(logs)
-        self._changed()
+        for callback in self.all:
+            if isinstance(callback, _LOGGERS):
+                _watch(callback.on_train_end, logs)
+            else:
+                callback.on_train_end(logs)
+        self._weights_changed()
 
     def abort(self) -> None:
         """Flushes the logs of a run that failed. It leaves any backup, and the weights, alone."""
-        self._swap(False)
+        self._swap(averaged=False)
         for callback in self._begun:
             if isinstance(callback, _LOGGERS):
                 _watch(callback.on_train_end, {})
-            elif hasattr(callback, "_on_train_abort"):
-                callback._on_train_abort()
+            elif hasattr(callback, "on_train_abort"):
+                callback.on_train_abort()
 
-    def _of_type(self, kind: Any) -> list[Any]:
+    def _of_type(self, kind: type | tuple[type, ...]) -> list[Any]:
         return [callback for callback in self.all if isinstance(callback, kind)]
+
+
+def _checked(callbacks: object) -> list[stock.Callback]:
+    """Returns a list, given one, a `CallbackList`, a single callback or `None`."""
+    given: Any = getattr(callbacks, "callbacks", callbacks) or []
+    given = list(given) if isinstance(given, list | tuple) else [given]
+    for callback in given:
+        if not isinstance(callback, stock.Callback):
+            raise TypeError(f"`callbacks` must be Keras callbacks. Received: {callback!r}")
+        _resolve_path(callback)
+    return given
 
 
 def _rank(callback: stock.Callback) -> int:
@@ -246,7 +200,8 @@ def _rank(callback: stock.Callback) -> int:
 
 
 def _defines(callback: stock.Callback, name: str) -> bool:
-    method, default = getattr(callback, name, None), getattr(stock.Callback, name, None)
+    method = getattr(callback, name, None)
+    default = getattr(stock.Callback, name, None)
     return method is not None and getattr(method, "__func__", method) is not default
 
 
@@ -255,7 +210,7 @@ def _keeps_validated(callback: Any) -> bool:
     return is_keeper and callback.monitor.startswith("val_")
 
 
-def _watch(hook: Any, *arguments: Any) -> None:
+def _watch(hook: Any, *arguments: object) -> None:
     """Calls a hook of a stock logger, whose full disk must not end the run."""
     try:
         hook(*arguments)
@@ -272,5 +227,6 @@ def _resolve_path(callback: stock.Callback) -> None:
             setattr(callback, name, paths.resolve(getattr(callback, name)))
     if isinstance(callback, stock.BackupAndRestore):
         folder = os.fspath(callback.backup_dir)
-        if (meant := paths.resolve(folder)) != folder:
+        meant = paths.resolve(folder)
+        if meant != folder:
             raise ValueError(f"`BackupAndRestore` cannot expand '{folder}'. Pass '{meant}'.")

@@ -6,7 +6,7 @@ import tensorflow as tf
 from keras import callbacks as stock
 
 from keras_noisy._common.csv_log import with_guard
-from keras_noisy.training._progress import Logs
+from keras_noisy.training._metrics import Logs
 
 
 def as_row(logger: stock.CSVLogger, logs: Logs) -> Logs:

@@ -1,11 +1,10 @@
 """The training loop, turned inside out for a system that calls the agent."""
 
+import functools
 import weakref
 from collections.abc import Callable, Generator
-from types import TracebackType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import keras
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
@@ -13,19 +12,11 @@ from keras_noisy.acting import ExternalCollector
 from keras_noisy.envs import Outcome, Spaces, StepChecker, View
 from keras_noisy.runtime import require_own_process
 from keras_noisy.training._budget import OpenBudget
-from keras_noisy.training._progress import Progress
+from keras_noisy.training._run import Run
 from keras_noisy.training._run_lock import OpenRun
 
 # So many unreported resets of one row, at one step after another, are no resets.
 _MOST_JUMPS = 3
-
-
-class Started(NamedTuple):
-    """A training loop that has not run yet, and what an `Interaction` uses of its parts."""
-
-    loop: Generator[None, None, None]
-    source: Callable[[], ExternalCollector]
-    budget: OpenBudget
 
 
 def resets_at_next_step(autoreset_mode: AutoresetMode | str | None, num_envs: int | None) -> bool:
@@ -55,34 +46,43 @@ class Interaction:
 
     def __init__(
         self,
+        *,
+        run: Run,
+        budget: OpenBudget,
         find_spaces: Callable[[bool], Spaces],
-        start: Callable[[View], Started],
-        progress: Progress,
-        history: keras.callbacks.History,
+        open_source: Callable[[View], ExternalCollector],
         num_envs: int | None,
         resets_next: bool,
         is_on_policy: bool,
-        run: OpenRun,
     ) -> None:
+        self.history = run.callbacks.history
+        self.closed = False
         self._run = run
-        self._find_spaces, self._start, self._progress = find_spaces, start, progress
-        self._num_envs, self._is_on_policy, self._rows = num_envs, is_on_policy, num_envs or 1
-        self.history, self.closed = history, False
+        self._budget = budget
+        self._find_spaces = find_spaces
+        self._open_source = open_source
+        self._num_envs = num_envs
+        self._rows = num_envs or 1
         self._resets_next = resets_next
-        self._training: Started | None = None
+        self._is_on_policy = is_on_policy
+        self._loop: Generator[None, None, None] | None = None
+        # The view and the actions of an `act` that `observe` has not followed yet.
         self._pending: tuple[View, np.ndarray] | None = None
         self._last_view: View = []
+        # The rows whose episodes start at the next `act`, ended at the last `observe`, or only
+        # reset in this step.
+        self._fresh = list(range(self._rows))
         self._ended: list[int] = []
         self._resetting: list[int] = []
         # For each row, at how many steps in succession it was reset without a report.
         self._jumps: dict[int, int] = {}
-        self._fresh, self._all_valid = list(range(self._rows)), (True,) * self._rows
-        progress.stopping = False
+        self._all_valid = (True,) * self._rows
+        run.progress.stopping = False
 
     @property
     def stopped(self) -> bool:
         """Whether a callback has asked to stop. Learning goes on until you `close`."""
-        return self._progress.stopping
+        return self._run.progress.stopping
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Returns the action to take, with exploration. With `num_envs`, all are batches."""
@@ -91,20 +91,20 @@ class Interaction:
                 "`act` was called twice. Report what its action led to with "
                 "`observe` first; if that is unknown, pass `truncated=True`."
             )
-        if self._training is None:
-            self._reports = StepChecker(self._find_spaces(action_mask is not None), self._num_envs)
-        view = self._reports.view(observation, action_mask, self._last_view)
+        if self._loop is None:
+            self._checker = StepChecker(self._find_spaces(action_mask is not None), self._num_envs)
+        view = self._checker.view(observation, action_mask, self._last_view)
         # A row whose observation is not the last `next_observation` was reset in between.
         changed = self._changed(view)
         resetting = [row for row in self._ended if self._resets_next and row not in changed]
-        self._reports.require_legal(view, resetting)
+        self._checker.require_legal(view, resetting)
         unreported = [row for row in changed if row not in (*self._fresh, *self._ended)]
         if unreported or self._jumps:
             self._count_jumps(unreported)
         started = self._fresh
         if self._ended or changed:
             started = sorted({*self._fresh, *self._ended, *changed} - {*resetting})
-        if self._training is None:
+        if self._loop is None:
             self._begin(view)
         if unreported:
             self._source.truncate(unreported)
@@ -116,7 +116,7 @@ class Interaction:
         self._resetting = resetting
         self._fresh = []
         self._ended = []
-        return self._reports.to_env(actions)
+        return self._checker.to_env(actions)
 
     def observe(
         self,
@@ -143,18 +143,20 @@ class Interaction:
                 "`observe` reports on the action of the last `act`, and none "
                 "is waiting. Call `act` first, and `observe` once for each."
             )
-        (view, actions), reports = self._pending, self._reports
+        view, actions = self._pending
+        checker = self._checker
         if action is not None and self._is_on_policy:
             raise ValueError(
                 "An on-policy agent learns only from its own actions, so it takes no `action=`. "
                 "Leave it out, and the override counts as part of the environment; or use an "
                 "agent with a replay, such as DQN or SAC."
             )
-        actions = actions if action is None else reports.executed(action, actions, view)
-        outcomes, ended = reports.outcomes(reward, terminated, truncated)
+        if action is not None:
+            actions = checker.executed(action, actions, view)
+        outcomes, ended = checker.outcomes(reward, terminated, truncated)
         has_terminated = outcomes[1]
         excused = [row for row in ended if has_terminated[row] or self._is_on_policy]
-        following = reports.next_view(next_observation, next_action_mask, has_terminated, excused)
+        following = checker.next_view(next_observation, next_action_mask, has_terminated, excused)
         valid: Any = self._all_valid
         if self._resetting:
             self._require_mere_resets(outcomes[0], ended)
@@ -162,46 +164,52 @@ class Interaction:
             valid[self._resetting] = False
             self._fresh = self._resetting
         self._source.record(view, actions, Outcome(following, *outcomes, valid), ended)
-        self._pending, self._last_view, self._ended = None, following, ended
+        self._pending = None
+        self._last_view = following
+        self._ended = ended
         if not self._source.is_open:
             self._resume()
 
     def close(self) -> None:
         """Counts open episodes as truncated, makes the last updates, and ends the callbacks."""
-        training, self.closed, self._training = self._training, True, None
-        with self._run:
-            if training is not None:
-                training.budget.is_closed = True
-                for _ in training.loop:
+        loop = self._loop
+        self._loop = None
+        self.closed = True
+        with self._run.lock:
+            if loop is not None:
+                self._budget.is_closed = True
+                for _ in loop:
                     pass
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> None:
-        if error is not None and self._training is not None:
-            self._training.loop.close()  # As a `fit` that fails: it keeps steps, logs and backups.
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None and self._loop is not None:
+            self._loop.close()  # As a `fit` that fails: it keeps steps, logs and backups.
         self.close()
 
-    def _begin(self, view: View) -> None:
-        self._training = self._start(view)
+    def _begin(self, first_view: View) -> None:
+        self._loop = self._run.loop(functools.partial(self._open_source, first_view))
         # A program may end with the run open. Python could not unwind the loop while it shuts down.
-        weakref.finalize(self, self._training.loop.close)
+        weakref.finalize(self, _abandon, self._loop, self._run.lock)
         self._resume()
-        self._source = self._training.source()
+        assert isinstance(self._run.source, ExternalCollector)
+        self._source = self._run.source
 
     def _resume(self) -> None:
         """Runs the loop until it wants steps, or an epoch has ended."""
-        assert self._training is not None
+        assert self._loop is not None
         require_own_process()
         self.closed = True
         try:
-            next(self._training.loop)
+            next(self._loop)
             self.closed = False
         except StopIteration:  # `TerminateOnNaN` has ended it.
             pass
         finally:
-            self._run.is_open = not self.closed
+            if self.closed:
+                self._run.lock.close()
 
     def _count_jumps(self, rows: list[int]) -> None:
         jumps = {row: self._jumps.get(row, 0) + 1 for row in rows}
@@ -224,10 +232,15 @@ class Interaction:
         """Returns the rows whose observation differs from the last `next_observation`."""
         if view is self._last_view or not self._last_view:
             return []
-        pairs = zip(view[: len(self._reports.spaces.leaves)], self._last_view, strict=False)
+        pairs = zip(view[: len(self._checker.spaces.leaves)], self._last_view, strict=False)
         differs = [(new != old).reshape(self._rows, -1).any(1) for new, old in pairs]
         return np.flatnonzero(np.any(differs, 0)).tolist()
 
     def _out_of_order(self, message: str) -> ValueError:
         closed = "This interaction is closed. Call `agent.interact` for a new one."
         return ValueError(closed if self.closed else message)
+
+
+def _abandon(loop: Generator[None, None, None], lock: OpenRun) -> None:
+    with lock:
+        loop.close()

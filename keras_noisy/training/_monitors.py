@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from keras import callbacks as stock
 
-from keras_noisy.training._progress import Logs
+from keras_noisy.training._metrics import Logs
 
 MONITORS = (stock.EarlyStopping, stock.ModelCheckpoint, stock.ReduceLROnPlateau)
 Monitor: TypeAlias = stock.EarlyStopping | stock.ModelCheckpoint | stock.ReduceLROnPlateau

@@ -1,0 +1,250 @@
+"""Makes the parts that an agent acts and learns with, once its spaces are known."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import keras
+import numpy as np
+
+from keras_noisy._common.seeds import seed_stream
+from keras_noisy.acting import Actor, OnePolicy, Policies, Policy, UserActors
+from keras_noisy.agents._additions import Additions
+from keras_noisy.agents._settings import Settings, serialize
+from keras_noisy.distributed import Replica
+from keras_noisy.envs import Spaces
+from keras_noisy.exploration import Strategy
+from keras_noisy.feeds import Feed
+from keras_noisy.layers import refresh_statistics
+from keras_noisy.learning import Learner
+from keras_noisy.networks import Builder, Networks, Normalizer
+from keras_noisy.runtime import CompileOptions, Snapshot
+from keras_noisy.training import Progress, Streams
+
+if TYPE_CHECKING:
+    from keras_noisy.agents._agent import Agent
+
+#: What `get_build_config` gives. docs/file-formats.md lists its keys.
+BuildConfig = dict[str, Any]
+
+_Item = TypeVar("_Item")
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """How the three base classes of algorithms differ, beside their feeds.
+
+    Attributes:
+        is_on_policy: Whether a step is stored with the noise and the state that chose its action.
+        learns_from_rewards: Otherwise teachers label the states. An action's range may then be
+            unbounded, and a state with no legal action ends an episode.
+        policies: Makes the policies for other spaces, given the first.
+    """
+
+    is_on_policy: bool = False
+    learns_from_rewards: bool = True
+    policies: Callable[[Policy], Policies] = OnePolicy
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """All that a built agent has, and an unbuilt one lacks.
+
+    Attributes:
+        policy: The policy for the spaces that the agent was built for.
+        policies: Has `policy`, and for an imitating agent one for each other size of problem.
+        strategies: The exploration that is in use, after the algorithm's own sampler.
+        user_actors: They answer `act` and `act_batch`.
+    """
+
+    networks: Networks
+    policy: Policy
+    policies: Policies
+    strategies: list[Strategy]
+    feed: Feed
+    user_actors: UserActors
+    normalizer_epsilon: float
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.networks.spaces
+
+    def scaling(self) -> BuildConfig:
+        """Returns the entries of a build config that say how the agent scales its data."""
+        return {
+            "scales_rewards": bool(self.networks.statistics.returns),
+            "normalizer_epsilon": self.normalizer_epsilon,
+        }
+
+    def config(self, settings: Settings) -> BuildConfig:
+        defaults = serialize(settings.resolved)
+        return {"spaces": self.spaces.get_config(), "defaults": defaults} | self.scaling()
+
+    def exploring_actor(self, num_envs: int, rng: np.random.Generator, progress: Progress) -> Actor:
+        return Actor(self.policy, num_envs, self.strategies, rng, progress.head_start)
+
+    def follow_new_weights(self, learner: Learner | None) -> None:
+        """Call it after replacing the weights. A trace may hold statistics as constants."""
+        self.networks.version.advance()
+        changed = [refresh_statistics(model) for model in self.networks.models]
+        if not any(changed):
+            return
+        self.user_actors.reset()
+        for policy in self.policies:
+            policy.forget_functions()
+        if learner is not None:
+            learner.forget_traces()
+
+    def replica(self, weights: Sequence[keras.Variable], progress: Progress) -> Replica:
+        """Returns what a worker gets, given all the agent's `weights`."""
+        targets = self.networks.targets.values()
+        left_behind = {id(weight) for target in targets for weight in target.model.weights}
+        return Replica(
+            policy=self.policy,
+            strategies=self.strategies,
+            weights=[weight for weight in weights if id(weight) not in left_behind],
+            head_start=progress.head_start,
+        )
+
+
+MakeFeed = Callable[[Networks, Policies, list[Strategy]], Feed]
+
+
+def empty_networks(spaces: Spaces, settings: Settings, saved: BuildConfig | None) -> Networks:
+    """Returns what `build_networks` then adds to."""
+    normalizer = None
+    if settings.values["normalize_observations"] is True:
+        normalizer = Normalizer(spaces, _normalizer_epsilon(saved))
+    return Networks(spaces, normalizer)
+
+
+def build(
+    algorithm: "Agent",
+    *,
+    family: Family,
+    make_feed: MakeFeed,
+    additions: Additions,
+    settings: Settings,
+    streams: Streams,
+    options: CompileOptions,
+) -> Parts:
+    """Calls an algorithm's hooks, and returns the parts. They hold nothing of it but its hooks."""
+    networks = additions.networks
+    if family.learns_from_rewards and additions.saved is None:
+        networks.spaces.actions.require_finite_bounds()
+    _add_networks(algorithm, additions, settings, streams)
+
+    # `decide` may read any weight that the algorithm keeps beside its networks.
+    own_weights = keras.Model.weights.fget(algorithm)
+    read_weights = unique(networks.acting_weights(), own_weights, additions.layer_weights())
+    policy = Policy(
+        network=networks.online["network"],
+        decide=algorithm.decide,
+        scale_outputs=algorithm.scale_outputs,
+        outside_scale=networks.outside_scale,
+        snapshot=Snapshot(read_weights, networks.version),
+        options=options,
+    )
+    policies = family.policies(policy)
+    strategies = _attach_strategies(algorithm, policy)
+    return Parts(
+        networks=networks,
+        policy=policy,
+        policies=policies,
+        strategies=strategies,
+        feed=make_feed(networks, policies, strategies),
+        user_actors=UserActors(policies, strategies, streams.act),
+        normalizer_epsilon=_normalizer_epsilon(additions.saved),
+    )
+
+
+def overrides(algorithm: "Agent", hook: str) -> bool:
+    """Whether a subclass of `Agent` defines a hook again."""
+    return sum(hook in vars(base) for base in type(algorithm).__mro__) > 1
+
+
+def unique(*groups: Iterable[_Item]) -> list[_Item]:
+    """Returns each object once, in the order of first appearance."""
+    return list({id(item): item for group in groups for item in group}.values())
+
+
+def _add_networks(
+    algorithm: "Agent", additions: Additions, settings: Settings, streams: Streams
+) -> None:
+    networks = additions.networks
+    normalize_observations = settings.values["normalize_observations"]
+    normalize_rewards = _normalize_rewards(settings, additions.saved)
+    builder = Builder(
+        spaces=networks.spaces,
+        seeds=seed_stream(streams.seed_for("networks")),
+        normalize_observations=normalize_observations,
+        normalize_rewards=normalize_rewards,
+        recurrent=algorithm.sequence_length is not None,
+        hidden_units=settings.values.get("hidden_units"),
+        noisy=_wants_noisy_layers(settings),
+        is_for_saved_agent=additions.saved is not None,
+    )
+    algorithm.build_networks(networks.spaces, builder)
+
+    user_network = settings.values["network"]
+    user_weights = [] if user_network is None else user_network.weights
+    uses_them = set(map(id, user_weights)) <= set(map(id, algorithm.weights))
+    if "network" not in networks.online or not uses_them:
+        raise ValueError(
+            "`build_networks` must add the network that acts, and use a given one: call "
+            '`self.add_network("network", self.network or default)`.'
+        )
+    networks.track_units(
+        given=settings.user_models(),
+        observations=normalize_observations,
+        rewards=normalize_rewards,
+        acts_on_returns=overrides(algorithm, "scale_outputs"),
+        gamma=getattr(algorithm, "gamma", 1.0),
+        least_scale=algorithm.min_return_scale,
+    )
+
+
+def _normalizer_epsilon(saved: BuildConfig | None) -> float:
+    return 0.0 if saved is None else saved["normalizer_epsilon"]
+
+
+def _normalize_rewards(settings: Settings, saved: BuildConfig | None) -> bool | str:
+    """Returns the setting, except that "auto" never turns on what a file had off."""
+    asked = settings.values["normalize_rewards"]
+    was_unscaled = saved is not None and not saved["scales_rewards"]
+    if asked == "auto" and was_unscaled and not settings.user_models():
+        return False
+    return asked
+
+
+def _wants_noisy_layers(settings: Settings) -> bool | None:
+    noisy = settings.values.get("noisy")
+    strategies = settings.values["exploration"]
+    if noisy is None and strategies is not None:
+        return any(strategy.needs.noisy_layers for strategy in strategies)
+    return noisy
+
+
+def _attach_strategies(algorithm: "Agent", policy: Policy) -> list[Strategy]:
+    traits = policy.traits
+
+    def default_strategies() -> list[Strategy]:
+        defaults = algorithm.default_exploration()
+        return [each for each in defaults if traits.noisy_layers or not each.needs.noisy_layers]
+
+    sampler = algorithm.make_sampler()
+    chosen = list(algorithm.resolve_setting("exploration", default_strategies))
+    if sampler is not None:
+        chosen.insert(0, sampler)
+    return [attached for strategy in chosen for attached in strategy.attach(traits)]
+
+
+def only_adds_mask(known: Spaces, wanted: Spaces) -> bool:
+    """Whether `wanted` differs from `known` only by a mask that comes beside the observations."""
+    if known.mask_key is not None or not wanted.mask_in_info:
+        return False
+    try:
+        known.require_same(Spaces(wanted.observation_space, wanted.actions.space, None))
+    except ValueError:
+        return False
+    return True

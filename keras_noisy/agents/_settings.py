@@ -1,0 +1,220 @@
+"""An agent's constructor arguments: what was passed, what they came to, and how a file's differ."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import keras
+
+from keras_noisy._common import configs
+from keras_noisy.layers import share_again, shared_paths
+
+#: A value that JSON can hold, and that a traced function would hold as a constant.
+Plain = bool | int | float | str | None
+
+#: These settings shape a default network, so they do not apply to a user's own.
+SHAPING = ("hidden_units", "noisy", "dueling")
+#: With another value of any of these, a default network has other layers.
+DECIDE_NETWORKS = {*SHAPING, "normalize_observations", "normalize_rewards"}
+#: A file holds these settings whole, as the objects that were in use.
+SAVED_WHOLE = ("exploration", "replay")
+
+# `None` or "auto" leaves each of these to the agent, so any value in a file agrees with it.
+_OPEN_IF_NONE = (*SHAPING, "exploration", "rollouts_per_epoch", "seed")
+_OPEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
+# These are not plain, so a file holds a Keras config of each.
+_SAVED_AS_CONFIG = ("distribution", "learning_rate_steps")
+
+
+@dataclasses.dataclass(frozen=True)
+class ConstructorCall:
+    """How a user made an agent.
+
+    Attributes:
+        from_files: The arguments that the user left out, and that files have filled in since.
+    """
+
+    agent_class: type
+    by_position: tuple[object, ...]
+    by_name: dict[str, object]
+    from_files: dict[str, object] = dataclasses.field(default_factory=dict)
+
+    def passed(self) -> set[str]:
+        """Returns the names of the arguments that the user passed."""
+        names = [parameter.name for parameter in self._parameters()]
+        return {*names[: len(self.by_position)], *self.by_name}
+
+    def takes(self, name: str) -> bool:
+        """Whether the constructor accepts an argument of this name."""
+        return any(
+            parameter.name == name or parameter.kind is parameter.VAR_KEYWORD
+            for parameter in self._parameters()
+        )
+
+    def repeat(self) -> Any:
+        """Returns a new agent."""
+        return self.agent_class(*self.by_position, **self.by_name, **self.from_files)
+
+    def _parameters(self) -> list[inspect.Parameter]:
+        signature = inspect.signature(self.agent_class.__init__)  # type: ignore[misc]
+        return list(signature.parameters.values())[1:]
+
+
+@dataclasses.dataclass
+class Settings:
+    """The settings of one agent.
+
+    Attributes:
+        values: Each setting, as the constructor checked it. `None` asks for a default.
+        resolved: What `resolve` has returned for each setting, but for a user's own network.
+        attributes: The plain values that a subclass has assigned to the agent.
+    """
+
+    call: ConstructorCall
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    resolved: dict[str, Any] = dataclasses.field(default_factory=dict)
+    attributes: dict[str, Plain | tuple[object, ...]] = dataclasses.field(default_factory=dict)
+
+    def copy(self) -> Self:
+        return dataclasses.replace(
+            self,
+            values=dict(self.values),
+            resolved=dict(self.resolved),
+            attributes=dict(self.attributes),
+        )
+
+    def resolve(self, name: str, make_default: Callable[[], Any], saved: Mapping[str, Any]) -> Any:
+        """Returns a setting. For `None` it returns an earlier, a `saved` or else a new default."""
+        value = self.values[name]
+        if isinstance(value, keras.Model):
+            return value
+        if value is not None:
+            self.resolved[name] = value
+        elif name not in self.resolved:
+            is_saved = name in saved
+            self.resolved[name] = configs.deserialize(saved[name]) if is_saved else make_default()
+        return self.resolved[name]
+
+    def show_on(self, agent: object) -> None:
+        """Makes each setting an attribute of the agent, unless a property shows it already."""
+        for name, value in (self.attributes | self.values | self.resolved).items():
+            if not isinstance(getattr(type(agent), name, None), property):
+                object.__setattr__(agent, name, value)
+
+    def note_assignment(self, agent: object, name: str, value: object) -> None:
+        """Keeps `attributes` up to date. It leaves out those of `Agent` itself, and of Keras."""
+        is_property = isinstance(getattr(type(agent), name, None), property)
+        is_the_bases = name in vars(agent) and name not in self.attributes
+        if is_property or is_the_bases:
+            return
+        if isinstance(value, Plain | tuple):
+            self.attributes[name] = value
+        else:
+            self.attributes.pop(name, None)
+
+    def current(self, name: str) -> Any:
+        """Returns a setting, or its default if it has been resolved."""
+        return self.resolved.get(name, self.values[name])
+
+    def defaults(self) -> dict[str, Any]:
+        """Returns what the settings that are `None` have come to."""
+        return {name: value for name, value in self.resolved.items() if self.values[name] is None}
+
+    def user_models(self) -> list[keras.Model]:
+        """Returns the networks that the user passed."""
+        return [value for value in self.values.values() if isinstance(value, keras.Model)]
+
+    def config(self) -> dict[str, Any]:
+        """Returns the settings as a Keras config, which `arguments_from_config` reads."""
+        config = serialize(self.values)
+        models = self.user_models()
+        if len(models) > 1:
+            # Keras would load a layer that two networks share as two layers.
+            config["shared_layers"] = shared_paths(models[0], models[1])
+        return config
+
+    def plain(self) -> dict[str, Any]:
+        """Returns the settings that JSON can hold, to compare with those of a file."""
+        plain = {}
+        for name, value in self.values.items():
+            if type(value) is tuple:
+                value = list(value)
+            if name == "distribution" and value:
+                value = repr(value)
+            if name == "exploration" and value:
+                value = [type(strategy).__name__ for strategy in value]
+            items = value if type(value) is list else [value]
+            if all(isinstance(item, Plain) for item in items):
+                plain[name] = value
+        return plain
+
+    def other_configs(self) -> dict[str, Any]:
+        """Returns a config of each setting that is neither plain nor a part of the build."""
+        names = [name for name in _SAVED_AS_CONFIG if self.values.get(name)]
+        return serialize({name: self.values[name] for name in names})
+
+    def differences(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns those of a file's plain settings that contradict these."""
+        differing = {}
+        for name, value in self.plain().items():
+            is_open = name in _OPEN_IF_NONE and value is None
+            is_open |= name in _OPEN_IF_AUTO and value == "auto"
+            if not is_open and saved.get(name, value) != value:
+                differing[name] = saved[name]
+        return differing
+
+    def left_to_file(self, contents: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns a file's value of each argument that the user left out, where that differs."""
+        fixed = self.call.passed() | set(SAVED_WHOLE)
+        if self.values["network"] is not None:
+            fixed |= set(SHAPING)
+        if contents["class"] != self.call.agent_class.__name__:
+            fixed.add("distribution")  # Otherwise a `Rainbow` would turn into a plain DQN.
+
+        values = {}
+        own_plain = self.plain()
+        for name, saved in contents["settings"].items():
+            # The plain settings hold only the text of a distribution. Its config follows below.
+            is_text = name == "distribution" and saved is not None
+            if name in own_plain and own_plain[name] != saved and not is_text:
+                values[name] = saved
+        own_configs = self.other_configs()
+        for name, config in contents["other_settings"].items():
+            if name in self.values and name not in fixed and own_configs.get(name) != config:
+                values[name] = configs.deserialize(config)
+        return {
+            name: value
+            for name, value in values.items()
+            if name not in fixed and self.call.takes(name)
+        }
+
+    def completed(self, left_out: dict[str, Any]) -> Self:
+        """Returns the settings that the constructor would have made with further arguments."""
+        settings = self.copy()
+        if left_out:
+            from_files = self.call.from_files | left_out
+            settings.call = dataclasses.replace(self.call, from_files=from_files)
+            # The constructor checks the new values, and a subclass may derive attributes from them.
+            made: Settings = settings.call.repeat()._settings
+            settings.values |= {name: made.values[name] for name in left_out}
+            settings.attributes |= made.attributes
+        return settings
+
+
+def serialize(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: keras.saving.serialize_keras_object(value) for name, value in values.items()}
+
+
+def arguments_from_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns the constructor's arguments for what `Settings.config` gave."""
+    config = dict(config)
+    shared_layers = config.pop("shared_layers", None)
+    # A subclass's `from_config` may have made a network already.
+    made = {name: value for name, value in config.items() if isinstance(value, keras.Model)}
+    arguments = configs.deserialize(config | dict.fromkeys(made)) | made
+    if shared_layers:
+        names = [name for name, value in arguments.items() if isinstance(value, keras.Model)]
+        first, second = names[:2]
+        arguments[second] = share_again(arguments[first], arguments[second], shared_layers)
+    return arguments

@@ -1,0 +1,94 @@
+"""Says what a built agent is made of and how it runs, for `summary` and for callbacks."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_noisy.acting import Actor
+from keras_noisy.layers import DuelingHead, layers_by_path, noisy_layers
+from keras_noisy.learning import Learner
+from keras_noisy.networks import describe_images
+from keras_noisy.runtime import trace_side_by_side
+
+if TYPE_CHECKING:
+    from keras_noisy.agents._agent import Agent
+
+
+class Summary:
+    """A read-only view of a built agent. Make a new one for each use.
+
+    Attributes:
+        progress: The agent's counters, and the id of its run.
+    """
+
+    def __init__(self, agent: "Agent") -> None:
+        self.progress = agent._progress
+        self._agent = agent
+        self._parts = agent._built_parts()
+        self._has_default_network = "network" in agent._settings.resolved
+
+    def learner(self) -> Learner:
+        """Compiles the agent if need be."""
+        return self._agent._ready_learner()
+
+    def models(self) -> Iterator[tuple[str, str, keras.Model]]:
+        """Yields "online" or "target", the name and the model of each network."""
+        for name, network in self._parts.networks.online.items():
+            yield "online", name, network.model
+        for name, network in self._parts.networks.targets.items():
+            yield "target", name, network.model
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the constructor's and `compile`'s arguments, with each default filled in."""
+        settings = self._agent._settings.values | self._agent._settings.resolved
+        settings["seed"] = self._agent._streams.seed
+        settings["exploration"] = self._parts.strategies
+        for name, value in self._found_in_network().items():
+            if name in settings:
+                settings[name] = value
+        if not self._has_default_network:
+            settings.pop("hidden_units", None)
+        learner = self.learner()
+        settings["steps_per_execution"] = learner.feed.burst_length
+        settings["jit_compile"] = learner.mode() == "xla"
+        return settings
+
+    def describe(self) -> dict[str, str]:
+        """Returns the lines that `Agent.summary` prints below the network."""
+        learner = self.learner()
+        actor = self._actor()
+        lines: dict[str, str] = {}
+        if self._has_default_network:
+            lines |= describe_images(self._parts.spaces, self._agent.network)
+        lines["Exploration"] = ", ".join(map(repr, self._parts.strategies)) or "none"
+        lines["Acts with"] = actor.exploring.description
+        mode = learner.mode().replace("xla", "XLA")
+        lines["Learns with"] = f"{mode}, up to {learner.feed.burst_length} updates in a burst"
+        if learner.overlaps(actor):
+            lines["Learns with"] += ", while it collects"
+        return lines | self._parts.feed.describe()
+
+    def graph(self) -> tf.Graph:
+        """Traces the exploring policy and one update, outside any loop, and runs neither."""
+        update = self.learner().graph()
+        return trace_side_by_side({"policy": self._actor().graph(), "update": update})
+
+    def _actor(self) -> Actor:
+        """Returns an actor that is only looked at. It has none of the agent's streams."""
+        return self._parts.exploring_actor(1, np.random.default_rng(0), self.progress)
+
+    def _found_in_network(self) -> dict[str, Any]:
+        network = self._agent.network
+        layers = layers_by_path(network)
+        statistics = self._parts.networks.statistics
+        hidden = [layer for path, layer in layers.items() if not path.startswith("head")]
+        return {
+            "noisy": bool(noisy_layers(network)),
+            "dueling": any(isinstance(layer, DuelingHead) for layer in layers.values()),
+            "hidden_units": tuple(layer.units for layer in hidden if hasattr(layer, "units")),
+            "normalize_observations": bool(statistics.inputs or statistics.normalizer),
+            "normalize_rewards": bool(statistics.returns),
+        }
