@@ -18,6 +18,13 @@ from tests.helpers import Random, events, linear, quick, stored
 LINE = Random(spaces.Box(-1, 1, (1,)), spaces.Box(0, 4, (1,)))
 
 
+def eager(kind, *networks, rate=0.0, **settings):
+    """An agent for a few updates, which cost less than tracing one."""
+    agent = kind(*networks, learning_starts=8, batch_size=8, seed=0, **settings)
+    agent.compile(keras.optimizers.SGD(rate), steps_per_execution=2, run_eagerly=True)
+    return agent
+
+
 def critic(kernel, bias):
     inputs = [keras.Input((1,)), keras.Input((1,))]
     model = keras.Model(inputs, layers.Dense(1)(layers.Concatenate()(inputs)))
@@ -25,18 +32,20 @@ def critic(kernel, bias):
     return model
 
 
-def with_twins(agent):
+def with_two_critics(agent):
     """Makes the first critic `s + 2 a`, and the second `3 s + 1`."""
     agent.build_for(LINE)
     agent.get_network("critic_2").set_weights([np.float32([[3], [0]]), np.float32([1])])
     agent.update_target(1)
-    return agent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [SAC, TD3])
 def test_it_learns_within_any_bounds(kind):
-    rate, sizes = keras.optimizers.Adam(5e-3), {"batch_size": 32, "hidden_units": 32}
-    agent = quick(kind, optimizer=rate, burst=32, learning_starts=300, **sizes)
+    rate = keras.optimizers.Adam(5e-3)
+    agent = quick(
+        kind, optimizer=rate, burst=32, learning_starts=300, batch_size=32, hidden_units=32
+    )
     agent.fit(Aim(), 2000, verbose=0)
     assert_allclose(agent.act([0.5]), [12.5, -0.5], atol=0.3)
     assert_allclose(agent.policy_model()(np.float32([[0.5]]))[0], agent.act([0.5]), atol=1e-5)
@@ -44,8 +53,8 @@ def test_it_learns_within_any_bounds(kind):
 
 
 def test_td3s_losses_by_hand():
-    settings = {"target_noise": 0, "policy_delay": 1, "optimizer": keras.optimizers.SGD(0.0)}
-    agent = with_twins(quick(TD3, linear([1.5]), critic([1, 2], 0), **settings))
+    agent = eager(TD3, linear([1.5]), critic([1, 2], 0), target_noise=0, policy_delay=1)
+    with_two_critics(agent)
     # The actor's 1.5 is clipped to 1. At s = -1 the targets say 1 and -2, so the goal is 7 - 1.
     logs = agent.train_on_batch(kn.Transition([[0]], [[3]], [7], [0.5], [[-1]]))
     assert logs["critic_loss"] == pytest.approx(((6 - 1) ** 2 + (6 - 1) ** 2) / 2)
@@ -55,8 +64,7 @@ def test_td3s_losses_by_hand():
 def test_sacs_target_pays_for_entropy_in_the_rewards_units():
     values = []
     for coef in (0.0, 2.0):
-        actor, flat = linear([0.0, 0.0]), critic([0, 0], 0)
-        agent = quick(SAC, actor, flat, entropy_coef=coef, optimizer=keras.optimizers.SGD(0.0))
+        agent = eager(SAC, linear([0.0, 0.0]), critic([0, 0], 0), entropy_coef=coef)
         agent.build_for(LINE)
         rows = 4000
         zeros = np.zeros((rows, 1))
@@ -89,13 +97,12 @@ def test_sac_takes_each_form_of_actor_and_logs_every_sigma(form, tmp_path):
     value = kn.layers.NoisyDense(1, name="value", seed=1)(
         layers.Concatenate()([observation, action])
     )
-    agent = quick(SAC, actor, keras.Model([observation, action], value))
+    agent = eager(SAC, actor, keras.Model([observation, action], value), rate=0.01)
     agent.build_for(LINE)
     first, second = (agent.get_network(name).get_weights()[0] for name in agent.critic_names)
     assert agent.get_network("critic_1") is agent.critic and not np.isin(first, second).any()
-    agent.fit(
-        LINE, 40, steps_per_epoch=20, callbacks=kn.callbacks.NoisyTensorBoard(tmp_path), verbose=0
-    )
+    board = kn.callbacks.NoisyTensorBoard(tmp_path, write_graph=False)
+    agent.fit(LINE, 12, steps_per_epoch=6, callbacks=board, verbose=0)
     for path in ("hidden", "critic_1/value", "critic_2/value"):
         before, *_, after = events(tmp_path).Scalars(f"sigma/online/{path}")
         assert before.value != after.value
@@ -112,8 +119,8 @@ def test_wrong_networks_and_spaces_are_named():
 
 def test_parameter_noise_reaches_its_action_distance_with_td3():
     noise = ParameterNoise(target_distance=0.1, adaptation_rate=1.1)
-    agent = quick(TD3, exploration=noise, hidden_units=8, burst=32, updates_per_step=0.1)
-    logs = agent.fit(Aim(), 8000, verbose=0).history
+    agent = quick(TD3, exploration=noise, hidden_units=8, learning_starts=9999)
+    logs = agent.fit(Aim(), 8000, num_envs=1, verbose=0).history
     assert logs["parameter_noise_distance"][-1] == pytest.approx(0.1, rel=0.3)
 
 
@@ -121,8 +128,8 @@ def test_a_matrix_of_actions_and_images_in_a_dict():
     picture = spaces.Box(0, 255, (8, 8, 1), np.uint8)
     seen = spaces.Dict(picture=picture, action=spaces.Box(0, 1, (2,)), gear=spaces.Discrete(3))
     env = Random(seen, spaces.Box(np.float64([[2, -9]]), np.float64([[30, 5]]), dtype=float))
-    agent = quick(SAC, hidden_units=4)
-    assert np.isfinite(agent.fit(env, 20, verbose=0).history["loss"]).all()
+    agent = eager(SAC, hidden_units=4, rate=0.01)
+    assert np.isfinite(agent.fit(env, 10, verbose=0).history["loss"]).all()
     assert env.action_space.contains(agent.act(seen.sample()))
 
 

@@ -1,11 +1,16 @@
+import itertools
+
+import keras
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
 from keras_noisy.agents import DQN, overview_of
+from keras_noisy.envs import Spaces
 from keras_noisy.layers import layers_by_path
+from keras_noisy.networks import Builder
 from tests.helpers import Random, quick
 
 
@@ -19,8 +24,22 @@ def built(space, **settings):
     return agent
 
 
-def convolutions(agent):
-    return [x for x in layers_by_path(agent.network).values() if x.name.startswith("conv_")]
+def encoder_for(space):
+    """Returns the part of a default network that reads `space`, with no agent around it."""
+    builder = Builder(
+        spaces=Spaces(space, Discrete(2), mask_key=None),
+        seeds=itertools.count(),
+        normalize_observations="auto",
+        normalize_rewards="auto",
+        recurrent=False,
+        hidden_units=None,
+        noisy=None,
+    )
+    return keras.Model(*builder.observe())
+
+
+def convolutions(network):
+    return [x for x in layers_by_path(network).values() if x.name.startswith("conv_")]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +55,7 @@ def convolutions(agent):
     ],
 )
 def test_frames_are_convolved_over_their_height_and_width(space, seen, depth):
-    found = convolutions(built(space))
+    found = convolutions(encoder_for(space))
     assert (found[0].input.shape[1:], len(found)) == (seen, depth)
 
 
@@ -52,11 +71,12 @@ def test_frames_are_convolved_over_their_height_and_width(space, seen, depth):
     ],
 )
 def test_tables_and_flags_stay_dense(space):
-    assert not convolutions(built(space))
+    assert not convolutions(encoder_for(space))
 
 
 def test_stacked_frames_become_channels_with_each_pixel_in_its_place():
-    frames, network = pixels(2, 6, 7, 3).sample(), built(pixels(2, 6, 7, 3)).network
+    frames = pixels(2, 6, 7, 3).sample()
+    network = encoder_for(pixels(2, 6, 7, 3))
     x = frames[None].astype("float32")
     for name in ("rescale", "channels_last", "planes"):
         x = network.get_layer(name)(x)
@@ -71,7 +91,7 @@ def test_stacked_frames_become_channels_with_each_pixel_in_its_place():
     ],
 )
 def test_three_axes_get_no_further_layers(shape, names):
-    assert [x.name for x in built(pixels(*shape)).network.layers[1 : len(names) + 1]] == names
+    assert [x.name for x in encoder_for(pixels(*shape)).layers[1:]] == names
 
 
 def test_the_summary_says_how_a_default_network_reads_each_image():
@@ -87,11 +107,11 @@ def test_the_summary_says_how_a_default_network_reads_each_image():
 
 def test_a_recurrent_agent_learns_from_frames():
     space = Dict(grey=pixels(16, 16), stacked=pixels(2, 3, 6, 6), seed=0)
-    agent = quick(hidden_units=8, sequence_length=2)
+    agent = quick(hidden_units=8, noisy=False, sequence_length=2)
     agent.build_for(Random(space))
-    before = [layer.get_weights()[0] for layer in convolutions(agent)]
+    before = [layer.get_weights()[0] for layer in convolutions(agent.network)]
     agent.fit(Random(space), 24, verbose=0)
-    for old, layer in zip(before, convolutions(agent), strict=True):
+    for old, layer in zip(before, convolutions(agent.network), strict=True):
         assert not np.array_equal(old, layer.get_weights()[0])
     steps = [space.sample() for _ in range(6)]
     values = agent.predict({key: [[step[key] for step in steps]] for key in space})

@@ -26,6 +26,7 @@ class Aim(gym.Env):
         return self.x, -np.sum((action - [12 + self.x[0], -self.x[0]]) ** 2), True, False, {}
 
 
+@pytest.mark.slow
 def test_it_learns_within_any_bounds():
     agent = quick(
         NAF, optimizer=keras.optimizers.Adam(5e-3), burst=32, batch_size=32, hidden_units=32
@@ -43,6 +44,7 @@ def test_the_loss_by_hand_with_a_regularizer():
     agent.build_for(Random(Aim.observation_space, spaces.Box(0, 4, (1, 1))))
     for layer, kernel, bias in ((head.value, 2, 1), (head.mu, 0, 0), (head.cholesky, 0, np.log(2))):
         layer.set_weights([np.full((1, 1), kernel), np.full(1, bias)])
+    agent.compile(run_eagerly=True)
     agent.update_target(1)
     # The action 3 is 0.5 to the network, so Q = 1 - (2 * 0.5)**2 / 2. The target is 7 + 3 / 2.
     batch = kn.Transition([[0]], [[[3]]], [7], [0.5], [[1]])
@@ -57,6 +59,7 @@ def test_the_target_is_averaged_over_noise_and_the_curvature_has_a_floor():
     agent.build_for(Random(Aim.observation_space, spaces.Box(-1, 1, (1,))))
     for layer, bias in ((head.value, 0), (head.mu, 0), (head.cholesky, np.log(2))):
         layer.set_weights([np.zeros((1, 1)), np.full(1, bias)])
+    agent.compile(run_eagerly=True)
     agent.update_target(1)
     # The factor is 2 + 2, so the noise costs (4 * 0.5)**2 / 2.
     batch = kn.Transition([[0]], [[0]], [7], [1], [[1]])

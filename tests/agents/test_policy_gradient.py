@@ -47,6 +47,13 @@ def ready(agent, env=None, rate=0.05):
     return agent
 
 
+def eager(agent):
+    """Readies an agent for one update, which costs less than tracing it."""
+    agent.build_for(Bandit())
+    agent.compile(keras.optimizers.SGD(0.05), run_eagerly=True)
+    return agent
+
+
 # With V(s) = s, gamma 0.5 and lambda 1, the advantages are 4, 6 and 100.
 THREE_STEPS = kn.Rollout(
     observation=np.zeros((3, 1)),
@@ -63,7 +70,7 @@ def test_gradients_by_hand(gae_lambda, first):
     agent = kn.agents.ActorCritic(
         linear(2), linear(1, slope=1), gamma=0.5, gae_lambda=gae_lambda, normalize_advantages=False
     )
-    _, policy_bias, _, value_bias = ready(agent).compute_gradients(THREE_STEPS)
+    _, policy_bias, _, value_bias = eager(agent).compute_gradients(THREE_STEPS)
     assert_allclose(policy_bias, np.array([1, -1]) * (106 - first) / 6, rtol=1e-5)
     assert_allclose(value_bias, [-(106 + first) / 3], rtol=1e-5)
     assert agent.updates == 0
@@ -82,7 +89,7 @@ def test_the_loss_by_hand_counts_a_shared_regularizer_once():
         entropy_coef=3,
         value_coef=1e-3,
     )
-    logs = ready(agent).train_on_batch(THREE_STEPS)
+    logs = eager(agent).train_on_batch(THREE_STEPS)
     expected = {
         "policy_loss": math.log(2) * 110 / 3,
         "value_loss": 10052 / 3,
@@ -113,6 +120,7 @@ def test_sampling_follows_the_learned_deviation():
     assert overview_of(agent).describe()["Acts with"] == "NumPy"
 
 
+@pytest.mark.slow
 def test_a_masked_multi_discrete_task_is_learned_and_exported():
     def pay(sign, action):
         assert action[1] != 3
@@ -126,6 +134,7 @@ def test_a_masked_multi_discrete_task_is_learned_and_exported():
     assert actions.numpy().tolist() == [[1, 1], [0, 2]]
 
 
+@pytest.mark.slow
 def test_a_gaussian_with_a_linear_baseline_learns_an_action_at_its_bound():
     env = Bandit(Box(0, 4, (2,)), lambda sign, action: action[0] - (action[1] - 2 - sign) ** 2)
     agent = kn.agents.ActorCritic(linear(2), baseline="linear", rollout_steps=50, seed=0)
@@ -200,8 +209,7 @@ def test_an_update_uses_the_noise_that_acted():
         agent.train_on_batch(rollout._replace(noise={"other": {"input": np.ones((1, 1))}}))
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
-def test_other_precisions_agree_with_float32(policy):
+def test_other_precisions_agree_with_float32():
     def gradients(dtype):
         agent = kn.agents.PPO(linear(1, dtype=dtype), linear(1, 1, dtype=dtype), gamma=0.5)
         agent.build_for(Bandit(Box(-1, 1, (1,))))
@@ -210,7 +218,9 @@ def test_other_precisions_agree_with_float32(policy):
         rollout = THREE_STEPS._replace(action=[[0.5], [-1], [0.1]], reward=[0.1, -4.5, 0.3])
         return np.concatenate([np.ravel(x) for x in agent.compute_gradients(rollout)])
 
-    assert_allclose(gradients(policy), gradients("float32"), rtol=0.02)
+    expected = gradients("float32")
+    for policy in ("mixed_float16", "mixed_bfloat16", "float64"):
+        assert_allclose(gradients(policy), expected, rtol=0.02, err_msg=policy)
 
 
 @pytest.mark.parametrize(
@@ -230,6 +240,11 @@ def test_bad_arguments(arguments, message):
         kn.agents.ActorCritic(**arguments).build_for(Bandit())
 
 
+@pytest.fixture(scope="module")
+def built_agent():
+    return eager(kn.agents.ActorCritic(linear(2), linear(1)))
+
+
 @pytest.mark.parametrize(
     ("batch", "error", "message"),
     [
@@ -243,9 +258,9 @@ def test_bad_arguments(arguments, message):
         (THREE_STEPS._replace(reward=[0, np.nan, 0]), FloatingPointError, "reward"),
     ],
 )
-def test_bad_rollouts(batch, error, message):
+def test_bad_rollouts(built_agent, batch, error, message):
     with pytest.raises(error, match=message):
-        ready(kn.agents.ActorCritic(linear(2), linear(1))).train_on_batch(batch)
+        built_agent.train_on_batch(batch)
 
 
 def test_a_final_sigmoid_is_refused_for_binary_actions():

@@ -50,6 +50,7 @@ class Switches(gym.Env):
         return self.wanted, float((action == self.wanted).sum()), True, False, {}
 
 
+@pytest.mark.slow
 def test_it_remembers_a_cue():
     agent = PPO(sequence_length=4, rollout_steps=200, batch_size=100, hidden_units=16, seed=0)
     agent.compile(keras.optimizers.Adam(5e-3), jit_compile=False)
@@ -57,8 +58,7 @@ def test_it_remembers_a_cue():
     assert agent.evaluate(Cue(), 20, verbose=0)["episode_return"] == 1
 
 
-@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
-def test_an_update_sees_the_policy_that_acted(mode, monkeypatch):
+def test_an_update_sees_the_policy_that_acted(monkeypatch):
     """Rollouts and sequences start in mid-episode, and the noise changes at each step."""
     network = keras.Sequential(
         [
@@ -73,32 +73,35 @@ def test_an_update_sees_the_policy_that_acted(mode, monkeypatch):
     sizes = {"sequence_length": 4, "rollout_steps": 23, "batch_size": 1000, "update_epochs": 1}
     agent = PPO(network, value, exploration=kn.exploration.LayerNoise(), **sizes, seed=0)
     agent.compile(keras.optimizers.SGD(0.0), jit_compile=False)
-    acted, sample = [], Categorical.sample
+    acted = []
+    sample = Categorical.sample
 
     def spy(self, outputs, drawn):
         acted.append(keras.ops.softmax(outputs["logits"]).numpy())
         return sample(self, outputs, drawn)
 
     monkeypatch.setattr(Categorical, "sample", spy)
-    makers = [lambda n=n: Counter(100 * n) for n in (5, 7)]
-    logs = agent.fit(
-        gym.vector.SyncVectorEnv(makers, autoreset_mode=mode), 48, steps_per_epoch=24, verbose=0
-    )
-    entropies = -(np.array(acted) * np.log(acted)).sum(-1)
-    assert_allclose(logs.history["entropy"], entropies.reshape(2, -1).mean(1), rtol=1e-5)
-    makers = [lambda n=n: Counter(n, masked=n > 9) for n in (5, 7)]
-    logs = agent.fit(gym.vector.SyncVectorEnv(makers, autoreset_mode=mode), 70, verbose=0).history
-    assert logs["kl"] == pytest.approx([0], abs=1e-7)
+    for mode in ("NextStep", "SameStep"):
+        acted.clear()
+        env = gym.vector.SyncVectorEnv([lambda: Counter(500)] * 2, autoreset_mode=mode)
+        logs = agent.fit(env, 48, steps_per_epoch=24, verbose=0).history
+        entropies = -(np.array(acted) * np.log(acted)).sum(-1)
+        assert_allclose(logs["entropy"], entropies.reshape(2, -1).mean(1), rtol=1e-5)
+        env = gym.vector.SyncVectorEnv(
+            [lambda: Counter(5), lambda: Counter(7)], autoreset_mode=mode
+        )
+        assert agent.fit(env, 70, verbose=0).history["kl"] == pytest.approx([0], abs=1e-7)
 
 
 def test_a_recurrent_policy_keeps_to_its_mask_and_exports_its_state():
     agent = PPO(sequence_length=2, rollout_steps=8, update_epochs=1, hidden_units=4, seed=0)
-    agent.compile(jit_compile=False)
-    assert agent.fit(Counter(masked=True), 16, verbose=0).history["entropy"] == [0]
+    agent.compile(run_eagerly=True)
+    assert agent.fit(Counter(masked=True), 8, verbose=0).history["entropy"] == [0]
     action, state = agent.policy_model()([np.ones((1, 1)), np.int8([[0, 1]]), np.zeros((1, 4))])
     assert (action[0], state.shape) == (1, (1, 4))
 
 
+@pytest.mark.slow
 def test_it_learns_binary_switches():
     agent = PPO(rollout_steps=128, hidden_units=16, seed=0)
     agent.compile(keras.optimizers.Adam(1e-2), jit_compile=False)

@@ -18,21 +18,30 @@ NESTED = spaces.Dict(
 )
 
 
+def eager(network=None, **settings):
+    """An agent for two updates, which cost less than tracing one."""
+    if network is None:
+        settings |= {"hidden_units": 4, "noisy": False}
+    agent = DQN(network, learning_starts=20, batch_size=8, seed=0, **settings)
+    agent.compile("sgd", steps_per_execution=2, run_eagerly=True)
+    return agent
+
+
 def trains(agent, env):
     history = agent.fit(env, 24, verbose=0).history
-    assert np.isfinite(history["loss"]).all() and agent.updates == 8
+    assert np.isfinite(history["loss"]).all() and agent.updates == 2
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int64, np.uint8])
 def test_a_box_keeps_its_dtype_in_the_replay(dtype):
-    agent = quick(hidden_units=4)
+    agent = eager()
     trains(agent, Random(spaces.Box(0, 200, (2, 2), dtype)))
     assert stored(agent)["observation_0"].dtype == dtype
 
 
 @pytest.mark.parametrize("env", ["FrozenLake-v1", "Blackjack-v1", "Taxi-v4"])
 def test_toy_text_needs_no_wrapper(env):
-    agent = quick(hidden_units=4)
+    agent = eager()
     trains(agent, env)
     assert ("action_mask" in stored(agent)) == (env == "Taxi-v4")
 
@@ -40,11 +49,11 @@ def test_toy_text_needs_no_wrapper(env):
 @pytest.mark.filterwarnings("ignore:.*WARN")
 def test_a_float32_box_may_emit_float64():
     env = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), np.float64, None)
-    trains(quick(hidden_units=4), env)
+    trains(eager(), env)
 
 
 def test_nested_spaces_train_save_and_export(tmp_path):
-    agent = quick(hidden_units=4, normalize_observations=True)
+    agent = quick(hidden_units=4, learning_starts=20, burst=2, normalize_observations=True)
     trains(agent, gym.vector.SyncVectorEnv([lambda: Random(NESTED)] * 2, autoreset_mode="SameStep"))
     agent.save(tmp_path / "agent.keras")
     loaded = keras.saving.load_model(tmp_path / "agent.keras")
@@ -107,7 +116,7 @@ def test_a_subclassed_network_gets_a_dict_and_the_mask_in_it_is_obeyed():
             return self.stack[1](self.stack[0](observation["x"]))
 
     space = spaces.Dict(x=spaces.Box(-1, 1, (2,)), action_mask=spaces.MultiBinary(3))
-    agent = quick(DQN, Network(4))
+    agent = eager(Network(4))
 
     def playable(observation):
         mask = observation["action_mask"]
@@ -126,10 +135,8 @@ def test_an_unsupported_space_is_named():
 
 
 def test_normalisation_follows_training_alone_and_is_saved(tmp_path):
-    env, agent = (
-        Random(spaces.Box(990, 1010, (2,))),
-        quick(hidden_units=8, normalize_observations=True),
-    )
+    env = Random(spaces.Box(990, 1010, (2,)))
+    agent = quick(hidden_units=8, noisy=False, normalize_observations=True)
     agent.fit(env, 60, verbose=0)
     agent.evaluate(env, verbose=0)
     seen = stored(agent)["observation_0"]

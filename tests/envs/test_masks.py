@@ -23,9 +23,15 @@ def wrapped():
     return gym.wrappers.TimeLimit(WithMethod(3), 9)
 
 
+@pytest.fixture(scope="module")
+def shared_agent():
+    return collector()
+
+
 @pytest.mark.parametrize("form", [*FORMS, "async", "workers"])
-def test_action_masks_is_used(form):
-    agent = collector()
+def test_action_masks_is_used(shared_agent, form):
+    agent = shared_agent
+    steps_before = agent.env_steps
     if form == "async":
         env = gym.vector.AsyncVectorEnv([wrapped] * 2)
         agent.fit(gym.wrappers.vector.RecordEpisodeStatistics(env), 30, verbose=0)
@@ -34,7 +40,8 @@ def test_action_masks_is_used(form):
         agent.fit(wrapped, 30, workers=InProcess(1), verbose=0)
     else:
         agent.fit(steps=30, verbose=0, **in_form(form, wrapped))
-    rows = stored(agent)
+    rows = {name: column[steps_before:] for name, column in stored(agent).items()}
+    assert len(rows["action"]) >= 30
     assert_array_equal(rows["action"], rows["observation_0"][:, 0] % 2)
     following = rows["next_action_mask"].argmax(1) != rows["action"]
     assert following[rows["discount"] > 0].all()

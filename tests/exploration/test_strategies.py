@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import keras_noisy as kn
 from keras_noisy import exploration
 from keras_noisy.actions import actions_for
-from keras_noisy.layers._samples import NoiseLayout
 from tests.helpers import Counter, Random, assert_same, linear, network, quick
 
 ROWS = 20_000
@@ -18,7 +17,7 @@ ROWS = 20_000
 
 def context(space, rows=ROWS, **outputs):
     made = exploration.Context(
-        rows, actions_for(space), np.random.default_rng(0), NoiseLayout(network())
+        rows, actions_for(space), np.random.default_rng(0), noise_layout=None
     )
     made.outputs = {name: np.broadcast_to(x, (rows, *np.shape(x))) for name, x in outputs.items()}
     return made
@@ -116,7 +115,8 @@ class Blank(Counter):
     ],
 )
 def test_each_environment_holds_its_own_noise_for_as_long_as_asked(strategy, changes):
-    spy, model = Spy(), network(1)
+    spy = Spy()
+    model = keras.Sequential([keras.Input((1,)), kn.layers.NoisyDense(2)])
     before = model.get_weights()
     agent = quick(kn.agents.DQN, model, exploration=[strategy, spy], learning_starts=99)
     agent.fit(Blank, 16, num_envs=2, verbose=0)
@@ -169,7 +169,7 @@ def test_normalisation_layers_are_not_perturbed():
 )
 def test_evaluation_repeats_and_changes_nothing(agent_class, strategy):
     env = PaysByAction() if agent_class is kn.agents.DQN else gym.make("Pendulum-v1")
-    env = gym.wrappers.TimeLimit(env, 30)
+    env = gym.wrappers.TimeLimit(env, 10)
     agent = agent_class(exploration=strategy, hidden_units=8, seed=0)
     agent.build_for(env)
     before = agent.get_state()

@@ -17,16 +17,21 @@ def array(tensor):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", MAKERS)
-def test_stock_fit_trains_sigma_and_predict_is_clean(kind, form):
-    model, x = make(kind, form), inputs_for(kind)
-    before = sigma_stats(model)
+def test_stock_fit_trains_sigma_and_predict_is_clean(form):
+    """One model holds a model of each kind of layer, so that a single `fit` trains them all."""
+    models = [make(kind, form) for kind in MAKERS]
+    batches = [inputs_for(kind) for kind in MAKERS]
+    inputs = [keras.Input(x.shape[1:]) for x in batches]
+    whole = keras.Model(inputs, [model(x) for model, x in zip(models, inputs, strict=True)])
+    before = sigma_stats(whole)
     xla = form == "functional" and keras.backend.backend() != "torch"
-    model.compile("adam", "mse", jit_compile=xla)
-    model.fit(x, np.ones(model(x).shape), verbose=0)
-    assert all(sigma_stats(model)[path] != before[path] for path in before)
-    assert_array_equal(array(model(x)), array(model(x)))
-    assert not np.allclose(array(model(x, training=True)), array(model(x, training=True)))
+    whole.compile("sgd", ["mse"] * len(models), jit_compile=xla)
+    whole.fit(batches, [np.ones((6, *y.shape[1:])) for y in whole.outputs], verbose=0)
+    after = sigma_stats(whole)
+    assert [path for path in before if after[path] == before[path]] == []
+    for model, x in zip(models, batches, strict=True):
+        assert_array_equal(array(model(x)), array(model(x)))
+        assert not np.allclose(array(model(x, training=True)), array(model(x, training=True)))
 
 
 @pytest.mark.parametrize("form", FORMS)
