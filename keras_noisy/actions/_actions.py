@@ -1,6 +1,7 @@
 """What every kind of action can do, and which kind an action space gets."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import keras
@@ -114,6 +115,15 @@ class Actions(abc.ABC):
     @abc.abstractmethod
     def from_env(self, actions: Any) -> np.ndarray:
         """Converts a user's batch to the network's form, and refuses one of another shape."""
+
+    def from_columns(
+        self, actions: Any, read_column: Callable[[Any, tuple[int, ...]], np.ndarray]
+    ) -> np.ndarray:
+        """As `from_env`, for a batch that may be a table or a list of rows.
+
+        `read_column(given, shape)` turns one array's worth of it into numbers `(B, *shape)`.
+        """
+        return self.from_env(read_column(actions, self.space.shape))
 
     def clip(self, actions: np.ndarray) -> np.ndarray:
         """Returns the actions that the environment executes, in the network's form."""

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from keras_noisy import losses
 from keras_noisy._common.parts import register
 from keras_noisy.agents._policy_gradient import PolicyGradient
 from keras_noisy.exploration import Strategy
 from keras_noisy.learning import DecayingAdam
-
-Tensor = Any
 
 # Short rollouts give many updates.
 _ROLLOUT_STEPS = 128
@@ -111,7 +110,7 @@ class ActorCritic(PolicyGradient):
             **kwargs,
         )
 
-    def policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
+    def policy_loss(self, log_probability: tf.Tensor, batch: Any) -> dict[str, tf.Tensor]:
         return {"policy_loss": losses.policy_gradient_loss(log_probability, batch.advantage)}
 
     def default_optimizer(self) -> keras.Optimizer:

@@ -9,8 +9,6 @@ from keras_noisy import losses
 from keras_noisy.envs import Spaces
 from keras_noisy.networks import encoded_shape, one_hot
 
-Tensor = Any
-
 # The fit's cost grows with the cube of this.
 _MOST_ENTRIES = 1000
 # On standardised features: enough to make the fit unique, and too small to bias it.
@@ -33,7 +31,7 @@ class LinearBaseline:
                 f"these have {entries:,}. Use `baseline='network'`."
             )
 
-    def values(self, rollout: Any) -> tuple[Tensor, Tensor]:
+    def values(self, rollout: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the value of each step's observation, and that of its next observation."""
         reward = _column(rollout.reward)
         valid = _column(rollout.valid)
@@ -63,7 +61,7 @@ class LinearBaseline:
         coefficients = tf.linalg.cholesky_solve(tf.linalg.cholesky(gram), moments)
         return (now @ coefficients)[:, 0], (following @ coefficients)[:, 0]
 
-    def _features(self, observation: Any, time: Tensor) -> Tensor:
+    def _features(self, observation: Any, time: tf.Tensor) -> tf.Tensor:
         features = [time, time**2, time**3]
         for leaf in self._spaces.leaves:
             values = tf.reshape(tf.cast(leaf.pick(observation), tf.float64), (time.shape[0], -1))
@@ -75,5 +73,5 @@ class LinearBaseline:
         return tf.concat(features, 1)
 
 
-def _column(values: Tensor) -> Tensor:
+def _column(values: tf.Tensor) -> tf.Tensor:
     return tf.cast(values, tf.float64)[:, None]

@@ -13,8 +13,6 @@ from keras_noisy.agents._policy_gradient import PolicyGradient
 from keras_noisy.exploration import Strategy
 from keras_noisy.learning import DecayingAdam, Step
 
-Tensor = Any
-
 # Far outside any clip range, yet neither the ratio nor its squared gradient overflows.
 _LARGEST_LOG_RATIO = 20.0
 # A few long episodes, and an update in every epoch of logs.
@@ -127,7 +125,7 @@ class PPO(PolicyGradient):
             length *= 2
         return min(length, self.rollout_steps)
 
-    def policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
+    def policy_loss(self, log_probability: tf.Tensor, batch: Any) -> dict[str, tf.Tensor]:
         log_ratio = tf.minimum(log_probability - batch.old, _LARGEST_LOG_RATIO)
         ratio = tf.exp(log_ratio)
         return {
@@ -136,7 +134,7 @@ class PPO(PolicyGradient):
             "clip_fraction": tf.cast(tf.abs(ratio - 1) > self.clip_range, ratio.dtype),
         }
 
-    def minibatch_loss(self, batch: Any, step: Step) -> dict[str, Tensor]:
+    def minibatch_loss(self, batch: Any, step: Step) -> dict[str, tf.Tensor]:
         results = super().minibatch_loss(batch, step)
         if self.target_kl:
             results["stop"] = results["kl"] > self.target_kl

@@ -102,15 +102,6 @@ class SAC(WithCritics):
             entropy_coef=checks.number_or_auto("entropy_coef", entropy_coef),
             target_entropy=checks.number_or_auto("target_entropy", target_entropy, -math.inf),
         )
-        self._is_saved = False
-
-    def build_from_config(self, config: dict[str, Any]) -> None:
-        # A saved agent opens as it was, even with settings that a new one is refused for.
-        self._is_saved = True
-        try:
-            super().build_from_config(config)
-        finally:
-            self._is_saved = False
 
     def decide(self, outputs: Any, mask: None) -> dict[str, Tensor]:
         return self.get_network("gaussian").decide(outputs)
@@ -125,14 +116,14 @@ class SAC(WithCritics):
         return DecayingAdam(1e-3, decay_updates=100_000, floor=0.2)
 
     def add_actor(self, builder: Builder, target: Target) -> None:
-        if not self._is_saved:
+        if not builder.is_for_saved_agent:
             self._require_reachable_entropy()
         size = self.box_actions.size
         network = self.resolve_setting("network", lambda: self.default_actor(builder, 2 * size))
         outputs = self.add_network("network", network)
         gaussian = SquashedGaussian(self.box_actions, outputs, _FIRST_COEF, network.variable_dtype)
         if gaussian.log_stddev is not None:  # Means alone have the shape of other agents' actions.
-            read_as_squashed(network, is_saved=self._is_saved)
+            read_as_squashed(network, is_saved=builder.is_for_saved_agent)
         self.add_network("gaussian", gaussian, inputs=None)
 
     def _require_reachable_entropy(self) -> None:

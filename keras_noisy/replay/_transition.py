@@ -1,5 +1,6 @@
 """A batch of transitions, as users see it and as flat columns."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -53,8 +54,8 @@ def to_columns(batch: Transition, spaces: Spaces) -> Columns:
     """Flattens a user's batch, and checks it."""
     if not isinstance(batch, Transition):
         raise TypeError(f"Expected a `kn.Transition`. Received: {type(batch).__name__}")
-    action = read_numbers("action", batch.action, spaces.actions.space.shape)
-    columns = {"action": spaces.actions.from_env(action)}
+    read_column = functools.partial(read_numbers, "action")
+    columns = {"action": spaces.actions.from_columns(batch.action, read_column)}
     next_observation = in_order_of(batch.observation, batch.next_observation)
     next_mask = in_order_of(batch.action_mask, batch.next_action_mask)
     # A view ends with a mask if the batch has one, even where the spaces have none.

@@ -52,6 +52,9 @@ def new_kinds(monkeypatch):
         def from_env(self, actions):
             return self._joined.from_env(np.stack(actions, 1))
 
+        def from_columns(self, actions, read_column):
+            return self.from_env([read_column(part, ()) for part in actions])
+
 
 class Dials(gym.Env):
     """Pays for each dial that is set to `[4, 0]`. The first dial's last setting is illegal."""

@@ -7,11 +7,11 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
-from keras_noisy.agents import DQN, overview_of
+from keras_noisy.agents import DQN, Summary
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import layers_by_path
 from keras_noisy.networks import Builder
-from tests.helpers import Random, quick
+from tests.helpers import Random
 
 
 def pixels(*shape):
@@ -102,12 +102,15 @@ def test_the_summary_says_how_a_default_network_reads_each_image():
     assert [line for line in lines if line.startswith(" Image")] == [expected]
     own = DQN(agent.network)
     own.build_for(Random(space))
-    assert "Image 'board'" not in overview_of(own).describe()
+    assert "Image 'board'" not in Summary(own).describe()
 
 
 def test_a_recurrent_agent_learns_from_frames():
     space = Dict(grey=pixels(16, 16), stacked=pixels(2, 3, 6, 6), seed=0)
-    agent = quick(hidden_units=8, noisy=False, sequence_length=2)
+    agent = DQN(
+        hidden_units=8, noisy=False, sequence_length=2, learning_starts=20, batch_size=8, seed=0
+    )
+    agent.compile("sgd", steps_per_execution=2, run_eagerly=True)
     agent.build_for(Random(space))
     before = [layer.get_weights()[0] for layer in convolutions(agent.network)]
     agent.fit(Random(space), 24, verbose=0)

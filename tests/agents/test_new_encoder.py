@@ -6,8 +6,9 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_array_equal
 
+from keras_noisy.agents import DQN
 from keras_noisy.networks import Encoder, _encoders
-from tests.helpers import Random, quick
+from tests.helpers import Random
 
 SPACE = spaces.Dict(signal=spaces.Box(-1, 1, (20, 2)), speed=spaces.Box(0, 1, (2,)), seed=0)
 
@@ -30,7 +31,8 @@ def signal_encoder(monkeypatch):
 
 
 def test_a_new_encoder_reads_its_part_and_is_trained_and_saved(signal_encoder, tmp_path):
-    agent = quick(hidden_units=4, noisy=False)
+    agent = DQN(hidden_units=4, noisy=False, learning_starts=12, batch_size=8, seed=0)
+    agent.compile("sgd", steps_per_execution=2, run_eagerly=True)
     agent.build_for(Random(SPACE))
     assert agent.network.get_layer("features").output.shape == (None, 3 + 2)
     before = agent.network.get_layer("filter_signal").get_weights()[0]

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import keras_noisy as kn
 from keras_noisy.acting import Experience
-from keras_noisy.agents import overview_of
+from keras_noisy.agents import Summary
 from keras_noisy.feeds._rollout_buffer import RolloutBuffer
 
 
@@ -117,7 +117,7 @@ def test_sampling_follows_the_learned_deviation():
     assert_allclose(actions.mean(0), [15, 3], atol=0.2)
     assert_allclose(actions.std(0), [1, 2], rtol=0.1)
     assert_allclose(agent.act([0]), [15, 3])
-    assert overview_of(agent).describe()["Acts with"] == "NumPy"
+    assert Summary(agent).describe()["Acts with"] == "NumPy"
 
 
 @pytest.mark.slow
@@ -149,7 +149,7 @@ def test_the_linear_baseline_fits_returns_that_were_cut_short():
     states = np.repeat(np.linspace(-1, 1, 10), 5)
     cuts, never = np.arange(50) % 5 == 4, np.zeros(50)
     rollout = kn.Rollout(states[:, None], never, states + 3, never, cuts, states[:, None])
-    feed = ready(agent)._feed
+    feed = eager(agent)._parts.feed
     shared = {name: tf.constant(x) for name, x in feed.from_whole_batch(rollout).shared.items()}
     value, following = agent._linear.values(feed._steps_of(shared, None))
     assert_allclose(value[5:50] - value[:45], 10 * np.diff(states[::5]).mean(), rtol=1e-3)

@@ -151,7 +151,7 @@ def test_normalisation_layers_are_not_perturbed():
     model = keras.Sequential([keras.layers.Dense(2), keras.layers.LayerNormalization()])
     agent = kn.agents.DQN(model, exploration=exploration.ParameterNoise())
     agent.build_for(Counter())
-    assert agent._policy.perturbation_size == 4
+    assert agent._parts.policy.perturbation_size == 4
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_stock_fit_trains_sigma_and_predict_is_clean(form):
     whole = keras.Model(inputs, [model(x) for model, x in zip(models, inputs, strict=True)])
     before = sigma_stats(whole)
     xla = form == "functional" and keras.backend.backend() != "torch"
-    whole.compile("sgd", ["mse"] * len(models), jit_compile=xla)
+    whole.compile("sgd", ["mse"] * len(models), jit_compile=xla, run_eagerly=not xla)
     whole.fit(batches, [np.ones((6, *y.shape[1:])) for y in whole.outputs], verbose=0)
     after = sigma_stats(whole)
     assert [path for path in before if after[path] == before[path]] == []
