@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
+from examples.pddl.generators import load
 from keras_noisy.saving import ByteRows, read_agent
 from tests import fixture_recipes as recipes
 from tests.fixture_recipes import AGENTS, BACKUP, KERAS_WEIGHTS, PLAIN
@@ -52,8 +53,7 @@ def assert_predicts_as(agent, name, recipe=None):
 def trace_nothing(agent):
     """One eager update takes a fraction of the time of a trace."""
     agent.jit_compile = False
-    # An ASNet has so many small operations that one eager pass costs as much as its trace.
-    agent.run_eagerly = not isinstance(agent.network, kn.planning.ASNet)
+    agent.run_eagerly = True
 
 
 def plain_agent():
@@ -122,6 +122,9 @@ def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
     updates = agent.updates
     before = agent.get_weights()
     steps = 4 if isinstance(agent, kn.agents.OnPolicyAgent) else 2
+    if isinstance(agent.network, kn.planning.ASNet):  # Untrained, it would play for long.
+        problem = load("gripper", 2, heuristics=agent.network.heuristics, max_episode_steps=1)
+        recipe = recipe._replace(env=lambda: problem)
     recipe.fit(agent, steps)
     assert agent.updates > updates > 0
     assert isinstance(agent, kn.agents.Imitation) or agent.env_steps == recipe.steps + steps

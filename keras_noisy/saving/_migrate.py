@@ -5,7 +5,7 @@ keys that are missing, and leaves the others alone. docs/file-formats.md lists t
 """
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -96,7 +96,7 @@ def _rows_with_invented_masks(columns: Config) -> np.ndarray:
     return ends & ~terminations
 
 
-_FROM_FORMAT_1 = {
+_FROM_FORMAT_1: dict[str, Callable[[Any], Any]] = {
     "agent": _migrate_agent,
     "data set": _migrate_examples,
     "logged data set": _migrate_logged_data,

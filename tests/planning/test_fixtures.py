@@ -29,8 +29,11 @@ def test_the_agent_loads_without_plado_still_plans_and_trains_on(monkeypatch):
     results = agent.evaluate(problem, episodes=1, verbose=0)
     assert (results["success_rate"], results["episode_length"]) == (1, 17)
     assert_same(agent.get_state()["replay"], _dataset.to_state(_dataset.read_dataset(DATASET)))
-    agent.fit(dataset=DATASET, epochs=1, verbose=0)
-    assert agent.updates == 450
+    brief = kn.agents.Imitation(agent.network, batches_per_epoch=1)
+    brief.compile(run_eagerly=True)
+    brief.load_weights(AGENT)
+    brief.fit(dataset=DATASET, epochs=1, verbose=0)
+    assert (brief.updates, int(brief.optimizer.iterations)) == (301, 301)
 
 
 def test_the_data_set_holds_what_the_teacher_says_today():
