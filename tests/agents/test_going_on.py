@@ -164,10 +164,12 @@ def test_several_objectives_keep_their_state_with_a_frozen_layer(path):
     agent.network.get_layer("hidden_1").trainable = False
     agent.compile(saved.default_optimizer())
     agent.load_weights(path)
-    own, theirs = (x._optimizers["critic"].variables for x in (agent, saved))
+    own, theirs = (x._compilation.optimizers["critic"].variables for x in (agent, saved))
     assert_same([v.numpy() for v in own], [v.numpy() for v in theirs])
     assert (
-        int(agent._optimizers["actor"].iterations) == int(saved._optimizers["actor"].iterations) > 0
+        int(agent._compilation.optimizers["actor"].iterations)
+        == int(saved._compilation.optimizers["actor"].iterations)
+        > 0
     )
 
 
