@@ -125,12 +125,6 @@ def shaping(network: object, **settings: Any) -> dict[str, Any]:
     return settings
 
 
-def passed_on(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
-    """Returns a constructor's `locals()` as arguments for its base class, except those in `own`."""
-    left_out = ("self", "__class__", "kwargs", *own)
-    return {k: v for k, v in arguments.items() if k not in left_out} | arguments.get("kwargs", {})
-
-
 def explaining(hints: dict[str, str]) -> Callable[[_Function], _Function]:
     """Refuses the keywords in `hints`, which users expect of a method, each with its hint."""
 

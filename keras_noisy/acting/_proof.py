@@ -70,11 +70,13 @@ def prove(file: Loaded, policy: Policy, seen: View | None, is_quantized: bool) -
     is_lossy = is_quantized or is_half or any(spec.dtype == tf.float16 for spec in file.specs)
 
     actions, *found_states = _run_in_batches(file, inputs)
-    if fault := action_fault(actions, reference, policy.spaces.actions, is_lossy):
+    fault = action_fault(actions, reference, policy.spaces.actions, is_lossy)
+    if fault is not None:
         raise ProofError(fault)
     for found, wanted in zip(found_states, trial.next_states, strict=True):
         state_range = 2 * max(1, np.abs(wanted).max())
-        if fault := excess(np.abs(found.astype(np.float32) - wanted) / state_range, is_lossy):
+        fault = excess(np.abs(found.astype(np.float32) - wanted) / state_range, is_lossy)
+        if fault is not None:
             raise ProofError(f"its recurrent states differ from those of `act` {fault}")
     _try_invalid_inputs(file, policy, inputs)
     if file.takes_floats:  # A file that computes in integers has no NaN to find.

@@ -7,9 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box, Space
 
 from keras_noisy._common.checks import LARGEST_VALUE
-from keras_noisy.acting._validity import integer_range
 from keras_noisy.actions import Actions
-from keras_noisy.envs import Spaces, View
+from keras_noisy.envs import Spaces, View, discrete_range
 from keras_noisy.networks import Network, input_moments
 
 # With fewer stored states than the first number, states are drawn, up to the second.
@@ -69,9 +68,10 @@ def invalid_rows(
 
 def _values_outside(space: Space) -> list[int]:
     """Returns values just outside the range of the last entry of a discrete space."""
-    if isinstance(space, Box):
+    bounds = discrete_range(space)
+    if bounds is None:
         return []
-    low, high = (int(bound.flat[-1]) for bound in integer_range(space))
+    low, high = (int(np.ravel(bound)[-1]) for bound in bounds)
     return [low - 1, high + 1]
 
 
@@ -100,16 +100,19 @@ def _draw_states(network: Network) -> View:
     for index, leaf in enumerate(spaces.leaves):
         space = leaf.space
         shape = (rows, *space.shape)
+        bounds = discrete_range(space)
         if leaf is spaces.mask_leaf and masks is not None:
             frames = math.prod(space.shape) // spaces.actions.size
             values = np.tile(masks, frames).reshape(shape)
-        elif isinstance(space, Box):
+        elif bounds is None:
             values = _draw_from_box(space, moments.get(index), rows, rng)
         else:
-            low, high = integer_range(space)
+            low, high = bounds
             values = rng.integers(low, high, shape, dtype=space.dtype, endpoint=True)
         view.append(values.astype(space.dtype))
-    return view if masks is None else [*view, masks]
+    if masks is not None:
+        view.append(masks)
+    return view
 
 
 def _draw_from_box(

@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_noisy._common.checks import LARGEST_VALUE
 from keras_noisy.actions import Actions
+from keras_noisy.envs import discrete_range
 
 Tensor = Any
 
@@ -25,18 +26,6 @@ class Checked(NamedTuple):
     is_valid: Tensor | None
 
 
-def integer_range(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the lowest and highest values that `act` takes in a space that is not of floats."""
-    if isinstance(space, spaces.Discrete):
-        return np.asarray(space.start), np.asarray(space.start + (space.n - 1))
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.start, space.start + (space.nvec - 1)
-    if isinstance(space, spaces.MultiBinary) or space.dtype == bool:
-        return np.asarray(0), np.asarray(1)
-    limits = np.iinfo(str(space.dtype))
-    return np.asarray(limits.min), np.asarray(min(limits.max, np.iinfo(np.int64).max))
-
-
 def check_part(values: Tensor, space: spaces.Space, checks_floats: bool) -> Checked:
     """Checks one part of an observation. As for `act`, it may lie outside a `Box`'s bounds."""
     dtype = np.dtype(space.dtype)
@@ -48,7 +37,7 @@ def check_part(values: Tensor, space: spaces.Space, checks_floats: bool) -> Chec
     if is_box and values.dtype == dtype.name:
         return Checked(values, is_valid=None)
     # Runtimes compare few kinds of integers, and int32 would wrap a large value into the space.
-    low, high = (bound.astype(np.int64) for bound in integer_range(space))
+    low, high = (np.asarray(x, np.int64) for x in discrete_range(space) or _dtype_range(dtype))
     integers = ops.cast(values, "int64")
     is_valid = ops.logical_and(ops.greater_equal(integers, low), ops.less_equal(integers, high))
     if "float" in values.dtype:
@@ -92,6 +81,14 @@ def check_results(decided: dict[str, Tensor], actions: Actions) -> list[Tensor]:
             is_number = ops.greater_equal(ops.abs(ops.cast(result, "float32")), np.float32(0))
             flags.append(_in_all(is_number) if result.shape else is_number)
     return flags
+
+
+def _dtype_range(dtype: np.dtype) -> tuple[int, int]:
+    """Returns the values that a `Box` of integers or booleans takes, as far as int64 holds them."""
+    if dtype.kind == "b":
+        return 0, 1
+    limits = np.iinfo(dtype)
+    return limits.min, min(limits.max, np.iinfo(np.int64).max)
 
 
 def _in_all(flags: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -21,24 +21,32 @@ def run_name(run: object) -> str | None:
     return str(run)
 
 
+class FoundLayer(NamedTuple):
+    """A noisy layer, and where it is. `network` is "online" or "target"."""
+
+    network: str
+    path: str
+    layer: NoisyLayer
+
+
 class SigmaCallback(keras.callbacks.Callback):
     """Finds the noisy layers of an agent or a plain model, and the step to log them at."""
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._found: list[tuple[str, str, NoisyLayer]] | None = None
+        self._found: list[FoundLayer] | None = None
 
-    def _noisy_layers(self) -> list[tuple[str, str, NoisyLayer]]:
-        """Returns `(network, path, layer)` tuples. Lazy, since a model may be built in `fit`."""
+    def _noisy_layers(self) -> list[FoundLayer]:
+        """Looks for the layers at the first call, since a model may be built in `fit`."""
         if self._found is None:
-            self._found = [
-                (name, prefix + path, layer)
-                for name, prefix, network in self._networks()
-                for path, layer in noisy_layers(network).items()
-                if layer.built
-            ]
+            self._found = []
+            for role, prefix, network in self._networks():
+                for path, layer in noisy_layers(network).items():
+                    if layer.built:
+                        self._found.append(FoundLayer(role, prefix + path, layer))
         return self._found
 
     def _networks(self) -> Iterator[tuple[str, str, keras.Model]]:
+        """Yields each network's role, what goes before its layers' paths, and the network."""
         if not isinstance(self.model, Agent):
             yield "online", "", self.model
             return
