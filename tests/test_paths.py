@@ -12,7 +12,8 @@ from keras import callbacks
 import keras_noisy as kn
 from keras_noisy.agents import DQN
 from tests.agents.corridor import Corridor, student, to_goal
-from tests.helpers import Counter, assert_same, events, linear, network, quick
+from tests.callbacks.stand_ins import small_dqn
+from tests.helpers import Counter, assert_same, events, linear, quick
 
 
 @pytest.fixture(params=["ram", "home"])
@@ -29,12 +30,12 @@ def expanded(path):
 
 
 def test_an_agent_saves_loads_and_exports_there(root):
-    agent = quick(DQN, linear([0, 1]))
+    agent = quick(DQN, linear([0, 1]), optimizer="sgd")
     agent.fit(Counter(), 5, verbose=0)
     for name in ("a.keras", "a.weights.h5"):
         for _ in range(2):
             (agent.save if name == "a.keras" else agent.save_weights)(f"{root}/{name}")
-        other = quick(DQN, linear([0, 0]))
+        other = quick(DQN, linear([0, 0]), optimizer="sgd")
         other.load_weights(f"{root}/{name}")
         assert_same(other.get_state(), agent.get_state())
     assert keras.saving.load_model(expanded(f"{root}/a.keras")).env_steps == 5
@@ -49,7 +50,7 @@ def test_an_agent_saves_loads_and_exports_there(root):
 
 
 def test_a_data_set_is_saved_there(root):
-    first, second = (student(linear([0, 0, 0], inputs=2)) for _ in range(2))
+    first, second = (student(linear([0, 0, 0], inputs=2), batches_per_epoch=1) for _ in range(2))
     sizes = first.fit(kn.Problem(Corridor(), to_goal), epochs=1, verbose=0).history["dataset_size"]
     first.save_dataset(f"{root}/data.h5")
     assert (
@@ -65,7 +66,7 @@ def test_a_run_logs_and_resumes_there(root):
             callbacks.ModelCheckpoint(f"{root}/a.keras"),
             callbacks.BackupAndRestore(expanded(f"{root}/backup")),
         ]
-        agent = quick(DQN, network(1), learning_starts=99)
+        agent = small_dqn()
         agent.fit(env, 30, steps_per_epoch=10, callbacks=watchers, verbose=0)
 
     with pytest.raises(ZeroDivisionError):

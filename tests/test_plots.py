@@ -4,9 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
+from keras_noisy.plots._curves import sigma_curves
 from tests.agents.corridor import corridors, student
-from tests.agents.test_offline import chain
-from tests.helpers import Counter, network, quick
+from tests.callbacks.stand_ins import small_dqn, small_log
+from tests.helpers import Counter
 
 LOG = "epoch,episode_return,step\n0,nan,1000\n1,12.5,2000\n2,-0.25,3000\n"
 
@@ -23,14 +24,14 @@ def test_a_history_and_both_logs_give_the_same_figures(tmp_path):
         kn.callbacks.SigmaLogger(sigma),
         keras.callbacks.CSVLogger(log),
     ]
-    history = quick(kn.agents.DQN, network(1)).fit(
+    history = small_dqn(learning_starts=28).fit(
         Counter(), 30, steps_per_epoch=10, callbacks=watchers, verbose=0
     )
     drawn = curves(kn.plots.sigma(history))
-    assert len(drawn) == 6 and drawn["hidden (target)"] == [[10, 0.5], [20, 0.5], [30, 0.5]]
+    assert len(drawn) == 2 and drawn["only (target)"] == [[10, 0.5], [20, 0.5], [30, 0.5]]
     assert drawn == curves(kn.plots.sigma(log))
     from_start = curves(kn.plots.sigma(sigma))
-    assert from_start["hidden (online)"][0] == [0, 0.5]
+    assert from_start["only (online)"][0] == [0, 0.5]
     assert drawn == {label: points[1:] for label, points in from_start.items()}
     assert curves(kn.plots.returns(history)) == curves(kn.plots.returns(log))
     kn.plots.sigma(history).savefig(tmp_path / "sigma.png")
@@ -66,6 +67,14 @@ def test_a_spreadsheets_copy_reads_the_same(content, tmp_path):
     assert_allclose(
         curves(kn.plots.returns(tmp_path / "log.csv"))["1 run"], [[2000, 12.5], [3000, -0.25]]
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["Müller", "é", "lr×2", "naïve €5", "ÉÈÀ", "“año”"])
+def test_a_name_in_a_short_file_keeps_its_letters(name, encoding, tmp_path):
+    text = f"{name}\nstep;network;layer;variable;mean_abs;run\n0;online;a;kernel;0,5;{name}\n"
+    (tmp_path / "sigma.csv").write_bytes(text.encode(encoding))
+    assert list(sigma_curves(tmp_path / "sigma.csv")) == [name]
 
 
 @pytest.mark.parametrize(
@@ -151,10 +160,10 @@ def test_the_axis_of_returns_names_what_the_steps_count(tmp_path):
     def unit(*sources):
         return kn.plots.returns(*sources, key="loss").axes[0].get_xlabel()
 
-    offline = quick(hidden_units=4).fit_offline(
-        chain(), 1, callbacks=[keras.callbacks.CSVLogger(tmp_path / "log.csv")], verbose=0
+    offline = small_dqn().fit_offline(
+        small_log(), 1, callbacks=[keras.callbacks.CSVLogger(tmp_path / "log.csv")], verbose=0
     )
-    imitated = student().fit(corridors(), epochs=1, verbose=0)
+    imitated = student(batches_per_epoch=1).fit(corridors(), epochs=1, verbose=0)
     online = {"step": [10], "loss": [1]}
     assert unit(offline) == unit(tmp_path / "log.csv") == unit(imitated) == "updates"
     assert unit(online) == "environment steps"

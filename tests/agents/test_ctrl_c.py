@@ -1,5 +1,6 @@
 """Ctrl-C while an agent is built or compiled."""
 
+import functools
 import signal
 
 import keras
@@ -7,7 +8,7 @@ import pytest
 
 from keras_noisy.agents import DQN
 from keras_noisy.runtime import compiling
-from tests.helpers import Counter, assert_same, network, quick
+from tests.helpers import Counter, assert_same, linear, quick, seed_keras
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +26,34 @@ def throw():
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("interrupt", [press, lambda: [press(), press()], throw])
+def press_twice():
+    press()
+    press()
+
+
+def new_agent(default_network):
+    seed_keras()
+    settings = {"learning_starts": 8, "batch_size": 8, "seed": 0}
+    if default_network:
+        agent = DQN(hidden_units=2, noisy=False, dueling=False, **settings)
+    else:
+        agent = DQN(linear([0, 1]), **settings)
+    agent.compile(run_eagerly=True)
+    return agent
+
+
+def after_training(agent):
+    agent.fit(Counter(), 10, verbose=0)
+    assert agent.updates == 1
+    return [agent.get_weights(), agent.get_state()["optimizer"]]
+
+
+@functools.cache
+def undisturbed(default_network):
+    return after_training(new_agent(default_network))
+
+
+@pytest.mark.parametrize("interrupt", [press, press_twice, throw])
 @pytest.mark.parametrize("default_network", [False, True])
 def test_an_interrupted_optimizer_is_whole_afterwards(interrupt, default_network, monkeypatch):
     def add_variable(optimizer, *args, real=keras.Optimizer.add_variable, **kwargs):
@@ -34,17 +62,12 @@ def test_an_interrupted_optimizer_is_whole_afterwards(interrupt, default_network
             interrupt()
         return real(optimizer, *args, **kwargs)
 
-    def make():
-        keras.utils.set_random_seed(0)
-        return quick(hidden_units=4) if default_network else quick(DQN, network(1))
-
-    agent, other = make(), make()
+    expected = undisturbed(default_network)
+    agent = new_agent(default_network)
     monkeypatch.setattr(keras.Optimizer, "add_variable", add_variable)
     with pytest.raises(KeyboardInterrupt):
-        agent.fit(Counter(), 12, verbose=0)
-    for each in (agent, other):
-        each.fit(Counter(), 12, verbose=0)
-    assert_same(*([x.get_weights(), x.get_state()["optimizer"]] for x in (agent, other)))
+        agent.fit(Counter(), 10, verbose=0)
+    assert_same(after_training(agent), expected)
 
 
 def test_a_signal_in_a_trace_is_not_lost_to_code_that_swallows_exceptions(tmp_path):
@@ -59,7 +82,7 @@ def test_a_signal_in_a_trace_is_not_lost_to_code_that_swallows_exceptions(tmp_pa
                     continue
             return super().compute_td_loss(*args)
 
-    agent = quick(Swallows, network(1))
+    agent = quick(Swallows, linear([0, 1]))
     with pytest.raises(KeyboardInterrupt):
         agent.fit(Counter(), 12, verbose=0)
     agent.save_weights(tmp_path / "a.weights.h5")

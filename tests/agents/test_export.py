@@ -17,13 +17,15 @@ from keras_noisy.acting._agreement import action_fault
 from keras_noisy.acting._trial_inputs import typical_states
 from keras_noisy.actions import Reference, actions_for
 from keras_noisy.agents import DQN, PPO
-from tests.helpers import Counter, Random, assert_same, linear, quick
+from tests.helpers import Counter, Random, assert_same, linear, quick, seed_keras
 
 needs_litert = pytest.mark.skipif(
     int(keras.__version__.split(".")[1]) < 13, reason="This Keras has no export to LiteRT."
 )
 NAMES = {"tf_saved_model": "policy", "litert": "policy.tflite", "onnx": "policy.onnx"}
-FORMATS = ["tf_saved_model", pytest.param("litert", marks=needs_litert), "onnx"]
+# `make test` starts LiteRT's converter and runtime for one test, and CI for all.
+LITERT = pytest.param("litert", marks=[needs_litert, pytest.mark.slow])
+FORMATS = ["tf_saved_model", LITERT, "onnx"]
 BOX = spaces.Box(-1, 1, (2,))
 
 
@@ -54,7 +56,7 @@ def files(folder):
 
 @pytest.fixture(scope="module")
 def plain():
-    keras.utils.set_random_seed(0)
+    seed_keras()
     return built(DQN(dense("gelu")), Random(BOX))
 
 
@@ -134,6 +136,7 @@ def test_litert_has_names_and_the_manuals_order_and_marks_invalid_rows(weekly, t
 
 
 @needs_litert
+@pytest.mark.slow
 def test_litert_gives_float64_actions_inside_their_space(tmp_path):
     actions = spaces.Box(-0.1, 0.1, (2,), np.float64)  # In float32, 0.1 rounds up.
     agent = built(PPO(linear([5, -0.5], inputs=2)), Random(BOX, actions))
@@ -237,6 +240,7 @@ def test_an_infinite_box_action_is_invalid_and_a_file_that_acts_on_it_is_refused
 
 
 @needs_litert
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent_class", "actions", "wanted"),
     [(DQN, spaces.Discrete(3), [2, 1, 0]), (PPO, spaces.MultiDiscrete([3, 2]), [2, 1, 1, 1, 0, 0])],
@@ -262,7 +266,7 @@ def test_a_masked_agent_exports_in_integers(agent_class, actions, wanted, tmp_pa
 def test_the_flat_formats_name_odd_keys_as_the_manual_says(format, tmp_path):
     names = {"a b": "a_b", "x角": "x_u89d2", "_id": "input_id", "action": "action_", "Up": "Up"}
     parts = spaces.Dict(dict.fromkeys(names, BOX))
-    agent = built(DQN(hidden_units=2), Random(parts))
+    agent = built(DQN(hidden_units=2, noisy=False, dueling=False), Random(parts))
     batch = {key: values[None] for key, values in parts.sample().items()}
     found = run_export(agent, format, tmp_path, **{names[key]: batch[key] for key in names})
     assert_array_equal(found, agent.act_batch(batch))
@@ -289,6 +293,7 @@ def test_a_missing_runtime_is_named_before_anything_is_written(plain, tmp_path, 
 
 
 @needs_litert
+@pytest.mark.slow
 def test_quantisation_is_allowed_unless_it_changes_the_policy_or_hides_nan(plain, tmp_path):
     def options(size):
         rows = np.random.default_rng(0).uniform(-size, size, (50, 1, 1, 2)).astype("float32")
@@ -332,10 +337,10 @@ def test_one_rename_replaces_a_saved_model_at_a_url(plain, monkeypatch):
 
 def test_with_no_stored_states_the_trial_follows_the_statistics():
     env = Random(spaces.Box(4990, 5010, (2,)))
-    agent = quick(DQN, hidden_units=2, learning_starts=1000)
+    agent = quick(DQN, hidden_units=2, noisy=False, dueling=False, learning_starts=1000)
     agent.build_for(Random(spaces.Box(-np.inf, np.inf, (2,))))
     agent.fit(env, 40, verbose=0)
-    [drawn] = typical_states(agent._policy.network, seen=None)
+    [drawn] = typical_states(agent._parts.policy.network, seen=None)
     assert np.abs(drawn - 5000).max() < 50 and drawn.std() > 2
 
 

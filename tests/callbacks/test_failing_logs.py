@@ -15,18 +15,21 @@ import tensorflow as tf
 from keras import callbacks
 
 import keras_noisy as kn
-from keras_noisy.agents import DQN
 from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, _event_files, _sigma_logger
 from keras_noisy.callbacks._sigma_sql import SqlTable
-from tests.helpers import Counter, FileSizeLimit, events, network, quick
+from tests.callbacks.stand_ins import plain, pretend_fit, small_dqn
+from tests.helpers import Counter, FileSizeLimit, events
 
-ROWS = 12  # Three layers of two networks, with a kernel and a bias each.
+ROWS = 2  # A kernel and a bias.
 
 
-def run(*watchers, steps=40, env=None, seed=0):
-    agent = quick(DQN, network(1), learning_starts=999, seed=seed)
-    agent.fit(env or Counter(), steps, steps_per_epoch=10, callbacks=watchers, verbose=0)
-    return agent
+def run(*watchers, steps=40, model=None):
+    return pretend_fit(model or plain(), *watchers, epochs=steps // 10, steps_per_epoch=10)
+
+
+def run_agent(*watchers, steps=40, agent=None):
+    agent = agent or small_dqn()
+    agent.fit(Counter(), steps, steps_per_epoch=10, callbacks=watchers, verbose=0)
 
 
 def during_epoch(number, start, stop):
@@ -49,7 +52,7 @@ def each_once(*steps):
 def test_a_locked_database_gets_its_rows_later(tmp_path):
     other = sqlite3.connect(path := tmp_path / "sigma.db")
     locking = during_epoch(1, lambda: other.execute("BEGIN EXCLUSIVE"), other.rollback)
-    with pytest.warns(RuntimeWarning, match="cannot write 12 rows.*database is locked"):
+    with pytest.warns(RuntimeWarning, match="cannot write 2 rows.*database is locked"):
         run(SigmaLogger(f"sqlite:///{path}?timeout=0.01"), locking)
     assert steps_in(path) == each_once(0, 10, 20, 30, 40)
 
@@ -69,8 +72,8 @@ def test_ctrl_c_among_an_epochs_scalars_logs_none_twice(tmp_path, monkeypatch):
 
     monkeypatch.setattr(tf.summary, "scalar", scalar)
     with pytest.raises(KeyboardInterrupt):
-        run(NoisyTensorBoard(tmp_path, write_graph=False))
-    for tag in ("train/step", "sigma/online/hidden"):
+        run_agent(NoisyTensorBoard(tmp_path, write_graph=False))
+    for tag in ("train/step", "sigma/online/only"):
         assert [event.step for event in events(tmp_path).Scalars(tag)] == [10, 20]
 
 
@@ -95,15 +98,15 @@ def test_rows_that_outlast_a_fit_go_with_the_next(tmp_path, monkeypatch):
     other = sqlite3.connect(path := tmp_path / "sigma.db")
     logger = SigmaLogger(f"sqlite:///{path}?timeout=0.01")
     with pytest.warns(RuntimeWarning, match="next epoch|keeps them for its next `fit`"):
-        agent = run(logger, during_epoch(3, lambda: other.execute("BEGIN EXCLUSIVE"), list))
+        model = run(logger, during_epoch(3, lambda: other.execute("BEGIN EXCLUSIVE"), list))
     [rescued] = tmp_path.glob("keras_noisy-*/sigma.csv")
     assert steps_in(rescued) == each_once(40)
     other.rollback()
-    agent.fit(Counter(), 10, callbacks=[logger], verbose=0)
+    run(logger, steps=10, model=model)
     assert steps_in(path) == each_once(0, 10, 20, 30, 40, 50)
 
 
-@pytest.mark.parametrize("room", [0, 250])
+@pytest.mark.parametrize("room", [0, 200])
 def test_a_full_disk_leaves_whole_rows_and_loses_none(tmp_path, room):
     path, limit = tmp_path / "sigma.csv", FileSizeLimit()
 
@@ -125,7 +128,7 @@ def test_tensorboard_and_keras_loggers_outlive_a_full_disk(tmp_path, room):
     limit, stock = FileSizeLimit(), callbacks.CSVLogger(tmp_path / "log.csv")
     watchers = NoisyTensorBoard(tmp_path, write_graph=False), stock
     with limit, pytest.warns(RuntimeWarning, match="(NoisyTensorBoard|CSVLogger) cannot write"):
-        run(*watchers, during_epoch(1, fill, limit.lift))
+        run_agent(*watchers, during_epoch(1, fill, limit.lift))
     logged = events(tmp_path)
     for tag in logged.Tags()["scalars"]:
         assert [event.step for event in logged.Scalars(tag)] == [10, 20, 30, 40], tag
@@ -159,13 +162,12 @@ def test_values_that_no_folder_takes_end_the_fit_with_an_error(tmp_path, monkeyp
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     board = NoisyTensorBoard(tmp_path / "logs", write_graph=False)
-    agent = quick(DQN, network(1), learning_starts=999, seed=0)
-    watchers = [board, during_epoch(1, fill, list)]
+    agent = small_dqn()
     with (
         pytest.warns(RuntimeWarning, match="tries again"),
         pytest.raises(OSError, match="nor to a temporary folder: The disk is full"),
     ):
-        agent.fit(Counter(), 40, steps_per_epoch=10, callbacks=watchers, verbose=0)
+        run_agent(board, during_epoch(1, fill, list), agent=agent)
     assert agent.env_steps == 40
 
 
@@ -181,6 +183,7 @@ def test_a_wrong_destination_fails_before_the_first_step(tmp_path):
     (tmp_path / "file").touch()
     SqlTable(f"sqlite:///{tmp_path}/old.db", None).prepare()
     read_only = f"sqlite:///file:{tmp_path}/old.db?mode=ro&uri=true"
+    agent = small_dqn()
     for watcher, error in (
         (SigmaLogger(read_only), sqlalchemy.exc.OperationalError),
         (SigmaLogger(tmp_path / "file/sigma.csv"), OSError),
@@ -188,8 +191,8 @@ def test_a_wrong_destination_fails_before_the_first_step(tmp_path):
         (SigmaLogger(f"sqlite:///{tmp_path}/none/sigma.db"), sqlalchemy.exc.OperationalError),
     ):
         with pytest.raises(error):
-            run(watcher, env=(env := Counter()))
-        assert env.total == 0
+            run_agent(watcher, agent=agent)
+        assert agent.env_steps == 0
 
 
 def test_runs_may_open_a_new_database_together(tmp_path):
@@ -207,10 +210,9 @@ def test_runs_may_open_a_new_database_together(tmp_path):
             assert list(pool.map(open_table, range(4))) == [{}] * 4
 
 
-@pytest.mark.parametrize("name", ["sigma.csv", "sigma.db"])
-def test_a_run_resumes_after_another_has_logged_further(tmp_path, name):
-    def logger():
-        return SigmaLogger(tmp_path / name if "csv" in name else f"sqlite:///{tmp_path}/{name}")
+def test_a_run_resumes_after_another_has_logged_further(tmp_path):
+    def loggers():
+        return [SigmaLogger(tmp_path / "sigma.csv"), SigmaLogger(f"sqlite:///{tmp_path}/sigma.db")]
 
     def die(epoch, logs):  # After its sigma is logged, and before its backup.
         if logs["step"] == 20:
@@ -218,10 +220,12 @@ def test_a_run_resumes_after_another_has_logged_further(tmp_path, name):
 
     backup = callbacks.BackupAndRestore(str(tmp_path / "backup"))
     with pytest.raises(KeyboardInterrupt):
-        run(logger(), callbacks.LambdaCallback(on_epoch_end=die), backup)
-    run(logger(), steps=50, seed=1)
-    run(logger(), backup)
-    assert steps_in(tmp_path / name) == each_once(0, 10, 20, 0, 10, 20, 30, 40, 50, 30, 40)
+        run_agent(*loggers(), callbacks.LambdaCallback(on_epoch_end=die), backup)
+    run_agent(*loggers(), steps=50, agent=small_dqn(seed=1))
+    run_agent(*loggers(), backup)
+    steps = [0, 10, 20, 0, 10, 20, 30, 40, 50, 30, 40]
+    for name in ("sigma.csv", "sigma.db"):
+        assert steps_in(tmp_path / name) == np.repeat(steps, 2 * ROWS).tolist()  # Two networks.
 
 
 @pytest.mark.parametrize(
@@ -243,9 +247,10 @@ def test_no_error_shows_a_password(url):
 
 
 def test_a_sigma_that_is_not_finite_reaches_sql_as_null():
-    engine, sent = sqlalchemy.create_engine("sqlite://"), []
+    engine = sqlalchemy.create_engine("sqlite://")
+    sent = []
     sqlalchemy.event.listen(engine, "before_cursor_execute", lambda *call: sent.append(call[3]))
-    agent = run(steps=1)
-    agent.network.layers[0].kernel_sigma.assign(np.full((1, 8), np.nan))
-    agent.fit(Counter(), 1, callbacks=[SigmaLogger(engine)], verbose=0)
+    model = plain()
+    model.layers[0].kernel_sigma.assign([[np.nan, np.nan]])
+    pretend_fit(model, SigmaLogger(engine))
     assert sent[-1][0][5:10] == (None,) * 5

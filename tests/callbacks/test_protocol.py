@@ -1,5 +1,8 @@
 """Test hooks, averaged weights and KerasTuner."""
 
+import functools
+
+import gymnasium as gym
 import numpy as np
 import pytest
 from keras import callbacks, optimizers
@@ -60,16 +63,30 @@ def test_a_fit_ends_on_the_average(wrapped):
     assert_allclose(agent.network.get_weights()[1], average, 1e-5)
 
 
+@functools.cache
+def rewindable(kind):
+    """Returns one agent of that class for all tests, and a function that trains it from scratch."""
+    if kind is DQN:
+        agent = quick(DQN, linear([1, 1]), optimizer=averaging(wrapped=True))
+        make_env = Counter
+    else:
+        agent = quick(DDPG, hidden_units=2, optimizer=averaging(wrapped=False))
+        make_env = functools.partial(gym.make, "Pendulum-v1", max_episode_steps=3)
+    agent.build_for(make_env())
+    start = agent.get_state()
+
+    def train(*watchers):
+        agent.set_state(start)
+        options = {"steps_per_epoch": 8, "validation_env": make_env(), "validation_episodes": 1}
+        agent.fit(make_env(), 24, callbacks=watchers, verbose=0, **options)
+        return agent.get_weights()
+
+    return agent, train
+
+
 @pytest.mark.parametrize(("kind", "on_epoch"), [(DQN, False), (DQN, True), (DDPG, False)])
 def test_validation_and_the_best_checkpoint_use_the_average(kind, on_epoch, tmp_path):
-    env = "CartPole-v1" if kind is DQN else "Pendulum-v1"
-
-    def run(steps, *given):
-        agent = quick(kind, hidden_units=4, optimizer=averaging(kind is DQN))
-        options = {"steps_per_epoch": 8, "validation_env": env, "validation_episodes": 1}
-        agent.fit(env, steps, callbacks=given, verbose=0, **options)
-        return agent
-
+    agent, train = rewindable(kind)
     best = callbacks.ModelCheckpoint(
         tmp_path / "{epoch}.weights.h5",
         "val_step",
@@ -79,9 +96,11 @@ def test_validation_and_the_best_checkpoint_use_the_average(kind, on_epoch, tmp_
     )
     rising = callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(val_step=epoch))
     backup = callbacks.BackupAndRestore(str(tmp_path / "backup"), delete_checkpoint=False)
-    swapped, plain = Recorder(), Recorder()
-    agent = run(24, callbacks.SwapEMAWeights(on_epoch), swapped, rising, best, backup)
-    assert_same(agent.get_weights(), run(24, plain).get_weights())
+    swapped = Recorder()
+    plain = Recorder()
+    unswapped_weights = train(plain)
+    weights = train(callbacks.SwapEMAWeights(on_epoch), swapped, rising, best, backup)
+    assert_same(weights, unswapped_weights)
     average = agent.network.get_weights()
     assert_same(swapped.weights["test_batch_end"][-1], average)
     assert_same(swapped.weights["test_batch_end"][0], plain.weights["test_batch_end"][0])
@@ -98,6 +117,7 @@ def test_swapping_needs_an_average():
         quick(DQN, linear([0, 0])).fit(Counter(), 9, callbacks=[callbacks.SwapEMAWeights()])
 
 
+@pytest.mark.filterwarnings("ignore:(currentThread|getName).. is deprecated")
 def test_keras_tuner_drives_an_agent(tmp_path):
     tuning = pytest.importorskip("keras_tuner")
 

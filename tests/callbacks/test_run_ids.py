@@ -16,8 +16,8 @@ import tensorflow as tf
 import keras_noisy as kn
 from keras_noisy._common import locks, paths
 from keras_noisy.callbacks import NoisyTensorBoard, SigmaLogger, StopOnReturn
-from tests.agents.test_offline import chain
-from tests.helpers import Counter, events, network, quick
+from tests.callbacks.stand_ins import small_dqn, small_log
+from tests.helpers import Counter, events
 
 
 class Logs:
@@ -149,7 +149,7 @@ def test_a_fork_of_a_run_that_is_still_going(logs):
 def test_an_agents_forks_are_saved_resumed_and_found_again(logs, tmp_path):
     def fit(agent, steps, sigma, *more):
         def set_sigma(*_):
-            agent.network.layers[0].kernel_sigma.assign(np.full((1, 8), sigma))
+            agent.network.layers[0].kernel_sigma.assign(np.full((1, 2), sigma))
 
         setter = keras.callbacks.LambdaCallback(on_train_batch_end=set_sigma)
         callbacks = [setter, *logs.callbacks(), *more]
@@ -161,7 +161,7 @@ def test_an_agents_forks_are_saved_resumed_and_found_again(logs, tmp_path):
     def die(epoch, _):  # After its sigma is logged, and before its backup.
         raise KeyboardInterrupt
 
-    original = quick(kn.agents.DQN, network(1), learning_starts=99)
+    original = small_dqn()
     fit(original, 2, 1)
     original.save(tmp_path / "start.keras")
     fit(original, 4, 2)
@@ -172,23 +172,18 @@ def test_an_agents_forks_are_saved_resumed_and_found_again(logs, tmp_path):
     fit(fork, 4, 3, backup)
     fork.save(tmp_path / "fork.keras")
     fit(load("fork.keras"), 2, 4)  # Both curves end at step 6, and both agents have one id.
-    table, board = logs.curves("hidden")
+    table, board = logs.curves("only")
     assert table == [[(0, 0.5), (2, 1), (4, 2), (6, 2)], [(2, 1), (4, 3), (6, 3), (8, 4)]]
     assert board == [[(2, 1), (4, 2), (6, 2)], [(4, 3), (6, 3), (8, 4)]]
 
 
 def test_updates_and_steps_are_separate_curves(logs):
-    data = chain()
-    agent = quick(hidden_units=4, learning_starts=10**6, updates_per_step=0.01)
+    data = small_log()
+    agent = small_dqn(updates_per_step=0.01)
     agent.fit_offline(data, 2, callbacks=logs.callbacks(), verbose=0)
-    env = Counter()
-    env.observation_space = data.observation_space
-    env.action_space = data.action_space
-    env.reset = lambda **_: (data.observation_space.sample(), {})
-    env.step = lambda _: (data.observation_space.sample(), 0.0, False, False, {})
-    agent.fit(env, 3, callbacks=logs.callbacks(), verbose=0)
+    agent.fit(Counter(), 3, callbacks=logs.callbacks(), verbose=0)
     agent.fit_offline(data, 2, callbacks=logs.callbacks(), verbose=0)
-    table, board = logs.curves("hidden_1")
+    table, board = logs.curves("only")
     assert sorted([step for step, _ in curve] for curve in table) == [[0, 2, 4], [0, 3]]
     assert [[step for step, _ in curve] for curve in board] == [[2, 4], [3]]
     panels = kn.plots.sigma(logs.folder / "sigma.csv").axes

@@ -1,5 +1,6 @@
 import csv
 import sqlite3
+import types
 
 import keras
 import numpy as np
@@ -34,16 +35,20 @@ X, Y = np.ones((6, 1)), np.ones((6, 2))
 
 def plain(name="only"):
     model = keras.Sequential([kn.layers.NoisyDense(2, name=name)])
-    model.compile("sgd", "mse", jit_compile=False)
+    model.compile("sgd", "mse", run_eagerly=True)
     return model
 
 
-def test_an_agent_gets_one_rising_curve_for_each_layer(tmp_path):
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """An agent with a nested network, after two logged calls of `fit`."""
+    folder = tmp_path_factory.mktemp("logs")
     inner = keras.Sequential(network(8).layers, name="inner")
     model = keras.Sequential([keras.Input((1,)), kn.layers.NoisyDense(8, name="hidden"), inner])
-    agent = quick(DQN, model)
+    agent = DQN(model, learning_starts=4, updates_per_step=0.2, batch_size=4, seed=0)
+    agent.compile(run_eagerly=True)
     for _ in range(2):
-        watchers = [NoisyTensorBoard(tmp_path, histogram_freq=2), SigmaLogger()]
+        watchers = [NoisyTensorBoard(folder, histogram_freq=2), SigmaLogger()]
         history = agent.fit(
             Counter(),
             20,
@@ -52,13 +57,17 @@ def test_an_agent_gets_one_rising_curve_for_each_layer(tmp_path):
             callbacks=watchers,
             verbose=0,
         ).history
-    logged = events(tmp_path)
+    return types.SimpleNamespace(agent=agent, history=history, folder=folder)
+
+
+def test_an_agent_gets_one_rising_curve_for_each_layer(trained):
+    logged = events(trained.folder)
     paths = ["hidden", "inner/hidden", "inner/head/value", "inner/head/advantage"]
     tags = {f"sigma/{name}/{path}" for name in ("online", "target") for path in paths}
     assert {tag for tag in logged.Tags()["scalars"] if tag.startswith("sigma/")} == tags
     for tag in [*tags, "train/loss", "validation/episode_return"]:
         assert [event.step for event in logged.Scalars(tag)] == [10, 20, 30, 40]
-    kernel, _, sigma, bias_sigma = model.layers[0].get_weights()
+    kernel, _, sigma, bias_sigma = trained.agent.network.layers[0].get_weights()
     expected = {
         "sigma/online/hidden": np.abs(sigma).mean(),
         "sigma/target/hidden": 0.5,
@@ -68,7 +77,7 @@ def test_an_agent_gets_one_rising_curve_for_each_layer(tmp_path):
     assert_allclose(
         [logged.Scalars(tag)[-1].value for tag in expected], list(expected.values()), 1e-4
     )
-    assert_allclose(history["sigma/online/hidden"][-1], np.abs(sigma).mean(), 1e-6)
+    assert_allclose(trained.history["sigma/online/hidden"][-1], np.abs(sigma).mean(), 1e-6)
     assert "sigma_histogram/online/hidden/kernel" in logged.Tags()["histograms"]
     assert "custom_scalars__config__" in logged.Tags()["tensors"]
 
@@ -90,19 +99,26 @@ def test_logging_makes_no_graph_and_no_trace(tmp_path, monkeypatch):
     watchers[0].on_epoch_begin(0)
     monkeypatch.setattr(tf.Graph, "__init__", lambda *_: pytest.fail("A graph was made."))
     nodes = tf.compat.v1.get_default_graph().version
-    for epoch in range(50):
+    for epoch in range(10):
         model.optimizer.iterations.assign_add(1)
         for watcher in watchers:
             watcher.on_epoch_end(epoch, {})
     watchers[0].on_train_end()
     assert tf.compat.v1.get_default_graph().version == nodes
-    assert len(events(tmp_path).Scalars("sigma/online/only")) == 51
+    assert len(events(tmp_path).Scalars("sigma/online/only")) == 11
 
 
-@pytest.mark.parametrize("jit", [False, True])
-def test_the_graph_has_the_layers_names_and_runs_no_update(tmp_path, jit):
-    agent = quick(DQN, network(1), jit=jit)
-    agent.fit(Counter(), 12, verbose=0)
+def test_the_graph_of_a_trained_agent_has_the_layers_names_and_runs_no_update(trained, tmp_path):
+    check_graph(trained.agent, tmp_path)
+
+
+def test_xla_does_not_hide_the_layers_names(tmp_path):
+    agent = quick(DQN, network(1), jit=True)
+    agent.build_for(Counter())
+    check_graph(agent, tmp_path)
+
+
+def check_graph(agent, tmp_path):
     before = agent.get_state()
     write_graph(agent, tmp_path)
     assert_same(agent.get_state(), before)

@@ -13,12 +13,14 @@ from hypothesis import strategies as st
 import keras_noisy as kn
 from keras_noisy._common.csv_log import with_guard, without_guard
 from keras_noisy.callbacks import SigmaLogger
-from tests.helpers import ROOT, Counter, events, network, quick
+from tests.callbacks.stand_ins import plain, pretend_fit, small_dqn
+from tests.helpers import ROOT, Counter, events
 
 
 class Log:
     def __init__(self, path):
-        self.path, self.is_csv = path, path.suffix == ".csv"
+        self.path = path
+        self.is_csv = path.suffix == ".csv"
 
     def logger(self, run=None):
         return SigmaLogger(self.path if self.is_csv else f"sqlite:///{self.path}", run)
@@ -30,8 +32,8 @@ class Log:
         cursor = sqlite3.connect(self.path).execute("SELECT * FROM sigma")
         return [[column[0] for column in cursor.description], *map(list, cursor)]
 
-    def steps(self, run=None, layer="only"):
-        wanted = ["online", layer, "kernel"]
+    def steps(self, run=None):
+        wanted = ["online", "only", "kernel"]
         rows = [row for row in self.table()[1:] if row[2:5] == wanted]
         return [int(row[0]) for row in rows if ([*row, None][10] or None) == run]
 
@@ -39,17 +41,6 @@ class Log:
 @pytest.fixture(params=["sigma.csv", "sigma.db"])
 def log(request, tmp_path):
     return Log(tmp_path / request.param)
-
-
-def plain(sigma0=0.5):
-    layer = kn.layers.NoisyDense(2, sigma0=sigma0, name="only")
-    model = keras.Sequential([keras.Input((1,)), layer])
-    model.compile("sgd", "mse", jit_compile=False)
-    return model
-
-
-def fit(model, *callbacks, **arguments):
-    model.fit(np.ones((2, 1)), np.ones((2, 2)), callbacks=list(callbacks), verbose=0, **arguments)
 
 
 def stop_at(epoch):
@@ -64,7 +55,7 @@ def test_four_runs_that_take_turns_are_told_apart(log):
     models = [plain(sigma0) for sigma0 in (0.25, 0.5, 0.75, 1)]
     for _ in range(2):
         for run, model in enumerate(models):
-            fit(model, log.logger(run))
+            pretend_fit(model, log.logger(run))
     assert [log.steps(run) for run in "0123"] == [[0, 1, 2]] * 4
     if log.is_csv:
         lines = kn.plots.sigma(log.path).axes[0].lines
@@ -73,30 +64,31 @@ def test_four_runs_that_take_turns_are_told_apart(log):
 
 
 def test_an_agents_second_fit_logs_no_step_twice(log):
-    agent = quick(kn.agents.DQN, network(1))
+    agent = small_dqn()
     for _ in range(2):
         agent.fit(Counter(), 5, callbacks=[log.logger("a")], verbose=0)
-    assert log.steps("a", "hidden") == [0, 5, 10]
+    assert log.steps("a") == [0, 5, 10]
 
 
 def test_a_resumed_agent_is_not_misled_by_another_runs_rows(log, tmp_path):
     def script(*more):
         watchers = [log.logger("a"), keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))]
-        agent = quick(kn.agents.DQN, network(1), learning_starts=99)
+        agent = small_dqn()
         agent.fit(Counter(), 4, steps_per_epoch=1, callbacks=[*watchers, *more], verbose=0)
 
     with pytest.raises(KeyboardInterrupt):
         script(stop_at(1))
-    fit(plain(), log.logger("b"), epochs=9)
+    pretend_fit(plain(), log.logger("b"), epochs=9)
     script()
-    assert log.steps("a", "hidden") == [0, 1, 2, 3, 4]
+    assert log.steps("a") == [0, 1, 2, 3, 4]
 
 
 def test_a_resumed_plain_model_goes_on_with_its_curve(log, tmp_path):
     def script(*more):
         backup = keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
         board = kn.callbacks.NoisyTensorBoard(tmp_path / "logs", write_graph=False)
-        fit(plain(), log.logger(), board, backup, *more, epochs=4)
+        watchers = [log.logger(), board, backup, *more]
+        plain().fit(np.ones((2, 1)), np.ones((2, 2)), epochs=4, callbacks=watchers, verbose=0)
 
     with pytest.raises(KeyboardInterrupt):
         script(stop_at(2))
@@ -108,9 +100,9 @@ def test_a_resumed_plain_model_goes_on_with_its_curve(log, tmp_path):
 
 def test_an_unnamed_run_loses_no_row_to_one_that_got_further(log):
     model = plain()
-    fit(model, log.logger())
-    fit(plain(0.25), log.logger(), epochs=3)
-    fit(model, log.logger(), initial_epoch=1, epochs=2)
+    pretend_fit(model, log.logger())
+    pretend_fit(plain(0.25), log.logger(), epochs=3)
+    pretend_fit(model, log.logger())
     assert log.steps() == [0, 1, 0, 1, 2, 3, 2]
 
 
@@ -119,7 +111,7 @@ def test_a_runs_name_stays_text(log):
     model = plain()
     for name in names:
         for _ in range(2):
-            fit(model, log.logger(name))
+            pretend_fit(model, log.logger(name))
     cells = ["'" + names[0], "'" + names[1], 'a,\'"b"\r\nσ', "a;'=1", "$x^$"]
     cells = cells if log.is_csv else names
     assert [log.steps(x) for x in cells] == [[i, i + 1, i + 2] for i in range(0, 10, 2)]
@@ -165,9 +157,9 @@ def test_an_old_log_keeps_its_rows_and_gains_the_columns(log, version):
         sqlite3.connect(log.path).executescript("ALTER TABLE sigma ADD run TEXT DEFAULT 'old'")
     old_header, *old = log.table()
     model = plain()
-    fit(model, log.logger())
-    fit(plain(), log.logger("new"))
-    fit(model, log.logger())
+    pretend_fit(model, log.logger())
+    pretend_fit(plain(), log.logger("new"))
+    pretend_fit(model, log.logger())
     header, *rows = log.table()
     assert header == [*old_header[:10], "run", "run_id", "fit_id", "unit"]
     assert log.path.stat().st_mode & 0o777 == 0o640

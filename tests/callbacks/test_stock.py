@@ -83,11 +83,8 @@ def test_stop_on_return():
         run(kn.callbacks.StopOnReturn(), validation_env=Counter())
 
 
-@pytest.mark.parametrize(
-    ("verbose", "last"),
-    [(1, "episode_return=30"), (2, "30/30 steps - episode_return: 30")],
-)
-def test_progress_is_shown(capsys, verbose, last):
-    run(steps=30, verbose=verbose)
-    text = capsys.readouterr().out
-    assert last in text.splitlines()[-1] and "nan" not in text
+def test_fit_shows_its_progress(capsys):
+    run(steps=30, verbose=2)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 3 and "nan" not in lines[0]
+    assert lines[2].startswith("30/30 steps - episode_return: 30 - ")

@@ -11,9 +11,8 @@ from tensorboard.plugins.hparams.metadata import (
     parse_session_start_info_plugin_data,
 )
 
-import keras_noisy as kn
-from keras_noisy.agents import DQN
 from keras_noisy.callbacks import NoisyTensorBoard, _graph
+from tests.callbacks.stand_ins import plain, pretend_fit, small_dqn
 from tests.helpers import Counter, events, network, quick
 
 
@@ -53,9 +52,10 @@ def test_a_runs_name_stays_in_the_folder(run):
 
 
 def test_runs_with_different_networks_share_one_sigma_chart(tmp_path):
-    for model in (network(1), keras.Sequential([keras.Input((1,)), kn.layers.NoisyDense(2)])):
-        watcher = NoisyTensorBoard(tmp_path, write_graph=False)
-        quick(DQN, model).fit(Counter(), 3, callbacks=[watcher], verbose=0)
+    deeper = network(1)
+    deeper.compile("sgd", "mse")
+    for model in (deeper, plain()):
+        pretend_fit(model, NoisyTensorBoard(tmp_path, write_graph=False))
     [layout] = {text_of(x, "custom_scalars__config__") for x in (tmp_path, tmp_path / "run_2")}
     chart = Layout.FromString(layout).category[0].chart[0]
     assert (chart.title, list(chart.multiline.tag)) == ("sigma", ["^sigma/"])
@@ -66,8 +66,8 @@ def test_runs_that_take_turns_each_go_on_in_their_own_folder(tmp_path):
         watcher = NoisyTensorBoard(tmp_path / "logs", write_graph=False)
         agent.fit(Counter(), steps, callbacks=[watcher], verbose=0)
 
-    first = quick(DQN, network(1), learning_starts=99)
-    second = quick(DQN, network(1), learning_starts=99)  # The same settings and seed.
+    first = small_dqn()
+    second = small_dqn()  # The same settings and seed.
     fit(first, 4)
     first.save(tmp_path / "first.keras")
     fit(second, 4)
@@ -81,11 +81,15 @@ def test_runs_that_take_turns_each_go_on_in_their_own_folder(tmp_path):
 
 
 def test_many_short_fits_trace_and_write_the_graph_once(tmp_path, monkeypatch):
-    agent, traced, trace = quick(DQN, network(1), learning_starts=99), [], _graph._trace
+    agent = small_dqn()
+    traced = []
+    trace = _graph._trace
     monkeypatch.setattr(_graph, "_trace", lambda model: traced.append(model) or trace(model))
     for _ in range(12):
         agent.fit(Counter(), 2, callbacks=[NoisyTensorBoard(tmp_path)], verbose=0)
-    assert sum(path.stat().st_size > 50_000 for path in tmp_path.iterdir()) == 1
+    records = tf.data.TFRecordDataset(list(map(str, tmp_path.glob("events*"))))
+    written = [tf.compat.v1.Event.FromString(record) for record in records.as_numpy_iterator()]
+    assert sum(event.HasField("graph_def") for event in written) == 1
     assert [x.step for x in events(tmp_path).Scalars("train/step")] == list(range(2, 26, 2))
     shutil.rmtree(tmp_path)
     agent.fit(Counter(), 2, callbacks=[NoisyTensorBoard(tmp_path)], verbose=0)
@@ -94,8 +98,8 @@ def test_many_short_fits_trace_and_write_the_graph_once(tmp_path, monkeypatch):
 
 def test_a_folder_with_simple_values_is_known_to_hold_a_run(tmp_path):
     summary = tf.compat.v1.Summary(value=[{"tag": "train/step", "simple_value": 50}])
-    with tf.io.TFRecordWriter(str(tmp_path / "events.out.tfevents.1.~1")) as writer:  # As in 0.1.0.
+    with tf.io.TFRecordWriter(str(tmp_path / "events.out.tfevents.1.~1")) as writer:
         writer.write(tf.compat.v1.Event(step=50, summary=summary).SerializeToString())
     watcher = NoisyTensorBoard(tmp_path, write_graph=False)
-    quick(DQN, network(1)).fit(Counter(), 3, callbacks=[watcher], verbose=0)
-    assert [x.step for x in events(tmp_path / "run_2").Scalars("train/step")] == [3]
+    pretend_fit(plain(), watcher, steps_per_epoch=3)
+    assert [x.step for x in events(tmp_path / "run_2").Scalars("train/loss")] == [3]

@@ -62,14 +62,15 @@ def test_no_exploration_is_no_disagreement_beside_a_running_burst():
         burst=32,
     )
     history = agent.fit("CartPole-v1", 400, verbose=0).history
-    assert not all(x.reads_snapshot for x in agent._policy._functions.values())
+    assert not all(x.reads_snapshot for x in agent._parts.policy._functions.values())
     assert history["action_disagreement"] == [0]
 
 
 def test_each_objective_logs_its_own_rate():
-    optimizer = kn.agents.DecayingAdam(1e-3, decay_updates=20, floor=0.0)
-    agent = quick(kn.agents.SAC, hidden_units=2, optimizer=optimizer)
-    history = agent.fit("Pendulum-v1", 18, verbose=0).history
-    assert agent.updates == 10
+    optimizer = kn.agents.DecayingAdam(1e-3, decay_updates=4, floor=0.0)
+    agent = kn.agents.SAC(hidden_units=2, learning_starts=8, batch_size=4, seed=0)
+    agent.compile(optimizer, run_eagerly=True)
+    history = agent.fit("Pendulum-v1", 10, verbose=0).history
+    assert agent.updates == 2
     rates = [history[f"{name}learning_rate"][0] for name in ("", "critic_", "actor_")]
     assert_allclose(rates, [0.5e-3, 0.5e-3, 0.75e-3], rtol=1e-5)

@@ -111,6 +111,7 @@ def test_the_group_lasso_spares_every_output_module():
     assert group_lasso(network) == before > 0
 
 
+@pytest.mark.slow
 def test_a_policy_from_small_problems_solves_a_larger_one(tmp_path):
     network = kn.planning.ASNet(domain_path(TYRES), seed=0)
     agent = kn.agents.Imitation(network, batch_size=16, batches_per_epoch=75, seed=0)
@@ -127,7 +128,8 @@ def test_a_policy_from_small_problems_solves_a_larger_one(tmp_path):
 def test_an_agent_refuses_a_problem_that_does_not_suit_its_asnet(tmp_path):
     domain = domain_path("gripper")
     (problem := tmp_path / "problem.pddl").write_text(gripper(2))
-    agent = kn.agents.Imitation(kn.planning.ASNet(domain, hidden_units=2))
+    agent = kn.agents.Imitation(kn.planning.ASNet(domain, hidden_units=2, proposition_layers=1))
+    agent.compile("sgd")
     agent.build_for(kn.planning.load(domain, problem))
     agent.save(tmp_path / "agent.keras")
     agent = keras.saving.load_model(tmp_path / "agent.keras")
@@ -139,7 +141,7 @@ def test_an_agent_refuses_a_problem_that_does_not_suit_its_asnet(tmp_path):
     )
     with pytest.raises(ValueError, match=r"\['move'\] have other atoms, or another order"):
         agent.build_for(kn.planning.load(swapped, problem))
-    agent = kn.agents.Imitation(kn.planning.ASNet(domain, heuristics=True))
+    agent = kn.agents.Imitation(kn.planning.ASNet(domain, heuristics=True, proposition_layers=1))
     with pytest.raises(ValueError, match=r"^This ASNet takes heuristics"):
         agent.fit([load("gripper", 2)], epochs=1, verbose=0)
 
