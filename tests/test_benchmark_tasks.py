@@ -48,10 +48,12 @@ def test_a_task_and_its_rule_are_fixed(runs, name):
 @pytest.mark.parametrize(("variant", "factor"), [("large", 1000), ("small", 0.001), ("shifted", 1)])
 def test_a_variant_changes_only_the_units(runs, variant, factor):
     name = f"CartPole-v1@{variant}"
-    plain, other = runs.make_env("CartPole-v1"), runs.make_env(name)
+    plain = runs.make_env("CartPole-v1")
+    other = runs.make_env(name)
     for env in (plain, other):
         env.reset(seed=0)
-    (observation, *_), (changed, reward, *_) = plain.step(0), other.step(0)
+    observation, *_ = plain.step(0)
+    changed, reward, *_ = other.step(0)
     scale, offset = (100, 500) if variant == "shifted" else (1, 0)
     np.testing.assert_array_equal(changed, observation * scale + offset)
     high = plain.observation_space.high * scale + offset

@@ -1,6 +1,7 @@
 """Runs the code of the README, the manual, the docstrings and the examples, with short training."""
 
 import doctest
+import functools
 import importlib
 import inspect
 import os
@@ -18,57 +19,91 @@ from tests.helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REGRESSION = ROOT / "examples/regression_uncertainty.py"
 EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {REGRESSION})
+#: The most that each argument may be. `None` counts as more.
 LIMITS = {
-    "steps": 100,
-    "learning_starts": 80,
-    "updates": 10,
+    "steps": 32,
+    "updates": 2,
     "epochs": 1,
-    "batches_per_epoch": 10,
     "episodes": 1,
     "validation_episodes": 1,
+    "learning_starts": 16,
+    "updates_per_step": 0.1,
+    "batch_size": 16,
+    "batches_per_epoch": 2,
+    "rollouts_per_epoch": 2,
+    "proposition_layers": 1,
 }
+HIDDEN_UNITS = 8
 
 
 def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def capped(method, limits):
+    """Lowers the arguments of each call to their limits, and makes a default network small."""
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def call(*args, **kwargs):
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments = bound.arguments
+        for name in limits.keys() & arguments.keys():
+            if arguments[name] is None or arguments[name] > limits[name]:
+                arguments[name] = limits[name]
+        if "hidden_units" in arguments and arguments.get("network") is None:
+            arguments["hidden_units"] = HIDDEN_UNITS
+        return method(*bound.args, **bound.kwargs)
+
+    call.__signature__ = signature  # Keras reads a constructor's, and does not follow `wraps`.
+    return call
+
+
+def is_stock(agent):
+    """Whether this is one of the library's agents, on a default network."""
+    return type(agent).__module__.startswith("keras_noisy") and not agent.get_config()["network"]
+
+
+def must_update(fit):
+    """Checks that an agent learns. A stock one does so eagerly: the contract traces those."""
+
+    @functools.wraps(fit)
+    def call(agent, *args, **kwargs):
+        before = agent.updates
+        was_eager = agent.run_eagerly
+        if is_stock(agent) and not kwargs.get("workers"):
+            agent.compile(run_eagerly=True)
+        history = fit(agent, *args, **kwargs)
+        assert agent.updates > before
+        if agent.run_eagerly != was_eager:
+            agent.compile(run_eagerly=False)
+        return history
+
+    return call
+
+
 def shorten(patch, limits):
-    """Caps how long `fit` and `evaluate` run. A `fit` must still reach its first updates."""
-
-    def capped(method):
-        def call(*args, **kwargs):
-            bound = inspect.signature(method).bind(*args, **kwargs)
-            bound.apply_defaults()
-            for name in limits.keys() & bound.arguments.keys():
-                bound.arguments[name] = min(bound.arguments[name], limits[name])
-            return method(*bound.args, **bound.kwargs)
-
-        return call
-
-    def learning(fit):
-        def call(agent, *args, **kwargs):
-            before, history = agent.updates, fit(agent, *args, **kwargs)
-            assert agent.updates > before
-            return history
-
-        return call
-
-    for cls in (kn.agents.Agent, kn.agents.SupervisedAgent):
-        patch.setattr(cls, "evaluate", capped(cls.evaluate))
-        patch.setattr(cls, "fit", learning(capped(cls.fit)))
-    supervised = kn.agents.SupervisedAgent
-    patch.setattr(supervised, "__init__", capped(supervised.__init__))
-    replaying = kn.agents.OffPolicyAgent
-    patch.setattr(replaying, "fit_offline", learning(capped(replaying.fit_offline)))
-    patch.setattr(replaying, "__init__", capped(replaying.__init__))
+    """Makes networks small and runs short. An agent's `fit` must still reach its first updates."""
+    agents = kn.agents
+    for cls in (agents.Agent, agents.SupervisedAgent):
+        patch.setattr(cls, "evaluate", capped(cls.evaluate, limits))
+        patch.setattr(cls, "fit", must_update(capped(cls.fit, limits)))
+    fit_offline = agents.OffPolicyAgent.fit_offline
+    patch.setattr(agents.OffPolicyAgent, "fit_offline", must_update(capped(fit_offline, limits)))
+    patch.setattr(keras.Model, "fit", capped(keras.Model.fit, {"epochs": 1}))
+    for cls in (agents.OffPolicyAgent, agents.SupervisedAgent, kn.planning.ASNet):
+        patch.setattr(cls, "__init__", capped(cls.__init__, limits))
+    # An on-policy agent's `None` has a meaning, so only PPO's own numbers are lowered.
+    patch.setattr(agents.PPO, "__init__", capped(agents.PPO.__init__, {"update_epochs": 1}))
+    patch.setattr(agents.OnPolicyAgent, "__init__", capped(agents.OnPolicyAgent.__init__, {}))
 
 
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Compiling would take most of the time, and the agents' contract covers XLA.
-    monkeypatch.setattr("keras_noisy.runtime.suits_xla", lambda *_: False)
+    monkeypatch.setattr("keras_noisy.runtime.suits_xla", lambda *_, **__: False)
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
         monkeypatch.setenv(driver, "dummy")
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -94,10 +129,14 @@ def test_a_pages_code_runs(page, monkeypatch):
 )
 def test_an_example_runs(path, monkeypatch):
     shorten(monkeypatch, LIMITS)
+    if "keras_tuner" in path.read_text():
+        search = importlib.import_module("keras_tuner").GridSearch
+        monkeypatch.setattr(search, "__init__", capped(search.__init__, {"max_trials": 2}))
     monkeypatch.setattr("sys.argv", [str(path)])
     assert runpy.run_path(str(path), run_name="__main__")["agent"].built
 
 
+@pytest.mark.slow
 def test_the_regression_examples_samples_spread_away_from_the_data():
     example = runpy.run_path(str(REGRESSION))
     model = example["train"](example["posterior_model"]())
@@ -109,8 +148,8 @@ def test_the_regression_examples_samples_spread_away_from_the_data():
 def test_the_docstrings_examples_hold():
     attempted = 0
     for found in pkgutil.walk_packages(kn.__path__, "keras_noisy."):
-        module, names = importlib.import_module(found.name), {"keras": keras, "kn": kn, "np": np}
-        result = doctest.testmod(module, globs=names)
+        module = importlib.import_module(found.name)
+        result = doctest.testmod(module, globs={"keras": keras, "kn": kn, "np": np})
         assert not result.failed, found.name
         attempted += result.attempted
     assert attempted > 20

@@ -1,6 +1,7 @@
 """Every agent class, small, with the environment that the contract test trains it on."""
 
 import keras
+import tensorflow as tf
 
 import keras_noisy as kn
 from examples.custom_agent import MunchausenDQN
@@ -39,16 +40,26 @@ ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
     "ddpg": "Pendulum-v1",
     "rainbow": "Taxi-v4",
 }
-#: These are resumed and exported in every format. To save time, the others use one of each.
+#: These are marked `slow`.
+FROM_EXAMPLES = ("munchausen", "ddpg", "pqn")
+#: These run as they do for a user: optimised by Grappler and compiled by XLA. Each family has
+#: one. To save time the others run as plain graphs, and a slow test compiles them.
+COMPILED = ("dqn", "ppo", "td3", *FROM_EXAMPLES)
+#: These are exported in every format, and meet the stock callbacks as new agents.
 THOROUGH = ("dqn", "ppo")
-RESUMED = [(name, "keras") for name in CASES] + [(name, "h5") for name in THOROUGH]
-FIRST_STEPS, SECOND_STEPS = 101, 77
+FIRST_STEPS = 101
+SECOND_STEPS = 77
 
 
 def make(name):
     seed_keras()
-    return CASES[name]()
+    agent = CASES[name]()
+    if name not in COMPILED:
+        agent.compile(jit_compile=False)
+    return agent
 
 
 def train(agent, name, steps, **arguments):
+    """Every process trains through this, since Grappler changes the last bits."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": name not in COMPILED})
     return agent.fit(ENVS[name], steps, num_envs=2, steps_per_epoch=50, verbose=0, **arguments)

@@ -16,7 +16,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
-from keras_noisy.agents import DQN, NAF, PPO, ActorCritic, Imitation, PosteriorDQN, Rainbow
+from keras_noisy.agents import (
+    DQN,
+    NAF,
+    PPO,
+    SAC,
+    TD3,
+    ActorCritic,
+    Imitation,
+    PosteriorDQN,
+    Rainbow,
+)
 from tests.helpers import Random, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Casting input x")
@@ -28,14 +38,18 @@ INTEGERS = [f"{sign}int{bits}" for bits in (64, 32, 16, 8) for sign in ("", "u")
 KEYS = ["x", "X", "input_x", "a b", "a_b", "a.b", "a-b", "a/b", "a", "b", "", "_", "0", "角度"]
 KEYS += ["state", "action", "action mask", "q_network", "policy", "stack", "class", "self"]
 
-REPLAY = {"learning_starts": 4, "batch_size": 4}
+REPLAY = {"learning_starts": 4, "batch_size": 4, "updates_per_step": 0.25}
+ROLLOUTS = {"rollout_steps": 8, "batch_size": 8, "update_epochs": 1}
 FAMILIES = {
     "dqn": (DQN, REPLAY),
     "rainbow": (Rainbow, REPLAY),
     "recurrent": (DQN, REPLAY | {"sequence_length": 2}),
     "posterior": (PosteriorDQN, REPLAY | {"index_samples": 2}),
     "naf": (NAF, REPLAY),
-    "ppo": (PPO, {"rollout_steps": 8, "batch_size": 4, "update_epochs": 1}),
+    "sac": (SAC, REPLAY),
+    "td3": (TD3, REPLAY),
+    "ppo": (PPO, ROLLOUTS),
+    "recurrent_ppo": (PPO, ROLLOUTS | {"sequence_length": 2}),
     "actor_critic": (ActorCritic, {"rollout_steps": 8}),
     "linear_baseline": (ActorCritic, {"rollout_steps": 8, "baseline": "linear"}),
     "imitation": (Imitation, {"batch_size": 4, "rollouts_per_epoch": 2, "batches_per_epoch": 2}),
@@ -51,7 +65,8 @@ def discrete(size, start, dtype):
 
 @st.composite
 def boxes(draw, dtypes=(*FLOATS, *INTEGERS, "bool"), finite=False):
-    dtype, shape = np.dtype(draw(st.sampled_from(dtypes))), draw(shapes)
+    dtype = np.dtype(draw(st.sampled_from(dtypes)))
+    shape = draw(shapes)
     bounds = [(0, 1), (1, 1)]
     if dtype.kind != "b":
         bounds += [(3, 100), (2, np.inf)] if dtype.kind != "u" else [(3, 100), (0, 255)]
@@ -92,7 +107,9 @@ class Drawn(gym.Env):
     """Emits random members of its space, and insists on valid and legal actions."""
 
     def __init__(self, space, actions, mask=None):
-        self.observation_space, self.action_space, self.mask = space, actions, mask
+        self.observation_space = space
+        self.action_space = actions
+        self.mask = mask
         self.counts = np.ravel(getattr(actions, "nvec", getattr(actions, "n", 0))).astype(int)
         if mask not in (None, "info"):
             parts = list(space.items()) if isinstance(space, spaces.Dict) else [("seen", space)]
@@ -141,10 +158,12 @@ def cases(draw, family):
     seed = draw(st.integers(0, 2**16))
     hypothesis.assume(seed)  # Hypothesis starts with the plainest case, which other tests cover.
     continuous = boxes(FLOATS, finite=True)
-    choices = continuous if family == "naf" else discretes()
+    choices = continuous if family in ("naf", "sac", "td3") else discretes()
     if FAMILIES[family][0] in (PPO, ActorCritic):
         choices = st.one_of(choices, discretes(multi=True), continuous)
-    space, actions, mask = draw(nested(observations) | leaves), draw(choices), None
+    space = draw(nested(observations) | leaves)
+    actions = draw(choices)
+    mask = None
     if not isinstance(actions, spaces.Box):
         in_dict = st.sampled_from(["int8", "bool", "float32", "uint8"])
         mask = draw(st.one_of(st.none(), st.just("info"), in_dict))
@@ -154,28 +173,35 @@ def cases(draw, family):
 
 
 def for_drawn_cases(family, examples, check):
-    # A failure is not shrunk, since each example takes seconds.
-    phases, checks = [hypothesis.Phase.generate], list(hypothesis.HealthCheck)
+    checked = []
 
     @hypothesis.seed(f"{family} {check.__name__}")
-    @hypothesis.settings(max_examples=examples, phases=phases, suppress_health_check=checks)
+    @hypothesis.settings(
+        max_examples=examples,
+        phases=[hypothesis.Phase.generate],  # A failure is not shrunk: each example takes seconds.
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
     @hypothesis.given(cases(family))
     def run(case):
         check(family, *case)
+        checked.append(case)
 
     run()
+    assert len(checked) == examples
 
 
 def make(family, seed):
     agent_class, settings = FAMILIES[family]
     agent = agent_class(hidden_units=4, seed=seed, **settings)
-    agent.compile(steps_per_execution=2, jit_compile=False)
+    # SGD is the cheapest to trace, and no optimizer sees a space.
+    agent.compile(keras.optimizers.SGD(1e-3), steps_per_execution=2, jit_compile=False)
     return agent
 
 
 def source(family, arguments, num_envs):
     if family == "imitation":
-        return kn.Problem(env := Drawn(*arguments), env.teach)
+        env = Drawn(*arguments)
+        return kn.Problem(env, env.teach)
     if num_envs == 1:
         return Drawn(*arguments)
     return gym.vector.SyncVectorEnv([lambda: Drawn(*arguments)] * num_envs)
@@ -191,14 +217,16 @@ def batch_of_one(space, value):
 
 def assert_follows(policy, agent, env):
     """Plays an episode with `act`, and asks `policy` at each step."""
-    (observation, info), state = env.reset(seed=0), [tf.zeros((1, 4))] * bool(agent.sequence_length)
+    space = env.action_space
+    observation, info = env.reset(seed=0)
+    state = [tf.zeros((1, 4))] if agent.sequence_length else []
     agent.reset_state()
     for _ in range(4):
         action = agent.act(observation, action_mask=info.get("action_mask"))
         inputs = [batch_of_one(env.observation_space, observation)]
         inputs += [tf.constant(mask[None]) for mask in info.values()] + state
         taken, *state = tf.nest.flatten(policy(inputs if len(inputs) > 1 else inputs[0]))
-        taken, space = taken.numpy(), env.action_space
+        taken = taken.numpy()
         assert (taken.shape, taken.dtype) == ((1, *space.shape), space.dtype)
         if isinstance(space, spaces.Box):
             tolerance = 2e-3 if space.dtype == np.float16 else 1e-4
@@ -214,10 +242,24 @@ def acts(family, arguments, num_envs, seed):
     assert_follows(agent.policy_model(), agent, Drawn(*arguments))
 
 
-def lives(family, arguments, num_envs, seed):
-    agent, length = make(family, seed), {"epochs": 1} if family == "imitation" else {"steps": 16}
+def train(agent, family, arguments, num_envs):
+    length = {"epochs": 1} if family == "imitation" else {"steps": 12}
     history = agent.fit(source(family, arguments, num_envs), **length, verbose=0).history
     assert agent.updates and np.isfinite(history["loss"]).all()
+
+
+def learns(family, arguments, num_envs, seed):
+    """Learns eagerly, which is the cheapest way for so few updates."""
+    agent = make(family, seed)
+    agent.compile(run_eagerly=True)
+    train(agent, family, arguments, num_envs)
+    agent.compile(run_eagerly=False)
+    assert_follows(agent.policy_model(), agent, Drawn(*arguments))
+
+
+def lives(family, arguments, num_envs, seed):
+    agent = make(family, seed)
+    train(agent, family, arguments, num_envs)
     with tempfile.TemporaryDirectory() as folder:
         agent.save(Path(folder, "agent.keras"))
         loaded = keras.saving.load_model(Path(folder, "agent.keras"))
@@ -227,14 +269,15 @@ def lives(family, arguments, num_envs, seed):
         assert_follows(exported.serve, agent, Drawn(*arguments))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_agent_learns_saves_and_exports_on_drawn_spaces(family):
-    for_drawn_cases(family, TIMES, lives)
+    for_drawn_cases(family, 2 * TIMES, lives)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_policy_model_agrees_with_act_on_drawn_spaces(family):
-    for_drawn_cases(family, TIMES, acts)
+def test_an_agent_learns_and_its_policy_model_agrees_with_act_on_drawn_spaces(family):
+    for_drawn_cases(family, 3 * TIMES, learns)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -267,7 +310,8 @@ def test_imitation_joins_the_parts_in_the_order_of_the_space():
 
 
 def own_network():
-    position, gear = keras.Input((2,), name="position"), keras.Input((3,), name="gear")
+    position = keras.Input((2,), name="position")
+    gear = keras.Input((3,), name="gear")
     joined = keras.layers.Concatenate()([position, gear])
     return keras.Model({"position": position, "gear": gear}, keras.layers.Dense(3)(joined))
 
@@ -275,7 +319,7 @@ def own_network():
 @pytest.mark.parametrize("network", [lambda: None, own_network], ids=["default", "own"])
 def test_a_dict_of_a_box_and_a_discrete_trains(network):
     space = spaces.Dict(position=spaces.Box(-1, 1, (2,)), gear=spaces.Discrete(3))
-    agent = quick(DQN, network())
+    agent = quick(DQN, network(), optimizer="sgd")
     history = agent.fit(Random(space), 24, verbose=0).history
     assert agent.updates == 8 and np.isfinite(history["loss"]).all()
     assert_follows(agent.policy_model(), agent, Drawn(space, spaces.Discrete(3)))

@@ -16,9 +16,10 @@ import keras_noisy as kn
 from keras_noisy.saving import read_state
 from tests.agents.contract import (
     CASES,
+    COMPILED,
     ENVS,
     FIRST_STEPS,
-    RESUMED,
+    FROM_EXAMPLES,
     SECOND_STEPS,
     THOROUGH,
     make,
@@ -26,22 +27,18 @@ from tests.agents.contract import (
 )
 from tests.helpers import assert_same, events, run_python
 
-pytestmark = pytest.mark.grappler
-
 HAS_LITERT = int(keras.__version__.split(".")[1]) >= 13
 
 RESUME = """
-import sys, keras
-from tests.agents.contract import *
-for name, kind in RESUMED:
-    folder = f"{sys.argv[1]}/{name}"
-    if kind == "keras":
-        agent = keras.saving.load_model(f"{folder}/agent.keras")
-    else:
-        agent = make(name)
-        agent.load_weights(f"{folder}/agent.weights.h5")
-    train(agent, name, SECOND_STEPS)
-    agent.save_weights(f"{folder}/resumed-{kind}.weights.h5")
+import pathlib, sys, keras
+from tests.agents.contract import SECOND_STEPS, make, train
+for folder in sorted(pathlib.Path(sys.argv[1]).iterdir()):
+    from_weights = make(folder.name)
+    from_weights.load_weights(folder / "agent.weights.h5")
+    agents = {"h5": from_weights, "keras": keras.saving.load_model(folder / "agent.keras")}
+    for kind, agent in agents.items():
+        train(agent, folder.name, SECOND_STEPS)
+        agent.save_weights(folder / f"resumed-{kind}.weights.h5")
 """
 
 SERVE = """
@@ -74,7 +71,8 @@ class Compilations:
 
     def __init__(self, patch):
         self.seen = set()
-        function, constant = tf.function, tf.constant
+        function = tf.function
+        constant = tf.constant
 
         def count_trace(*arguments, **options):
             self.seen.add(object())
@@ -91,16 +89,18 @@ class Compilations:
 
 def export_and_act(agent, name, folder):
     """Exports the policy, and returns what `act` does on the inputs that it leaves beside it."""
-    env, rng = gym.make(ENVS[name]), np.random.default_rng(0)
+    env = gym.make(ENVS[name])
+    rng = np.random.default_rng(0)
     env.observation_space.seed(0)
     inputs = {"observation": np.array([env.observation_space.sample() for _ in range(1000)])}
     masks = [None] * 1000
     if "action_mask" in env.reset()[1]:
-        masks = inputs["action_mask"] = np.eye(6, dtype=np.int8)[
-            rng.integers(6, size=(1000, 3))
-        ].max(1)
-    if agent._policy.recurrent:
-        inputs["state"] = np.zeros((1000, agent._policy.network.state_size), np.float32)
+        three_actions = rng.integers(6, size=(1000, 3))
+        masks = np.eye(6, dtype=np.int8)[three_actions].max(1)
+        inputs["action_mask"] = masks
+    if agent.sequence_length:
+        state_size = agent.policy_model().inputs[-1].shape[-1]
+        inputs["state"] = np.zeros((1000, state_size), np.float32)
     np.savez(folder / "inputs", **inputs)
 
     def act(count):
@@ -127,11 +127,15 @@ def export_and_act(agent, name, folder):
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    """Trains each agent, saves it, trains it on, and exports it."""
-    root, found = tmp_path_factory.mktemp("contract"), {}
-    for name in CASES:
-        agent, folder = make(name), root / name
+def runs(request, tmp_path_factory):
+    """Trains each agent that a selected test needs, saves it, trains it on, and exports it."""
+    tests = [test for test in request.session.items if test.path == request.path]
+    names = {test.callspec.params["name"] for test in tests if "runs" in test.fixturenames}
+    root = tmp_path_factory.mktemp("contract")
+    found = {}
+    for name in sorted(names):
+        agent = make(name)
+        folder = root / name
         with pytest.MonkeyPatch.context() as patch:
             compilations = Compilations(patch)
             train(agent, name, FIRST_STEPS)
@@ -152,6 +156,13 @@ def runs(tmp_path_factory):
     return found
 
 
+def marked(names):
+    return [
+        pytest.param(name, marks=pytest.mark.slow) if name in FROM_EXAMPLES else name
+        for name in names
+    ]
+
+
 def state(path):
     return read_state(path, "agent")["state"]
 
@@ -166,7 +177,8 @@ def test_every_agent_class_has_a_case():
     }
 
 
-@pytest.mark.parametrize(("name", "kind"), RESUMED)
+@pytest.mark.parametrize("kind", ["keras", "h5"])
+@pytest.mark.parametrize("name", marked(CASES))
 def test_resuming_in_a_new_process_gives_the_same_bits(runs, name, kind):
     folder = runs[name].folder
     whole = state(folder / "whole.weights.h5")
@@ -175,19 +187,38 @@ def test_resuming_in_a_new_process_gives_the_same_bits(runs, name, kind):
         whole["progress"]["updates"] > state(folder / "agent.weights.h5")["progress"]["updates"] > 0
     )
     with zipfile.ZipFile(folder / "agent.keras") as archive:
-        assert json.loads(archive.read("config.json"))["config"]["format_version"] == 1
+        assert json.loads(archive.read("config.json"))["config"]["format_version"] == 2
 
 
-@pytest.mark.parametrize("name", CASES)
+def summary(agent):
+    lines = []
+    agent.summary(print_fn=lines.append)
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("name", marked(COMPILED))
+def test_it_learns_with_xla(runs, name):
+    assert "\n Learns with: XLA" in summary(runs[name].agent)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in CASES if name not in COMPILED])
+def test_the_others_learn_with_xla_by_default_too(name):
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    agent = CASES[name]()
+    history = agent.fit(ENVS[name], FIRST_STEPS, num_envs=2, verbose=0).history
+    assert agent.updates and np.isfinite(history["loss"]).all()
+    assert "\n Learns with: XLA" in summary(agent)
+
+
+@pytest.mark.parametrize("name", marked(CASES))
 class TestContract:
-    def test_it_learns_with_xla_and_acts_with_numpy(self, runs, name):
-        lines = []
-        runs[name].agent.summary(print_fn=lines.append)
-        assert " Acts with: NumPy" in lines
-        assert any(line.startswith(" Learns with: XLA") for line in lines)
+    def test_it_acts_with_numpy(self, runs, name):
+        assert " Acts with: NumPy" in summary(runs[name].agent).splitlines()
 
     def test_a_weights_file_restores_the_whole_state(self, runs, name):
-        agent, path = make(name), runs[name].folder / "agent.weights.h5"
+        agent = make(name)
+        path = runs[name].folder / "agent.weights.h5"
         agent.load_weights(path)
         assert_same(agent.get_state(), state(path))
 
@@ -203,6 +234,10 @@ class TestContract:
 
     def test_the_same_seed_gives_the_same_bits_with_stock_callbacks_on(self, runs, name, tmp_path):
         agent = make(name)
+        if name not in THOROUGH:  # The trained agent takes the new one's state, to save a trace.
+            agent.build_for(ENVS[name])
+            runs[name].agent.set_state(agent.get_state())
+            agent = runs[name].agent
         stock = [
             callbacks.CSVLogger(tmp_path / "log.csv"),
             callbacks.ModelCheckpoint(

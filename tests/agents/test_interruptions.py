@@ -7,7 +7,7 @@ from keras import callbacks
 
 import keras_noisy as kn
 from keras_noisy.agents import DQN
-from tests.helpers import Counter, assert_same, events, linear, network, quick, stored
+from tests.helpers import Counter, assert_same, events, linear, quick, stored
 
 
 def failing(failure, step=25):
@@ -22,6 +22,10 @@ def failing(failure, step=25):
 class BadObservation(Counter):
     def observe(self):
         return np.float32([np.inf if self.total == 25 else self.count])
+
+
+def one_noisy_layer():
+    return keras.Sequential([keras.Input((1,)), kn.layers.NoisyDense(2, name="hidden")])
 
 
 def column(path, name):
@@ -40,7 +44,7 @@ def column(path, name):
     ],
 )
 def test_a_failure_leaves_an_agent_that_saves_and_trains_on(env, error, message, tmp_path):
-    agent = quick(DQN, network(1))
+    agent = quick(DQN, one_noisy_layer())
     loggers = [
         kn.callbacks.NoisyTensorBoard(tmp_path, write_graph=False),
         callbacks.CSVLogger(tmp_path / "log.csv"),
@@ -76,7 +80,7 @@ def test_a_diverging_burst_is_undone():
 @pytest.mark.parametrize("killed_at", [5, 25])
 def test_rerunning_with_a_backup_finishes_the_fit_and_logs_each_step_once(killed_at, tmp_path):
     def script(env, *more):
-        agent = quick(DQN, network(1))
+        agent = quick(DQN, one_noisy_layer())
         watchers = [
             callbacks.CSVLogger(tmp_path / "log.csv", append=True),
             callbacks.BackupAndRestore(str(tmp_path / "backup")),
@@ -94,12 +98,13 @@ def test_rerunning_with_a_backup_finishes_the_fit_and_logs_each_step_once(killed
     with pytest.raises(KeyboardInterrupt):  # After the sigma is logged, and before the backup.
         script(Counter(), callbacks.LambdaCallback(on_epoch_end=die))
     (tmp_path / "backup/training_metadata.json").write_text('{"epo')
-    agent, steps = script(Counter()), [10, 20, 30, 40, 45]
+    agent = script(Counter())
+    steps = [10, 20, 30, 40, 45]
     assert (agent.env_steps, agent.updates) == (45, 18) and not (tmp_path / "backup").exists()
     assert list(map(int, column(tmp_path / "log.csv", "step"))) == steps
     assert [event.step for event in events(tmp_path).Scalars("sigma/online/hidden")] == steps
     steps = [0, *steps]
-    assert list(map(int, column(tmp_path / "sigma.csv", "step"))) == np.repeat(steps, 12).tolist()
+    assert list(map(int, column(tmp_path / "sigma.csv", "step"))) == np.repeat(steps, 4).tolist()
 
 
 def test_a_checkpoint_from_within_a_fit_does_not_cut_the_next_one_short(tmp_path):

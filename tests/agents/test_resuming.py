@@ -31,7 +31,8 @@ class Scores(callbacks.Callback):
     """Logs each epoch's score and writes it into the weights. At `crash_at`, it raises."""
 
     def __init__(self, scores, crash_at=None):
-        self.scores, self.crash_at = scores, crash_at
+        self.scores = scores
+        self.crash_at = crash_at
 
     def on_epoch_end(self, epoch, logs):
         if epoch == self.crash_at:
@@ -86,7 +87,8 @@ def test_early_stopping_remembers_its_best_weights_and_its_patience(tmp_path, pa
 def test_the_backup_of_another_run_is_refused(tmp_path, other, word):
     with pytest.raises(KeyboardInterrupt):
         script(tmp_path, Scores([1] * 9, 2), **other | {"agent": other["agent"]()})
-    before, agent = (tmp_path / "backup/latest.weights.h5").read_bytes(), collector()
+    before = (tmp_path / "backup/latest.weights.h5").read_bytes()
+    agent = collector()
     with pytest.raises(ValueError, match=f"is of another run, which had .*{word}"):
         script(tmp_path, agent=agent)
     assert agent.env_steps == 0
@@ -164,7 +166,8 @@ def test_the_saved_rate_holds_unless_another_was_chosen(path):
 
 
 def test_compile_keeps_what_it_is_not_given():
-    agent = collector(optimizer := keras.optimizers.Adam(1e-5))
+    optimizer = keras.optimizers.Adam(1e-5)
+    agent = collector(optimizer)
     agent.compile(overlap=False)
     agent.compile(steps_per_execution=8)
     assert agent.optimizer is optimizer
@@ -225,7 +228,8 @@ def test_a_state_is_not_replaced_within_a_run(path):
 
 
 def test_a_second_thread_cannot_fit():
-    agent, errors = collector(), []
+    agent = collector()
+    errors = []
 
     def second_fit():
         try:

@@ -30,7 +30,8 @@ def built(agent, env):
     ],
 )
 def test_a_batch_of_any_size_gets_the_actions_of_act(kind, actions):
-    agent, rng = built(kind(hidden_units=8), Random(MIXED, actions)), np.random.default_rng(0)
+    agent = built(kind(hidden_units=8), Random(MIXED, actions))
+    rng = np.random.default_rng(0)
     batch = {"position": rng.uniform(-1, 1, (70, 2)), "gear": rng.integers(3, size=70)}
     single = np.array([agent.act({k: x[row] for k, x in batch.items()}) for row in range(70)])
     for size in (0, 1, 5, 70):
@@ -46,7 +47,8 @@ def test_a_batch_of_any_size_gets_the_actions_of_act(kind, actions):
 
 
 def test_a_batch_takes_a_mask_for_each_row():
-    agent, batch = built(DQN(linear([0, 1])), Counter(masked=True)), np.zeros((3, 1))
+    agent = built(DQN(linear([0, 1])), Counter(masked=True))
+    batch = np.zeros((3, 1))
     masks = [[1, 0], [1, 1], [0, 1]]
     assert agent.act_batch(batch, action_mask=masks).tolist() == [0, 1, 1]
     assert agent.act_batch(batch, action_mask=masks, explore=True)[::2].tolist() == [0, 1]
@@ -63,7 +65,8 @@ def test_each_row_of_a_recurrent_batch_is_an_episode():
     head = keras.layers.Dense(2)
     model = keras.Sequential([keras.Input((None, 1)), total, head])
     head.set_weights([np.array([[0, 1]]), np.array([1.5, 0])])  # 1 once the sum is over 1.5.
-    agent, ones = built(DQN(model, sequence_length=2), Counter()), np.ones((3, 1))
+    agent = built(DQN(model, sequence_length=2), Counter())
+    ones = np.ones((3, 1))
     assert agent.act_batch(ones).tolist() == [0, 0, 0]
     for rows in ([1], np.array([False, True, False])):
         agent.reset_state(rows)
@@ -97,7 +100,8 @@ def test_threads_get_the_right_greedy_actions():
 
 
 def test_action_probabilities():
-    agent, batch = built(PPO(linear(np.log([1, 3]))), Counter(masked=True)), np.zeros((2, 1))
+    agent = built(PPO(linear(np.log([1, 3]))), Counter(masked=True))
+    batch = np.zeros((2, 1))
     found = agent.action_probabilities(batch, action_mask=[[1, 1], [1, 0]])
     assert_allclose(found, [[0.25, 0.75], [1, 0]], 1e-6)
     env = Random(Counter.observation_space, spaces.MultiDiscrete([2, 3]))

@@ -44,6 +44,7 @@ class Repeat(gym.Env):
         return self.observation, reward, False, self.time == 100, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learning_starts", [20, 200, 500])
 def test_naf_finds_the_flatter_entry_after_any_warm_up(learning_starts):
     agent = NAF(learning_starts=learning_starts, seed=0)
@@ -56,6 +57,7 @@ def test_an_entry_below_the_diagonal_is_relative_to_its_column():
     assert_allclose(cholesky, [[[6, 0], [6 * 3.5, 10]]])
 
 
+@pytest.mark.slow
 def test_ppo_learns_to_repeat_its_observation_in_4000_steps():
     agent = PPO(gamma=0.4, seed=0)
     agent.compile(jit_compile=False)

@@ -14,14 +14,17 @@ from examples.ddpg import DDPG
 from examples.pqn import PQN
 from keras_noisy.agents import DQN, NAF, PPO, ActorCritic, CategoricalValues
 from keras_noisy.networks._units import Returns
-from tests.helpers import Counter, assert_same, linear, network, quick
+from tests.helpers import Counter, assert_same, linear, network, quick, seed_keras
 
 
 class Plant(gym.Env):
     """A level that actions move, seen in any units. Its first rewards are 0, and one is huge."""
 
     def __init__(self, box=False, gains=(1, 1, 1), pay=1.0, shift=0.0, unpaid=40):
-        self.gains, self.pay, self.shift, self.actions = np.float32(gains), pay, shift, []
+        self.gains = np.float32(gains)
+        self.pay = pay
+        self.shift = shift
+        self.actions = []
         self.unpaid = unpaid
         high = np.float32([np.inf, 9, 1]) * self.gains
         seen = spaces.Box(shift - high, shift + high)
@@ -30,7 +33,8 @@ class Plant(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.level, self.time = self.np_random.normal(), 0
+        self.level = self.np_random.normal()
+        self.time = 0
         return self.observe(), {}
 
     def observe(self):
@@ -40,23 +44,24 @@ class Plant(gym.Env):
 
     def step(self, action):
         self.actions.append(np.ravel(action)[0])
-        self.level += 0.3 * (self.actions[-1] - (np.ndim(action) == 0)) + self.np_random.normal(
-            0, 0.1
-        )
-        self.time, total = self.time + 1, len(self.actions)
+        push = self.actions[-1] - (np.ndim(action) == 0)
+        self.level += 0.3 * push + self.np_random.normal(0, 0.1)
+        self.time += 1
+        total = len(self.actions)
         reward = 0.0 if total < self.unpaid else 1000.0 if total == 100 else 1 - abs(self.level)
         return self.observe(), self.pay * reward, self.time > 7, False, {}
 
 
 def own_network(outputs):
-    keras.utils.set_random_seed(0)
+    seed_keras()
     return keras.Sequential(
         [keras.Input((6,)), keras.layers.Dense(8, "relu"), keras.layers.Dense(outputs)]
     )
 
 
 REPLAY = {"learning_starts": 16, "batch_size": 8, "seed": 0}
-SMALL, ROLLOUTS = REPLAY | {"hidden_units": 8}, {"rollout_steps": 32, "hidden_units": 8, "seed": 0}
+SMALL = REPLAY | {"hidden_units": 8}
+ROLLOUTS = {"rollout_steps": 32, "hidden_units": 8, "seed": 0}
 BOTH = {"normalize_observations": True, "normalize_rewards": True}
 GREEDY = {"exploration": [kn.exploration.LayerNoise()]}
 #: Each takes the factor on the rewards, for the numbers that a user gives in their units.
@@ -87,32 +92,37 @@ AGENTS = {
 }
 
 
+def actions_and_weights(name, gains, pay):
+    env = Plant(name in ("naf", "sac", "td3", "ppo", "ddpg"), gains, pay)
+    if name == "huber":
+        env.unpaid = 0  # Until a reward is seen, nothing says how large a delta is.
+    agent = AGENTS[name](pay)
+    # SGD is the cheapest to trace, and it passes any change in a gradient on to the weights.
+    optimizer = None if name in ("dqn", "naf", "ppo") else keras.optimizers.SGD(0.003)
+    agent.compile(optimizer, steps_per_execution=4, jit_compile=name == "naf")
+    agent.fit(env, 150, verbose=0)
+    assert agent.updates and len(set(env.actions[-50:])) > 1
+    return env.actions, [weight.numpy() for weight in agent.trainable_weights]
+
+
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_power_of_two_in_the_units_changes_no_action(name):
-    runs = []
-    for gains, pay in (
-        ((1, 1, 1), 1),
-        ((2.0**21, 2.0**-17, 8), 2.0**-23 if len(name) % 2 else 2.0**19),
-    ):
-        pay = 1 if name == "posterior" else pay  # Its prior states the size of the rewards.
-        agent, env = (
-            AGENTS[name](pay),
-            Plant(name in ("naf", "sac", "td3", "ppo", "ddpg"), gains, pay),
-        )
-        env.unpaid *= name != "huber"  # Until a reward is seen, nothing says how large a delta is.
-        agent.compile(steps_per_execution=4, jit_compile=name == "naf")
-        agent.fit(env, 150, verbose=0)
-        runs.append([env.actions, [weight.numpy() for weight in agent.trainable_weights]])
-    assert len(set(runs[0][0][-50:])) > 1 and agent.updates
-    assert_same(*runs)
+    pay = 2.0**-23 if len(name) % 2 else 2.0**19
+    if name == "posterior":
+        pay = 1  # Its prior states the size of the rewards.
+    assert_same(
+        actions_and_weights(name, gains=(1, 1, 1), pay=1),
+        actions_and_weights(name, gains=(2.0**21, 2.0**-17, 8), pay=pay),
+    )
 
 
 def test_the_statistics_by_hand():
-    agent, env = quick(gamma=0.5, hidden_units=4, learning_starts=99), Counter(3, reward=float)
-    logs = agent.fit(env, 6, verbose=0).history
+    agent = quick(gamma=0.5, hidden_units=4, learning_starts=99)
+    logs = agent.fit(Counter(3, reward=float), 6, verbose=0).history
     sums = [1, 2.5, 4.25, 4, 7, 9.5]
     assert logs["return_scale"] == [agent.return_scale] == [pytest.approx(np.std(sums) / 10)]
-    to_returns, standardize = map(agent.network.get_layer, ("to_returns", "standardize"))
+    to_returns = agent.network.get_layer("to_returns")
+    standardize = agent.network.get_layer("standardize")
     assert_allclose(
         to_returns(np.float32([0, 10])), 21 / 4 + np.float32([0, np.std(sums)]), rtol=1e-6
     )
@@ -182,9 +192,11 @@ def test_nafs_network_gives_q_in_the_environments_units():
     )
     agent.fit(Plant(True, pay=1000), 60, verbose=0)
     batch = agent.replay.sample(8)
-    now, following = agent.predict(batch.observation), agent.predict(batch.next_observation)
+    now = agent.predict(batch.observation)
+    following = agent.predict(batch.next_observation)
     q = now["value"] - 0.5 * (now["cholesky"][:, 0] * (batch.action - now["mu"]))[:, 0] ** 2
     errors = (batch.reward + batch.discount * following["value"] - q) / agent.return_scale
+    agent.compile(run_eagerly=True)
     assert agent.train_on_batch(batch)["loss"] == pytest.approx(np.mean(errors**2) / 2, rel=1e-3)
 
 
@@ -210,26 +222,31 @@ def test_a_users_network_gets_raw_units_and_one_warning(env, settings, named):
 
 
 def test_statistics_are_frozen_outside_training_and_follow_set_weights_and_a_loop_of_ones_own():
-    agent, twin = (quick(hidden_units=4, learning_starts=9999) for _ in range(2))
+    agent, other = (quick(hidden_units=4, learning_starts=9999) for _ in range(2))
     agent.fit(Plant(), 800, verbose=0)
     before = agent.get_weights()
     agent.evaluate(Plant(shift=7.0), 2, explore=True, verbose=0)
     assert_same(agent.get_weights(), before)
-    twin.build_for(Plant())
-    twin.network.set_weights(agent.network.get_weights())
-    twin.replay.add(agent.replay.sample(4))
-    assert twin.return_scale == pytest.approx(agent.return_scale, rel=0.02)
-    assert twin.target_network.get_layer("standardize_seen").get_weights()[0][4, 0] == 804
+    other.build_for(Plant())
+    other.network.set_weights(agent.network.get_weights())
+    other.replay.add(agent.replay.sample(4))
+    assert other.return_scale == pytest.approx(agent.return_scale, rel=0.02)
+    assert other.target_network.get_layer("standardize_seen").get_weights()[0][4, 0] == 804
 
 
 @pytest.mark.parametrize("kind", [DQN, PPO])
 @pytest.mark.parametrize("split", [False, True])
 def test_batches_of_ones_own_are_learned_in_any_units(kind, split):
-    rng, learned = np.random.default_rng(0), []
-    x, action, reward = rng.normal(size=(32, 1)), rng.integers(2, size=32), rng.normal(size=32)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(32, 1))
+    action = rng.integers(2, size=32)
+    reward = rng.normal(size=32)
+    never = np.zeros(32, bool)
+    learned = []
     for gain in (1, 1024):
-        agent, never = kind(hidden_units=4, seed=0), np.zeros(32, bool)
-        agent.compile(jit_compile=False)
+        settings = {"update_epochs": 2} if kind is PPO else {}
+        agent = kind(hidden_units=4, seed=0, **settings)
+        agent.compile(run_eagerly=True)
         agent.build_for(Counter())
         batch = kn.Transition(gain * x, action, gain * reward, np.full(32, 0.9), gain * x)
         if kind is PPO:
@@ -245,12 +262,13 @@ def test_batches_of_ones_own_are_learned_in_any_units(kind, split):
 
 @pytest.mark.parametrize("settings", [{}, {"normalize_rewards": True}])
 def test_another_agents_default_network_keeps_up_its_statistics(settings):
-    first, twin = (quick(hidden_units=4, learning_starts=20) for _ in range(2))
+    first, other = (quick(hidden_units=4, learning_starts=20) for _ in range(2))
     first.build_for(Plant())
     second = quick(DQN, first.network, learning_starts=20, **settings)
-    for agent in (second, twin):
-        agent.fit(Plant(shift=500.0, pay=1000.0, unpaid=0), 40, verbose=0)
-    assert_same(second.get_weights(), twin.get_weights())
+    for agent in (second, other):
+        agent.compile(run_eagerly=True)
+        agent.fit(Plant(shift=500.0, pay=1000.0, unpaid=0), 28, verbose=0)
+    assert_same(second.get_weights(), other.get_weights())
 
 
 def test_a_frozen_or_wrapped_default_network_keeps_its_statistics():
@@ -272,7 +290,8 @@ def test_a_users_q_network_beside_a_default_one_predicts_in_the_environments_uni
             inputs, x = builder.observe()
             self.add_network("value", keras.Model(inputs, builder.to_returns(builder.dense(1)(x))))
 
-    agent, x = quick(WithValues, network(1, 2), learning_starts=99), np.float32([[1], [2]])
+    agent = quick(WithValues, network(1, 2), learning_starts=99)
+    x = np.float32([[1], [2]])
     agent.fit(Counter(reward=lambda step: 1000.0 * step), 20, verbose=0)
     assert agent.return_scale > 100
     assert_allclose(agent.predict(x), agent.network(x) * agent.return_scale, rtol=1e-5)
@@ -309,10 +328,8 @@ def test_imitation_standardises_its_default_network():
 def test_the_logs_show_the_rate_in_effect_whatever_a_callback_logs():
     agent = DQN(linear([0, 0]), learning_starts=0, updates_per_step=1)
     agent.compile(jit_compile=False)
-    agent.optimizer.decay_updates, keep = (
-        20,
-        keras.callbacks.LearningRateScheduler(lambda _, rate: rate),
-    )
+    agent.optimizer.decay_updates = 20
+    keep = keras.callbacks.LearningRateScheduler(lambda _, rate: rate)
     logs = agent.fit(Counter(), 30, steps_per_epoch=10, callbacks=[keep], verbose=0).history
     assert_allclose(logs["learning_rate"], [1.15e-3, 3e-4, 3e-4], rtol=1e-5)
 
@@ -324,11 +341,13 @@ def test_a_bad_argument_is_named(name):
 
 
 def test_a_stop_at_an_epochs_end_leaves_the_weights_that_callbacks_saw():
-    agent, seen = quick(hidden_units=4), []
+    agent = quick(hidden_units=4)
+    seen = []
 
     def stop(epoch, logs):
         seen.extend(agent.get_weights())
-        assert agent._networks.statistics._waiting
+        counted = agent.network.get_layer("standardize").get_weights()[0][4, 0]
+        assert counted < agent.env_steps  # The statistics have yet to count the last steps.
         agent.stop_training = True
 
     callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=stop)]
