@@ -1,5 +1,7 @@
 """A loop that the user owns."""
 
+import functools
+
 import gymnasium as gym
 import keras
 import numpy as np
@@ -8,9 +10,28 @@ import pytest
 import keras_noisy as kn
 from examples.pqn import PQN
 from keras_noisy.agents import DQN, PPO, SAC
-from tests.helpers import Counter, assert_same, quick, stored
+from tests.helpers import Counter, assert_same, linear, quick, stored
 
 SMALL = {"hidden_units": 4, "burst": 8}
+
+
+@functools.cache
+def _built(masked, **settings):
+    agent = quick(DQN, linear([0, 0]), burst=8, **settings)
+    agent.build_for(Counter(masked=masked))
+    return agent, agent.get_state()
+
+
+def untrained(masked=False, **settings):
+    """Returns an agent for `Counter` in its first state. Tests share it, and so its traces."""
+    agent, state = _built(masked, **settings)
+    agent.set_state(state)
+    return agent
+
+
+def storing(n_step, masked=False):
+    """Returns an agent that only stores its steps, with undiscounted sums."""
+    return untrained(masked, n_step=n_step, gamma=1.0, learning_starts=99)
 
 
 def on_policy(**settings):
@@ -21,7 +42,8 @@ def on_policy(**settings):
 
 def drive(agent, env, steps, **options):
     """Returns the interaction, after `steps` steps from the reset that `fit` would make."""
-    is_vector, taken = isinstance(env, gym.vector.VectorEnv), 0
+    is_vector = isinstance(env, gym.vector.VectorEnv)
+    taken = 0
     names = [f"{'single_' * is_vector}{name}_space" for name in ("observation", "action")]
     observation, info = env.reset(seed=agent._streams.seed_for("envs", agent.env_steps))
     resetting = False
@@ -54,16 +76,22 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_it_gives_the_bits_of_fit(name):
     make_agent, make_env, steps = CASES[name]
-    fitted, driven = make_agent(), make_agent()
-    expected = fitted.fit(make_env(), steps, steps_per_epoch=40, verbose=0).history
-    history = drive(driven, make_env(), steps, steps_per_epoch=40).history.history
-    assert_same(driven.get_state(), fitted.get_state())
+    agent = make_agent()
+    history = drive(agent, make_env(), steps, steps_per_epoch=40).history.history
+    driven = agent.get_state()
+    assert agent.updates > 0
+    # The same agent starts again from the state that `fit` would build, and so keeps its traces.
+    new = make_agent()
+    new.build_for(make_env())
+    agent.set_state(new.get_state())
+    expected = agent.fit(make_env(), steps, steps_per_epoch=40, verbose=0).history
+    assert_same(driven, agent.get_state())
     assert history.keys() == expected.keys() and history["step"] == expected["step"]
-    assert driven.updates > 0
 
 
 def test_a_refused_call_loses_nothing():
-    agent, env = quick(n_step=1, **SMALL), Counter()
+    agent = storing(n_step=1)
+    env = Counter()
     run = agent.interact(env.observation_space, env.action_space, verbose=0)
     with pytest.raises(ValueError, match="Call `act` first"):
         run.observe(1, [1], False, False)
@@ -89,6 +117,9 @@ def test_a_refused_call_loses_nothing():
         [5],
     )
 
+
+def test_an_on_policy_agent_takes_no_other_action():
+    env = Counter()
     with on_policy().interact(env.observation_space, env.action_space, verbose=0) as run:
         action = run.act([0])
         with pytest.raises(ValueError, match="only from its own actions"):
@@ -96,7 +127,7 @@ def test_a_refused_call_loses_nothing():
 
 
 def test_a_run_takes_each_form_of_observation_that_act_takes():
-    agent = quick(n_step=1, **SMALL)
+    agent = storing(n_step=1)
     with agent.interact(Counter.observation_space, Counter.action_space, verbose=0) as run:
         run.act(3)
         run.observe(1, 4, False, False)
@@ -105,14 +136,16 @@ def test_a_run_takes_each_form_of_observation_that_act_takes():
 
 def test_an_executed_action_must_be_legal():
     env = Counter()
-    with quick(**SMALL).interact(env.observation_space, env.action_space, verbose=0) as run:
+    agent = storing(n_step=1, masked=True)
+    with agent.interact(env.observation_space, env.action_space, verbose=0) as run:
         assert run.act([0], action_mask=[1, 0]) == 0
         with pytest.raises(ValueError, match="legal by the mask"):
             run.observe(1, [1], False, False, [1, 1], action=1)
 
 
 def test_a_callback_asks_to_stop_and_an_error_keeps_the_steps(tmp_path):
-    agent, stop = quick(**SMALL), kn.callbacks.StopOnReturn(3, monitor="episode_return")
+    agent = untrained()
+    stop = kn.callbacks.StopOnReturn(3, monitor="episode_return")
     run = drive(agent, Counter(), 100, steps_per_epoch=10, callbacks=[stop])
     assert run.stopped and agent.env_steps == 10
 
@@ -121,7 +154,7 @@ def test_a_callback_asks_to_stop_and_an_error_keeps_the_steps(tmp_path):
     with pytest.raises(ZeroDivisionError):
         drive(agent, env, 100, steps_per_epoch=20, callbacks=[backup])
     assert agent.env_steps == len(agent.replay) == 39
-    resumed = quick(**SMALL)
+    resumed = untrained()
     drive(resumed, Counter(), 5, callbacks=[backup])
     assert resumed.env_steps == 35
 
@@ -134,14 +167,16 @@ def test_saving_and_acting_beside_a_running_burst_change_nothing(tmp_path):
                 agent.save_weights(tmp_path / "a.weights.h5")
             return super().step(action)
 
-    agent, quiet = quick(**SMALL), quick(**SMALL)
-    drive(agent, Nosy(), 50)
+    quiet = untrained()
     drive(quiet, Counter(), 50)
-    assert_same(agent.get_state(), quiet.get_state())
+    expected = quiet.get_state()
+    agent = untrained()
+    drive(agent, Nosy(), 50)
+    assert_same(agent.get_state(), expected)
 
 
 def test_rows_that_restart_at_once_lose_no_step():
-    agent = quick(n_step=1, learning_starts=99, **SMALL)
+    agent = storing(n_step=1)
     given = Counter.observation_space, Counter.action_space
     with pytest.raises(ValueError, match="pass `autoreset_mode`"):
         agent.interact(*given, num_envs=2)
@@ -155,7 +190,8 @@ def test_rows_that_restart_at_once_lose_no_step():
 @pytest.mark.parametrize("steps_per_epoch", [100, 4, 2])
 def test_an_unreported_reset_is_a_truncation(steps_per_epoch):
     """With short epochs, the loop has already taken the step before a reset."""
-    agent, seen = quick(n_step=3, gamma=1.0, learning_starts=99, **SMALL), []
+    agent = storing(n_step=3)
+    seen = []
     listener = keras.callbacks.LambdaCallback(on_episode_end=lambda _, logs: seen.append(logs))
     given = Counter.observation_space, Counter.action_space, None, steps_per_epoch, [listener]
     with agent.interact(*given, verbose=0) as run:
@@ -169,7 +205,7 @@ def test_an_unreported_reset_is_a_truncation(steps_per_epoch):
 
 
 def test_steps_that_contradict_the_loops_form_are_refused():
-    agent = quick(learning_starts=99, **SMALL)
+    agent = storing(n_step=3)
     given = Counter.observation_space, Counter.action_space
     with agent.interact(*given, verbose=0) as run:
         for reading in range(3):
@@ -187,7 +223,7 @@ def test_steps_that_contradict_the_loops_form_are_refused():
 
 
 def test_an_unreported_reset_cuts_its_own_row_alone():
-    agent = quick(n_step=2, gamma=1.0, learning_starts=99, **SMALL)
+    agent = storing(n_step=3)
     given = Counter.observation_space, Counter.action_space
     with agent.interact(*given, num_envs=2, verbose=0, autoreset_mode="NextStep") as run:
         run.act([[0], [0]])
@@ -198,7 +234,7 @@ def test_an_unreported_reset_cuts_its_own_row_alone():
 
 
 def test_a_loop_of_single_updates_normalizes_and_must_count_its_steps():
-    agent = quick(normalize_observations=True, **SMALL)
+    agent = quick(DQN, linear([0, 0]), normalize_observations=True)
     agent.build_for(Counter())
     agent.replay.add(kn.Transition([[5]] * 8, [0] * 8, [1] * 8, [agent.gamma] * 8, [[1]] * 8))
     assert agent._networks.statistics.normalizer.count.numpy() == 8
@@ -211,17 +247,27 @@ def test_a_loop_of_single_updates_normalizes_and_must_count_its_steps():
     assert agent.updates == 1
 
 
+def test_a_strategy_that_adapts_needs_states_in_the_replay():
+    strategies = [kn.exploration.ParameterNoise()]
+    kn.exploration.require_moving(strategies, env_steps=1, has_states=True)
+    with pytest.raises(ValueError, match="`ParameterNoise` adapts .*`agent.replay.add_step`"):
+        kn.exploration.require_moving(strategies, env_steps=1, has_states=False)
+
+
 def test_weights_that_were_set_outlast_the_first_mask():
-    env, agent = Counter(masked=True), quick(hidden_units=4, normalize_observations=True)
+    env = Counter(masked=True)
+    agent = quick(hidden_units=4, normalize_observations=True)
     agent.build_for(observation_space=env.observation_space, action_space=env.action_space)
-    agent.set_weights(weights := [weight + 1 for weight in agent.get_weights()])
+    weights = [weight + 1 for weight in agent.get_weights()]
+    agent.set_weights(weights)
     with agent.interact(env.observation_space, env.action_space, verbose=0) as run:
         assert run.act([0], action_mask=[1, 0]) == 0
         assert_same(agent.get_weights(), weights)
 
 
 def test_a_truncation_needs_its_mask_and_a_termination_does_not():
-    env, agent = Counter(), quick(n_step=1, **SMALL)
+    env = Counter()
+    agent = storing(n_step=1, masked=True)
     with agent.interact(env.observation_space, env.action_space, verbose=0) as run:
         run.act([0], action_mask=[1, 0])
         run.observe(1, [1], True, False)
@@ -249,9 +295,13 @@ def test_evaluating_beside_a_running_burst_keeps_the_fast_policy():
             return super().step(action)
 
     agent = quick(optimizer=keras.optimizers.Adam(0.1), **SMALL)
-    quiet = quick(optimizer=keras.optimizers.Adam(0.1), **SMALL)
+    agent.build_for(Counter())
+    start = agent.get_state()
+    drive(agent, Counter(), 50)
+    expected = agent.get_state()
+    functions_before = len(agent._policy._functions)
+    agent.set_state(start)
     drive(agent, Nosy(), 50)
-    drive(quiet, Counter(), 50)
-    assert_same(agent.get_state(), quiet.get_state())
-    assert len(agent._policy._functions) > len(quiet._policy._functions)
+    assert_same(agent.get_state(), expected)
+    assert len(agent._policy._functions) > functions_before
     assert {function.description for function in agent._policy._functions.values()} == {"NumPy"}

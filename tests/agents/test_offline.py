@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 import keras_noisy as kn
 from keras_noisy.agents import DQN, TD3
 from tests.agents.test_continuous import LINE, critic, with_twins
-from tests.helpers import Counter, assert_same, linear, quick, stored
+from tests.helpers import Counter, assert_same, linear, quick
+from tests.replay.parts import NoStatistics, feed_of
 
 SEEN = spaces.Box(0, np.inf, (1,))
 
@@ -22,23 +23,28 @@ def log(observations, actions, rewards, following, terminations, space=None, **c
 
 def chain(rows=300):
     """Episodes of three random actions. Only the action 1 in the middle state pays."""
-    places, actions = np.arange(rows) % 3, np.random.default_rng(0).integers(2, size=rows)
+    places = np.arange(rows) % 3
+    actions = np.random.default_rng(0).integers(2, size=rows)
     return log(places, actions, 100.0 * (places == 1) * actions, places + 1, places == 2)
 
 
 def test_logged_rows_are_stored_as_single_steps():
     data = log([0, 1, 2, 7, 8], [0] * 5, [1, 2, 4, 8, 16], [1, 2, 3, 8, 9], [0, 0, 0, 0, 1])
-    agent = quick(gamma=0.5, n_step=2, hidden_units=4, replay=kn.replay.Uniform(5))
+    statistics = NoStatistics()
+    settings = {"spaces": data.log.spaces, "given_steps": statistics, "gamma": 0.5, "n_step": 2}
+    feed = feed_of(kn.replay.Uniform(5), **settings)
     for _ in range(2):  # The second call stores nothing again.
-        agent.fit_offline(data, 1, verbose=0)
-    assert stored(agent)["reward"].tolist() == [1, 2, 4, 8, 16]
-    assert stored(agent)["discount"].tolist() == [0.5, 0.5, 0.5, 0.5, 0]
-    assert agent.replay.get_state()["written"] == 5
+        feed.add_dataset(data)
+    rows = feed.replay.take(np.arange(5))
+    assert rows["reward"].tolist() == [1, 2, 4, 8, 16]
+    assert rows["discount"].tolist() == [0.5, 0.5, 0.5, 0.5, 0]
+    assert feed.replay.written == statistics.count == 5
     with pytest.raises(ValueError, match="300 rows, and Uniform"):
-        agent.fit_offline(chain(), 1)
-    assert_same(kn.Dataset.from_replay(agent).log.columns(), data.log.columns())
+        feed.add_dataset(chain())
+    assert_same(kn.Dataset.from_replay(feed.replay).log.columns(), data.log.columns())
 
 
+@pytest.mark.slow
 def test_the_default_agent_goes_on_where_the_loggers_later_actions_were_poor():
     """State 0 offers 0.5 and an end, or state 1, which offers 1 or -5."""
     rows = []
@@ -81,11 +87,13 @@ def test_a_distribution_also_fits_its_mean_where_the_penalty_pulls_on_it():
 
 def test_act_explores_less_once_the_log_is_learned():
     strategy = kn.exploration.EpsilonGreedy([(0, 1.0), (10, 0.0)])
-    agent = quick(hidden_units=4, exploration=strategy)
+    agent = quick(DQN, linear([0, 9]), exploration=strategy, normalize_rewards=False)
     agent.build_for(Counter())
     assert len({agent.act([1], explore=True) for _ in range(30)}) == 2
     agent.fit_offline(chain(), 1, verbose=0)
     assert {agent.act([1], explore=True) for _ in range(30)} == {agent.act([1])}
+    agent.fit(Counter(), 4, verbose=0)  # It learns from its first step, beside the logged rows.
+    assert (agent.updates, len(agent.replay)) == (3, 304)
 
 
 def test_the_cql_penalty_by_hand_skips_illegal_actions():
@@ -99,8 +107,12 @@ def test_the_cql_penalty_by_hand_skips_illegal_actions():
 
 
 def test_td3_bc_by_hand_and_values_that_run_away():
-    settings = {"policy_delay": 1, "optimizer": keras.optimizers.SGD(0.0)}
-    agent = with_twins(quick(TD3, linear([0.5]), critic([1, 2], 0), **settings))
+    settings = {
+        "policy_delay": 1,
+        "normalize_rewards": False,
+        "optimizer": keras.optimizers.SGD(0.0),
+    }
+    agent = with_twins(quick(TD3, linear([0.5]), critic([1, 2], 0), burst=250, **settings))
     columns = {"observations": [1], "actions": [0], "rewards": [0.01], "next_observations": [1]}
     data = kn.Dataset(LINE.observation_space, LINE.action_space, **columns, terminations=[0])
     logs = agent.fit_offline(data, 1, conservatism=3, verbose=0).history
@@ -112,6 +124,7 @@ def test_td3_bc_by_hand_and_values_that_run_away():
         agent.fit_offline(data, 1100, conservatism=3, verbose=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [(kn.agents.Rainbow, {}), (kn.agents.PosteriorDQN, {}), (DQN, {"sequence_length": 2})],
@@ -128,15 +141,18 @@ def test_it_learns_what_the_log_does_not_do_and_goes_on_online(kind, settings):
 
 def test_a_default_replay_grows_and_the_run_resumes_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(kn.agents._off_policy, "_DEFAULT_CAPACITY", 20)
-    agent, data = quick(hidden_units=4, normalize_observations=True), chain()
+    settings = {"hidden_units": 4, "noisy": False, "normalize_observations": True}
+    agent = quick(**settings)
+    data = chain()
     agent.fit_offline(data, 9, verbose=0)
-    assert len(agent.replay) == 300
+    assert len(agent.replay) == len(kn.Dataset.from_replay(agent)) == 300
     agent.save(tmp_path / "a.keras")
-    built = quick(hidden_units=4, normalize_observations=True)
+    built = quick(**settings)
     built.build_for(Counter())
     built.load_weights(tmp_path / "a.keras")
-    agents = agent, built, keras.saving.load_model(tmp_path / "a.keras")
-    for each in agents:
+    loaded = keras.saving.load_model(tmp_path / "a.keras")
+    assert_same(loaded.get_state(), agent.get_state())
+    for each in (agent, built):
         each.fit_offline(data, 7, validation_env=Counter(), verbose=0)
         assert_same(each.get_state(), agent.get_state())
 
@@ -147,6 +163,7 @@ def test_other_agents_name_those_that_can(kind):
         getattr(kn.agents, kind)().fit_offline(chain(), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "expert"),
     [
@@ -156,7 +173,8 @@ def test_other_agents_name_those_that_can(kind):
     ],
 )
 def test_cloning_takes_a_log_or_a_teacher_of_any_actions(space, expert, tmp_path):
-    places, env = np.arange(30) % 3, Counter()
+    places = np.arange(30) % 3
+    env = Counter()
     env.action_space = space
     data = log(places, [expert(x) for x in places], places, places + 1, places == 2, space)
     data.save(tmp_path / "log.h5")

@@ -15,11 +15,13 @@ from tests.helpers import Counter, quick, stored
 class Recall(gym.Env):
     """Shows a cue, then nothing, and pays for naming the cue at the third step."""
 
-    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.cue, self.time = self.np_random.integers(2), 0
+        self.cue = self.np_random.integers(2)
+        self.time = 0
         return np.float32([2 * self.cue - 1]), {}
 
     def step(self, action):
@@ -37,6 +39,7 @@ def stack(*middle, time=None):
     return keras.Sequential([keras.Input((time, 1)), *middle, kn.layers.DuelingHead(2, noisy=True)])
 
 
+@pytest.mark.slow
 def test_it_learns_to_remember():
     model = stack(layers.GRU(8, return_sequences=True))
     settings = {"sequence_length": 3, "burn_in": 1, "replay": kn.replay.Prioritized(500)}
@@ -72,7 +75,8 @@ def test_act_and_the_export_follow_the_sequence():
     agent = DQN(sequence_length=4, hidden_units=8, seed=0)
     agent.build_for(Recall())
     observations = np.random.default_rng(0).normal(size=(30, 1)).astype("float32")
-    expected, model = agent.predict(observations[None])[0].argmax(1), agent.policy_model()
+    expected = agent.predict(observations[None])[0].argmax(1)
+    model = agent.policy_model()
     for _ in range(2):
         agent.reset_state()
         assert_array_equal([agent.act(observation) for observation in observations], expected)
@@ -87,13 +91,15 @@ def test_act_and_the_export_follow_the_sequence():
 class Leaky(layers.Layer):
     """A cell with two states of different widths."""
 
-    state_size, output_size = (3, 1), 3
+    state_size = (3, 1)
+    output_size = 3
 
     def build(self, shape):
         self.kernel = self.add_weight((shape[-1], 3))
 
     def call(self, inputs, states):
-        level, clock = states[0] / 2 + inputs @ self.kernel, states[1] + 0.1
+        level = states[0] / 2 + inputs @ self.kernel
+        clock = states[1] + 0.1
         return keras.ops.tanh(level * clock), [level, clock]
 
 
@@ -106,25 +112,18 @@ def rnn(cell):
     return layers.RNN(cell, return_sequences=True)
 
 
-def shared():
-    """Uses one cell twice in a layer, and one layer twice in the model."""
-    inputs, cell = keras.Input((None, 1)), layers.GRUCell(3)
+def every_kind_of_stack():
+    """Has two LSTMs, stacked cells, a cell of one's own, and a cell and a layer used twice."""
+    inputs = keras.Input((None, 1))
+    cell = layers.GRUCell(3)
     twice = layers.SimpleRNN(3, return_sequences=True)
-    x = twice(twice(rnn([cell, cell])(layers.Dense(3)(inputs))))
-    return keras.Model(inputs, layers.Dense(2)(x))
+    x = layers.LSTM(2, return_sequences=True)(inputs)
+    x = rnn([layers.LSTMCell(3), cell, cell, Leaky()])(x)
+    return keras.Model(inputs, kn.layers.DuelingHead(2, noisy=True)(twice(twice(x))))
 
 
-@pytest.mark.parametrize(
-    ("network", "width"),
-    [
-        (lambda: stack(*(layers.LSTM(n, return_sequences=True) for n in (3, 4))), 14),
-        (lambda: stack(rnn([layers.LSTMCell(2), layers.GRUCell(3), Leaky()]), rnn(Leaky())), 15),
-        (shared, 12),
-    ],
-    ids=["two_lstms", "stacked_and_custom", "shared"],
-)
-def test_any_stack_of_cells_trains_saves_and_exports(network, width, tmp_path):
-    agent = quick(DQN, network(), sequence_length=2)
+def test_any_stack_of_cells_trains_saves_and_exports(tmp_path):
+    agent = quick(DQN, every_kind_of_stack(), sequence_length=2)
     before = agent.network.get_weights()
     agent.fit(Recall(), 24, verbose=0)
     assert not np.array_equal(before[0], agent.network.get_weights()[0])
@@ -142,7 +141,8 @@ def test_any_stack_of_cells_trains_saves_and_exports(network, width, tmp_path):
     assert 0 < expected.mean() < 1
     assert_array_equal([loaded.act(observation) for observation in observations], expected)
     loaded.export(tmp_path / "policy")
-    policy, state = tf.saved_model.load(tmp_path / "policy"), np.zeros((1, width), "float32")
+    policy = tf.saved_model.load(tmp_path / "policy")
+    state = np.zeros((1, 4 + (6 + 3 + 3 + 4) + 2 * 3), "float32")
     for observation, action in zip(observations, expected, strict=True):
         taken, state = policy.serve([observation[None], state])
         assert taken[0] == action

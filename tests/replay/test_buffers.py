@@ -26,7 +26,8 @@ def test_a_buffer_holds_the_latest_rows_whole(capacity, counts):
     for replay in (opened(kn.replay.Uniform(capacity)), opened(kn.replay.Prioritized(capacity))):
         for index, count in enumerate(counts):
             replay.add(numbered(sum(counts[:index]), count))
-        batch, kept = replay.sample(500), range(sum(counts))[-capacity:]
+        batch = replay.sample(500)
+        kept = range(sum(counts))[-capacity:]
         assert len(replay) == len(kept) and set(batch.reward) == set(kept)
         assert_array_equal(batch.next_observation[:, 0], batch.reward + 1)
         assert_array_equal(batch.action, 5 + batch.reward % 2)
@@ -34,9 +35,12 @@ def test_a_buffer_holds_the_latest_rows_whole(capacity, counts):
 
 @given(st.sampled_from([1, 7, 8193, 50_000]), st.integers(0, 99))
 def test_the_tree_matches_a_running_sum(capacity, seed):
-    rng, tree, masses = np.random.default_rng(seed), SumTree(capacity), np.zeros(capacity)
+    rng = np.random.default_rng(seed)
+    tree = SumTree(capacity)
+    masses = np.zeros(capacity)
     for _ in range(3):
-        slots, values = rng.integers(capacity, size=40), rng.random(40)
+        slots = rng.integers(capacity, size=40)
+        values = rng.random(40)
         tree.set(slots, values)
         for slot, value in zip(slots, values, strict=True):
             masses[slot] = value
@@ -55,7 +59,8 @@ def test_priorities_and_weights_by_hand():
 
 
 def test_extreme_priorities_never_draw_an_empty_slot():
-    replay, rng = opened(kn.replay.Prioritized(5, alpha=1)), np.random.default_rng(0)
+    replay = opened(kn.replay.Prioritized(5, alpha=1))
+    rng = np.random.default_rng(0)
     replay.add(numbered(0, 3))
     for _ in range(2500):
         replay.update_priorities(rng.integers(3, size=4), 10 ** rng.uniform(-8, 8, 4))
@@ -68,7 +73,8 @@ def test_stacked_frames_are_stored_once_and_come_back_exactly(axis, tmp_path):
     frames = np.random.default_rng(0).integers(256, size=(24, 40, 40), dtype=np.uint8)
     stacks = np.stack([frames[k : k + 21] for k in range(4)], axis)
     space = spaces.Box(0, 255, stacks.shape[1:], np.uint8)
-    replay, other = opened(kn.replay.Uniform(12), space), opened(kn.replay.Uniform(12), space)
+    replay = opened(kn.replay.Uniform(12), space)
+    other = opened(kn.replay.Uniform(12), space)
     replay.add(numbered(0, 20)._replace(observation=stacks[:-1], next_observation=stacks[1:]))
     write_state(tmp_path / "replay", "replay", replay.get_state())
     other.set_state(read_state(tmp_path / "replay", "replay"))

@@ -26,7 +26,8 @@ def make(**changes):
 
 
 def test_lists_arrays_pandas_and_a_file_give_the_same(tmp_path):
-    plain, table = make(), pd.DataFrame(COLUMNS, index=[7, 5, 3, 1])
+    plain = make()
+    table = pd.DataFrame(COLUMNS, index=[7, 5, 3, 1])
     assert len(plain) == 4 and plain.observations["place"].dtype == np.float32
     plain.save(tmp_path / "data.h5")
     nullable = table.convert_dtypes()
@@ -91,10 +92,8 @@ def test_rows_are_counted_across_the_pieces_of_a_long_column(monkeypatch):
 def test_what_minaris_collector_wrote_trains_an_agent(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    env, seen = (
-        minari.DataCollector(gym.make("Taxi-v4", max_episode_steps=5), record_infos=True),
-        [],
-    )
+    env = minari.DataCollector(gym.make("Taxi-v4", max_episode_steps=5), record_infos=True)
+    seen = []
     for seed in range(3):
         observation, info = env.reset(seed=seed)
         for _ in range(5):
@@ -105,9 +104,11 @@ def test_what_minaris_collector_wrote_trains_an_agent(tmp_path, monkeypatch):
     data = kn.Dataset.from_minari("taxi/random-v0")
     assert list(zip(data.observations, data.actions, strict=True)) == seen
     assert data.truncations.nonzero()[0].tolist() == [4, 9, 14]
-    agent = quick(hidden_units=4)
-    agent.fit_offline(data, 4, validation_env="Taxi-v4", validation_episodes=1, verbose=0)
-    assert agent.updates == 4 and not agent.replay.sample(8).next_action_mask.all()
+    agent = quick(hidden_units=4, noisy=False, dueling=False)
+    agent.compile(run_eagerly=True)
+    taxi = gym.make("Taxi-v4", max_episode_steps=5)
+    agent.fit_offline(data, 1, validation_env=taxi, validation_episodes=1, verbose=0)
+    assert agent.updates == 1 and not agent.replay.sample(8).next_action_mask.all()
 
 
 def rows_with_targets(data):

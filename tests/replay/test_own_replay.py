@@ -110,7 +110,8 @@ class Walk(gym.Env):
 
 
 def test_hindsight_relabels_whole_episodes_before_they_are_joined(tmp_path):
-    agent = quick(replay=Hindsight(99, prize=4.0), hidden_units=4, gamma=0.5, n_step=2)
+    network = {"hidden_units": 4, "noisy": False, "dueling": False}
+    agent = quick(replay=Hindsight(99, prize=4.0), gamma=0.5, n_step=2, **network)
     agent.fit(Walk, 16, num_envs=2, steps_per_epoch=4, verbose=0)
     assert agent.updates > 0
     agent.save(tmp_path / "agent.keras")

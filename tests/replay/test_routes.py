@@ -78,13 +78,14 @@ def test_a_data_set_takes_the_tuple_masks_that_act_takes():
 
 def test_agents_take_the_table_that_they_learned_from():
     data = data_of(NAMED, TABLE)
-    agent = quick(hidden_units=4)
+    agent = quick(hidden_units=4, noisy=False, dueling=False)
+    agent.compile(run_eagerly=True)
     agent.fit_offline(data, 1, verbose=0)
     assert_same(agent.predict(TABLE), agent.predict(data.observations))
     assert agent.act(TABLE.iloc[0]) == agent.act_batch(TABLE)[0]
     agent.train_on_batch(kn.Transition(TABLE, [0] * 3, TABLE["level"], [0] * 3, TABLE))
     student = kn.agents.Imitation(hidden_units=4, batches_per_epoch=1)
-    student.compile(jit_compile=False)
+    student.compile(run_eagerly=True)
     student.fit(dataset=data, epochs=1, verbose=0)
     expected = student.action_probabilities(data.observations)
     for given in (TABLE, TABLE.to_dict("records"), TABLE.to_dict("list")):

@@ -12,7 +12,8 @@ ENVS = 2
 def random_steps(seed):
     """Each row's observation is its flat index. After an episode's end comes an invalid row."""
     rng = np.random.default_rng(seed)
-    ending, valid = rng.choice(3, (TIME, ENVS), p=[0.8, 0.1, 0.1]), np.ones((TIME, ENVS), bool)
+    ending = rng.choice(3, (TIME, ENVS), p=[0.8, 0.1, 0.1])
+    valid = np.ones((TIME, ENVS), bool)
     for time in range(1, TIME):
         valid[time] = ending[time - 1] == 0
         ending[time] *= valid[time]
@@ -30,7 +31,8 @@ def random_steps(seed):
 
 def naive(steps, row, most):
     """Returns the reward, discount and next observation of up to `most` steps from `row`."""
-    (time, env), total = divmod(int(row), ENVS), 0
+    time, env = divmod(int(row), ENVS)
+    total = 0
     for count in range(1, min(most, TIME - time) + 1):
         at = time + count - 1, env
         total += GAMMA ** (count - 1) * steps["reward"][at]
