@@ -237,7 +237,7 @@ def test_a_loop_of_single_updates_normalizes_and_must_count_its_steps():
     agent = quick(DQN, linear([0, 0]), normalize_observations=True)
     agent.build_for(Counter())
     agent.replay.add(kn.Transition([[5]] * 8, [0] * 8, [1] * 8, [agent.gamma] * 8, [[1]] * 8))
-    assert agent._networks.statistics.normalizer.count.numpy() == 8
+    assert agent._parts.networks.statistics.normalizer.count.numpy() == 8
     agent.act([0], explore=True)
     with pytest.raises(ValueError, match="`agent.env_steps` is still 0.*EpsilonZGreedy"):
         agent.train_on_batch(agent.replay.sample(8))
@@ -290,7 +290,7 @@ def test_evaluating_beside_a_running_burst_keeps_the_fast_policy():
     class Nosy(Counter):
         def step(self, action):
             if self.total == 45:
-                assert agent._policy.snapshot.is_held
+                assert agent._parts.policy.snapshot.is_held
                 agent.evaluate(Counter(), 1, verbose=0)
             return super().step(action)
 
@@ -299,9 +299,10 @@ def test_evaluating_beside_a_running_burst_keeps_the_fast_policy():
     start = agent.get_state()
     drive(agent, Counter(), 50)
     expected = agent.get_state()
-    functions_before = len(agent._policy._functions)
+    functions_before = len(agent._parts.policy._functions)
     agent.set_state(start)
     drive(agent, Nosy(), 50)
     assert_same(agent.get_state(), expected)
-    assert len(agent._policy._functions) > functions_before
-    assert {function.description for function in agent._policy._functions.values()} == {"NumPy"}
+    functions = agent._parts.policy._functions.values()
+    assert len(functions) > functions_before
+    assert {function.description for function in functions} == {"NumPy"}

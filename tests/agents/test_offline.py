@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import keras_noisy as kn
 from keras_noisy.agents import DQN, TD3
-from tests.agents.test_continuous import LINE, critic, with_twins
+from tests.agents.test_continuous import LINE, critic
 from tests.helpers import Counter, assert_same, linear, quick
 from tests.replay.parts import NoStatistics, feed_of
 
@@ -112,7 +112,10 @@ def test_td3_bc_by_hand_and_values_that_run_away():
         "normalize_rewards": False,
         "optimizer": keras.optimizers.SGD(0.0),
     }
-    agent = with_twins(quick(TD3, linear([0.5]), critic([1, 2], 0), burst=250, **settings))
+    agent = quick(TD3, linear([0.5]), critic([1, 2], 0), burst=250, **settings)
+    agent.build_for(LINE)
+    agent.get_network("critic_2").set_weights(critic([3, 0], 1).get_weights())
+    agent.update_target(1)
     columns = {"observations": [1], "actions": [0], "rewards": [0.01], "next_observations": [1]}
     data = kn.Dataset(LINE.observation_space, LINE.action_space, **columns, terminations=[0])
     logs = agent.fit_offline(data, 1, conservatism=3, verbose=0).history

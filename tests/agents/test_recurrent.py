@@ -8,7 +8,7 @@ from keras import layers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
-from keras_noisy.agents import DQN, overview_of
+from keras_noisy.agents import DQN
 from tests.helpers import Counter, quick, stored
 
 
@@ -68,7 +68,9 @@ def test_each_environment_carries_its_own_state_through_random_actions():
     assert_allclose(np.array(Spy.seen)[:, 0], np.tile(expected[:2], (3, 1)), atol=1e-5)
     assert_allclose(np.array(Spy.seen)[:, 1], np.tile(expected, (2, 1)), atol=1e-5)
     assert len(stored(agent)["action"]) == 12
-    assert overview_of(agent).describe()["Acts with"] == "NumPy"
+    lines = []
+    agent.summary(print_fn=lambda line, **_: lines.append(line))
+    assert " Acts with: NumPy" in lines
 
 
 def test_act_and_the_export_follow_the_sequence():
@@ -124,11 +126,12 @@ def every_kind_of_stack():
 
 def test_any_stack_of_cells_trains_saves_and_exports(tmp_path):
     agent = quick(DQN, every_kind_of_stack(), sequence_length=2)
+    agent.compile(run_eagerly=True)  # The loss is still traced once, before the first update.
     before = agent.network.get_weights()
-    agent.fit(Recall(), 24, verbose=0)
+    agent.fit(Recall(), 10, verbose=0)
     assert not np.array_equal(before[0], agent.network.get_weights()[0])
     agent.save(tmp_path / "agent.keras")
-    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras", compile=False)
     observations = np.random.default_rng(0).normal(0, 3, (40, 1)).astype("float32")
     values = agent.predict(observations[None])[0]
     assert_array_equal(loaded.predict(observations[None])[0], values)
