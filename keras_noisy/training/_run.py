@@ -143,6 +143,7 @@ class Run:
         was_closed_in_pause = budget.is_over(end) and not (is_last or self.progress.stopping)
         if was_closed_in_pause:
             epoch.end_episodes()
+            epoch.logs()  # The last measured values then count these updates, as after a `fit`.
 
     def _close(self) -> None:
         self.progress.forget_fit()
