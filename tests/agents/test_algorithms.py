@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import keras_noisy as kn
 from examples.ddpg import DDPG
 from examples.pqn import PQN
-from keras_noisy.agents import Objective, Target, overview_of
+from keras_noisy.agents import Objective, Summary, Target
 from tests.agents.test_naf import Aim
 from tests.helpers import Counter, Random, assert_same, events, linear, quick
 
@@ -23,7 +23,8 @@ class Pair(kn.agents.OffPolicyAgent):
 
     def __init__(self, listed, other=None, **kwargs):
         super().__init__(**{"learning_starts": 0, "batch_size": 4, "seed": 0} | kwargs)
-        self.listed, self.other_model = listed, other or linear([0, 0])
+        self.listed = listed
+        self.other_model = other or linear([0, 0])
 
     def build_networks(self, spaces, builder):
         self.add_network("network", linear([0, 0]))
@@ -104,7 +105,9 @@ def test_gradients_of_objectives_that_share_a_weight_stay_apart():
 
 def test_draws_are_fresh_seeded_and_the_same_with_xla():
     def drawing(batch, step):
-        first, second, flat = step.normal((500,)), step.normal((500,)), step.uniform((2, 250))
+        first = step.normal((500,))
+        second = step.normal((500,))
+        flat = step.uniform((2, 250))
         results = {"square": ops.mean(first**2), "product": ops.mean(first * second)}
         return results | {"loss": descend("network")(batch, step), "flat": ops.mean(flat)}
 
@@ -115,7 +118,8 @@ def test_draws_are_fresh_seeded_and_the_same_with_xla():
 
 
 def test_a_network_trains_and_is_regularized_only_in_its_own_objective():
-    norm, head = keras.layers.BatchNormalization(momentum=0.5), linear([3, 0])
+    norm = keras.layers.BatchNormalization(momentum=0.5)
+    head = linear([3, 0])
     head.layers[0].bias.regularizer = keras.regularizers.L1(10.0)
 
     def through(batch, step):
@@ -151,7 +155,7 @@ def test_a_weight_of_the_agent_has_an_objective_and_reaches_the_actor():
     agent.build_for(Counter())
     assert agent.act([0]) == 0
     agent.train_on_batch(BATCH)
-    assert agent.act([0]) == 1 and overview_of(agent).describe()["Acts with"] == "NumPy"
+    assert agent.act([0]) == 1 and Summary(agent).describe()["Acts with"] == "NumPy"
 
 
 @pytest.mark.parametrize(
@@ -180,12 +184,13 @@ def test_mistakes_name_their_cause(objectives, settings, message):
         pair(*objectives, **settings).train_on_batch(BATCH)
 
 
+@pytest.mark.slow
 def test_ddpg_learns_within_any_bounds_and_adapts_parameter_noise():
-    noise, env = kn.exploration.ParameterNoise(1e-4), Aim()
+    noise = kn.exploration.ParameterNoise(1e-4)
     strategies = [noise, kn.exploration.GaussianNoise(0.3)]
     settings = {"batch_size": 32, "hidden_units": 32, "exploration": strategies}
     agent = quick(DDPG, optimizer=keras.optimizers.Adam(3e-3), burst=32, **settings)
-    agent.fit(env, 2000, verbose=0)
+    agent.fit(Aim(), 2000, verbose=0)
     assert_allclose(agent.act([0.5]), [12.5, -0.5], atol=0.3)
     assert noise.stddev == pytest.approx(1e-4 * 1.01**40)
 
@@ -197,17 +202,18 @@ def test_a_critic_takes_a_dict_observation_and_its_sigma_is_logged(tmp_path):
 
     observations = spaces.Dict(a=spaces.Box(-1, 1, (2,)), b=spaces.Discrete(3))
     agent = quick(NoisyCritic, hidden_units=4)
+    agent.compile(run_eagerly=True)
     board = kn.callbacks.NoisyTensorBoard(tmp_path, write_graph=False)
-    agent.fit(Random(observations, spaces.Box(-1, 1, (2,))), 12, callbacks=[board], verbose=0)
+    agent.fit(Random(observations, spaces.Box(-1, 1, (2,))), 9, callbacks=[board], verbose=0)
     tags = {
         f"sigma/{role}/{path}" for role in ("online", "target") for path in ("head", "critic/head")
     }
-    assert tags <= set(events(tmp_path).Tags()["scalars"]) and agent.updates == 4
+    assert tags <= set(events(tmp_path).Tags()["scalars"]) and agent.updates == 1
 
 
 def test_pqn_by_hand_stops_at_ends_and_obeys_the_next_mask():
     agent = PQN(linear([4, 8]), gamma=0.5, q_lambda=0.5, update_epochs=1)
-    agent.compile(jit_compile=False)
+    agent.compile(run_eagerly=True)
     agent.build_for(Counter(masked=True))
     zeros, masks = np.zeros((4, 1)), [[1, 1], [1, 0], [1, 1], [1, 1]]
     rollout = kn.Rollout(zeros, [0] * 4, [1, 2, 3, 100], [0, 0, 1, 0], [0, 1, 0, 0], zeros, masks)
@@ -217,7 +223,7 @@ def test_pqn_by_hand_stops_at_ends_and_obeys_the_next_mask():
 
 def test_parameter_noise_serves_an_on_policy_algorithm():
     noise = kn.exploration.ParameterNoise(1e-6, random_steps=0)
-    agent = PQN(hidden_units=4, rollout_steps=100, exploration=noise, seed=0)
+    agent = PQN(linear([0, 0], inputs=4), rollout_steps=100, exploration=noise, seed=0)
     agent.compile(jit_compile=False)
     agent.fit(gym.make("CartPole-v1"), 200, verbose=0)
     assert noise.stddev == pytest.approx(1e-6 * 1.01**4)

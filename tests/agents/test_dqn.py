@@ -1,3 +1,5 @@
+import functools
+
 import gymnasium as gym
 import keras
 import numpy as np
@@ -11,8 +13,6 @@ from keras_noisy.agents import DQN, CategoricalValues, QuantileValues, Rainbow
 from keras_noisy.exploration import EpsilonGreedy
 from tests.helpers import Counter, Random, assert_same, linear, network, quick, stored
 
-pytestmark = pytest.mark.grappler
-
 ONE = np.ones((1, 1))
 
 
@@ -20,6 +20,17 @@ def built(*arguments, env=None, **settings):
     agent = quick(DQN, *arguments, **settings)
     agent.build_for(env or Counter())
     return agent
+
+
+def eager(*arguments, **settings):
+    """As `built`. A few updates cost less without a trace."""
+    agent = built(*arguments, **settings)
+    agent.compile(run_eagerly=True)
+    return agent
+
+
+def noisy_network(*middle):
+    return keras.Sequential([keras.Input((1,)), *middle, kn.layers.NoisyDense(2)])
 
 
 def batch(size=8, inputs=1):
@@ -45,7 +56,7 @@ def batch(size=8, inputs=1):
     ],
 )
 def test_the_loss_by_hand(settings, mask, expected):
-    agent = built(linear([3, 2]), **settings)
+    agent = eager(linear([3, 2]), **settings)
     agent.target_network.set_weights(linear([1, 100]).get_weights())
     transition = kn.Transition(ONE, [0], [1], [0.5], ONE, next_action_mask=mask and [mask])
     assert agent.train_on_batch(transition) == {"loss": pytest.approx(expected)}
@@ -55,7 +66,7 @@ def test_no_legal_action_at_a_terminal_state_is_harmless_and_regularizers_count(
     model = linear([3, 2])
     model.layers[0].bias.regularizer = keras.regularizers.L1(10.0)
     transition = kn.Transition(ONE, [0], [1], [0], ONE, next_action_mask=[[0, 0]])
-    assert built(model).train_on_batch(transition)["loss"] == pytest.approx(2 + 50)
+    assert eager(model).train_on_batch(transition)["loss"] == pytest.approx(2 + 50)
 
 
 class OneState(Counter):
@@ -94,6 +105,7 @@ class Match(gym.Env):
         (kn.agents.PosteriorDQN, {}),
     ],
 )
+@pytest.mark.slow
 def test_a_masked_task_is_learned(agent_class, settings):
     agent = quick(
         agent_class,
@@ -120,7 +132,7 @@ def test_the_counts_do_not_depend_on_the_burst(burst):
 
 
 def test_a_hard_update_copies_statistics_and_a_soft_one_blends():
-    agent = built(network(1, 2, keras.layers.BatchNormalization()), tau=0.25)
+    agent = eager(noisy_network(keras.layers.BatchNormalization()), tau=0.25)
     before = agent.target_network.get_weights()
     agent.train_on_batch(batch())
     agent.update_target()
@@ -130,7 +142,7 @@ def test_a_hard_update_copies_statistics_and_a_soft_one_blends():
     for old, new, blended in pairs:
         assert_allclose(blended, 0.75 * old + 0.25 * new, atol=1e-6)
     agent.update_target(1)
-    assert agent.network.layers[1].moving_mean.numpy().any()
+    assert agent.network.layers[0].moving_mean.numpy().any()
     assert_same(agent.target_network(ONE).numpy(), agent.network(ONE).numpy())
 
 
@@ -150,8 +162,8 @@ def test_each_pass_has_its_own_noise_and_only_the_first_trains():
 
     same = batch()._replace(next_observation=batch().observation)
     for model, distinct in (
-        (network(1), 4),
-        (kn.layers.strip_noise(network(1, 2, keras.layers.Dropout(0.5))), 2),
+        (noisy_network(), 4),
+        (kn.layers.strip_noise(noisy_network(keras.layers.Dropout(0.5))), 2),
     ):
         agent = Recording(model)
         agent.compile(run_eagerly=True)
@@ -160,37 +172,26 @@ def test_each_pass_has_its_own_noise_and_only_the_first_trains():
         assert len({output.numpy().tobytes() for output in outputs}) == distinct
 
 
-def test_xla_graph_eager_and_split_updates_agree():
-    results = []
-    for options in ({"jit_compile": True}, {"jit_compile": False}, {"run_eagerly": True}):
-        keras.utils.set_random_seed(0)
-        agent = DQN(network(), learning_starts=10, target_update_interval=2, seed=0)
-        agent.compile(keras.optimizers.SGD(0.01), steps_per_execution=3, **options)
-        agent.fit("CartPole-v1", 24, verbose=0)
-        if options.get("jit_compile"):
-            agent.train_on_batch(batch(inputs=4))
-        else:
-            agent.apply_gradients(agent.compute_gradients(batch(inputs=4)))
-        results.append(np.concatenate([weight.ravel() for weight in agent.get_weights()]))
-    assert_allclose(results[0], results[1], atol=1e-5)
-    assert_allclose(results[0], results[2], atol=1e-5)
+@functools.cache
+def weight_change(policy):
+    """Returns how far one update under a dtype policy moves the first layer's second weight."""
+    keras.config.set_dtype_policy(policy)
+    agent = built(network(1), optimizer=keras.optimizers.SGD(0.1))
+    rng = np.random.default_rng(0)
+    start = [0.2 * rng.normal(size=weight.shape) for weight in agent.get_weights()]
+    agent.set_weights(start)
+    agent.train_on_batch(batch())
+    assert agent.act(np.ones(1), explore=True) in (0, 1)
+    is_scaled = isinstance(agent.optimizer, keras.optimizers.LossScaleOptimizer)
+    assert is_scaled == (policy == "mixed_float16")
+    return agent.get_weights()[1] - start[1]
 
 
 def test_an_update_in_another_precision_is_close_to_float32(precision):
-    steps = []
-    for policy in (precision, "float32"):
-        keras.config.set_dtype_policy(policy)
-        agent = built(network(1), optimizer=keras.optimizers.SGD(0.1))
-        rng = np.random.default_rng(0)
-        start = [0.2 * rng.normal(size=weight.shape) for weight in agent.get_weights()]
-        agent.set_weights(start)
-        agent.train_on_batch(batch())
-        steps.append(agent.get_weights()[1] - start[1])
-        assert agent.act(np.ones(1), explore=True) in (0, 1)
-        scaled = isinstance(agent.optimizer, keras.optimizers.LossScaleOptimizer)
-        assert scaled == (policy == "mixed_float16")
-    assert np.abs(steps[1]).max() > 0
-    assert_allclose(*steps, atol=0.1 * np.abs(steps[1]).max())
+    found = weight_change(precision)
+    expected = weight_change("float32")
+    assert np.abs(expected).max() > 0
+    assert_allclose(found, expected, atol=0.1 * np.abs(expected).max())
 
 
 def test_settings_take_effect_after_tracing_or_are_read_only():
@@ -240,14 +241,14 @@ def test_a_compiled_exploring_pass_varies(seed):
 
 
 def test_a_loop_of_ones_own_updates_priorities():
-    agent = built(linear([0, 0]), replay=kn.replay.Prioritized(4, alpha=1))
+    agent = eager(linear([0, 0]), replay=kn.replay.Prioritized(4, alpha=1))
     agent.replay.add(batch(2)._replace(reward=[1, 9], discount=[0, 0]))
     agent.train_on_batch(agent.replay.sample(8))
     assert_allclose(agent.replay.get_state()["masses"], [1, 9], rtol=1e-5)
 
 
 def test_a_changed_batch_keeps_its_priorities_unless_its_rows_were_overwritten():
-    agent = built(
+    agent = eager(
         linear([0, 0]),
         replay=kn.replay.Prioritized(2, alpha=1),
         optimizer=keras.optimizers.SGD(0.0),
@@ -283,6 +284,7 @@ def test_an_augmented_observation_trains_and_an_augmented_next_one_does_not(own_
     assert_allclose(norm.moving_mean, [(batch().observation.mean() + 100) / 2], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_cartpole():
     agent, stop = DQN(seed=0), kn.callbacks.StopOnReturn(475)
     agent.fit("CartPole-v1", 50_000, validation_env="CartPole-v1", callbacks=[stop], verbose=0)
@@ -291,7 +293,7 @@ def test_the_defaults_learn_cartpole():
 
 
 def test_summary_says_how_it_runs(capsys):
-    agent = Rainbow()
+    agent = Rainbow(hidden_units=4)
     agent.build_for("CartPole-v1")
     agent.summary()
     text = capsys.readouterr().out
@@ -304,14 +306,29 @@ def test_summary_says_how_it_runs(capsys):
         "MB",
     ):
         assert part in text
-    pixels = DQN()
+    pixels = DQN(hidden_units=4, noisy=False, dueling=False)
     pixels.build_for(Random(spaces.Box(0, 255, (84, 84, 4), np.uint8)))
     pixels.summary()
     assert "Learns with: graph, up to 8 updates" in capsys.readouterr().out
 
 
+def atoms_network():
+    layers = [keras.layers.Dense(10), keras.layers.Reshape((2, 5))]
+    return keras.Sequential([keras.Input((1,)), *layers])
+
+
 def test_returns_outside_the_support_are_refused():
-    agent = quick(DQN, distribution=CategoricalValues(5, -1, 1), hidden_units=4)
+    agent = eager(atoms_network(), distribution=CategoricalValues(5, -1, 1))
+    with pytest.raises(ValueError, match="pile up on an edge"):
+        agent.fit(Counter(50), 40, verbose=0)
+
+
+def test_a_distribution_that_a_file_fills_in_brings_its_check_and_its_powers(tmp_path):
+    path = tmp_path / "agent.weights.h5"
+    eager(atoms_network(), distribution=CategoricalValues(5, -1, 1)).save_weights(path)
+    agent = DQN(atoms_network())
+    agent.load_weights(path)
+    assert agent.td_powers == (0, 0)
     with pytest.raises(ValueError, match="pile up on an edge"):
         agent.fit(Counter(50), 40, verbose=0)
 

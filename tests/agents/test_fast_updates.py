@@ -1,6 +1,7 @@
 """The shortcuts that make learning fast change no result beyond rounding."""
 
 import threading
+from unittest import mock
 
 import keras
 import numpy as np
@@ -10,59 +11,98 @@ from keras import optimizers
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
+from keras_noisy.agents import Objective
 from keras_noisy.learning import _overlap
 from keras_noisy.learning._flat import FlatWeights
-from tests.helpers import Counter, assert_same, network, quick
+from tests.agents.test_algorithms import pair
+from tests.helpers import Counter, assert_same, linear, quick, seed_keras
 
 
 def dqn(optimizer, jit, *middle):
-    keras.utils.set_random_seed(0)
-    model = network(4, 2, keras.layers.Dense(3), *middle)
-    model.layers[1].trainable = False
-    return quick(kn.agents.DQN, model, optimizer=optimizer(), jit=jit, target_update_interval=3)
+    seed_keras()
+    frozen = keras.layers.Dense(3, trainable=False)
+    model = keras.Sequential([keras.Input((1,)), frozen, *middle, kn.layers.NoisyDense(2)])
+    return quick(kn.agents.DQN, model, optimizer=optimizer, jit=jit, target_update_interval=3)
+
+
+def with_every_feature_of_adam(jit):
+    schedule = optimizers.schedules.CosineDecay(0.01, 9)
+    return dqn(optimizers.Adam(schedule, amsgrad=True, global_clipnorm=0.1), jit)
+
+
+def with_a_delayed_objective(jit):
+    """As in TD3, the second loss reads what the first has just trained, and a target."""
+
+    def first(batch, step):
+        goal = batch.reward + step.target("other", batch.next_observation)[:, 0]
+        return (step.online("network", batch.observation)[:, 0] - goal) ** 2
+
+    def second(batch, step):
+        goal = step.online("network", batch.observation)[:, 0]
+        return (step.online("other", batch.observation)[:, 0] - goal) ** 2
+
+    objectives = Objective("a", first, ["network"]), Objective("b", second, ["other"], every=2)
+    return pair(*objectives, optimizer=kn.agents.DecayingAdam(0.1, 20, 0.5), jit=jit)
+
+
+@pytest.fixture
+def flat_loads(monkeypatch):
+    """A mock that counts the bursts that were traced with their weights in one vector."""
+    counter = mock.Mock(side_effect=FlatWeights.load)
+    monkeypatch.setattr(FlatWeights, "load", lambda self: counter(self))
+    return counter
+
+
+@pytest.mark.parametrize("make", [with_every_feature_of_adam, with_a_delayed_objective])
+def test_weights_in_one_vector_learn_as_they_do_apart(make, flat_loads):
+    values = {}
+    for jit in (False, True):
+        agent = make(jit)
+        agent.fit(Counter(), 30, verbose=0)
+        assert flat_loads.called == jit
+        values[jit] = [*agent.get_weights(), *agent.get_state()["optimizer"][1]]
+    for apart, joined in zip(values[False], values[True], strict=True):
+        assert_allclose(apart, joined, rtol=2e-3, atol=2e-5)
+
+
+class Shrinking(keras.layers.Dense):
+    def call(self, inputs, training=False):
+        if training:
+            self.bias.assign(self.bias / 2)
+        return super().call(inputs)
 
 
 @pytest.mark.parametrize(
-    ("make", "env", "is_flat"),
-    [
-        (
-            lambda jit: dqn(
-                lambda: optimizers.Adam(
-                    optimizers.schedules.CosineDecay(0.01, 9), amsgrad=True, global_clipnorm=0.1
-                ),
-                jit,
-            ),
-            "CartPole-v1",
-            True,
-        ),
-        (lambda jit: quick(kn.agents.TD3, hidden_units=4, jit=jit), "Pendulum-v1", True),
-        (lambda jit: dqn(lambda: optimizers.SGD(0.1, clipnorm=0.01), jit), "CartPole-v1", False),
-    ],
+    ("clipnorm", "layer", "suits"),
+    [(None, keras.layers.Dense, True), (0.01, keras.layers.Dense, False), (None, Shrinking, False)],
 )
-def test_weights_in_one_vector_learn_as_they_do_apart(make, env, is_flat, monkeypatch):
-    loads, load = [], FlatWeights.load
-    monkeypatch.setattr(FlatWeights, "load", lambda self: loads.append(load(self)))
-    apart, joined = make(False), make(True)
-    for agent in (apart, joined):
-        agent.fit(env, 30, verbose=0)
-    assert bool(loads) == is_flat
-    expected, found = ([*x.get_weights(), *x.get_state()["optimizer"][1]] for x in (apart, joined))
-    for a, b in zip(expected, found, strict=True):
-        assert_allclose(a, b, rtol=2e-3, atol=2e-5)
+def test_weights_stay_apart_if_each_is_clipped_or_a_layer_writes_its_own(
+    clipnorm, layer, suits, monkeypatch
+):
+    class DecidedError(Exception):
+        """Ends the `fit` before anything is compiled."""
+
+    def stop(*arguments, decide=FlatWeights.suits):
+        raise DecidedError(decide(*arguments))
+
+    monkeypatch.setattr(FlatWeights, "suits", stop)
+    agent = dqn(optimizers.SGD(0.1, clipnorm=clipnorm), True, layer(3))
+    with pytest.raises(DecidedError, match=str(suits)):
+        agent.fit(Counter(), 30, verbose=0)
 
 
-def test_a_layer_that_writes_its_own_weights_keeps_them_apart():
-    class Shrinking(keras.layers.Dense):
-        def call(self, inputs, training=False):
-            if training:
-                self.bias.assign(self.bias / 2)
-            return super().call(inputs)
-
-    agent = dqn(optimizers.Adam, True, Shrinking(3))
-    agent.build_for("CartPole-v1")
-    traces = agent._ready_learner()._traces
-    assert FlatWeights.suits(agent._optimizers, written=set())
-    assert not FlatWeights.suits(agent._optimizers, traces._written)
+def test_a_fit_traces_each_graph_once_and_no_update_before_one_is_due(monkeypatch):
+    traced = mock.Mock(side_effect=tf.function)
+    monkeypatch.setattr(tf, "function", traced)
+    agent = quick(kn.agents.DQN, linear([0, 0]), learning_starts=20)
+    agent.build_for(Counter())
+    traced.reset_mock()
+    agent.fit(Counter(), 20, verbose=0)
+    # The dry run of the loss, the exploring policy, the greedy one, and the snapshot's reader.
+    assert traced.call_count == 4
+    agent.fit(Counter(), 43, verbose=0)
+    assert agent.updates == 21
+    assert traced.call_count == 5
 
 
 def test_our_layer_normalization_is_that_of_keras():
@@ -93,12 +133,13 @@ def erf():
 @pytest.mark.parametrize("compiled", [False, True])
 def test_an_overlapping_policy_lags_by_one_burst_with_or_without_a_thread(compiled, monkeypatch):
     def run():
-        keras.utils.set_random_seed(0)
-        seen, threads = [], set()
+        seed_keras()
+        seen = []
+        threads = set()
 
         class Watch(kn.exploration.Strategy):
             def choose(self, context, actions):
-                agent._learner.wait()  # So the burst has surely written its weights.
+                agent._compilation.learner.wait()  # So the burst has surely written its weights.
                 seen.append(context.outputs["values"][0, 0])
                 threads.update(x.name for x in threading.enumerate())
                 return actions * 0
@@ -122,9 +163,11 @@ def test_an_overlapping_policy_lags_by_one_burst_with_or_without_a_thread(compil
 def test_a_burst_that_diverges_on_its_thread_is_undone():
     class Blow(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
-            self.model.optimizer.learning_rate, self.weights = 1e38, self.model.get_weights()
+            self.model.optimizer.learning_rate = 1e38
+            self.weights = self.model.get_weights()
 
-    agent, blow = quick(kn.agents.DQN, network(1), optimizer="sgd", burst=8), Blow()
+    agent = quick(kn.agents.DQN, linear([0, 0]), optimizer="sgd", burst=8)
+    blow = Blow()
     with pytest.raises(FloatingPointError, match="That burst of updates was undone"):
         agent.fit(Counter(), 200, steps_per_epoch=100, callbacks=[blow], verbose=0)
     assert_same(agent.get_weights(), blow.weights)

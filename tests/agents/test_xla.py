@@ -8,16 +8,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from numpy.testing import assert_allclose
 
-from keras_noisy.agents import DQN, overview_of
+from keras_noisy.agents import DQN, Summary
 from keras_noisy.runtime import _reuse, on_arrays, suits_xla, trace
-from tests.helpers import Counter, Random, assert_same, network, quick, run_python
+from tests.agents.test_dqn import batch, noisy_network
+from tests.helpers import Counter, Random, assert_same, quick, run_python, seed_keras
 
 pytestmark = pytest.mark.grappler
 
 
 def learns_with(agent):
-    return overview_of(agent).describe()["Learns with"].split(",")[0]
+    return Summary(agent).describe()["Learns with"].split(",")[0]
 
 
 @pytest.mark.parametrize("jit", ["auto", True])
@@ -31,11 +33,12 @@ def test_a_layer_that_xla_cannot_run_trains_as_a_graph(jit, recwarn):
 
 
 def test_a_recurrent_layer_is_kept_from_xla_where_keras_says_so():
-    for supported in (True, False):
-        agent = quick(sequence_length=2, hidden_units=2, jit="auto")
-        agent.build_for(Counter())
-        agent.network.get_layer("memory").supports_jit = supported  # Keras clears it for cuDNN.
-        assert learns_with(agent) == ("XLA" if supported else "graph")
+    agent = quick(sequence_length=2, hidden_units=2, noisy=False, dueling=False, jit="auto")
+    agent.build_for(Counter())
+    assert learns_with(agent) == "XLA"
+    agent.network.get_layer("memory").supports_jit = False  # Keras clears it for cuDNN.
+    agent.compile(steps_per_execution=2)  # This makes a new learner.
+    assert learns_with(agent) == "graph"
 
 
 def test_op_determinism_turns_xla_off():
@@ -52,20 +55,39 @@ agent.summary()
     assert ["XLA" in line for line in lines] == [True, False]
 
 
+def test_xla_graph_eager_and_split_updates_agree():
+    results = []
+    for options in ({"jit_compile": True}, {"jit_compile": False}, {"run_eagerly": True}):
+        seed_keras()
+        agent = DQN(noisy_network(), learning_starts=10, target_update_interval=2, seed=0)
+        agent.compile(keras.optimizers.SGD(0.01), steps_per_execution=3, **options)
+        agent.fit(Counter(), 24, verbose=0)
+        if options.get("jit_compile"):
+            agent.train_on_batch(batch())
+        else:
+            agent.apply_gradients(agent.compute_gradients(batch()))
+        results.append(np.concatenate([weight.ravel() for weight in agent.get_weights()]))
+    assert_allclose(results[0], results[1], atol=1e-5)
+    assert_allclose(results[0], results[2], atol=1e-5)
+
+
 def test_only_a_cpu_keeps_convolutions_from_an_xla_loop():
     assert suits_xla({"Conv2D"}, in_cpu_loop=False) and not suits_xla({"Conv2D"}, in_cpu_loop=True)
 
 
 def test_a_sweep_compiles_once_and_each_agent_trains_its_own_weights():
     def run(seed, rate):
-        keras.utils.set_random_seed(seed)
-        agent = quick(DQN, network(1), optimizer=keras.optimizers.Adam(rate), jit=True, seed=seed)
+        seed_keras(seed)
+        agent = quick(
+            DQN, noisy_network(), optimizer=keras.optimizers.Adam(rate), jit=True, seed=seed
+        )
         agent.fit(Counter(), 24, verbose=0)
         return agent
 
     _reuse._KNOWN.clear()
     first = run(0, 0.1)
-    before, shared = first.get_state(), run(1, 0.01).get_state()
+    before = first.get_state()
+    shared = run(1, 0.01).get_state()
     assert len(_reuse._KNOWN) == 1
     assert_same(first.get_state(), before)
     first = weakref.ref(first)
@@ -85,7 +107,8 @@ def test_a_sweep_compiles_once_and_each_agent_trains_its_own_weights():
     ],
 )
 def test_graphs_that_differ_deep_inside_are_not_shared(bodies):
-    x, y = np.float32(2), np.float32(5)
+    x = np.float32(2)
+    y = np.float32(5)
     for body in bodies:
 
         def function(x, y, body=body):

@@ -19,8 +19,13 @@ def test_one_entry_that_is_not_finite_undoes_the_burst(mode, shape):
         weight.assign(row["value"])
         return {"loss": tf.zeros(())}
 
-    guard, snapshot = lambda: contextlib.nullcontext([weight]), Snapshot([], WeightsVersion())
-    runner = BurstRunner(update, length=1, guard=guard, snapshot=snapshot, mode=mode)
+    runner = BurstRunner(
+        update,
+        length=1,
+        guard=lambda: contextlib.nullcontext([weight]),
+        snapshot=Snapshot([], WeightsVersion()),
+        mode=mode,
+    )
     largest = np.full((1, *shape), np.finfo("float32").max)
     runner.run({"value": largest}, {})
     for bad in (np.inf, -np.inf, np.nan):
@@ -32,8 +37,8 @@ def test_one_entry_that_is_not_finite_undoes_the_burst(mode, shape):
 
 
 @pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
-@pytest.mark.parametrize(("length", "count"), [(1, 1), (4, 3), (4, 4)])
-def test_a_prefetched_input_gives_each_update_its_own_row(mode, length, count):
+@pytest.mark.parametrize("length", [1, 4])
+def test_a_prefetched_input_gives_each_update_its_own_row(mode, length):
     runner = BurstRunner(
         lambda row: {"loss": row["early"] + row["late"]},
         length=length,
@@ -42,6 +47,7 @@ def test_a_prefetched_input_gives_each_update_its_own_row(mode, length, count):
         mode=mode,
         prefetched=["early"],
     )
-    rows = np.float32([1, 2, 3, 4])[:count]
-    results, _ = runner.run({"early": rows, "late": 10 * rows}, {})
-    assert results["loss"].tolist() == [11, 22, 33, 44][:count]
+    for count in range(1, length + 1):
+        rows = np.float32([1, 2, 3, 4])[:count]
+        results, _ = runner.run({"early": rows, "late": 10 * rows}, {})
+        assert results["loss"].tolist() == [11, 22, 33, 44][:count]

@@ -12,8 +12,6 @@ from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._snapshot import Snapshot, WeightsVersion
 from tests.helpers import Counter, linear
 
-pytestmark = pytest.mark.grappler
-
 ACTIVATIONS = "relu relu6 leaky_relu elu selu silu sigmoid tanh softplus softsign softmax"
 
 
@@ -140,7 +138,9 @@ def test_only_rounding_may_break_a_tie_the_other_way(error, is_rounding, monkeyp
 def test_an_agent_acts_greedily_whether_or_not_argmax_is_right(values, wrong, path, monkeypatch):
     if wrong:
         replace_rule(monkeypatch, "ArgMax", lowest)
-    env, agent, lines = Counter(), kn.agents.DQN(linear(values)), []
+    env = Counter()
+    agent = kn.agents.DQN(linear(values))
+    lines = []
     env.action_space = spaces.Discrete(3)
     agent.compile(jit_compile=False)
     agent.build_for(env)
@@ -150,5 +150,5 @@ def test_an_agent_acts_greedily_whether_or_not_argmax_is_right(values, wrong, pa
 
 
 def test_a_large_network_runs_in_tensorflow():
-    function, _ = fast(keras.Sequential([layers.Dense(512), layers.Dense(512)]))
+    function, _ = fast(keras.Sequential([layers.Dense(512), layers.Dense(512)]), "graph")
     assert "TensorFlow to be faster" in function.description

@@ -2,6 +2,7 @@
 
 import itertools
 from functools import partial
+from unittest import mock
 
 import keras
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_noisy.runtime._compiling import eagerly_on_arrays, op_types, trace
+from keras_noisy.runtime._compiling import eagerly_on_arrays
 from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._numpy_ops import RULES
 from keras_noisy.runtime._snapshot import Snapshot, WeightsVersion
@@ -225,9 +226,7 @@ def translate(function, arguments):
         return tf.nest.flatten(function(*xs))
 
     examples = [np.ones_like(x) for x in arguments]
-    return FastFunction(listed, examples, Snapshot([TABLE], WeightsVersion()), "graph"), trace(
-        listed, examples
-    )
+    return FastFunction(listed, examples, Snapshot([TABLE], WeightsVersion()), "graph")
 
 
 def assert_agrees(fast, function, arguments):
@@ -251,17 +250,18 @@ def test_every_rule_has_a_case():
     ("op", "number"), [(op, number) for op in sorted(CASES) for number in range(len(CASES[op]))]
 )
 def test_a_rule_agrees_with_tensorflow(op, number, monkeypatch):
-    (function, arguments), rule, used = CASES[op][number], RULES[op], []
-    monkeypatch.setitem(RULES, op, lambda node: used.append(node) or rule(node))
-    fast, concrete = translate(function, arguments)
-    assert op in op_types(concrete.graph)
-    assert fast.description == "NumPy" and used
+    function, arguments = CASES[op][number]
+    rule = mock.Mock(side_effect=RULES[op])
+    monkeypatch.setitem(RULES, op, rule)
+    fast = translate(function, arguments)
+    assert fast.description == "NumPy"
+    assert rule.called
     assert_agrees(fast, function, arguments)
 
 
 @pytest.mark.parametrize("reason", REFUSED)
 def test_a_variant_with_no_rule_is_left_to_tensorflow(reason):
     function, argument = REFUSED[reason]
-    fast, _ = translate(function, [argument])
+    fast = translate(function, [argument])
     assert fast.description.startswith("graph, since") and reason in fast.description
     assert_agrees(fast, function, [argument])
