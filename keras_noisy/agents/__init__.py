@@ -15,7 +15,7 @@ from keras_noisy.agents._sac import SAC
 from keras_noisy.agents._summary import Summary
 from keras_noisy.agents._supervised import SupervisedAgent
 from keras_noisy.agents._td3 import TD3
-from keras_noisy.learning import DecayingAdam, Objective, Step
+from keras_noisy.learning import AddOn, AddOnNetworks, DecayingAdam, Objective, Step
 from keras_noisy.networks import Builder, Target
 
 __all__ = [
@@ -25,6 +25,8 @@ __all__ = [
     "SAC",
     "TD3",
     "ActorCritic",
+    "AddOn",
+    "AddOnNetworks",
     "Agent",
     "Builder",
     "CategoricalValues",

@@ -36,7 +36,15 @@ from keras_noisy.distributed import Job, Ray
 from keras_noisy.envs import Spaces, open_stepper
 from keras_noisy.exploration import Strategy, as_strategies, require_moving
 from keras_noisy.feeds import Feed
-from keras_noisy.learning import Learner, Objective, inner_optimizer, require_one_rate, unbuilt_copy
+from keras_noisy.learning import (
+    AddOn,
+    Learner,
+    Objective,
+    checked_add_ons,
+    inner_optimizer,
+    require_one_rate,
+    unbuilt_copy,
+)
 from keras_noisy.networks import Builder, Networks, Target, require_no_keras_mask
 from keras_noisy.runtime import (
     CompileOptions,
@@ -83,6 +91,7 @@ class Agent(keras.Model):
     Args:
         network: A Keras model, which is trained in place. `None` makes one for the spaces.
         exploration: A strategy or a list of them; `[]` is none. `None` picks for the network.
+        add_ons: Instances of `kn.agents.AddOn`, such as a bonus on rewards or an augmentation.
         mask_key: The entry of `info` or of the observation that holds the legal actions.
             `"auto"` uses `"action_mask"`, or else the environment's `action_masks()`, if there is
             one. `None` uses no mask.
@@ -121,6 +130,7 @@ class Agent(keras.Model):
         network: keras.Model | None = None,
         *,
         exploration: Strategy | Sequence[Strategy] | None = None,
+        add_ons: Sequence[AddOn] | None = None,
         mask_key: str | None = "auto",
         normalize_observations: bool | str = "auto",
         normalize_rewards: bool | str = "auto",
@@ -156,6 +166,7 @@ class Agent(keras.Model):
         self.add_settings(
             network=network,
             exploration=as_strategies(exploration),
+            add_ons=checked_add_ons(add_ons),
             mask_key=mask_key,
             normalize_observations=checks.flag_or_auto(
                 "normalize_observations", normalize_observations

@@ -1,6 +1,7 @@
 """Makes the parts that an agent acts and learns with, once its spaces are known."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,7 +17,7 @@ from keras_noisy.envs import Spaces
 from keras_noisy.exploration import Strategy
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import refresh_statistics
-from keras_noisy.learning import Learner
+from keras_noisy.learning import AddOns, Learner
 from keras_noisy.networks import Builder, Networks, Normalizer
 from keras_noisy.runtime import CompileOptions, Snapshot
 from keras_noisy.training import Progress, Streams
@@ -58,6 +59,7 @@ class Parts:
     """
 
     networks: Networks
+    add_ons: AddOns
     policy: Policy
     policies: Policies
     strategies: list[Strategy]
@@ -99,6 +101,8 @@ class Parts:
         """Returns what a worker gets, given all the agent's `weights`."""
         targets = self.networks.targets.values()
         left_behind = {id(weight) for target in targets for weight in target.model.weights}
+        # A worker that computes gradients runs the add-ons, which may read their targets.
+        left_behind -= set(map(id, self.add_ons.variables))
         return Replica(
             policy=self.policy,
             strategies=self.strategies,
@@ -132,11 +136,13 @@ def build(
     networks = additions.networks
     if family.learns_from_rewards and additions.saved is None:
         networks.spaces.actions.require_finite_bounds()
-    _add_networks(algorithm, additions, settings, streams)
+    add_ons = _add_networks(algorithm, additions, settings, streams)
 
     # `decide` may read any weight that the algorithm keeps beside its networks.
     own_weights = keras.Model.weights.fget(algorithm)
     read_weights = unique(networks.acting_weights(), own_weights, additions.layer_weights())
+    unread = set(map(id, add_ons.variables))
+    read_weights = [weight for weight in read_weights if id(weight) not in unread]
     policy = Policy(
         network=networks.online["network"],
         decide=algorithm.decide,
@@ -149,6 +155,7 @@ def build(
     strategies = _attach_strategies(algorithm, policy)
     return Parts(
         networks=networks,
+        add_ons=add_ons,
         policy=policy,
         policies=policies,
         strategies=strategies,
@@ -170,20 +177,22 @@ def unique(*groups: Iterable[_Item]) -> list[_Item]:
 
 def _add_networks(
     algorithm: "Agent", additions: Additions, settings: Settings, streams: Streams
-) -> None:
+) -> AddOns:
+    """Adds the algorithm's networks, and then those of its add-ons."""
     networks = additions.networks
     normalize_observations = settings.values["normalize_observations"]
     normalize_rewards = _normalize_rewards(settings, additions.saved)
-    builder = Builder(
+    make_builder = functools.partial(
+        Builder,
         spaces=networks.spaces,
         seeds=seed_stream(streams.seed_for("networks")),
         normalize_observations=normalize_observations,
         normalize_rewards=normalize_rewards,
-        recurrent=algorithm.sequence_length is not None,
         hidden_units=settings.values.get("hidden_units"),
-        noisy=_wants_noisy_layers(settings),
         is_for_saved_agent=additions.saved is not None,
     )
+    is_recurrent = algorithm.sequence_length is not None
+    builder = make_builder(recurrent=is_recurrent, noisy=_wants_noisy_layers(settings))
     algorithm.build_networks(networks.spaces, builder)
 
     user_network = settings.values["network"]
@@ -194,6 +203,9 @@ def _add_networks(
             "`build_networks` must add the network that acts, and use a given one: call "
             '`self.add_network("network", self.network or default)`.'
         )
+    add_ons = AddOns(
+        settings.values["add_ons"] or (), networks, make_builder(recurrent=False, noisy=False)
+    )
     networks.track_units(
         given=settings.user_models(),
         observations=normalize_observations,
@@ -202,6 +214,7 @@ def _add_networks(
         gamma=getattr(algorithm, "gamma", 1.0),
         least_scale=algorithm.min_return_scale,
     )
+    return add_ons
 
 
 def _normalizer_epsilon(saved: BuildConfig | None) -> float:

@@ -57,7 +57,7 @@ class Compilation:
         self.optimizers = self.optimizers_of(agent.optimizer) or Optimizers(agent.optimizer)
         with compiling():
             self.optimizers.build(
-                objectives(),
+                parts.add_ons.with_objectives(objectives(), agent.trainable_variables),
                 parts.networks,
                 agent.trainable_variables,
                 agent.variables,
@@ -82,7 +82,7 @@ class Compilation:
         if self.optimizers is not None:
             self.optimizers.follow_weights_until_first_update()
         if self.learner is not None:
-            if self.traced_with == _constants(agent, objectives, attributes):
+            if self.traced_with == _constants(agent, parts, objectives, attributes):
                 return self.learner
             self.learner.complete_burst()
         self.build_optimizers(agent, parts, objectives)
@@ -93,6 +93,7 @@ class Compilation:
             networks=parts.networks,
             optimizers=self.optimizers,
             variables=agent.variables,
+            add_ons=parts.add_ons,
             policy=parts.policy,
             strategies=parts.strategies,
             progress=progress,
@@ -100,7 +101,7 @@ class Compilation:
             after_updates=agent.after_updates,
             options=self.options,
         )
-        self.traced_with = _constants(agent, objectives, attributes)
+        self.traced_with = _constants(agent, parts, objectives, attributes)
         return self.learner
 
     def wait(self) -> None:
@@ -153,7 +154,7 @@ def _needs_loss_scale(optimizer: keras.Optimizer, models: Sequence[keras.layers.
 
 
 def _constants(
-    agent: "Agent", objectives: MakeObjectives, attributes: dict[str, Any]
+    agent: "Agent", parts: Parts, objectives: MakeObjectives, attributes: dict[str, Any]
 ) -> list[object]:
     """Returns all that a trace may hold as a constant. Numbers are text, so NaN equals itself."""
     return [
@@ -162,6 +163,7 @@ def _constants(
         _optimizer_constants(inner_optimizer(agent.optimizer)),
         [id(variable) for variable in agent.trainable_variables],
         keras_allows_xla(),
+        parts.add_ons.constants(),
         [repr(getattr(agent, name)) for name in OPTION_NAMES],
         {name: repr(value) for name, value in attributes.items() if not name.startswith("_")},
     ]

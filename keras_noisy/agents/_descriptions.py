@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_noisy.agents._settings import SAVED_WHOLE, Settings
 from keras_noisy.layers import layers_by_path
+from keras_noisy.learning import AddOn
 
 
 def described(part: object) -> Any:
@@ -21,6 +22,9 @@ def describe_choices(settings: Settings, optimizer: dict[str, Any] | None) -> di
     description = described({name: settings.values.get(name) for name in SAVED_WHOLE})
     description["optimizer"] = optimizer
     description["layers"] = [_describe_layers(model) for model in settings.user_models()]
+    add_ons = settings.values["add_ons"]
+    if add_ons:
+        description["add_ons"] = [_describe_add_on(add_on) for add_on in add_ons]
     return description
 
 
@@ -42,6 +46,15 @@ def _class_and_config(value: Any) -> Any:
 def _without_name(config: dict[str, Any]) -> dict[str, Any]:
     """Keras numbers its objects' names in the order in which they were made."""
     return {key: value for key, value in config.items() if key != "name"}
+
+
+def _describe_add_on(add_on: AddOn) -> Any:
+    """A model's config holds the numbered names of its layers, so its outline stands for it."""
+    config = keras.tree.map_structure(
+        lambda value: _describe_layers(value) if isinstance(value, keras.Model) else value,
+        add_on.get_config(),
+    )
+    return described({"class": type(add_on).__name__} | config)
 
 
 def _describe_layers(model: keras.Model) -> list[str]:

@@ -21,7 +21,7 @@ from keras_noisy.agents._td_loss import TDLoss
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Strategy
 from keras_noisy.layers import DuelingHead
-from keras_noisy.learning import DecayingAdam, Objective
+from keras_noisy.learning import AddOn, DecayingAdam, Objective
 from keras_noisy.networks import Builder, Target, require_scores
 from keras_noisy.replay import Dataset, Replay, Transition, uncertainty
 
@@ -63,7 +63,7 @@ class DQN(OffPolicyAgent):
         hidden_units: The widths of the default network's hidden layers.
         noisy: Whether it is noisy. `None` is yes, unless `exploration` has no `LayerNoise`.
         dueling: Whether it ends in a `DuelingHead`. `None` is yes.
-        mask_key: As in `Agent`.
+        add_ons, mask_key: As in `Agent`.
         sequence_length: For a recurrent network, the steps of a replayed sequence that it learns.
         burn_in: The steps before those, which only warm its state up.
         normalize_observations, normalize_rewards: As in `Agent`.
@@ -98,6 +98,7 @@ class DQN(OffPolicyAgent):
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         dueling: bool | None = None,
+        add_ons: Sequence[AddOn] | None = None,
         mask_key: str | None = "auto",
         sequence_length: int | None = None,
         burn_in: int = 0,
@@ -119,6 +120,7 @@ class DQN(OffPolicyAgent):
             exploration=exploration,
             hidden_units=hidden_units,
             noisy=noisy,
+            add_ons=add_ons,
             mask_key=mask_key,
             normalize_observations=normalize_observations,
             normalize_rewards=normalize_rewards,

@@ -15,7 +15,7 @@ from keras_noisy.agents._supervised import SupervisedAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.imitation import PENALTIES, Labelled
-from keras_noisy.learning import Objective, Step
+from keras_noisy.learning import AddOn, Objective, Step
 from keras_noisy.networks import Builder, require_policy
 
 Tensor = Any
@@ -55,7 +55,7 @@ class Imitation(SupervisedAgent):
         l1, l2, group_lasso: The coefficient of each penalty on the weights.
         learning_rate_steps: `(epoch, rate)` pairs. Epochs count from 0, over all `fit` calls.
         hidden_units: The widths of the default network's hidden layers.
-        mask_key: As in `Agent`.
+        add_ons, mask_key: As in `Agent`.
         seed: As in `Agent`.
 
     Examples:
@@ -78,6 +78,7 @@ class Imitation(SupervisedAgent):
         group_lasso: float = 0.0,
         learning_rate_steps: Sequence[tuple[int, float]] | None = None,
         hidden_units: int | Sequence[int] | None = None,
+        add_ons: Sequence[AddOn] | None = None,
         mask_key: str | None = "auto",
         seed: int | None = None,
         name: str | None = None,
@@ -89,6 +90,7 @@ class Imitation(SupervisedAgent):
             batches_per_epoch=batches_per_epoch,
             learning_rate_steps=learning_rate_steps,
             hidden_units=hidden_units,
+            add_ons=add_ons,
             mask_key=mask_key,
             seed=seed,
             name=name,

@@ -107,6 +107,7 @@ class OnPolicyAgent(Agent):
             prepare_rollout=self.prepare,
             noise=policy.noise_layout,
             needs_noise=any(strategy.needs.noisy_layers for strategy in strategies),
+            gamma=self.gamma,
             steps=self.rollout_steps,
             batch_size=self._settings.values.get("batch_size"),
             epochs=self._settings.values.get("update_epochs") or 1,

@@ -24,7 +24,7 @@ SAVED_WHOLE = ("exploration", "replay")
 _OPEN_IF_NONE = (*SHAPING, "exploration", "rollouts_per_epoch", "seed")
 _OPEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
 # These are not plain, so a file holds a Keras config of each.
-_SAVED_AS_CONFIG = ("distribution", "learning_rate_steps")
+_SAVED_AS_CONFIG = ("add_ons", "distribution", "learning_rate_steps")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +128,8 @@ class Settings:
     def config(self) -> dict[str, Any]:
         """Returns the settings as a Keras config, which `arguments_from_config` reads."""
         config = serialize(self.values)
+        if config["add_ons"] is None:  # A subclass's constructor need not take the argument.
+            del config["add_ons"]
         models = self.user_models()
         if len(models) > 1:
             # Keras would load a layer that two networks share as two layers.
@@ -142,8 +144,8 @@ class Settings:
                 value = list(value)
             if name == "distribution" and value:
                 value = repr(value)
-            if name == "exploration" and value:
-                value = [type(strategy).__name__ for strategy in value]
+            if name in ("exploration", "add_ons") and value:
+                value = [type(part).__name__ for part in value]
             items = value if type(value) is list else [value]
             if all(isinstance(item, Plain) for item in items):
                 plain[name] = value
@@ -175,8 +177,8 @@ class Settings:
         values = {}
         own_plain = self.plain()
         for name, saved in contents["settings"].items():
-            # The plain settings hold only the text of a distribution. Its config follows below.
-            is_text = name == "distribution" and saved is not None
+            # The plain settings hold only a text for each of these. Their configs follow below.
+            is_text = name in ("distribution", "add_ons") and saved is not None
             if name in own_plain and own_plain[name] != saved and not is_text:
                 values[name] = saved
         own_configs = self.other_configs()

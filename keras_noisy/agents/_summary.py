@@ -49,6 +49,8 @@ class Summary:
         for name, value in self._found_in_network().items():
             if name in settings:
                 settings[name] = value
+        if settings["add_ons"] is None:
+            del settings["add_ons"]
         if not self._has_default_network:
             settings.pop("hidden_units", None)
         learner = self.learner()
@@ -64,6 +66,9 @@ class Summary:
         if self._has_default_network:
             lines |= describe_images(self._parts.spaces, self._agent.network)
         lines["Exploration"] = ", ".join(map(repr, self._parts.strategies)) or "none"
+        add_ons = self._agent._settings.values["add_ons"]
+        if add_ons:
+            lines["Add-ons"] = ", ".join(map(repr, add_ons))
         lines["Acts with"] = actor.exploring.description
         mode = learner.mode().replace("xla", "XLA")
         lines["Learns with"] = f"{mode}, up to {learner.feed.burst_length} updates in a burst"

@@ -9,13 +9,12 @@ import tensorflow as tf
 from keras import ops
 
 from keras_noisy.envs import Spaces
+from keras_noisy.feeds import flatten_time, sequences_to_transitions
 from keras_noisy.layers import Sample
 from keras_noisy.learning import Step
 from keras_noisy.losses import weighted_mean
-from keras_noisy.replay import Transition, from_columns
+from keras_noisy.replay import Transition
 from keras_noisy.runtime import Tensors
-
-Tensor = Any
 
 
 class _Sequences(NamedTuple):
@@ -27,7 +26,7 @@ class _Sequences(NamedTuple):
     """
 
     observation: Any
-    bootstrap: Tensor
+    bootstrap: tf.Tensor
 
 
 @dataclasses.dataclass
@@ -59,10 +58,10 @@ class _Network:
         if self.sequences is None:
             outputs = self.run(observation, training, noise)
         elif is_now:
-            outputs = _flat(self.run(self.sequences.observation, training, noise)[:, :-1])
+            outputs = flatten_time(self.run(self.sequences.observation, training, noise)[:, :-1])
         elif is_next:
             every = self.run(self.sequences.observation, training, noise)
-            outputs = _flat(tf.gather(every, self.sequences.bootstrap, batch_dims=1))
+            outputs = flatten_time(tf.gather(every, self.sequences.bootstrap, batch_dims=1))
         else:
             raise ValueError(
                 "A recurrent network takes only `batch.observation` or `batch.next_observation`."
@@ -85,16 +84,19 @@ class TDLoss:
 
     compute_loss: Callable[..., Any]
     compute_logs: Callable[..., Tensors]
-    scale_outputs: Callable[[Any, Tensor], Any]
+    scale_outputs: Callable[[Any, tf.Tensor], Any]
     powers: tuple[int, int]
     spaces: Spaces | None
     check_targets: Callable[[Transition, Any], Tensors] | None = None
 
-    def __call__(self, given: Transition | Tensors, step: Step) -> Tensors:
-        batch = given
+    def __call__(self, given: Any, step: Step) -> Tensors:
+        """`given` is a `Transition`, or for a recurrent agent the columns of sequences."""
+        batch: Transition = given
         sequences = None
         if self.spaces is not None:
-            batch, sequences = _flatten(given, self.spaces)
+            batch = sequences_to_transitions(given, self.spaces)
+            leaves = [given[name] for name in self.spaces.fields[: len(self.spaces.leaves)]]
+            sequences = _Sequences(self.spaces.nest(leaves), bootstrap=given["bootstrap"])
         scale = step.return_scale
         is_scaled = tf.is_tensor(scale)
 
@@ -125,7 +127,7 @@ class TDLoss:
         return results
 
 
-def _checked(returned: Any, batch: Transition) -> tuple[Tensor, Tensor]:
+def _checked(returned: Any, batch: Transition) -> tuple[tf.Tensor, tf.Tensor]:
     shapes = [tuple(part.shape) for part in keras.tree.flatten(returned)]
     if shapes != [tuple(batch.reward.shape)] * 2:
         raise ValueError(
@@ -135,29 +137,13 @@ def _checked(returned: Any, batch: Transition) -> tuple[Tensor, Tensor]:
     return returned[0], returned[1]
 
 
-def _divided(value: Tensor, scale: Tensor, power: int) -> Tensor:
+def _divided(value: tf.Tensor, scale: tf.Tensor, power: int) -> tf.Tensor:
     for _ in range(power):  # `pow` need not be exact for a power of two.
         value /= tf.cast(scale, value.dtype)
     return value
 
 
-def _priority_of_sequences(priority: Tensor, is_real: Tensor) -> Tensor:
+def _priority_of_sequences(priority: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
     """Mostly the largest error, as in R2D2: a mean would wash out the one step that matters."""
     errors = ops.reshape(ops.abs(priority), is_real.shape) * is_real
     return 0.9 * ops.max(errors, 1) + 0.1 * ops.sum(errors, 1) / ops.sum(is_real, 1)
-
-
-def _flatten(columns: Tensors, spaces: Spaces) -> tuple[Transition, _Sequences]:
-    """Returns the steps of sequences as one flat batch, and the sequences themselves."""
-    names = spaces.fields[: len(spaces.leaves)]
-    steps = dict(columns)
-    for name in names:
-        steps[name] = columns[name][:, :-1]
-        steps[f"next_{name}"] = tf.gather(columns[name], columns["bootstrap"], batch_dims=1)
-    batch = from_columns({name: _flat(x) for name, x in steps.items()}, spaces)
-    observation = spaces.nest([columns[name] for name in names])
-    return batch, _Sequences(observation, bootstrap=columns["bootstrap"])
-
-
-def _flat(steps: Tensor) -> Tensor:
-    return tf.reshape(steps, (steps.shape[0] * steps.shape[1], *steps.shape[2:]))

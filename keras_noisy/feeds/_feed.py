@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_noisy.acting import Experience
 from keras_noisy.envs import View
+from keras_noisy.feeds._traced_columns import ChangeObservations
 from keras_noisy.learning import Burst, Minibatch, Step
 from keras_noisy.runtime import Arrays, Tensors
 
@@ -25,11 +26,13 @@ class Feed:
         burst_length: The most updates in a burst.
         prioritized: Whether `feedback` wants a "priority".
         may_lag: Whether its bursts may run while the policy from before them goes on collecting.
+        shares_steps: Whether the steps are a burst's shared data, and its rows only index them.
     """
 
     burst_length: int
     prioritized = False
     may_lag = False
+    shares_steps = False
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         """Takes `steps_per_execution`, and the size of one update's random draws."""
@@ -97,6 +100,14 @@ class Feed:
 
     def minibatch(self, tensors: Tensors) -> Minibatch:
         """Traced for each update."""
+        raise NotImplementedError
+
+    def transitions(self, tensors: Tensors) -> Minibatch:
+        """As `minibatch`, but as a flat `Transition`, which is what an add-on gets."""
+        raise NotImplementedError
+
+    def with_observations(self, tensors: Tensors, change: ChangeObservations) -> Tensors:
+        """Traced for an add-on: returns `tensors` with `change` applied to all observations."""
         raise NotImplementedError
 
     def get_state(self, copy: bool) -> dict[str, Any]:

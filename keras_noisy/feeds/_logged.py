@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from keras_noisy.feeds._feed import Feed
 from keras_noisy.feeds._replay import ReplayFeed
 from keras_noisy.feeds._value_limits import ValueLimits
-from keras_noisy.learning import Burst
+from keras_noisy.learning import LARGEST_BONUS, Burst
 from keras_noisy.runtime import Arrays
 
 
@@ -26,5 +26,7 @@ class LoggedFeed(Feed):
             yield self.source.logged_burst(min(self.source.burst_length, self.updates_left()))
 
     def feedback(self, burst: Burst, results: Arrays) -> None:
+        if LARGEST_BONUS in results:
+            self.limits.allow_bonus(float(results[LARGEST_BONUS].max()))
         if "policy_q_value" in results:
             self.limits.watch(results["policy_q_value"], updates=len(results["loss"]))

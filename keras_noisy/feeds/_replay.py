@@ -14,6 +14,11 @@ from keras_noisy.acting import Experience
 from keras_noisy.envs import Spaces, View
 from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed, spread_rows
 from keras_noisy.feeds._given_steps import GivenSteps
+from keras_noisy.feeds._traced_columns import (
+    ChangeObservations,
+    change_observations,
+    sequences_to_transitions,
+)
 from keras_noisy.learning import Burst, Minibatch
 from keras_noisy.replay import Dataset, Replay, SavedReplay, Transition
 from keras_noisy.runtime import Arrays, Tensors
@@ -187,6 +192,22 @@ class ReplayFeed(Feed):
             return Minibatch(tensors, tf.fill((size,), 1 / size))
         weight = tensors.get("weight", tf.ones((size,))) / size
         return Minibatch(replays.from_columns(tensors, self._setup.spaces), weight)
+
+    def transitions(self, tensors: Tensors) -> Minibatch:
+        minibatch = self.minibatch(tensors)
+        if not self._setup.sequence_length:
+            return minibatch
+        batch = sequences_to_transitions(minibatch.batch, self._setup.spaces)
+        return Minibatch(
+            batch, batch.weight / tf.math.count_nonzero(batch.weight, dtype=self._dtype)
+        )
+
+    def with_observations(self, tensors: Tensors, change: ChangeObservations) -> Tensors:
+        spaces = self._setup.spaces
+        tensors = change_observations(tensors, spaces.fields, spaces, change)
+        if self._setup.sequence_length:  # A sequence holds its own next observations.
+            return tensors
+        return change_observations(tensors, spaces.next_fields, spaces, change)
 
     def get_state(self, copy: bool) -> dict[str, Any]:
         contents = self.replay.get_state()

@@ -16,8 +16,10 @@ from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed, spread_rows
 from keras_noisy.feeds._given_steps import GivenSteps
 from keras_noisy.feeds._rollout import Rollout, to_rows
 from keras_noisy.feeds._rollout_buffer import RolloutBuffer
+from keras_noisy.feeds._traced_columns import ChangeObservations, change_observations
 from keras_noisy.layers import NoiseLayout
 from keras_noisy.learning import Burst, Minibatch, Step
+from keras_noisy.replay import from_columns
 from keras_noisy.runtime import Arrays, Tensors
 
 # Makes the burst of a rollout, given its rows and by how many a rollout can pass its length.
@@ -42,7 +44,7 @@ class RolloutFeed(Feed):
         prepare_rollout: The algorithm's `prepare`.
         noise: The layout of the acting network's noise.
         needs_noise: Whether the policy acts with noise, so that each step comes with its sample.
-        steps, batch_size, epochs, sequence_length: As in `OnPolicyAgent`.
+        gamma, steps, batch_size, epochs, sequence_length: As in `OnPolicyAgent`.
         state_size: The width of the acting network's recurrent state.
         rollout_length: The algorithm's, which may make a rollout shorter than `steps`.
     """
@@ -53,6 +55,7 @@ class RolloutFeed(Feed):
     prepare_rollout: Callable[[SimpleNamespace, Step], Mapping[str, Any]]
     noise: NoiseLayout
     needs_noise: bool
+    gamma: float
     steps: int
     batch_size: int | None
     epochs: int
@@ -60,6 +63,8 @@ class RolloutFeed(Feed):
     state_size: int
     rollout_length: Callable[[int], int]
     counter: StepCounter
+
+    shares_steps = True
 
     def __post_init__(self) -> None:
         self.burst_length = self.epochs * math.ceil(self.steps / (self.batch_size or self.steps))
@@ -157,6 +162,25 @@ class RolloutFeed(Feed):
         rows = {name: tf.gather(column, index) for name, column in tensors.items()}
         steps = self._steps_of(rows | {"weight": weight}, self.sequence_length or 1)
         return Minibatch(steps, weight, tf.reduce_sum(weight))
+
+    def transitions(self, tensors: Tensors) -> Minibatch:
+        """It also takes a burst's shared data alone, and then gives the whole rollout."""
+        if "index" in tensors:
+            steps, weight, share = self.minibatch(tensors)
+            rows = vars(steps)
+            is_valid = tf.cast(rows["weight"] > 0, tf.float32)
+        else:
+            rows = tensors
+            is_valid = tf.cast(rows["valid"], tf.float32)
+            weight = is_valid / tf.reduce_sum(is_valid)
+            share = 1.0
+        discount = self.gamma * tf.cast(~rows["terminated"], tf.float32)
+        rows = rows | {"discount": discount, "weight": is_valid}
+        return Minibatch(from_columns(rows, self.spaces), weight, share)
+
+    def with_observations(self, tensors: Tensors, change: ChangeObservations) -> Tensors:
+        tensors = change_observations(tensors, self.spaces.fields, self.spaces, change)
+        return change_observations(tensors, self.spaces.next_fields, self.spaces, change)
 
     def _due_length(self) -> int:
         """Returns the full length of the rollout that is being collected."""

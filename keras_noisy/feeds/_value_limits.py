@@ -33,9 +33,14 @@ class ValueLimits:
         self._has_rewards = bool(data.rewards.any())
         self._horizon = _horizon(data.terminations, gamma)
         self._get_step_error = get_step_error
+        self._bonus = 0.0
         self._values: list[float] = []
         self._updates = 0
         self._excesses: collections.deque[float] = collections.deque(maxlen=_WINDOWS)
+
+    def allow_bonus(self, size: float) -> None:
+        """Makes room for a bonus of up to `size` on each reward, which an add-on has paid."""
+        self._bonus = max(self._bonus, size)
 
     def watch(self, values: np.ndarray, updates: int) -> None:
         """Takes the policy's mean values in a burst of `updates` updates.
@@ -71,7 +76,7 @@ class ValueLimits:
         high = max(self.high, 0.0)
         size = max((abs(bound) for bound in (low, high) if math.isfinite(bound)), default=0.0)
         room = max(size, self._get_step_error() * self._horizon)
-        return max(value - high, low - value) - room
+        return max(value - high, low - value) - room - self._bonus * self._horizon
 
 
 def _highest_return(rewards: np.ndarray, terminations: np.ndarray, gamma: float) -> float:

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.acting import Experience
-from keras_noisy.envs import MASK, View
-from keras_noisy.feeds import Feed, spread_rows
+from keras_noisy.envs import MASK, Spaces, View
+from keras_noisy.feeds import ChangeObservations, Feed, change_observations, spread_rows
 from keras_noisy.imitation._dataset import (
     Examples,
     Labels,
@@ -24,6 +24,7 @@ from keras_noisy.imitation._player import NewLabels
 from keras_noisy.imitation._policies import Policies
 from keras_noisy.learning import Burst, Minibatch
 from keras_noisy.networks import Network
+from keras_noisy.replay import Transition
 from keras_noisy.runtime import Arrays, Tensors
 
 # Limits of an automatic burst: enough updates to amortise the call, few enough for a quick Ctrl-C.
@@ -185,6 +186,36 @@ class LabelFeed(Feed):
             batch.append(_labelled(policies[key.policy].network, columns))
         return Minibatch(batch)
 
+    def transitions(self, tensors: Tensors) -> Minibatch:
+        groups = sorted(_by_group(tensors).items())
+        if any(key.policy for key, _ in groups):
+            raise ValueError(
+                "An add-on's objectives and logs take observations of one size, and these problems "
+                "have several. Train on problems of the first size alone, or leave the add-on out."
+            )
+        spaces = next(iter(self.policies.by_sizes.values())).spaces
+        parts = [_with_full_leaves(columns, spaces) for _, columns in groups]
+        view = [tf.concat([part[name] for part in parts], 0) for name in spaces.fields]
+        batch = Transition(
+            observation=spaces.nest(view),
+            action=None,
+            reward=None,
+            discount=None,
+            next_observation=None,
+            action_mask=None if spaces.mask_key is None else view[-1],
+        )
+        size = view[0].shape[0]
+        return Minibatch(batch, tf.fill((size,), 1 / size))
+
+    def with_observations(self, tensors: Tensors, change: ChangeObservations) -> Tensors:
+        policies = list(self.policies.by_sizes.values())
+        changed: Tensors = {}
+        for key, columns in sorted(_by_group(tensors).items()):
+            spaces = policies[key.policy].spaces
+            columns = _with_full_leaves(columns, spaces)
+            changed |= key.label(change_observations(columns, spaces.fields, spaces, change))
+        return changed
+
     def get_state(self, copy: bool) -> dict[str, Any]:
         return {"replay": to_state(self.data)}  # `include_replay=False` leaves this key out.
 
@@ -229,12 +260,19 @@ def _by_group(tensors: Tensors) -> dict[_GroupKey, Tensors]:
     return groups
 
 
-def _labelled(network: Network, columns: Tensors) -> Labelled:
+def _with_full_leaves(columns: Tensors, spaces: Spaces) -> Tensors:
+    """Repeats each fixed part of the observation, which has one row, for every example."""
     labels = columns["costs"] if "costs" in columns else columns["action"]
-    leaves = []
-    for field in network.spaces.fields[: len(network.spaces.leaves)]:
-        leaf = columns[field]  # A fixed part has one row.
-        leaves.append(tf.broadcast_to(leaf, (labels.shape[0], *leaf.shape[1:])))
+    return columns | {
+        field: tf.broadcast_to(columns[field], (labels.shape[0], *columns[field].shape[1:]))
+        for field in spaces.fields[: len(spaces.leaves)]
+    }
+
+
+def _labelled(network: Network, columns: Tensors) -> Labelled:
+    spaces = network.spaces
+    columns = _with_full_leaves(columns, spaces)
+    leaves = [columns[field] for field in spaces.fields[: len(spaces.leaves)]]
     return Labelled(
         inputs=network.encode(leaves),
         costs=columns.get("costs"),

@@ -1,5 +1,7 @@
 """Internal: turns an algorithm's objectives into compiled updates."""
 
+from keras_noisy.learning._add_on import AddOn, AddOnNetworks, checked_add_ons
+from keras_noisy.learning._add_ons import LARGEST_BONUS, AddOns
 from keras_noisy.learning._decaying_adam import DecayingAdam
 from keras_noisy.learning._gradients import Gradients
 from keras_noisy.learning._inputs import Burst, Minibatch

@@ -3,11 +3,10 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from keras_noisy._common.parts import register
-
-Tensor = Any
 
 
 @register
@@ -31,13 +30,13 @@ class DecayingAdam(keras.optimizers.Adam):
         self.floor = floor
 
     def update_step(
-        self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
+        self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor
     ) -> None:
         super().update_step(
             gradient, variable, ops.cast(learning_rate, "float32") * self.rate_share()
         )
 
-    def rate_share(self) -> Tensor:
+    def rate_share(self) -> tf.Tensor:
         """Returns how much of `learning_rate` is in effect."""
         left = ops.relu(1 - ops.cast(self.iterations, "float32") / self.decay_updates)
         return self.floor + (1 - self.floor) * left

@@ -8,14 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.learning._optimizers import Optimizers
-from keras_noisy.learning._step import Tensor
 from keras_noisy.runtime import Arrays, Tensors
 
 
 class Gradients(NamedTuple):
     """One update, computed and not yet applied. `observed` is as in `Burst`."""
 
-    values: list[Tensor]
+    values: list[tf.Tensor]
     results: Arrays
     observed: Arrays | None
 
@@ -57,7 +56,7 @@ class GradientList:
             for name, variable in self._entries
         ]
 
-    def as_columns(self, gradients: Sequence[Tensor]) -> Arrays:
+    def as_columns(self, gradients: Sequence[tf.Tensor]) -> Arrays:
         """Checks a list, and returns it as the data of a burst of one update."""
         shapes = [tuple(entry.variable.shape) for entry in self._entries]
         received = [np.shape(gradient) for gradient in gradients]

@@ -4,11 +4,13 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+import tensorflow as tf
 
 from keras_noisy.acting import Experience
 from keras_noisy.envs import View
 from keras_noisy.learning._plan import Draw
-from keras_noisy.learning._step import Step, Tensor
+from keras_noisy.learning._step import Nest, Step
+from keras_noisy.networks import Statistics
 from keras_noisy.runtime import Arrays, Tensors
 
 #: An array on the host, or a tensor in a trace.
@@ -68,9 +70,9 @@ class Inputs(NamedTuple, Generic[Value]):
         }
 
     @staticmethod
-    def from_keyed(keyed: Mapping[Any, Tensor]) -> "Inputs[Tensor]":
+    def from_keyed(keyed: Mapping[Any, tf.Tensor]) -> "Inputs[tf.Tensor]":
         """Undoes `keyed`."""
-        fields: dict[str, dict[Any, Tensor]] = {field: {} for field in Inputs._fields}
+        fields: dict[str, dict[Any, tf.Tensor]] = {field: {} for field in Inputs._fields}
         for (field, key), value in keyed.items():
             fields[field][key] = value
         return Inputs(**fields)
@@ -86,8 +88,8 @@ class Minibatch(NamedTuple):
     """
 
     batch: Any
-    weight: Tensor | None = None
-    share: Tensor | float = 1.0
+    weight: tf.Tensor | None = None
+    share: tf.Tensor | float = 1.0
 
 
 class BurstFeed(Protocol):
@@ -96,6 +98,7 @@ class BurstFeed(Protocol):
     burst_length: int
     prioritized: bool
     may_lag: bool
+    shares_steps: bool
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None: ...
     def steps_until_due(self) -> int: ...
@@ -110,4 +113,13 @@ class BurstFeed(Protocol):
     def example(self) -> Burst: ...
     def prepare(self, shared: Tensors, step: Step) -> Tensors: ...
     def minibatch(self, tensors: Tensors) -> Minibatch: ...
+    def transitions(self, tensors: Tensors) -> Minibatch: ...
+    def with_observations(self, tensors: Tensors, change: Callable[[Nest], Nest]) -> Tensors: ...
     def describe(self) -> dict[str, str]: ...
+
+
+def with_scaled_rewards(data: Tensors, statistics: Statistics) -> Tensors:
+    """Divides the rewards, which are stored raw, by the scale of the returns."""
+    if "reward" not in data or not statistics.returns:
+        return data
+    return data | {"reward": data["reward"] / tf.cast(statistics.return_scale(), "float32")}

@@ -17,16 +17,23 @@ import tensorflow as tf
 
 from keras_noisy.acting import Actor, Experience, Policy
 from keras_noisy.exploration import Strategy
+from keras_noisy.learning._add_ons import AddOns
 from keras_noisy.learning._flat import FlatWeights
 from keras_noisy.learning._gradients import GradientList, Gradients
-from keras_noisy.learning._inputs import Burst, BurstFeed, Inputs
+from keras_noisy.learning._inputs import Burst, BurstFeed, Inputs, with_scaled_rewards
 from keras_noisy.learning._interface import Counters
-from keras_noisy.learning._objective import checked_results, is_logged, require_consistent
+from keras_noisy.learning._objective import (
+    AddOnObjective,
+    checked_results,
+    is_logged,
+    reduced,
+    require_consistent,
+)
 from keras_noisy.learning._optimizers import Optimizers
 from keras_noisy.learning._overlap import Overlap
 from keras_noisy.learning._plan import DryRun, Plan, PlannedRun, Plans, Supplier
 from keras_noisy.learning._probes import make_probe
-from keras_noisy.learning._step import Penalties, Step, Tensor
+from keras_noisy.learning._step import Penalties, Step
 from keras_noisy.learning._traces import Traces, UpdateFunctions
 from keras_noisy.networks import Networks
 from keras_noisy.runtime import Arrays, CompileOptions, Mode, Tensors
@@ -45,6 +52,7 @@ class Learner:
         feed: Stores experience, and hands out bursts of updates.
         optimizers: Has the objectives, and the optimizer and the trained variables of each.
         variables: All the agent's variables.
+        add_ons: May change each batch, and add to its results.
         policy: Gets the new weights after each burst.
         strategies: May try the policy after updates.
         progress: Counts the updates.
@@ -62,6 +70,7 @@ class Learner:
         networks: Networks,
         optimizers: Optimizers,
         variables: Sequence[keras.Variable],
+        add_ons: AddOns,
         policy: Policy,
         strategies: Sequence[Strategy],
         progress: Counters,
@@ -79,6 +88,10 @@ class Learner:
         self._statistics = networks.statistics
         self._optimizers = optimizers
         self._objectives = optimizers.objectives
+        self._algorithms_objectives = [
+            name for name, x in self._objectives.items() if not isinstance(x, AddOnObjective)
+        ]
+        self._add_ons = add_ons
         self._policy = policy
         self._strategies = strategies
         self._progress = progress
@@ -177,20 +190,20 @@ class Learner:
 
     # One update, traced.
 
-    def _update(self, plans: Plans, inputs: Inputs[Tensor], flat: FlatWeights | None) -> Tensors:
+    def _update(self, plans: Plans, inputs: Inputs[tf.Tensor], flat: FlatWeights | None) -> Tensors:
         """Descends each objective's loss in turn, moves the targets, and returns the results.
 
         With `flat`, the same arithmetic runs on copies of the weights that lie in a few vectors.
         """
-
-        def descend(name: str) -> Tensors:
-            gradients, results = self._gradients(name, plans, inputs)
-            self._step_optimizer(name, gradients, flat)
-            return results
-
         if flat is not None:
             flat.show_all()
-        results: Tensors = {}
+        inputs, results = self._apply_add_ons(plans, inputs)
+
+        def descend(name: str) -> Tensors:
+            gradients, own_results = self._gradients(name, plans, inputs)
+            self._step_optimizer(name, gradients, flat)
+            return own_results
+
         has_several = len(self._objectives) > 1
         for name in self._objectives:
             with tf.name_scope(name) if has_several else contextlib.nullcontext():
@@ -203,8 +216,8 @@ class Learner:
         return self._with_total_loss(results)
 
     def _gradients(
-        self, name: str, plans: Plans, inputs: Inputs[Tensor]
-    ) -> tuple[list[Tensor], Tensors]:
+        self, name: str, plans: Plans, inputs: Inputs[tf.Tensor]
+    ) -> tuple[list[tf.Tensor], Tensors]:
         """Returns an objective's gradient for each variable that it trains, and its results."""
         weights = [variable.value for variable in self._optimizers.trained[name]]
         supplier = PlannedRun(plans.objectives[name], inputs.draws)
@@ -223,24 +236,31 @@ class Learner:
         ]
         return dense, results
 
-    def _loss(self, name: str, data: Tensors, supplier: Supplier) -> tuple[Tensor, Tensors]:
+    def _loss(self, name: str, data: Tensors, supplier: Supplier) -> tuple[tf.Tensor, Tensors]:
         """Returns an objective's loss, and its results, which are scalars except "priority"."""
         objective = self._objectives[name]
-        minibatch = self.feed.minibatch(data if objective.raw_rewards else self._scaled(data))
+        if not objective.raw_rewards:
+            data = with_scaled_rewards(data, self._statistics)
+        if isinstance(objective, AddOnObjective):
+            minibatch = self.feed.transitions(data)
+        else:
+            minibatch = self.feed.minibatch(data)
         penalties = Penalties(self._networks, trained=self._optimizers.trained_networks[name])
         returned = objective.loss(minibatch.batch, Step(self._networks, supplier, penalties))
-        results = _reduced(checked_results(objective, returned, minibatch.weight), minibatch.weight)
+        results = reduced(checked_results(objective, returned, minibatch.weight), minibatch.weight)
         loss = results["loss"]
         for term in penalties.terms():
             loss += tf.cast(minibatch.share, loss.dtype) * tf.cast(tf.reduce_sum(term), loss.dtype)
         results["loss"] = loss
         if not self.feed.prioritized:
             results.pop("priority", None)
-        if len(self._objectives) > 1:
+        if self._algorithms_objectives != [name]:
             results = {f"{name}_loss" if key == "loss" else key: x for key, x in results.items()}
         return loss, results
 
-    def _step_optimizer(self, name: str, gradients: list[Tensor], flat: FlatWeights | None) -> None:
+    def _step_optimizer(
+        self, name: str, gradients: list[tf.Tensor], flat: FlatWeights | None
+    ) -> None:
         if flat is not None:
             flat.step_optimizer(name, gradients)
         elif gradients:
@@ -257,25 +277,33 @@ class Learner:
                 move_target([pair for pair in pairs if id(pair[0]) not in statistics], rate)
 
     def _with_total_loss(self, results: Tensors) -> Tensors:
-        if len(self._objectives) == 1:
+        """Adds "loss" as the sum of the algorithm's losses, if it has several."""
+        names = self._algorithms_objectives
+        if len(names) == 1:
             return results
-        losses = [tf.cast(results[f"{name}_loss"], tf.float32) for name in self._objectives]
+        losses = [tf.cast(results[f"{name}_loss"], tf.float32) for name in names]
         return results | {"loss": tf.add_n(losses)}
 
     def _prepare(self, shared: Tensors, supplier: Supplier) -> Tensors:
         """Returns what a burst's updates get of its shared data, such as a rollout's advantages."""
-        return shared | self.feed.prepare(self._scaled(shared), Step(self._networks, supplier))
+        step = Step(self._networks, supplier)
+        shared = self._add_ons.begin_burst(shared, self.feed, step)
+        return shared | self.feed.prepare(with_scaled_rewards(shared, self._statistics), step)
 
-    def _scaled(self, data: Tensors) -> Tensors:
-        """Divides the rewards, which are stored raw, by the scale of the returns."""
-        if "reward" not in data or not self._statistics.returns:
-            return data
-        scale = tf.cast(self._statistics.return_scale(), "float32")
-        return data | {"reward": data["reward"] / scale}
+    def _apply_add_ons(
+        self, plans: Plans, inputs: Inputs[tf.Tensor]
+    ) -> tuple[Inputs[tf.Tensor], Tensors]:
+        """Returns the inputs with the add-ons' changes to the batch, and the add-ons' results."""
+        step = Step(self._networks, PlannedRun(plans.add_ons, inputs.draws))
+        data, results = self._add_ons.begin_update(inputs.data, self.feed, step)
+        return inputs._replace(data=data), results
 
     def _dry_run(self, plans: Plans, shared: Tensors, row: Tensors) -> None:
         """Fills `plans` with what the losses draw and return, and with the passes that train."""
         data = self._prepare(shared, DryRun(plans.prepare)) | row
+        run = DryRun(plans.add_ons)
+        data, results = self._add_ons.begin_update(data, self.feed, Step(self._networks, run))
+        run.finish(results)
         for name in self._objectives:
             plans.objectives[name] = Plan()
             run = DryRun(plans.objectives[name])
@@ -364,7 +392,7 @@ class Learner:
         rows = {name: value.numpy()[None] for name, value in results.items()}
         return Gradients(values=values, results=rows, observed=burst.observed)
 
-    def apply_gradients(self, gradients: Sequence[Tensor]) -> None:
+    def apply_gradients(self, gradients: Sequence[tf.Tensor]) -> None:
         """Makes one update from the values that `compute_gradients` gave."""
         columns = self._gradient_list.as_columns(gradients)
         weights = self._traces.apply_gradients(columns, self._progress.updates)
@@ -372,16 +400,16 @@ class Learner:
         self._policy.snapshot.publish(weights)
 
     def _compute_gradients(
-        self, plans: Plans, inputs: Inputs[Tensor]
-    ) -> tuple[list[Tensor], Tensors]:
+        self, plans: Plans, inputs: Inputs[tf.Tensor]
+    ) -> tuple[list[tf.Tensor], Tensors]:
         gradients = {}
-        results: Tensors = {}
+        inputs, results = self._apply_add_ons(plans, inputs)
         for name in self._objectives:
             gradients[name], own_results = self._gradients(name, plans, inputs)
             results |= own_results
         return self._gradient_list.join(gradients), self._with_total_loss(results)
 
-    def _apply_gradients(self, inputs: Inputs[Tensor]) -> None:
+    def _apply_gradients(self, inputs: Inputs[tf.Tensor]) -> None:
         def descend(name: str) -> Tensors:
             self._step_optimizer(name, self._gradient_list.of_objective(name, inputs.data), None)
             return {}
@@ -412,7 +440,7 @@ class Learner:
         self._traces.forget()
 
 
-def move_target(pairs: Iterable[tuple[keras.Variable, Tensor]], rate: Tensor | float) -> None:
+def move_target(pairs: Iterable[tuple[keras.Variable, tf.Tensor]], rate: tf.Tensor | float) -> None:
     """Moves each target weight towards its online weight. It is exact at the rates 0 and 1."""
     for target, online in pairs:
         if "float" in target.dtype:
@@ -422,20 +450,7 @@ def move_target(pairs: Iterable[tuple[keras.Variable, Tensor]], rate: Tensor | f
             target.assign(tf.where(rate > 0, online, target.value))
 
 
-def _reduced(results: Tensors, weight: Tensor | None) -> Tensors:
-    """Turns values for each example into a weighted sum for the loss, and means for the logs."""
-    reduced = dict(results)
-    for name, value in results.items():
-        if value.shape.rank and name != "priority":
-            if not value.dtype.is_floating:
-                value = tf.cast(value, tf.float32)
-            parts = tf.cast(weight, value.dtype)
-            total = tf.reduce_sum(value * parts)
-            reduced[name] = total if name == "loss" else total / tf.reduce_sum(parts)
-    return reduced
-
-
-def _if_due(due: Tensor | None, descend: Callable[[], Tensors], skipped: Arrays) -> Tensors:
+def _if_due(due: tf.Tensor | None, descend: Callable[[], Tensors], skipped: Arrays) -> Tensors:
     """Calls `descend` in the updates where it is due, and gives `skipped` in the others."""
     if due is None:
         return descend()

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_noisy._common import checks
 from keras_noisy.learning._plan import Plans
-from keras_noisy.learning._step import Step, Tensor
+from keras_noisy.learning._step import Step
 from keras_noisy.runtime import Tensors
 
 
@@ -52,7 +52,11 @@ class Objective:
         checks.number("learning_rate_scale", self.learning_rate_scale)
 
 
-def checked_results(objective: Objective, returned: object, weight: Tensor | None) -> Tensors:
+class AddOnObjective(Objective):
+    """An add-on's objective. Its loss gets a `Transition`, and is no part of the logged `loss`."""
+
+
+def checked_results(objective: Objective, returned: object, weight: tf.Tensor | None) -> Tensors:
     """Returns what a loss returned as a dict of tensors, or raises if a shape is wrong.
 
     `weight` has the shape of a value for each example. With `None`, only scalars are taken.
@@ -66,7 +70,9 @@ def checked_results(objective: Objective, returned: object, weight: Tensor | Non
     return checked_shapes(results, weight, owner=f"the objective {objective.name!r}")
 
 
-def checked_shapes(results: Mapping[str, Tensor], weight: Tensor | None, owner: str) -> Tensors:
+def checked_shapes(
+    results: Mapping[str, tf.Tensor], weight: tf.Tensor | None, owner: str
+) -> Tensors:
     """Returns `results` as tensors, if each is a scalar or has a value for each example."""
     allowed = [()] if weight is None else [(), tuple(weight.shape)]
     tensors = {name: tf.convert_to_tensor(value) for name, value in results.items()}
@@ -78,6 +84,19 @@ def checked_shapes(results: Mapping[str, Tensor], weight: Tensor | None, owner: 
                 f"`Dense(1)` gives (B, 1): take `[:, 0]`. Received: shape {tuple(value.shape)}"
             )
     return tensors
+
+
+def reduced(results: Tensors, weight: tf.Tensor | None) -> Tensors:
+    """Turns values for each example into a weighted sum for the loss, and means for the logs."""
+    scalars = dict(results)
+    for name, value in results.items():
+        if value.shape.rank and name != "priority":
+            if not value.dtype.is_floating:
+                value = tf.cast(value, tf.float32)
+            parts = tf.cast(weight, value.dtype)
+            total = tf.reduce_sum(value * parts)
+            scalars[name] = total if name == "loss" else total / tf.reduce_sum(parts)
+    return scalars
 
 
 def is_logged(result: str) -> bool:
@@ -92,7 +111,9 @@ def require_consistent(
     names = plans.result_names
     repeated = {name for name in names if names.count(name) > 1}
     if repeated:
-        raise ValueError(f"Two objectives return {sorted(repeated)}. Give each its own name.")
+        raise ValueError(
+            f"Two objectives or add-ons return {sorted(repeated)}. Give each its own name."
+        )
     ranking = [name for name, plan in plans.objectives.items() if "priority" in plan.zeros]
     if prioritized and [objectives[name].every for name in ranking] != [1]:
         raise ValueError('A prioritized replay needs a "priority" from a loss with `every=1`.')

@@ -10,7 +10,7 @@ import numpy as np
 from keras.optimizers import LossScaleOptimizer
 
 from keras_noisy.learning._decaying_adam import DecayingAdam
-from keras_noisy.learning._objective import Objective
+from keras_noisy.learning._objective import AddOnObjective, Objective
 from keras_noisy.networks import Networks
 
 Variables = Sequence[keras.Variable]
@@ -54,9 +54,10 @@ def unbuilt_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
 
 
 class Optimizers:
-    """Gives a lone objective the user's optimizer, and each of several a copy of it.
+    """Gives an algorithm's lone objective the user's optimizer, and any other objective a copy.
 
-    A copy reads its learning rate from the original, which then only counts the updates.
+    A copy reads its learning rate from the original. If no objective uses the original, it only
+    counts the updates.
 
     Attributes:
         shown: The original, which is `agent.optimizer`.
@@ -100,12 +101,16 @@ class Optimizers:
         self.trained_networks = {
             name: _networks_with(variables, networks) for name, variables in self.trained.items()
         }
-        is_lone = len(objectives) == 1 and objectives[0].learning_rate_scale == 1
+        first, *others = objectives
+        is_lone = first.learning_rate_scale == 1 and all(
+            isinstance(x, AddOnObjective) for x in others
+        )
         for name, variables in self.trained.items():
             if name not in self._own:
-                self._own[name] = self.shown if is_lone else self.copy_for(name)
+                uses_shown = is_lone and name == first.name
+                self._own[name] = self.shown if uses_shown else self.copy_for(name)
             optimizer = self._own[name]
-            if not is_lone:
+            if optimizer is not self.shown:
                 _pass_settings(source=self.shown, copy=optimizer)
             if variables and not optimizer.built:
                 chosen = set(saved.get(name, ())) | set(_places(variables, every))

@@ -69,15 +69,17 @@ class Plans:
 
     Attributes:
         prepare: For what runs once a burst.
+        add_ons: For what the add-ons do at the start of each update.
         objectives: For each loss, by its objective's name.
     """
 
     prepare: Plan = dataclasses.field(default_factory=Plan)
+    add_ons: Plan = dataclasses.field(default_factory=Plan)
     objectives: dict[str, Plan] = dataclasses.field(default_factory=dict)
 
     @property
     def of_each_update(self) -> list[Plan]:
-        return list(self.objectives.values())
+        return [self.add_ons, *self.objectives.values()]
 
     @property
     def result_names(self) -> list[str]:

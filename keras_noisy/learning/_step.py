@@ -13,14 +13,13 @@ from keras_noisy.layers import Sample
 from keras_noisy.learning._plan import Request, Supplier
 from keras_noisy.networks import Networks, Unrolled, in_scaled_units
 
-Tensor = Any
 #: A tensor, or a nest of them.
 Nest = Any
 
 
 class _Pass(NamedTuple):
     training: bool
-    penalties: list[Tensor]
+    penalties: list[tf.Tensor]
 
 
 class Penalties:
@@ -35,13 +34,13 @@ class Penalties:
         self._networks = networks
         self._passes: dict[str, list[_Pass]] = {}
 
-    def add_pass(self, name: str, training: bool, penalties: list[Tensor]) -> None:
+    def add_pass(self, name: str, training: bool, penalties: list[tf.Tensor]) -> None:
         if name in self.trained:
             self._passes.setdefault(name, []).append(_Pass(training, penalties))
 
-    def terms(self) -> list[Tensor]:
+    def terms(self) -> list[tf.Tensor]:
         """Returns what to add to the loss. The penalty of each weight counts once."""
-        terms: list[Tensor] = []
+        terms: list[tf.Tensor] = []
         counted: set[int] = set()
         for name, passes in self._passes.items():
             chosen = [each for each in passes if each.training] or passes[:1]
@@ -67,7 +66,7 @@ class Step:
         self._penalties = penalties or Penalties(networks)
 
     @property
-    def return_scale(self) -> Tensor:
+    def return_scale(self) -> tf.Tensor:
         """What the batch's rewards were divided by, or 1. Divide a user's numbers by it too."""
         return self._networks.statistics.return_scale()
 
@@ -75,7 +74,7 @@ class Step:
         self,
         name: str,
         observation: Nest,
-        *inputs: Tensor,
+        *inputs: tf.Tensor,
         training: bool | None = None,
         noise: Sample | None = None,
     ) -> Nest:
@@ -97,12 +96,12 @@ class Step:
         self,
         name: str,
         observation: Nest,
-        state: Tensor | None,
-        starts: Tensor | None,
+        state: tf.Tensor | None,
+        starts: tf.Tensor | None,
         *,
         training: bool | None = None,
         noise: Sample | None = None,
-    ) -> tuple[Nest, Tensor | None]:
+    ) -> tuple[Nest, tf.Tensor | None]:
         """As `online`, for a rollout's rows and a network that may be recurrent.
 
         Args:
@@ -125,7 +124,7 @@ class Step:
             return self.call(name, Unrolled(encoded, state, starts), training=training, noise=noise)
 
     def target(
-        self, name: str, observation: Nest, *inputs: Tensor, noise: Sample | None = None
+        self, name: str, observation: Nest, *inputs: tf.Tensor, noise: Sample | None = None
     ) -> Nest:
         """As `online`, for the network's target. The outputs have no gradient."""
         network = self._networks.get(name, target=True)
@@ -161,21 +160,21 @@ class Step:
         request = Request("noise", size=layout.size, sampler=layout.draw, network=name)
         return layout.unpack(self._supplier.draw(request))
 
-    def normal(self, shape: Sequence[int]) -> Tensor:
+    def normal(self, shape: Sequence[int]) -> tf.Tensor:
         """Returns standard normal float32 values."""
         return self._plain("standard_normal", shape)
 
-    def uniform(self, shape: Sequence[int]) -> Tensor:
+    def uniform(self, shape: Sequence[int]) -> tf.Tensor:
         """Returns float32 values in [0, 1)."""
         return self._plain("random", shape)
 
-    def _plain(self, method: str, shape: Sequence[int]) -> Tensor:
+    def _plain(self, method: str, shape: Sequence[int]) -> tf.Tensor:
         size = math.prod(shape)
         request = Request(method, size=size, sampler=functools.partial(_draw, method, size))
         return tf.reshape(self._supplier.draw(request), shape)
 
     def _encode(
-        self, name: str, observation: Nest, inputs: Sequence[Tensor], noise: Sample | None
+        self, name: str, observation: Nest, inputs: Sequence[tf.Tensor], noise: Sample | None
     ) -> tuple[Nest, Sample]:
         network = self._networks.get(name)
         if network.inputs is None or len(inputs) != len(network.inputs):

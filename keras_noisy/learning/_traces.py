@@ -85,8 +85,12 @@ class Traces:
 
     def __getstate__(self) -> dict[str, object]:
         """A copy in another process makes its own traces."""
-        empty = {"_plans": {}, "_runners": {}, "_gradient_functions": {}, "_written": set()}
-        return vars(self) | empty
+        return vars(self) | {
+            "_plans": {},
+            "_runners": {},
+            "_gradient_functions": {},
+            "_written": set(),
+        }
 
     def forget(self) -> None:
         """Drops what was compiled. The plans stay, since they hold no values."""

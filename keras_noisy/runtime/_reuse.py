@@ -7,11 +7,11 @@ by its name alone. Variables are arguments of a function, so one agent can call 
 import collections
 import hashlib
 import threading
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-ConcreteFunction = tf.types.experimental.ConcreteFunction
+ConcreteFunction: TypeAlias = tf.types.experimental.ConcreteFunction
 #: A message of TensorFlow's protocol buffers, which have no public types.
 Message = Any
 
