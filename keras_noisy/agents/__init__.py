@@ -1,5 +1,6 @@
 """Agents: Keras models that learn from a Gymnasium environment with `fit`."""
 
+from keras_noisy.agents import _for_workers  # It registers how an agent travels to a worker.
 from keras_noisy.agents._actor_critic import ActorCritic
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues

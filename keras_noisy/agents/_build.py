@@ -101,8 +101,6 @@ class Parts:
         """Returns what a worker gets, given all the agent's `weights`."""
         targets = self.networks.targets.values()
         left_behind = {id(weight) for target in targets for weight in target.model.weights}
-        # A worker that computes gradients runs the add-ons, which may read their targets.
-        left_behind -= set(map(id, self.add_ons.variables))
         return Replica(
             policy=self.policy,
             strategies=self.strategies,

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_noisy._common import checks, limits
-from keras_noisy.acting import Experience, Policies, Source
+from keras_noisy.acting import Policies, Source
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._build import Family
-from keras_noisy.distributed import AsynchronousGradients, Job, SynchronousRollouts
+from keras_noisy.distributed import AsynchronousGradients, Job, RolloutLearner, SynchronousRollouts
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import Strategy
 from keras_noisy.feeds import GivenSteps, RolloutFeed
 from keras_noisy.layers import Sample
-from keras_noisy.learning import Gradients, Step
+from keras_noisy.learning import Step
 from keras_noisy.networks import Networks
 
 Tensor = Any
@@ -118,29 +117,14 @@ class OnPolicyAgent(Agent):
         )
 
     def _remote_source(self, job: Job) -> Source:
-        if self.pushes_gradients:
-            return AsynchronousGradients(job, self.rollout_steps, self._gradients_of)
-        return SynchronousRollouts(job)
-
-    def _gradients_of(self, rollout: list[Experience]) -> Gradients:
-        """Runs in a worker, which comes without a feed."""
+        if not self.pushes_gradients:
+            return SynchronousRollouts(job)
         parts = self._built_parts()
-        if parts.feed is None:
-            feed = self._make_feed(parts.networks, parts.policies, parts.strategies)
-            parts = dataclasses.replace(parts, feed=feed)
-            self._parts = parts
         assert isinstance(parts.feed, RolloutFeed)
-        statistics = parts.networks.statistics
-        pieces = [experience.data for experience in rollout]
-        steps = {
-            name: np.concatenate([x[name] for x in pieces]) for name in statistics.wanted(pieces[0])
-        }
-        if statistics.is_unready():  # The first gradients must not be in the environment's units.
-            parts.feed.given_steps.scale(steps)
-        for experience in rollout:
-            parts.feed.add(experience)
-        learner = self._compilation.learner or self._ready_learner()
-        return learner.compute_gradients(parts.feed.take_whole())._replace(observed=steps)
+        learning = RolloutLearner(self._ready_learner(), parts.feed, parts.networks.statistics)
+        # A loss may read any weight, that of a target network too.
+        replica = dataclasses.replace(job.replica, weights=self.weights)
+        return AsynchronousGradients(job._replace(replica=replica), learning)
 
 
 def _require_room(spaces: Spaces, noise_size: int, rollout_steps: int) -> None:

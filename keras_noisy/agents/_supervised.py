@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -12,30 +11,16 @@ import keras
 from keras_noisy import imitation
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
-from keras_noisy.acting import Policies, Source
+from keras_noisy.acting import Policies
+from keras_noisy.agents import _imitating
 from keras_noisy.agents._agent import Agent
 from keras_noisy.agents._build import Family
-from keras_noisy.agents._runs import Task, make_run
-from keras_noisy.distributed import Ray, require_ray
+from keras_noisy.distributed import Ray
+from keras_noisy.envs import open_stepper
 from keras_noisy.exploration import Strategy
-from keras_noisy.feeds import GivenSteps
-from keras_noisy.imitation import (
-    LabelFeed,
-    Labels,
-    Players,
-    PlaySettings,
-    Problem,
-    TeacherSource,
-    noting,
-)
-from keras_noisy.learning import inner_optimizer
+from keras_noisy.imitation import LabelFeed, PoliciesBySize, Problem
 from keras_noisy.networks import Networks
 from keras_noisy.replay import Dataset
-from keras_noisy.runtime import uninterrupted
-from keras_noisy.training import EpochBudget, EpochMetrics
-
-# An epoch's episodes, about the ASNets papers' 70.
-_ROLLOUTS, _MOST_ROLLOUTS_EACH = 75, 25
 
 
 class SupervisedAgent(Agent):
@@ -46,7 +31,7 @@ class SupervisedAgent(Agent):
     for a `Box` the `action`. The arguments are those of `Imitation`.
     """
 
-    _family = Family(learns_from_rewards=False, policies=imitation.Policies)
+    _family = Family(learns_from_rewards=False, policies=PoliciesBySize)
 
     def __init__(
         self,
@@ -69,11 +54,16 @@ class SupervisedAgent(Agent):
         )
 
     def build_for(
-        self, env: Any = None, *, observation_space: Any = None, action_space: Any = None
+        self,
+        env: Any = None,
+        *,
+        observation_space: gym.Space | None = None,
+        action_space: gym.Space | None = None,
     ) -> None:
         """Makes the network for a `kn.Problem`, an environment or spaces, and checks it."""
-        spaces = {"observation_space": observation_space, "action_space": action_space}
-        super().build_for(env.env if isinstance(env, Problem) else env, **spaces)
+        if isinstance(env, Problem):
+            env = env.env
+        super().build_for(env, observation_space=observation_space, action_space=action_space)
 
     def interact(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Raises an error, since only agents that learn from rewards have it."""
@@ -108,58 +98,15 @@ class SupervisedAgent(Agent):
             ValueError: If a teacher labels none of its problem's states, or an answer has the
                 wrong form.
         """
-        epochs, named = checks.integer("epochs", epochs), imitation.by_name(problems)
-        require_ray(workers)
-        given = None if dataset is None else self._read_dataset(dataset, named)
-        if not (named or given):
-            raise ValueError("There is no data to train on. Pass `problems`, or a `dataset`.")
-        players = Players(named, self._play_settings(len(named), asks_teachers=given is None))
-        with self._runs.open("fit") as lock, contextlib.closing(players):
-            blanks = {name: players[name].blank for name in named}
-            every = blanks | (given or {})
-            for name, examples in every.items():
-                imitation.require_same(name, examples, blanks.get(name, examples), "The file")
-            with noting(next(iter(every))):
-                self._policy_for(next(iter(every.values())).spaces)
-            for name, examples in every.items():
-                with noting(name):
-                    self._built_parts().policies.of(examples.spaces)
-            with_given_names = [name for name in named if imitation.is_named(named[name])]
-            # This comes before a backup is written, so that it holds no other problem's data under
-            # these names.
-            with uninterrupted():
-                self._label_feed().begin_fit(blanks, with_given_names, given)
-
-            def open_source() -> Source:
-                # A callback may have loaded other data. A backup's is that of these very problems.
-                by_name = list(named) if self._progress.resumed else with_given_names
-                with uninterrupted():
-                    self._label_feed().begin_fit(blanks, by_name, given)
-                rng = self._streams.explore
-                parts = self._built_parts()
-                assert isinstance(parts.policies, imitation.Policies)
-                if workers is None or not named:
-                    return TeacherSource(players, parts.policies, parts.strategies, rng)
-                replica = parts.replica(self.weights, self._progress)
-                return imitation.teachers_on_workers(
-                    workers, replica, players, parts.policies, rng, self._is_last_epoch
-                )
-
-            known = {players[name].reward_threshold for name in named}
-            shared = known.pop() if len(known) == 1 else None
-            thresholds = {"episode_return": shared, "success_rate": 1.0}
-            budget = EpochBudget(self._progress, epochs, self.batches_per_epoch, self._begin_epoch)
-            task = Task(
-                name=", ".join(named or given or ()),
-                reward_thresholds=thresholds,
-                describe=lambda: {
-                    "problems": [players[name].describe() for name in named],
-                    "data_checksum": {name: x.checksum() for name, x in (given or {}).items()},
-                },
-                logs=functools.partial(self._epoch_logs, list(named)),
-            )
-            run = make_run(self, lock, task, budget, callbacks=callbacks, verbose=verbose)
-            return run.complete(open_source)
+        return _imitating.fit(
+            self,
+            problems,
+            epochs=epochs,
+            dataset=dataset,
+            callbacks=callbacks,
+            workers=workers,
+            verbose=verbose,
+        )
 
     def evaluate(
         self,
@@ -174,8 +121,8 @@ class SupervisedAgent(Agent):
     ) -> dict[str, Any]:
         """As `Agent.evaluate`, on a `kn.Problem` or an environment of any size that fits.
 
-        `explore=True` samples the policy. The results add `success_rate`, except for a
-        `VectorEnv`. It is NaN if the environment gives no sign of success. A problem's own
+        `explore=True` samples the policy. The results add `success_rate`, for a single
+        `Env`. It is NaN if the environment gives no sign of success. A problem's own
         `max_episode_steps` is part of its task, and truncates an episode. No teacher is asked.
         """
         limit = None
@@ -191,9 +138,11 @@ class SupervisedAgent(Agent):
             callbacks=callbacks,
             verbose=verbose,
         )
-        if isinstance(env, gym.vector.VectorEnv) and limit is None:
-            return play(env)
-        with imitation.monitored(env, limit) as (_, monitor):
+        with contextlib.closing(open_stepper(env)) as stepper:
+            [opened] = stepper.envs
+            if limit is None and not isinstance(opened, gym.Env):
+                return play(opened)
+            monitor = imitation.Monitor(opened, limit)
             results = play(monitor)
         return results | {"success_rate": monitor.success_rate()}
 
@@ -202,9 +151,9 @@ class SupervisedAgent(Agent):
 
         The file replaces an earlier one in a single step. A callback may call this.
         """
-        if not (self.built and any(self._label_feed().data.values())):
+        if not (self.built and any(_imitating.label_feed(self).data.values())):
             raise ValueError("This agent has no data to save. Call `fit` first.")
-        imitation.write_dataset(self._label_feed().data, path)
+        imitation.write_dataset(_imitating.label_feed(self).data, path)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
@@ -218,51 +167,11 @@ class SupervisedAgent(Agent):
     def _make_feed(
         self, networks: Networks, policies: Policies, strategies: list[Strategy]
     ) -> LabelFeed:
-        assert isinstance(policies, imitation.Policies)
-        watch = GivenSteps(networks.statistics).scale if networks.statistics.inputs else None
-        rng = self._streams.learn
-        return LabelFeed(policies, rng, self.batch_size, self.batches_per_epoch, watch)
-
-    def _label_feed(self) -> LabelFeed:
-        feed = self._built_parts().feed
-        assert isinstance(feed, LabelFeed)
-        return feed
-
-    def _read_dataset(self, dataset: Dataset | PathLike, named: dict[str, Problem]) -> Labels:
-        """A log counts as data of the first problem, if there is one."""
-        if not named:
-            return imitation.read_dataset(dataset, mask_key=self.mask_key)
-        name = next(iter(named))
-        owner = imitation.owner_of(name, named[name])
-        return imitation.read_dataset(dataset, name, owner, self.mask_key)
-
-    def _play_settings(self, problem_count: int, asks_teachers: bool) -> PlaySettings:
-        share = math.ceil(_ROLLOUTS / max(1, problem_count))
-        return PlaySettings(
-            mask_key=self.mask_key,
-            first_seed=self._streams.seed_for("envs"),
-            episodes=self.rollouts_per_epoch or min(share, _MOST_ROLLOUTS_EACH),
-            asks_teachers=asks_teachers,
+        assert isinstance(policies, PoliciesBySize)
+        return LabelFeed(
+            policies=policies,
+            statistics=networks.statistics,
+            rng=self._streams.learn,
+            batch_size=self.batch_size,
+            per_epoch=self.batches_per_epoch,
         )
-
-    def _begin_epoch(self) -> None:
-        if steps := self.learning_rate_steps:
-            imitation.take_step(steps, self._progress.epochs, inner_optimizer(self.optimizer))
-        self._label_feed().begin_epoch()
-
-    def _is_last_epoch(self) -> bool:
-        return self._progress.epochs + 1 == self._progress.fit_end
-
-    def _epoch_logs(self, played: list[str], metrics: EpochMetrics) -> dict[str, float]:
-        rates = metrics.means(f"success_rate/{name}" for name in played)
-        sizes = {f"dataset_size/{name}": size for name, size in self._label_feed().sizes().items()}
-        return {
-            "env_steps": self.env_steps,
-            # A mean without the problems that are late or unfinished would be too high.
-            "success_rate": sum(rates.values()) / len(rates) if rates else math.nan,
-            **rates,
-            "dataset_size": sum(sizes.values()),
-            **sizes,
-            "collect_seconds": metrics.collect_seconds,
-            "train_seconds": metrics.seconds - metrics.collect_seconds,
-        }

@@ -6,13 +6,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from keras_noisy.acting import Experience
 from keras_noisy.distributed._ray import Ray
 from keras_noisy.distributed._replica import Replica
-from keras_noisy.distributed._tasks import CollectingTask, GradientTask, StepRequest
+from keras_noisy.distributed._tasks import CollectingTask, GradientTask, RolloutLearner, StepRequest
 from keras_noisy.distributed._worker import Task, WorkerSource
 from keras_noisy.envs import Stepper
-from keras_noisy.learning import Gradients
 
 # The steps in one message to a replay: enough to amortise the overhead, and few enough to keep the
 # workers' weights fresh.
@@ -129,17 +127,12 @@ class AsynchronousSteps(_StepSource):
 class AsynchronousGradients(_StepSource):
     """Each worker takes the weights, rolls out, and returns gradients, waiting for no other."""
 
-    def __init__(
-        self,
-        job: Job,
-        rollout_steps: int,
-        compute_gradients: Callable[[list[Experience]], Gradients],
-    ) -> None:
+    def __init__(self, job: Job, learning: RolloutLearner) -> None:
         open_task = functools.partial(
-            GradientTask, job.replica, job.stepper.reopen, job.seed, compute_gradients
+            GradientTask, job.replica, job.stepper.reopen, job.seed, learning
         )
         super().__init__(job, open_task, sharing=1)
-        self._rollout_steps = rollout_steps
+        self._rollout_steps = learning.feed.steps
 
     def collect(self, steps: int, first_step: int) -> None:
         # A worker is asked again only here, once its last gradients have been applied.

@@ -9,7 +9,9 @@ from keras_noisy._common.seeds import derive_seed
 from keras_noisy.acting import Actor, Collector, Experience
 from keras_noisy.distributed._replica import Replica
 from keras_noisy.envs import Stepper
-from keras_noisy.learning import Gradients
+from keras_noisy.feeds import RolloutFeed
+from keras_noisy.learning import Gradients, Learner
+from keras_noisy.networks import Statistics
 
 
 class StepRequest(NamedTuple):
@@ -66,6 +68,14 @@ class CollectingTask:
         return Collector(stepper, actor, self._on_policy)
 
 
+class RolloutLearner(NamedTuple):
+    """What a worker needs, beside its replica, to compute the gradients of a rollout."""
+
+    learner: Learner
+    feed: RolloutFeed
+    statistics: Statistics
+
+
 class GradientTask(CollectingTask):
     """Collects a rollout, and returns its gradients in place of its steps."""
 
@@ -74,16 +84,29 @@ class GradientTask(CollectingTask):
         replica: Replica,
         open_stepper: Callable[[], Stepper],
         seed: int,
-        compute_gradients: Callable[[list[Experience]], Gradients],
+        learning: RolloutLearner,
     ) -> None:
         super().__init__(replica, open_stepper, seed, on_policy=True)
-        self._compute_gradients = compute_gradients
+        self._learning = learning
 
     def run(self, request: StepRequest) -> list[Experience]:
         rollout = super().run(request)
         results = [experience._replace(data=None) for experience in rollout]
         if not rollout[-1].fault:
-            gradients = self._compute_gradients(rollout)
-            arrays = [np.asarray(value) for value in gradients.values]
-            results[-1] = results[-1]._replace(data=gradients._replace(values=arrays))
+            results[-1] = results[-1]._replace(data=self._gradients(rollout))
         return results
+
+    def _gradients(self, rollout: list[Experience]) -> Gradients:
+        learner, feed, statistics = self._learning
+        # The caller's statistics need these columns, though it gets no steps to learn from.
+        observed = {
+            name: np.concatenate([experience.data[name] for experience in rollout])
+            for name in statistics.wanted(rollout[0].data)
+        }
+        if statistics.is_unready():  # The first gradients must not be in the environment's units.
+            feed.given_steps.scale(observed)
+        for experience in rollout:
+            feed.add(experience)
+        gradients = learner.compute_gradients(feed.take_whole())
+        arrays = [np.asarray(value) for value in gradients.values]
+        return gradients._replace(values=arrays, observed=observed)

@@ -173,9 +173,9 @@ def from_logged(data: Dataset, owner: str, mask_key: str | None) -> Examples:
 
 def read_dataset(
     given: Dataset | PathLike,
-    name: str = "dataset",
-    owner: str = "log",
-    mask_key: str | None = "auto",
+    name: str,
+    owner: str,
+    mask_key: str | None,
 ) -> Labels:
     """Takes a `kn.Dataset`, which gets `name` and `owner`, or the path of either kind of data."""
     if isinstance(given, Dataset):

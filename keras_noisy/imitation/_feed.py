@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_noisy.acting import Experience
 from keras_noisy.envs import MASK, Spaces, View
-from keras_noisy.feeds import ChangeObservations, Feed, change_observations, spread_rows
+from keras_noisy.feeds import ChangeObservations, Feed, GivenSteps, change_observations, spread_rows
 from keras_noisy.imitation._dataset import (
     Examples,
     Labels,
@@ -21,9 +21,9 @@ from keras_noisy.imitation._dataset import (
 )
 from keras_noisy.imitation._ownership import reassigned
 from keras_noisy.imitation._player import NewLabels
-from keras_noisy.imitation._policies import Policies
+from keras_noisy.imitation._policies import PoliciesBySize
 from keras_noisy.learning import Burst, Minibatch
-from keras_noisy.networks import Network
+from keras_noisy.networks import Network, Statistics
 from keras_noisy.replay import Transition
 from keras_noisy.runtime import Arrays, Tensors
 
@@ -65,15 +65,16 @@ class LabelFeed(Feed):
     """Requests one round of rollouts at the start of each epoch, then supplies the minibatches.
 
     Attributes:
-        watch: Gets a sample of the data at each epoch's start, for a network's statistics.
+        statistics: They get a sample of the data at each epoch's start.
+        per_epoch: The updates of an epoch.
         data: All the labels so far.
     """
 
-    policies: Policies
+    policies: PoliciesBySize
+    statistics: Statistics
     rng: np.random.Generator
     batch_size: int
     per_epoch: int
-    watch: Callable[[Arrays], None] | None
     data: Labels = dataclasses.field(default_factory=dict)
 
     def begin_fit(self, played: Labels, by_name: Collection[str], given: Labels | None) -> None:
@@ -139,8 +140,8 @@ class LabelFeed(Feed):
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
         if self._updates_left and not flush:
             data = self._with_data()
-            if self.watch is not None and self._updates_left == self.per_epoch:
-                self.watch(_sample(data))
+            if self.statistics.inputs and self._updates_left == self.per_epoch:
+                GivenSteps(self.statistics).scale(_sample(data))
             burst = self.draw(data, self.rng, self._updates_left)
             yield burst
             self._updates_left -= min(self._updates_left, burst.length)

@@ -1,13 +1,12 @@
 """Watches a problem's episodes: what its teacher sees, and whether they succeed."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from keras_noisy.envs import ListStepper, open_stepper, read_outcomes, reported_return
+from keras_noisy.envs import read_outcomes, reported_return
 
 _SUCCESS = "is_success"
 
@@ -28,6 +27,12 @@ class Monitor(gym.Wrapper):
     """
 
     def __init__(self, env: gym.Env, limit: int | None) -> None:
+        if not isinstance(env, gym.Env):
+            raise TypeError(
+                "A problem takes one environment, since its teacher sees one state at a time. Pass "
+                "an id, an Env or a function, and `workers` to collect in parallel. "
+                f"Received: {env}"
+            )
         super().__init__(env)
         self.latest: tuple[Any, dict[str, Any]]
         self.has_limit = limit is not None or _has_time_limit(env)
@@ -93,22 +98,6 @@ class Monitor(gym.Wrapper):
             self._is_open = False
             _, info = self.latest
             self._endings.append(_Ending(bool(_reported_success(info)), terminated=True))
-
-
-@contextlib.contextmanager
-def monitored(env: object, limit: int | None) -> Iterator[tuple[ListStepper, Monitor]]:
-    """Opens one environment, and closes it if it was made here."""
-    with contextlib.closing(open_stepper(env)) as opened:
-        if not isinstance(opened.envs[0], gym.Env):
-            raise TypeError(
-                "A problem takes one environment, since its teacher sees one state at a time. Pass "
-                "an id, an Env or a function, and `workers` to collect in parallel. "
-                f"Received: {env}"
-            )
-        monitor = Monitor(opened.envs[0], limit)
-        stepper = ListStepper([monitor])
-        stepper.allows_dead_ends = True
-        yield stepper, monitor
 
 
 def _reported_success(info: object) -> bool | None:

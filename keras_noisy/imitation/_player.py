@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_noisy.acting import Actor, Episode, Experience
-from keras_noisy.envs import Fault, Spaces, Stepper
+from keras_noisy.envs import Fault, ListStepper, Spaces, Stepper, open_stepper
 from keras_noisy.imitation._dataset import Examples
 from keras_noisy.imitation._labels import Labeller
-from keras_noisy.imitation._monitor import Monitor, monitored
+from keras_noisy.imitation._monitor import Monitor
 from keras_noisy.imitation._problem import Problem, noting, owner_of
 from keras_noisy.imitation._teachers import teacher_name
 
@@ -60,8 +60,10 @@ class Player:
         self._problem = problem
         self._settings = settings
         with noting(name), contextlib.ExitStack() as opened:
-            opening = monitored(problem.env, problem.max_episode_steps)
-            self._stepper, self._monitor = opened.enter_context(opening)
+            [env] = opened.enter_context(contextlib.closing(open_stepper(problem.env))).envs
+            self._monitor = Monitor(env, problem.max_episode_steps)
+            self._stepper = ListStepper([self._monitor])
+            self._stepper.allows_dead_ends = True
             self._stepper.reset(settings.first_seed)
             spaces = self._stepper.detect_spaces(settings.mask_key)
             self.blank = Examples(spaces, owner=owner_of(name, problem))

@@ -15,7 +15,7 @@ from keras_noisy.imitation._dataset import sizes_of
 from keras_noisy.networks import check_space, require_scores
 
 
-class Policies:
+class PoliciesBySize:
     """One policy for each problem size. All share the first policy's weights.
 
     Attributes:

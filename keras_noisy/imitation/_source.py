@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_noisy.acting import Actor, Experience, Source
+from keras_noisy.acting import Actor, Experience, Policies, Source
 from keras_noisy.distributed import Ray, Replica, Rounds
 from keras_noisy.envs import Spaces, portable
 from keras_noisy.exploration import Strategy
 from keras_noisy.imitation._player import Player, PlaySettings
-from keras_noisy.imitation._policies import Policies
 from keras_noisy.imitation._problem import Problem
 
 
@@ -28,6 +27,13 @@ class Players:
         if name not in self._opened:
             self._opened[name] = Player(name, self.problems[name], self._settings)
         return self._opened[name]
+
+    def shared_threshold(self) -> float | None:
+        """Returns the problems' reward threshold, if they all have the same."""
+        thresholds = {self[name].reward_threshold for name in self.problems}
+        if len(thresholds) != 1:
+            return None
+        return thresholds.pop()
 
     def for_worker(self) -> "Players":
         """Returns the same problems with nothing opened, and with no teacher that is not asked."""

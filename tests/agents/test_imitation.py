@@ -72,7 +72,7 @@ def test_each_teacher_labels_its_own_states_once_an_epoch(monkeypatch):
     assert first["counts"].tolist() == [2, 2, 2]
 
     # Shares are equal whatever the sizes, and draws follow the counts.
-    feed = agent._feed
+    feed = agent._parts.feed
     examples = feed.data["problem"]
     examples.add([next(iter(examples.counts))] * 14)
     monkeypatch.setattr(feed, "burst_length", 1000)
@@ -191,7 +191,7 @@ def test_a_network_of_any_size_serves_problems_that_it_never_saw():
     problems = [kn.Problem(PickLargest(n), lambda x, _: -x[:, 0]) for n in (2, 3)]
     agent.fit(problems, epochs=1, verbose=0)
     assert agent.evaluate(PickLargest(20), verbose=0)["success_rate"] == 1
-    [seen] = agent._feed.seen_states()
+    [seen] = agent._parts.feed.seen_states()
     np.testing.assert_array_equal(seen, data_of(agent)["problem"]["columns"]["observation_0"])
     numbers = np.float32([[0.1], [0.2], [0.3], [0.9], [0.4]])
     assert agent.act(numbers) == 3

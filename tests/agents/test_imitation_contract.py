@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import callbacks
 
 import keras_noisy as kn
-from keras_noisy.agents import overview_of
+from keras_noisy.agents import Summary
 from keras_noisy.imitation import owner_of
 from keras_noisy.saving import read_state, write_state
 from tests.agents.corridor import Corridor, corridors, data_of, noisy, student, to_goal
@@ -74,7 +74,7 @@ def test_resuming_in_a_new_process_gives_the_same_bits(run):
 
 
 def test_a_second_fit_traces_nothing(run):
-    assert not run.traces and overview_of(run.agent).describe()["Learns with"].startswith("XLA")
+    assert not run.traces and Summary(run.agent).describe()["Learns with"].startswith("XLA")
 
 
 def test_a_seed_fixes_the_run_even_through_a_backup(run, tmp_path):

@@ -16,6 +16,8 @@ from tests.test_docs import (
     shorten,
 )
 
+pytestmark = pytest.mark.slow  # tests/test_docs.py runs these pages without their workers.
+
 
 @pytest.fixture(autouse=True)
 def _short_and_in_process(monkeypatch):

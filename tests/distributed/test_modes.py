@@ -41,6 +41,7 @@ class Match(gym.Env):
 SMALL = {"hidden_units": 16, "gamma": 0.1, "normalize_observations": True, "seed": 0}
 
 
+@pytest.mark.slow
 def test_actor_critic_learns_from_pushed_gradients():
     agent, workers = kn.agents.ActorCritic(rollout_steps=20, **SMALL), InProcess(3, lose={9})
     agent.compile(keras.optimizers.Adam(0.02), jit_compile=False)
@@ -48,10 +49,11 @@ def test_actor_critic_learns_from_pushed_gradients():
     assert logs["step"] == [500, 1000, 1500, 1507]
     assert agent.updates == len(workers.requests) - 1
     assert logs["episode_return"][2] > 4.5  # So the workers had the weights and the statistics.
-    assert agent._networks.normalizer.count.numpy() == 1507
+    assert agent._parts.networks.normalizer.count.numpy() == 1507
     assert {request.stream for request in workers.requests} == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 def test_ppo_workers_share_each_rollout():
     agent = kn.agents.PPO(rollout_steps=100, batch_size=50, target_kl=None, noisy=True, **SMALL)
     agent.compile(keras.optimizers.Adam(0.01), jit_compile=False)
@@ -101,6 +103,9 @@ def test_a_reward_that_is_not_finite_stops_the_run(kind):
 
 
 def test_subclasses_and_lambdas_need_no_config():
+    def cube(x):
+        return x**3
+
     class Network(keras.Model):
         def __init__(self, body, scale):
             super().__init__()
@@ -115,8 +120,8 @@ def test_subclasses_and_lambdas_need_no_config():
     class Contrary(kn.agents.DQN):
         """Its `decide` reads a setting, an attribute and a network."""
 
-        def __init__(self, network, sign):
-            super().__init__(network, exploration=kn.exploration.EpsilonGreedy(0.0), seed=0)
+        def __init__(self, network, sign, **kwargs):
+            super().__init__(network, exploration=kn.exploration.EpsilonGreedy(0.0), **kwargs)
             self.add_settings(sign=sign)
             self.factors = {"outputs": 2.0}
 
@@ -129,8 +134,8 @@ def test_subclasses_and_lambdas_need_no_config():
             is_bias = layer.name == "bias" and layer.shape == (2,)
             layer.assign(np.eye(2)[action] if is_bias else np.zeros(layer.shape))
 
-    body = keras.Sequential([keras.layers.Dense(4, lambda x: x**3), keras.layers.Dropout(0.5)])
-    agent = Contrary(Network(body, 0.01), sign=-1.0)
+    body = keras.Sequential([keras.layers.Dense(4, cube), keras.layers.Dropout(0.5)])
+    agent = Contrary(Network(body, 0.01), sign=-1.0, normalize_observations=False)
     agent.compile(jit_compile=False)
     agent.build_for(Match)
     agent.network.predict(np.ones((1, 1)), verbose=0)  # Its trace must not travel.
@@ -139,6 +144,20 @@ def test_subclasses_and_lambdas_need_no_config():
     agent.fit(Match, 40, steps_per_epoch=10, workers=InProcess(1), callbacks=switch, verbose=0)
     actions = agent.replay.get_state()["columns"]["action"]
     assert actions[:10].tolist() == [1] * 10 and actions[-10:].tolist() == [0] * 10
+
+
+def test_a_worker_gets_nothing_to_train_with():
+    replay = kn.replay.Uniform(100)
+    explore = kn.exploration.EpsilonGreedy(1.0)
+    agent = kn.agents.DQN(
+        linear([0, 0]), exploration=explore, replay=replay, normalize_observations=False
+    )
+    agent.compile(jit_compile=False)
+    workers = InProcess(1)
+    agent.fit(Match, 10, workers=workers, verbose=0)
+    for name in (b"keras_noisy.replay", b"Learner", b"ReplayFeed", b"Adam"):
+        assert name not in workers.recipe
+    assert agent.replay is replay and agent.compiled
 
 
 def test_imitation_gives_the_same_data_on_workers(monkeypatch):
@@ -188,24 +207,30 @@ def test_every_replay_agent_is_fed(make, env):
 
 
 def test_workers_send_a_recurrent_policys_states():
-    agent = kn.agents.PPO(sequence_length=4, rollout_steps=30, update_epochs=1, **SMALL)
-    agent.compile(jit_compile=False)
+    agent = kn.agents.PPO(sequence_length=4, rollout_steps=8, update_epochs=1, **SMALL)
+    agent.compile(run_eagerly=True)
     with agent.interact(Match.observation_space, Match.action_space) as run:  # It must not travel.
         pass
-    logs = agent.fit(Match, 60, workers=InProcess(1), verbose=0).history
+    logs = agent.fit(Match, 16, workers=InProcess(1), verbose=0).history
     assert run.closed and agent.updates == 2 and logs["kl"] == pytest.approx([0], abs=1e-6)
 
 
-def test_the_deviation_reaches_the_workers():
-    agent, workers = kn.agents.ActorCritic(rollout_steps=20, hidden_units=4, seed=0), InProcess(1)
-    agent.compile(jit_compile=False)
+def test_a_worker_that_computes_gradients_gets_every_weight():
+    class WithTarget(kn.agents.ActorCritic):
+        def add_network(self, name, model, **options):
+            return super().add_network(name, model, **options | {"target": kn.agents.Target(0.5)})
+
+    agent = WithTarget(rollout_steps=5, hidden_units=2, seed=0)
+    agent.compile(run_eagerly=True)
+    workers = InProcess(1)
     seen = []
     note = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: seen.append(agent.log_stddev.numpy().item())
+        on_train_batch_end=lambda *_: seen.append(agent.get_weights())
     )
-    agent.fit("Pendulum-v1", 60, workers=workers, callbacks=note, verbose=0)
-    assert len(set(seen)) == 3
-    assert workers.workers[0].replica.policy.decide.__self__.log_stddev.numpy().item() == seen[1]
+    agent.fit("Pendulum-v1", 15, workers=workers, callbacks=note, verbose=0)
+    copy = workers.workers[0].replica.policy.decide.__self__
+    assert agent.updates == 3 and 0 != copy.log_stddev.numpy() != agent.log_stddev.numpy()
+    assert_same(copy.get_weights(), seen[1])
 
 
 def test_what_cannot_be_pickled_is_named():

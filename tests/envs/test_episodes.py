@@ -48,7 +48,7 @@ def test_a_rollout_is_cut_where_its_environment_was_evaluated(monkeypatch):
     agent, taken = kn.agents.PPO(hidden_units=2, rollout_steps=99, seed=0), []
     env = Counter(7)
     agent.build_for(env)
-    feed = agent._feed
+    feed = agent._parts.feed
     monkeypatch.setattr(feed, "end_episodes", lambda: taken.append(feed._buffer.take()))
     agent.fit(env, 6, steps_per_epoch=3, validation_env=env, verbose=0)
     assert_array_equal(taken[0]["truncated"], [0, 0, 1, 0, 0, 1])
