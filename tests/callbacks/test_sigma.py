@@ -48,7 +48,7 @@ def trained(tmp_path_factory):
     agent = DQN(model, learning_starts=4, updates_per_step=0.2, batch_size=4, seed=0)
     agent.compile(run_eagerly=True)
     for _ in range(2):
-        watchers = [NoisyTensorBoard(folder, histogram_freq=2), SigmaLogger()]
+        watchers = [NoisyTensorBoard(folder, write_graph=False, histogram_freq=2), SigmaLogger()]
         history = agent.fit(
             Counter(),
             20,
