@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from keras import ops
+from numpy.typing import ArrayLike
 
 from keras_noisy.actions._actions import Actions, Reference, share_of
 from keras_noisy.actions._distribution import Distribution
@@ -28,7 +29,9 @@ class ChoiceActions(Actions):
 
     output_name = "action scores"
 
-    def __init__(self, space: Any, *, shape: tuple[int, ...], counts: Any, first: Any) -> None:
+    def __init__(
+        self, space: Any, *, shape: tuple[int, ...], counts: ArrayLike, first: ArrayLike
+    ) -> None:
         choices = np.ravel(counts).tolist()
         super().__init__(space, shape=shape, dtype=np.int32, size=sum(choices), choices=choices)
         self.offset = np.ravel(first).astype(space.dtype)
@@ -46,7 +49,7 @@ class ChoiceActions(Actions):
         return indices.astype(self.dtype)
 
     def are_legal(self, actions: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(masks, self._columns(actions), 1).all(1)
+        return np.all(np.take_along_axis(masks, self._columns(actions), 1), axis=1)
 
     def policy_distribution(self, log_stddev: float, dtype: str) -> Distribution:
         return self.imitation_distribution()

@@ -66,7 +66,9 @@ class Spaces:
         view_bytes: The size of one row of all of them.
     """
 
-    def __init__(self, observation_space: Any, action_space: Any, mask_key: str | None) -> None:
+    def __init__(
+        self, observation_space: Any, action_space: spaces.Space, mask_key: str | None
+    ) -> None:
         self.observation_space = observation_space
         self.mask_key = mask_key
         self.actions = actions_for(action_space)
@@ -86,7 +88,7 @@ class Spaces:
     def detect(
         cls,
         observation_space: Any,
-        action_space: Any,
+        action_space: spaces.Space,
         info: Mapping[str, Any],
         mask_key: str | None,
     ) -> Self:
@@ -305,7 +307,7 @@ def _named_apart(leaves: Iterator[Leaf]) -> Iterator[Leaf]:
         yield leaf
 
 
-def _leaves(space: Any, path: Path) -> Iterator[Leaf]:
+def _leaves(space: spaces.Space, path: Path) -> Iterator[Leaf]:
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         for key, part in parts:

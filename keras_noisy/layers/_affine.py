@@ -9,6 +9,7 @@ from keras import activations, constraints, initializers, ops, regularizers
 
 from keras_noisy._common import checks, configs
 from keras_noisy._common.seeds import seed_stream
+from keras_noisy.layers._arguments import Activation, Constraint, Initializer, Regularizer
 from keras_noisy.layers._noisy import LayerSample, NoisyLayer, Shape, Tensor, spread
 
 # Starting values from Fortunato et al. (2018), "Noisy Networks for Exploration".
@@ -35,19 +36,19 @@ class NoisyAffine(NoisyLayer):
     def __init__(
         self,
         *,
-        activation: Any,
+        activation: Activation,
         use_bias: bool,
         factorized: bool = True,
         sigma0: float | None = None,
         per_sample: bool = False,
-        sigma_regularizer: Any = None,
+        sigma_regularizer: Regularizer = None,
         seed: int | None = None,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = None,
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: Initializer = None,
+        bias_initializer: Initializer = None,
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        kernel_constraint: Constraint = None,
+        bias_constraint: Constraint = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(per_sample=per_sample, seed=seed, **kwargs)

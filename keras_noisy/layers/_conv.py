@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_noisy._common.parts import register
 from keras_noisy.layers._affine import NoisyAffine
+from keras_noisy.layers._arguments import Activation
 from keras_noisy.layers._noisy import Shape, Tensor
 
 _GEOMETRY = (
@@ -53,7 +54,7 @@ class NoisyConv2D(NoisyAffine):
         data_format: str | None = None,
         dilation_rate: int | tuple[int, int] = (1, 1),
         groups: int = 1,
-        activation: Any = None,
+        activation: Activation = None,
         use_bias: bool = True,
         **kwargs: Any,
     ) -> None:

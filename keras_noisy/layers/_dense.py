@@ -10,6 +10,7 @@ from keras import ops
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.layers._affine import NoisyAffine
+from keras_noisy.layers._arguments import Activation, Regularizer
 from keras_noisy.layers._lookup import Dense as LookupDense
 from keras_noisy.layers._noisy import LayerSample, Shape, Tensor
 
@@ -53,13 +54,13 @@ class NoisyDense(NoisyAffine):
     def __init__(
         self,
         units: int,
-        activation: Any = None,
+        activation: Activation = None,
         use_bias: bool = True,
         *,
         factorized: bool = True,
         sigma0: float | None = None,
         per_sample: bool = False,
-        sigma_regularizer: Any = None,
+        sigma_regularizer: Regularizer = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:

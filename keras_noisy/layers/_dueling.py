@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
+from keras_noisy.layers._arguments import Activation, Regularizer
 from keras_noisy.layers._head import Head
 from keras_noisy.layers._noisy import Shape, Tensor
 
@@ -42,12 +43,12 @@ class DuelingHead(Head):
         num_actions: int,
         *,
         hidden_units: int | None = None,
-        activation: Any = "relu",
+        activation: Activation = "relu",
         aggregation: str = "mean",
         num_atoms: int | None = None,
         noisy: bool = False,
         sigma0: float | None = None,
-        kernel_regularizer: Any = None,
+        kernel_regularizer: Regularizer = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:

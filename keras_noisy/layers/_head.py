@@ -6,6 +6,7 @@ import keras
 
 from keras_noisy._common import checks
 from keras_noisy._common.seeds import derive_seed
+from keras_noisy.layers._arguments import Activation, Regularizer
 from keras_noisy.layers._dense import NoisyDense
 from keras_noisy.layers._noisy import Shape
 
@@ -18,11 +19,11 @@ class Head(keras.layers.Layer):
         *,
         noisy: bool,
         sigma0: float | None,
-        kernel_regularizer: Any,
+        kernel_regularizer: Regularizer,
         seed: int | None,
         factorized: bool = True,
         per_sample: bool = False,
-        sigma_regularizer: Any = None,
+        sigma_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -51,7 +52,12 @@ class Head(keras.layers.Layer):
         return self.from_config(config | changes)
 
     def _dense(
-        self, name: str, input_shape: Shape, units: int, activation: Any = None, gain: float = 1.0
+        self,
+        name: str,
+        input_shape: Shape,
+        units: int,
+        activation: Activation = None,
+        gain: float = 1.0,
     ) -> keras.layers.Layer:
         """Returns a built sub-layer, with a seed of its own. `gain` scales its starting kernel."""
         seed = None if self.seed is None else derive_seed(self.seed, *name.encode())

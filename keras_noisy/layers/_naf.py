@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
+from keras_noisy.layers._arguments import Activation, Regularizer
 from keras_noisy.layers._head import Head
 from keras_noisy.layers._noisy import Shape, Tensor
 
@@ -53,11 +54,11 @@ class NAFHead(Head):
         action_dim: int,
         *,
         covariance: str = "full",
-        mu_activation: Any = None,
+        mu_activation: Activation = None,
         min_diagonal: float = 0.0,
         noisy: bool = False,
         sigma0: float | None = None,
-        kernel_regularizer: Any = None,
+        kernel_regularizer: Regularizer = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
