@@ -117,6 +117,15 @@ class Agent(keras.Model):
     _constructor_call: ConstructorCall
     _compilation: Compilation
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in OPTION_NAMES:
+            if name in vars(cls):
+                raise TypeError(
+                    f"`{name}` would have no effect as an attribute of the class {cls.__name__}. "
+                    f"Pass it to `compile`, or assign `self.{name}` in the constructor."
+                )
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         agent = super().__new__(cls, *args, **kwargs)
         # `load_weights` fills in the arguments that were left out of this call.
@@ -159,7 +168,7 @@ class Agent(keras.Model):
         self.built = False
         self._progress = Progress()
         self._streams = Streams(fresh_seed() if seed is None else seed)
-        self._runs = RunLock()
+        self._run_lock = RunLock()
         self._additions: Additions | None = None
         self._parts: Parts | None = None
         self._settings = Settings(self._constructor_call)
@@ -328,7 +337,7 @@ class Agent(keras.Model):
 
     def train_on_batch(self, batch: Any) -> dict[str, float]:
         """Makes one update from a `kn.Transition`, or an on-policy agent's from a `kn.Rollout`."""
-        self._runs.require_own_thread("train_on_batch")
+        self._run_lock.require_own_thread("train_on_batch")
         learner = self._ready_learner()
         feed = self._feed_for_user_batch()
         burst = feed.from_batch(batch)
@@ -349,7 +358,7 @@ class Agent(keras.Model):
 
     def apply_gradients(self, gradients: Sequence[Any]) -> None:
         """Makes one update from what `compute_gradients` returned."""
-        self._runs.require_own_thread("apply_gradients")
+        self._run_lock.require_own_thread("apply_gradients")
         learner = self._ready_learner()
         with uninterrupted():
             learner.apply_gradients(gradients)
@@ -605,7 +614,7 @@ class Agent(keras.Model):
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Takes back what `get_state` returned."""
-        self._runs.require_between_episodes("set_state")
+        self._run_lock.require_between_episodes("set_state")
         self._state().set(state)
         self._built_parts().follow_new_weights(self._compilation.learner)
 
@@ -728,7 +737,6 @@ class Agent(keras.Model):
             return
         if name in settings.values:
             raise AttributeError(f"`{name}` is read-only. Pass it when you make the agent.")
-        settings.note_assignment(self, name, value)
         is_layer = isinstance(value, keras.layers.Layer)
         if is_layer and not self.built and self._additions is not None:
             self._additions.layers.append(value)
@@ -743,6 +751,17 @@ class Agent(keras.Model):
         if self._additions is None:
             return super().layers
         return unique(self._additions.networks.models, super().layers, self._additions.layers)
+
+    @property
+    def trainable(self) -> bool:
+        return super().trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        keras.Model.trainable.fset(self, value)
+        if self._additions is not None:
+            for layer in self._additions.layers:
+                layer.trainable = value
 
     @property
     def weights(self) -> list[keras.Variable]:
@@ -829,7 +848,7 @@ class Agent(keras.Model):
             path = Path(dir_path or "", saving.ASSET)
             _loading.load(self, saving.read_agent(path), label=str(path), compile_config=None)
 
-    # The wiring. Each of the three base classes of algorithms defines the first two methods.
+    # The wiring. A base class of algorithms defines the first method, and for `fit` the second.
 
     def _make_feed(
         self, networks: Networks, policies: Policies, strategies: list[Strategy]
@@ -840,7 +859,7 @@ class Agent(keras.Model):
         raise NotImplementedError
 
     def _built_parts(self) -> Parts:
-        """Returns the parts to a method that a user has called, and that may use the weights."""
+        """Returns the parts, once no burst is running and the snapshot is sure to be fresh."""
         require_own_process()
         if self._parts is None:
             raise ValueError(_NOT_BUILT)
@@ -919,7 +938,7 @@ class Agent(keras.Model):
 
     def _build_optimizers(self) -> None:
         if self._parts is not None and self.compiled:
-            objectives = self._runs.objectives or self.objectives
+            objectives = self._run_lock.objectives or self.objectives
             self._compilation.build_optimizers(self, self._parts, objectives)
 
     def _ready_learner(self) -> Learner:
@@ -930,8 +949,7 @@ class Agent(keras.Model):
         return self._compilation.ready_learner(
             self,
             parts=parts,
-            objectives=self._runs.objectives or self.objectives,
-            attributes=self._settings.attributes,
+            objectives=self._run_lock.objectives or self.objectives,
             progress=self._progress,
             rng=self._streams.learn,
         )

@@ -70,19 +70,14 @@ class Compilation:
         *,
         parts: Parts,
         objectives: MakeObjectives,
-        attributes: dict[str, Any],
         progress: Progress,
         rng: np.random.Generator,
     ) -> Learner:
-        """Returns the learner, which is a new one if any constant of its traces has changed.
-
-        Args:
-            attributes: The plain values that the algorithm's hooks may read.
-        """
+        """Returns the learner, which is a new one if any constant of its traces has changed."""
         if self.optimizers is not None:
             self.optimizers.follow_weights_until_first_update()
         if self.learner is not None:
-            if self.traced_with == _constants(agent, parts, objectives, attributes):
+            if self.traced_with == _constants(agent, parts, objectives):
                 return self.learner
             self.learner.complete_burst()
         self.build_optimizers(agent, parts, objectives)
@@ -101,7 +96,7 @@ class Compilation:
             after_updates=agent.after_updates,
             options=self.options,
         )
-        self.traced_with = _constants(agent, parts, objectives, attributes)
+        self.traced_with = _constants(agent, parts, objectives)
         return self.learner
 
     def wait(self) -> None:
@@ -153,9 +148,7 @@ def _needs_loss_scale(optimizer: keras.Optimizer, models: Sequence[keras.layers.
     return any(layer.dtype_policy.name == "mixed_float16" for layer in layers)
 
 
-def _constants(
-    agent: "Agent", parts: Parts, objectives: MakeObjectives, attributes: dict[str, Any]
-) -> list[object]:
+def _constants(agent: "Agent", parts: Parts, objectives: MakeObjectives) -> list[object]:
     """Returns all that a trace may hold as a constant. Numbers are text, so NaN equals itself."""
     return [
         objectives,
@@ -165,17 +158,22 @@ def _constants(
         keras_allows_xla(),
         parts.add_ons.constants(),
         [repr(getattr(agent, name)) for name in OPTION_NAMES],
-        {name: repr(value) for name, value in attributes.items() if not name.startswith("_")},
+        _public_values(agent),
     ]
 
 
 def _optimizer_constants(optimizer: keras.Optimizer) -> list[object]:
-    """Keras has no public way to read a schedule, nor a config of an optimizer with a plain one."""
-    constants: list[object] = []
-    for name, value in vars(optimizer).items():
-        if name.endswith("learning_rate"):
-            # A trace reads a variable afresh, so only another variable or schedule matters.
-            constants.append(id(value) if isinstance(value, keras.Variable) else value)
-        elif isinstance(value, Plain) and not name.startswith("_"):
-            constants.append(repr(value))
-    return constants
+    # Keras has no public way to read a schedule. A trace reads a variable afresh, so only another
+    # variable or another schedule matters.
+    rates = [value for name, value in vars(optimizer).items() if name.endswith("learning_rate")]
+    identities = [id(rate) if isinstance(rate, keras.Variable) else rate for rate in rates]
+    return [identities, _public_values(optimizer)]
+
+
+def _public_values(owner: object) -> dict[str, str]:
+    """Returns the plain attributes that a user may have assigned since a loss read them."""
+    return {
+        name: repr(value)
+        for name, value in vars(owner).items()
+        if isinstance(value, Plain | np.generic) and not name.startswith("_") and name != "history"
+    }

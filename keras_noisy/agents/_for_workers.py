@@ -25,7 +25,7 @@ def _acting_attributes(agent: Agent) -> dict[str, Any]:
         "_settings": settings,
         "_constructor_call": settings.call,
         "_compilation": Compilation(agent._compilation.options),
-        "_runs": RunLock(),
+        "_run_lock": RunLock(),
         "optimizer": None,
         "compiled": False,
     }

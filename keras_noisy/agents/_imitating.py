@@ -11,7 +11,7 @@ from keras_noisy import imitation
 from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
 from keras_noisy.acting import Source
-from keras_noisy.agents._runs import Task, UserCallbacks, make_run
+from keras_noisy.agents._runs import TrainingTask, UserCallbacks, make_run
 from keras_noisy.distributed import Ray, require_ray
 from keras_noisy.imitation import LabelFeed, Labels, Players, PlaySettings, Problem
 from keras_noisy.learning import inner_optimizer
@@ -46,7 +46,7 @@ def fit(
     if not (named or given):
         raise ValueError("There is no data to train on. Pass `problems`, or a `dataset`.")
 
-    with agent._runs.open("fit") as lock:
+    with agent._run_lock.open("fit") as lock:
         settings = _play_settings(agent, problem_count=len(named), asks_teachers=given is None)
         players = lock.closing(Players(named, settings))
         blanks = {name: players[name].blank for name in named}
@@ -71,7 +71,7 @@ def fit(
             updates=agent.batches_per_epoch,
             begin=functools.partial(_begin_epoch, agent),
         )
-        task = Task(
+        task = TrainingTask(
             name=", ".join(named or given or ()),
             reward_thresholds={"episode_return": players.shared_threshold(), "success_rate": 1.0},
             describe=functools.partial(_describe, players, given or {}),

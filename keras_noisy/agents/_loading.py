@@ -13,7 +13,7 @@ from keras_noisy.agents._build import BuildConfig, Parts
 from keras_noisy.agents._compilation import OPTION_NAMES
 from keras_noisy.agents._descriptions import described, has_other_layers
 from keras_noisy.agents._saving import borrowed_state
-from keras_noisy.agents._settings import DECIDE_NETWORKS, SAVED_WHOLE, Settings
+from keras_noisy.agents._settings import DECIDE_NETWORKS, SAVED_WHOLE, Plain, Settings
 from keras_noisy.agents._state import Counters, State
 from keras_noisy.envs import Spaces
 from keras_noisy.learning import Optimizers, inner_optimizer, unbuilt_copy
@@ -34,8 +34,8 @@ def load(
         label: Names the file in an error.
         compile_config: The file's. With `None` the agent stays compiled as it is.
     """
-    agent._runs.require_between_episodes("load_weights")
-    backup = agent._runs.expected_backup
+    agent._run_lock.require_between_episodes("load_weights")
+    backup = agent._run_lock.expected_backup
     if backup is not None:
         _require_backup_of(backup, contents, agent._settings, label)
 
@@ -51,9 +51,11 @@ def load(
                 _take(agent, contents, state)
                 if backup is None:
                     _keep_chosen_rate(agent, contents)
-        except (KeyError, TypeError, ValueError) as error:
+        except BaseException as error:
             restore(before)
-            raise _refusal(agent, contents, label, error) from error
+            if isinstance(error, KeyError | TypeError | ValueError):
+                raise _refusal(agent, contents, label, error) from error
+            raise
     agent._progress.run_id = contents["run_id"] or agent._progress.run_id
 
 
@@ -64,24 +66,47 @@ def _build_and_check(agent: "Agent", contents: Contents) -> State:
     agent.compiled = False
 
     left_out = agent._settings.left_to_file(contents)
-    settings = agent._settings.completed(left_out)
+    agent._settings = agent._settings.copy()
     if agent.built:
-        parts = agent._built_parts()
-        keeps_networks = not left_out.keys() & DECIDE_NETWORKS
-        keeps_networks = keeps_networks and _networks_fit(agent, parts, contents)
-        if left_out or not keeps_networks or _has_other_defaults(agent._settings, contents):
-            _require_same_spaces(parts.spaces, contents, left_out)
-            settings.resolved = _default_networks(agent._settings) if keeps_networks else {}
-            agent._unbuild()
-            if agent.optimizer is not None:
-                agent.optimizer = unbuilt_copy(agent.optimizer)
-    agent._settings = settings
-    settings.show_on(agent)
-    agent.build_from_config(_build_config(contents, settings))
+        _unbuild_if_unlike(agent, contents, left_out)
+    if left_out:
+        _take_arguments(agent, left_out)
+    agent._settings.show_on(agent)
+    agent.build_from_config(_build_config(contents, agent._settings))
 
     agent._state().check(contents["state"])
     agent.compiled = was_compiled
     return agent._built_parts().feed.adopt(contents["state"], contents["settings"])
+
+
+def _unbuild_if_unlike(agent: "Agent", contents: Contents, left_out: dict[str, Any]) -> None:
+    """Undoes the build if the file has other values for what the user left to the agent."""
+    parts = agent._built_parts()
+    settings = agent._settings
+    reshapes_networks = bool(left_out.keys() & DECIDE_NETWORKS)
+    keeps_networks = not reshapes_networks and _networks_fit(agent, parts, contents)
+    if keeps_networks and not left_out and not _has_other_defaults(settings, contents):
+        return
+    _require_same_spaces(parts.spaces, contents, left_out)
+    settings.resolved = _default_networks(settings) if keeps_networks else {}
+    agent._unbuild()
+    if agent.optimizer is not None:
+        agent.optimizer = unbuilt_copy(agent.optimizer)
+
+
+def _take_arguments(agent: "Agent", arguments: dict[str, Any]) -> None:
+    """Makes the agent what its constructor would have made, given these further arguments."""
+    settings = agent._settings
+    without = vars(settings.call.repeat())
+    settings.call = settings.call.with_arguments(arguments)
+    completed = settings.call.repeat()
+    settings.values |= {name: completed._settings.values[name] for name in arguments}
+    # A subclass's constructor may derive attributes from them. Keras numbers each new name.
+    for name, value in vars(completed).items():
+        if not isinstance(value, Plain | tuple) or name == "name":
+            continue
+        if name not in without or repr(value) != repr(without[name]):
+            object.__setattr__(agent, name, value)
 
 
 def _take(agent: "Agent", contents: Contents, state: State) -> None:

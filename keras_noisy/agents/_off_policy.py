@@ -93,9 +93,14 @@ class OffPolicyAgent(Agent):
 
     def objectives(self) -> list[Objective]:
         """Returns one objective, made of `compute_td_loss`. Override either."""
-        spaces = self._built_parts().spaces if self.sequence_length else None
-        hooks = self.compute_td_loss, self.compute_td_logs, self.scale_outputs
-        return [Objective("td", TDLoss(*hooks, self.td_powers, spaces), raw_rewards=True)]
+        loss = TDLoss(
+            compute_loss=self.compute_td_loss,
+            compute_logs=self.compute_td_logs,
+            scale_outputs=self.scale_outputs,
+            powers=self.td_powers,
+            spaces=self._built_parts().spaces if self.sequence_length else None,
+        )
+        return [Objective("td", loss, raw_rewards=True)]
 
     def offline_objectives(self, conservatism: float | str) -> list[Objective]:
         """Override it to offer `fit_offline`: `objectives`, with terms that keep to the log.

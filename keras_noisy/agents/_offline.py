@@ -9,7 +9,7 @@ import keras
 from keras_noisy._common import checks
 from keras_noisy.acting import NoSource
 from keras_noisy.agents._runs import (
-    Task,
+    TrainingTask,
     UserCallbacks,
     build_for_spaces,
     make_run,
@@ -66,7 +66,7 @@ def fit_offline(
     )
     conservatism = checks.number_or_auto("conservatism", conservatism)
 
-    with agent._runs.open("fit_offline") as lock:
+    with agent._run_lock.open("fit_offline") as lock:
         spaces = _build_for(agent, data)
         if conservatism == "auto":
             conservatism = agent.default_conservatism(data, spaces)
@@ -83,7 +83,7 @@ def fit_offline(
                 "updates_per_second": metrics.updates / metrics.seconds,
             }
 
-        task = Task(
+        task = TrainingTask(
             name="logged data",
             describe=lambda: {"data_checksum": data.log.checksum, "conservatism": conservatism},
             logs=logs,

@@ -40,7 +40,7 @@ _STEPS_PER_EPOCH = 2000
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class TrainingTask:
     """What a run trains on, as its logs and its backups know it.
 
     Attributes:
@@ -82,10 +82,10 @@ def fit(
     steps = checks.integer("steps", steps)
     per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
     require_ray(workers)
-    with agent._runs.open("fit") as lock:
+    with agent._run_lock.open("fit") as lock:
         stepper = lock.closing(open_stepper(env, num_envs))
         start(agent, stepper)
-        task = Task(
+        task = TrainingTask(
             name=stepper.name,
             reward_thresholds={"episode_return": stepper.reward_threshold},
             describe=lambda: {"environment": stepper.describe()},
@@ -122,11 +122,11 @@ def interact(
         return ExternalCollector(actor, agent._family.is_on_policy)
 
     with contextlib.ExitStack() as unless_it_works:
-        lock = unless_it_works.enter_context(agent._runs.open("interact"))
+        lock = unless_it_works.enter_context(agent._run_lock.open("interact"))
         build_for_spaces(agent, observation_space, action_space, has_masks=None)
         _warn_if_greedy(agent)
         budget = OpenBudget(agent._progress, per_epoch)
-        run = make_run(agent, lock, Task(), budget, callbacks=callbacks, verbose=verbose)
+        run = make_run(agent, lock, TrainingTask(), budget, callbacks=callbacks, verbose=verbose)
         unless_it_works.pop_all()
     return Interaction(
         run=run,
@@ -175,7 +175,7 @@ def evaluate(
 def make_run(
     agent: "Agent",
     lock: OpenRun,
-    task: Task,
+    task: TrainingTask,
     budget: Budget,
     *,
     callbacks: UserCallbacks,

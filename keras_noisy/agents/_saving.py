@@ -16,15 +16,17 @@ from keras_noisy.agents._state import State, without_replay
 if TYPE_CHECKING:
     from keras_noisy.agents._agent import Agent
 
-# Keras passes no arguments on to `save_assets`, so this tells it that `save` adds the state itself.
-_ADDS_STATE_LATER = contextvars.ContextVar("adds_state_later", default=False)
+# Keras passes no arguments on to `save_assets`, so this names the agent whose `save` is running.
+_BEING_SAVED: contextvars.ContextVar["Agent | None"] = contextvars.ContextVar(
+    "being_saved", default=None
+)
 
 
 def save(agent: "Agent", filepath: PathLike, overwrite: bool, include_replay: bool) -> None:
     include_replay = checks.truth("include_replay", include_replay)
     with saving.writing(filepath, ".keras", overwrite) as partial:
         context = contextvars.copy_context()
-        context.run(_ADDS_STATE_LATER.set, True)
+        context.run(_BEING_SAVED.set, agent)
         context.run(keras.saving.save_model, agent, str(partial))
         if agent.built:
             saving.add_asset(partial, _contents(agent, include_replay))
@@ -38,13 +40,13 @@ def save_weights(agent: "Agent", filepath: PathLike, overwrite: bool, include_re
 
 def save_as_asset(agent: "Agent", folder: str) -> None:
     """Adds the state to an archive that `keras.saving.save_model` is writing."""
-    if agent.built and not _ADDS_STATE_LATER.get():
+    if agent.built and _BEING_SAVED.get() is not agent:  # `save` adds the state itself.
         saving.write_agent(Path(folder, saving.ASSET), _contents(agent, include_replay=True))
 
 
 def save_as_variable(agent: "Agent", store: Any) -> None:
     """Adds the state to a file that `keras.saving.save_weights` is writing, which has no assets."""
-    is_archive = _ADDS_STATE_LATER.get() or getattr(store, "archive", None)
+    is_archive = _BEING_SAVED.get() is not None or getattr(store, "archive", None)
     if agent.built and not is_archive:
         saving.embed(store, _contents(agent, include_replay=True))
 

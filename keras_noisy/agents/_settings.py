@@ -52,6 +52,9 @@ class ConstructorCall:
             for parameter in self._parameters()
         )
 
+    def with_arguments(self, from_file: dict[str, object]) -> Self:
+        return dataclasses.replace(self, from_files=self.from_files | from_file)
+
     def repeat(self) -> Any:
         """Returns a new agent."""
         return self.agent_class(*self.by_position, **self.by_name, **self.from_files)
@@ -68,20 +71,17 @@ class Settings:
     Attributes:
         values: Each setting, as the constructor checked it. `None` asks for a default.
         resolved: What `resolve` has returned for each setting, but for a user's own network.
-        attributes: The plain values that a subclass has assigned to the agent.
     """
 
     call: ConstructorCall
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     resolved: dict[str, Any] = dataclasses.field(default_factory=dict)
-    attributes: dict[str, Plain | tuple[object, ...]] = dataclasses.field(default_factory=dict)
 
     def copy(self) -> Self:
         return dataclasses.replace(
             self,
             values=dict(self.values),
             resolved=dict(self.resolved),
-            attributes=dict(self.attributes),
         )
 
     def resolve(self, name: str, make_default: Callable[[], Any], saved: Mapping[str, Any]) -> Any:
@@ -98,20 +98,9 @@ class Settings:
 
     def show_on(self, agent: object) -> None:
         """Makes each setting an attribute of the agent, unless a property shows it already."""
-        for name, value in (self.attributes | self.values | self.resolved).items():
+        for name, value in (self.values | self.resolved).items():
             if not isinstance(getattr(type(agent), name, None), property):
                 object.__setattr__(agent, name, value)
-
-    def note_assignment(self, agent: object, name: str, value: object) -> None:
-        """Keeps `attributes` up to date. It leaves out those of `Agent` itself, and of Keras."""
-        is_property = isinstance(getattr(type(agent), name, None), property)
-        is_the_bases = name in vars(agent) and name not in self.attributes
-        if is_property or is_the_bases:
-            return
-        if isinstance(value, Plain | tuple):
-            self.attributes[name] = value
-        else:
-            self.attributes.pop(name, None)
 
     def current(self, name: str) -> Any:
         """Returns a setting, or its default if it has been resolved."""
@@ -190,18 +179,6 @@ class Settings:
             for name, value in values.items()
             if name not in fixed and self.call.takes(name)
         }
-
-    def completed(self, left_out: dict[str, Any]) -> Self:
-        """Returns the settings that the constructor would have made with further arguments."""
-        settings = self.copy()
-        if left_out:
-            from_files = self.call.from_files | left_out
-            settings.call = dataclasses.replace(self.call, from_files=from_files)
-            # The constructor checks the new values, and a subclass may derive attributes from them.
-            made: Settings = settings.call.repeat()._settings
-            settings.values |= {name: made.values[name] for name in left_out}
-            settings.attributes |= made.attributes
-        return settings
 
 
 def serialize(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -201,15 +201,13 @@ class Interaction:
         """Runs the loop until it wants steps, or an epoch has ended."""
         assert self._loop is not None
         require_own_process()
-        self.closed = True
         try:
             next(self._loop)
-            self.closed = False
-        except StopIteration:  # `TerminateOnNaN` has ended it.
-            pass
-        finally:
-            if self.closed:
-                self._run.lock.close()
+        except BaseException as error:
+            self.closed = True
+            self._run.lock.close()
+            if not isinstance(error, StopIteration):  # That comes from `TerminateOnNaN`.
+                raise
 
     def _count_jumps(self, rows: list[int]) -> None:
         jumps = {row: self._jumps.get(row, 0) + 1 for row in rows}

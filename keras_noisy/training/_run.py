@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import contextlib
 import dataclasses
 import itertools
 import warnings
@@ -147,8 +148,9 @@ class Run:
 
     def _close(self) -> None:
         self.progress.forget_fit()
-        with uninterrupted():
-            self._learner.close()
-        if self.source is not None:
-            self.source.opened.close()
-        self._bar.close()
+        with contextlib.ExitStack() as closing:  # Each closes, even if one before it fails.
+            closing.callback(self._bar.close)
+            if self.source is not None:
+                closing.callback(self.source.opened.close)
+            with uninterrupted():
+                self._learner.close()

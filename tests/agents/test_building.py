@@ -85,7 +85,7 @@ def test_a_loss_follows_an_attribute_that_was_changed_after_tracing():
             return loss, loss
 
     agent = Constant(noisy=False, hidden_units=2, normalize_rewards=False)
-    agent.level = 1.0
+    agent.level = np.float32(1)
     agent.compile(jit_compile=False)
     agent.build_for(Counter())
     zeros = np.zeros((2, 1), np.float32)
@@ -93,6 +93,70 @@ def test_a_loss_follows_an_attribute_that_was_changed_after_tracing():
     assert agent.train_on_batch(batch)["loss"] == 1
     agent.level = 3.0
     assert agent.train_on_batch(batch)["loss"] == 3
+
+
+def test_freezing_the_agent_reaches_a_layer_that_the_hook_made():
+    agent = built(hidden_units=3)
+    agent.trainable = False
+    assert not agent.extra.trainable
+
+
+def test_a_compile_option_on_the_class_is_refused():
+    with pytest.raises(TypeError, match="`overlap` would have no effect"):
+        type("Patient", (kn.agents.DQN,), {"overlap": False})
+
+
+def test_a_file_sets_what_a_constructor_derives_from_its_arguments(tmp_path):
+    class Derives(kn.agents.DQN):
+        def __init__(self, **settings):
+            super().__init__(noisy=False, hidden_units=2, **settings)
+            self.horizon = 1 / (1 - self.gamma)
+            self.label = "new"
+
+    saved = Derives(gamma=0.5)
+    saved.build_for(Counter())
+    saved.save_weights(tmp_path / "agent.weights.h5")
+    agent = Derives()
+    agent.label = "mine"
+    agent.load_weights(tmp_path / "agent.weights.h5")
+    assert (agent.gamma, agent.horizon, agent.label) == (0.5, 2.0, "mine")
+
+
+def test_any_error_within_a_load_leaves_the_replay_whole(tmp_path):
+    class Fussy(kn.agents.DQN):
+        def set_state(self, state):
+            if self.gamma == 0.5:
+                raise RuntimeError("Not this one.")
+            super().set_state(state)
+
+    saved = Fussy(noisy=False, hidden_units=2, gamma=0.5)
+    saved.build_for(Counter())
+    saved.save_weights(tmp_path / "agent.weights.h5")
+    agent = Fussy(noisy=False, hidden_units=2, replay=kn.replay.Uniform(10))
+    agent.build_for(Counter())
+    zeros = np.zeros((2, 1), np.float32)
+    agent.replay.add(kn.Transition(zeros, [0, 1], [0, 0], [0, 0], zeros))
+    before = agent.get_state()
+    with pytest.raises(RuntimeError, match="Not this one"):
+        agent.load_weights(tmp_path / "agent.weights.h5")
+    assert len(agent.replay) == 2
+    assert_same(agent.get_state(), before)
+
+
+@keras.saving.register_keras_serializable("tests")
+class WithTeacher(kn.agents.DQN):
+    def __init__(self, network=None, **settings):
+        super().__init__(network, **settings)
+        self.teacher = kn.agents.DQN(noisy=False, hidden_units=2)
+        self.teacher.build_for(Counter())
+
+
+def test_an_agent_within_an_agent_is_saved_whole(tmp_path):
+    agent = WithTeacher(noisy=False, hidden_units=2)
+    agent.build_for(Counter())
+    agent.teacher.env_steps = 7
+    agent.save(tmp_path / "agent.keras")
+    assert keras.saving.load_model(tmp_path / "agent.keras").teacher.env_steps == 7
 
 
 def methods_held(root, agent):
