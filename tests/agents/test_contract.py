@@ -235,6 +235,7 @@ class TestContract:
     def test_the_same_seed_gives_the_same_bits_with_stock_callbacks_on(self, runs, name, tmp_path):
         agent = make(name)
         if name not in THOROUGH:  # The trained agent takes the new one's state, to save a trace.
+            agent.compile()
             agent.build_for(ENVS[name])
             runs[name].agent.set_state(agent.get_state())
             agent = runs[name].agent
