@@ -15,9 +15,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-# XLA still rewrites and fuses each graph. This skips only the tuning of the machine code, which
-# is a third of the time to compile.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Do not lower XLA's optimisation level to save time: at 0, PosteriorDQN's loss comes out infinite.
 
 # Importing and tracing make millions of objects. At Python's usual thresholds, the garbage
 # collector takes a fifth of the time.
