@@ -210,10 +210,9 @@ class ReplayFeed(Feed):
         return change_observations(tensors, spaces.next_fields, spaces, change)
 
     def get_state(self, copy: bool) -> dict[str, Any]:
-        contents = self.replay.get_state()
+        saved = replays.saved_form(self.replay)
         if copy:
-            contents = deepcopy(contents)
-        saved = SavedReplay(type(self.replay).__name__, self.replay.capacity, contents)
+            saved = deepcopy(saved)
         updates_due = [self._credit, self._credit_per_update]
         return {
             "replay": list(saved),

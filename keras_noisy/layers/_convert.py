@@ -51,13 +51,33 @@ def add_noise(
 def strip_noise(model: keras.Model) -> keras.Model:
     """Returns a copy of `model` with each noisy layer replaced by a plain one with its means.
 
-    A head stays a head, with `noisy=False`.
+    A head stays a head, with `noisy=False`. A subclass that has its own `call`, and names no plain
+    layer for it, stays too, with a sigma of 0.
     """
     replacements = {}
     for layer in _outer_layers(model).values():
-        if isinstance(layer, NoisyLayer) or (isinstance(layer, Head) and layer.noisy):
+        if isinstance(layer, NoisyLayer) and not _has_plain_form(layer):
+            replacements[id(layer)] = _silenced(layer)
+        elif isinstance(layer, NoisyLayer) or (isinstance(layer, Head) and layer.noisy):
             replacements[id(layer)] = rebuild(layer, layer.without_noise())
     return copy_model(model, replacements)
+
+
+def _has_plain_form(layer: NoisyLayer) -> bool:
+    """Whether the class that defines its `call`, or a subclass of that, names a plain layer."""
+    for layer_class in type(layer).__mro__:
+        if vars(layer_class).keys() & {"plain_classes", "without_noise"}:
+            return True
+        if "call" in vars(layer_class):
+            break
+    return False
+
+
+def _silenced(layer: NoisyLayer) -> NoisyLayer:
+    copy = copy_model(layer)
+    for _, sigma in copy.means_and_sigmas().values():
+        sigma.assign(keras.ops.zeros_like(sigma))
+    return copy
 
 
 def _outer_layers(model: keras.Model) -> dict[str, Layer]:

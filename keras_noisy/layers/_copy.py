@@ -40,6 +40,14 @@ def rebuild(old: Layer, new: Layer) -> Layer:
         new.build_from_config(build_config)
     for source, target in zip(_with_all_below(old), _with_all_below(new), strict=True):
         values = {weight.name: weight for weight in own_weights(source)}
+        names = {weight.name for weight in own_weights(target)}
+        # Only the noisy one of the two may have weights that the other lacks: its sigmas.
+        if names - values.keys() and values.keys() - names:
+            raise ValueError(
+                f"The layer '{old.name}' would lose weights. {type(source).__name__} names them "
+                f"{sorted(values)}, and {type(target).__name__} names them {sorted(names)}. Give "
+                "the noisy layer's means the names that the plain layer uses."
+            )
         for weight in own_weights(target):
             if weight.name in values:
                 weight.assign(values[weight.name])

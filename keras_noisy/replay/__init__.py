@@ -6,7 +6,7 @@ from keras_noisy.replay._example import example_batches
 from keras_noisy.replay._own_loop import as_steps, drawn_slots
 from keras_noisy.replay._prioritized import Prioritized
 from keras_noisy.replay._replay import Replay
-from keras_noisy.replay._saved import SavedReplay, restore, with_own_gamma
+from keras_noisy.replay._saved import SavedReplay, restore, saved_form, with_own_gamma
 from keras_noisy.replay._setup import Setup
 from keras_noisy.replay._storage import row_bytes
 from keras_noisy.replay._transition import (

@@ -91,6 +91,10 @@ class StepReader:
         """Returns the step as columns of shape `(1, 1, ...)`."""
         terminated = checks.flag("terminated", terminated)
         truncated = checks.flag("truncated", truncated)
+        if action_mask is None and self._setup.spaces.mask_in_info:
+            raise ValueError(
+                "This agent learns with masks. Pass `action_mask=`, the one that `act` was given."
+            )
         batch = Transition(
             observation=[observation],
             action=[action],

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_noisy.replay._prioritized import Prioritized
 from keras_noisy.replay._replay import Replay
 from keras_noisy.replay._uniform import Uniform
 
@@ -18,10 +19,25 @@ class SavedReplay(NamedTuple):
     state: dict[str, Any]
 
 
+def saved_form(replay: Replay) -> SavedReplay:
+    state = replay.get_state()
+    if isinstance(replay, Uniform) and "columns" not in state:
+        raise ValueError(
+            f"`{type(replay).__name__}.get_state` leaves out the rows. Return "
+            "`super().get_state()` with your own keys added, and call `super().set_state` too."
+        )
+    return SavedReplay(type(replay).__name__, replay.capacity, state)
+
+
 def restore(replay: Replay, saved: SavedReplay) -> None:
-    """Gives a replay the saved rows. Only a `Uniform` takes those of another class or capacity."""
+    """Gives a replay the saved rows, or refuses them.
+
+    Rows of another capacity move to other slots, and any state of a subclass's own would not move
+    with them. So such a subclass takes only the rows of its own class and capacity.
+    """
     is_same_class = saved.class_name == type(replay).__name__
-    if not isinstance(replay, Uniform):
+    has_own_state = type(replay).get_state not in (Uniform.get_state, Prioritized.get_state)
+    if has_own_state or not isinstance(replay, Uniform):
         if not (is_same_class and saved.capacity == replay.capacity):
             raise _cannot_take(replay, saved)
         replay.set_state(saved.state)

@@ -11,6 +11,18 @@ from keras_noisy.training._budget import Budget
 from keras_noisy.training._metrics import EpochMetrics, Logs
 from keras_noisy.training._progress import Progress
 
+# The logs of the loop itself. A loss's result of the same name would be mixed with one of them.
+_OWN_LOGS = {
+    "step",
+    "episodes",
+    "episode_return",
+    "episode_length",
+    "steps_per_second",
+    "action_disagreement",
+    "learning_rate",
+    "return_scale",
+}
+
 
 class Epoch:
     """Moves experience from a source to a learner, and counts what happens.
@@ -22,6 +34,12 @@ class Epoch:
     def __init__(
         self, source: Source, learner: LoopLearner, progress: Progress, budget: Budget
     ) -> None:
+        taken = (_OWN_LOGS | learner.exploration_logs().keys()) & set(learner.log_keys)
+        if taken:
+            raise ValueError(
+                f"A loss or an add-on returns {sorted(taken)}, which the agent logs itself. "
+                "Give it another name."
+            )
         self.metrics = EpochMetrics(progress.measured)
         self._source = source
         self._learner = learner

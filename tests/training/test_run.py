@@ -132,3 +132,9 @@ def test_terminate_on_nan_turns_that_error_into_a_warning():
         logs, learner = train(20, 4, [keras.callbacks.TerminateOnNaN()], fails_at=6)
     assert logs["step"] == [4]
     assert "close" in learner.calls
+
+
+def test_a_result_may_not_take_the_name_of_a_log(monkeypatch):
+    monkeypatch.setattr(Counting, "log_keys", ("loss", "episode_return"))
+    with pytest.raises(ValueError, match=r"returns \['episode_return'\], which the agent logs"):
+        train(steps=4, per_epoch=4)
