@@ -1,5 +1,6 @@
 """What an agent's parts share: a config, a state, and registration for loading."""
 
+import inspect
 from typing import Any, Self, TypeVar
 
 import keras
@@ -38,3 +39,29 @@ class Part:
     def __repr__(self) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in self.get_config().items())
         return f"{type(self).__name__}({arguments})"
+
+
+def constructor_arguments(part: object) -> dict[str, Any]:
+    """Returns the arguments of a part's constructor, from its attributes of the same names."""
+    names = _argument_names(type(part))
+    for name in names:
+        if not hasattr(part, name):
+            raise ValueError(
+                f"{type(part).__name__} takes `{name}`, which must be saved with the agent. "
+                f"Keep it as `self.{name}`, or override `get_config`."
+            )
+    return {name: getattr(part, name) for name in names}
+
+
+def _argument_names(part_class: type) -> list[str]:
+    """Returns the names that a constructor takes, with those that it passes on as `**kwargs`."""
+    names: list[str] = []
+    for base in part_class.__mro__:
+        if "__init__" not in vars(base):
+            continue
+        _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        named = [x.name for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+        names += [name for name in named if name not in names]
+        if not any(x.kind == x.VAR_KEYWORD for x in parameters):
+            break
+    return names

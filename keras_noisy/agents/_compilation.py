@@ -79,7 +79,7 @@ class Compilation:
         if self.learner is not None:
             if self.traced_with == _constants(agent, parts, objectives):
                 return self.learner
-            self.learner.complete_burst()
+            self.learner.stop_thread()
         self.build_optimizers(agent, parts, objectives)
         assert self.optimizers is not None
         self.options.check_xla([agent, *parts.networks.models])

@@ -1,6 +1,5 @@
 """The base of add-ons."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -8,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_noisy._common import configs
+from keras_noisy._common.parts import constructor_arguments
 from keras_noisy.envs import Spaces
 from keras_noisy.learning._objective import Objective
 from keras_noisy.learning._step import Nest, Step
@@ -59,16 +59,6 @@ class AddOn:
         >>> agent = kn.agents.DQN(add_ons=[Jitter()])
     """
 
-    _constructor_call: tuple[tuple[object, ...], dict[str, object]]
-
-    def __new__(cls, *args: object, **kwargs: object) -> Self:
-        add_on = super().__new__(cls)
-        add_on._constructor_call = args, kwargs
-        return add_on
-
-    def __init__(self) -> None:
-        """An add-on that defines no constructor takes no arguments."""
-
     def build_networks(self, spaces: Spaces, builder: Builder, networks: AddOnNetworks) -> None:
         """Override it to call `networks.add(name, model)` for each network that the add-on needs.
 
@@ -105,24 +95,11 @@ class AddOn:
         return {}
 
     def get_config(self) -> dict[str, Any]:
-        """Returns the constructor's arguments. They may be plain values and Keras objects."""
-        args, kwargs = self._constructor_call
-        signature = inspect.signature(self.__init__)  # type: ignore[misc]
-        call = signature.bind(*args, **kwargs)
-        call.apply_defaults()
-        config = {}
-        for name, value in call.arguments.items():
-            kind = signature.parameters[name].kind
-            if kind is inspect.Parameter.VAR_KEYWORD:
-                config.update(value)
-            elif kind is not inspect.Parameter.VAR_POSITIONAL:
-                config[name] = value
-            elif value:
-                raise TypeError(
-                    f"{type(self).__name__} takes `*{name}`, so it must define `get_config` and "
-                    "`from_config` to be saved."
-                )
-        return config
+        """Returns the constructor's arguments, from the attributes of the same names.
+
+        They may be plain values and Keras objects.
+        """
+        return constructor_arguments(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

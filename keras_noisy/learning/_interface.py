@@ -31,7 +31,7 @@ class LoopLearner(Protocol):
     def assign_averages(self) -> None: ...
 
 
-class Counters(Protocol):
+class LearnerProgress(Protocol):
     """The part of `training.Progress` that the learner uses. It adds to `updates` alone."""
 
     updates: int

@@ -21,7 +21,7 @@ from keras_noisy.learning._add_ons import AddOns
 from keras_noisy.learning._flat import FlatWeights
 from keras_noisy.learning._gradients import GradientList, Gradients
 from keras_noisy.learning._inputs import Burst, BurstFeed, Inputs, with_scaled_rewards
-from keras_noisy.learning._interface import Counters
+from keras_noisy.learning._interface import LearnerProgress
 from keras_noisy.learning._objective import (
     AddOnObjective,
     checked_results,
@@ -73,7 +73,7 @@ class Learner:
         add_ons: AddOns,
         policy: Policy,
         strategies: Sequence[Strategy],
-        progress: Counters,
+        progress: LearnerProgress,
         rng: np.random.Generator,
         after_updates: Callable[[Arrays], None],
         options: CompileOptions,
@@ -102,6 +102,7 @@ class Learner:
         self._gradient_list = GradientList(optimizers, variables)
         self._traces = Traces(
             UpdateFunctions(
+                schedules=self._schedules,
                 dry_run=self._dry_run,
                 prepare=self._prepare,
                 update=self._update,
@@ -276,6 +277,16 @@ class Learner:
                 )
                 move_target([pair for pair in pairs if id(pair[0]) not in statistics], rate)
 
+    def _schedules(self, updates: int, count: int) -> Inputs[np.ndarray]:
+        """Runs on the host: says which objectives are due, and how far each target moves."""
+        numbers = np.arange(updates + 1, updates + 1 + count)
+        due = {name: numbers % x.every == 0 for name, x in self._objectives.items() if x.every > 1}
+        target_rates = {}
+        for name, target in self._networks.schedules.items():
+            moves = numbers % target.every == 0 if target.every else np.zeros(count, bool)
+            target_rates[name] = moves * np.float32(target.tau)
+        return Inputs(data={}, draws={}, due=due, target_rates=target_rates)
+
     def _with_total_loss(self, results: Tensors) -> Tensors:
         """Adds "loss" as the sum of the algorithm's losses, if it has several."""
         names = self._algorithms_objectives
@@ -348,6 +359,13 @@ class Learner:
         if completed is not None:
             burst, results = completed
             self._record(burst, results)
+
+    def stop_thread(self) -> None:
+        """Completes any running burst, and ends its thread. Call it before dropping the learner."""
+        try:
+            self.complete_burst()
+        finally:
+            self._overlap.close()
 
     def join(self) -> Arrays | None:
         """Gives the policy the weights of the burst left running, and returns its results."""

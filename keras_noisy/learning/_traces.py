@@ -20,8 +20,9 @@ from keras_noisy.runtime import Arrays, BurstRunner, CompileOptions, Keyed, Mode
 
 
 class UpdateFunctions(NamedTuple):
-    """The functions of tensors that a learner has traced. Its methods describe them."""
+    """The learner's methods of these names. All but `schedules` are traced."""
 
+    schedules: Callable[[int, int], Inputs[np.ndarray]]
     dry_run: Callable[[Plans, Tensors, Tensors], None]
     prepare: Callable[[Tensors, Supplier], Tensors]
     update: Callable[[Plans, Inputs[tf.Tensor], FlatWeights | None], Tensors]
@@ -155,7 +156,7 @@ class Traces:
                 snapshot=self._snapshot,
                 mode=self.mode(length=1),
             )
-        rows = self._schedules(updates, count=1)._replace(data=columns)
+        rows = self._functions.schedules(updates, 1)._replace(data=columns)
         _, weights = self._runners["apply_gradients"].run(rows.keyed(), {})
         return weights
 
@@ -173,21 +174,10 @@ class Traces:
         """Returns the inputs that have a row for each update, and the shared ones."""
         shared_draws = {draw: rows[0] for draw, rows in plans.prepare.sample(rng, 1).items()}
         shared = Inputs(data=burst.shared, draws=shared_draws, due={}, target_rates={})
-        rows = self._schedules(updates, burst.updates)._replace(data=burst.inputs)
+        rows = self._functions.schedules(updates, burst.updates)._replace(data=burst.inputs)
         for plan in plans.of_each_update:
             rows.draws.update(plan.sample(rng, burst.updates))
         return rows, shared
-
-    def _schedules(self, updates: int, count: int) -> Inputs[np.ndarray]:
-        """Returns which objectives run, and how far each target moves, in the next updates."""
-        numbers = np.arange(updates + 1, updates + 1 + count)
-        objectives = self._optimizers.objectives
-        due = {name: numbers % x.every == 0 for name, x in objectives.items() if x.every > 1}
-        target_rates = {}
-        for name, target in self._networks.schedules.items():
-            moves = numbers % target.every == 0 if target.every else np.zeros(count, bool)
-            target_rates[name] = moves * np.float32(target.tau)
-        return Inputs(data={}, draws={}, due=due, target_rates=target_rates)
 
     def _make_runner(self, plans: Plans, length: int) -> BurstRunner:
         mode = self.mode(length)

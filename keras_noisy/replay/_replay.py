@@ -1,14 +1,13 @@
 """The base of every replay."""
 
 import abc
-import inspect
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from keras_noisy._common import checks
-from keras_noisy._common.parts import Part
+from keras_noisy._common.parts import Part, constructor_arguments
 from keras_noisy.replay._n_step import StreamWriter
 from keras_noisy.replay._own_loop import (
     OWN_LOOP,
@@ -219,14 +218,7 @@ class Replay(Part, abc.ABC):
 
     def get_config(self) -> dict[str, Any]:
         """Returns the constructor's arguments, from the attributes of the same names."""
-        names = _argument_names(type(self))
-        for name in names:
-            if not hasattr(self, name):
-                raise ValueError(
-                    f"{type(self).__name__} takes `{name}`, which must be saved with the agent. "
-                    f"Keep it as `self.{name}`, or override `get_config`."
-                )
-        return {name: getattr(self, name) for name in names}
+        return constructor_arguments(self)
 
     def add_dataset(self, data: "Dataset") -> bool:
         """Stores `data` as single steps, and returns `True` unless it held all of them already.
@@ -308,17 +300,3 @@ class Replay(Part, abc.ABC):
             f"{type(self).__name__} cannot hold logged data. Use a `kn.replay.Uniform` or a "
             "subclass of it, or define `add_dataset` and `sample_logged`."
         )
-
-
-def _argument_names(replay_class: type) -> list[str]:
-    """Returns the names that a constructor takes, with those that it passes on as `**kwargs`."""
-    names: list[str] = []
-    for base in replay_class.__mro__:
-        if "__init__" not in vars(base):
-            continue
-        _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-        named = [x.name for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
-        names += [name for name in named if name not in names]
-        if not any(x.kind == x.VAR_KEYWORD for x in parameters):
-            break
-    return names

@@ -418,13 +418,10 @@ def test_a_bad_add_on_is_refused_before_the_first_step(add_ons, message):
     assert env.total == 0
 
 
-def test_the_config_holds_the_constructors_arguments_with_their_defaults():
-    class Flexible(AddOn):
-        def __init__(self, first, *more, second=2, **others):
-            pass
-
-    assert Flexible(1, third=3).get_config() == {"first": 1, "second": 2, "third": 3}
-    with pytest.raises(TypeError, match="must define `get_config`"):
-        Flexible(1, 2).get_config()
-    with pytest.raises(TypeError, match="positional argument"):
-        AddOn(1)
+def test_the_config_follows_the_attributes_and_refuses_an_argument_that_has_none():
+    mine = Everything(None, noise=0.1)
+    mine.noise = 0.9
+    assert mine.get_config() == {"model": None, "noise": 0.9}
+    del mine.noise
+    with pytest.raises(ValueError, match="Keep it as `self.noise`"):
+        mine.get_config()

@@ -160,6 +160,21 @@ def test_an_overlapping_policy_lags_by_one_burst_with_or_without_a_thread(compil
     assert_same(run()[0], state)
 
 
+def test_a_learner_that_is_replaced_within_a_fit_ends_its_thread():
+    agent = quick(kn.agents.DQN, linear([0, 0]), burst=8)
+    learners = []
+
+    def end_epoch(epoch, logs):
+        learners.append(agent._compilation.learner)  # So garbage collection ends no thread.
+        assert "keras_noisy_0" in [thread.name for thread in threading.enumerate()]
+        agent.compile(steps_per_execution=9)
+
+    replacing = keras.callbacks.LambdaCallback(on_epoch_end=end_epoch)
+    agent.fit(Counter(), 160, steps_per_epoch=80, callbacks=[replacing], verbose=0)
+    assert learners[0] is not learners[1]
+    assert "keras_noisy_0" not in [thread.name for thread in threading.enumerate()]
+
+
 def test_a_burst_that_diverges_on_its_thread_is_undone():
     class Blow(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
