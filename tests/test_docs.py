@@ -95,7 +95,8 @@ def shorten(patch, limits):
     for cls in (agents.OffPolicyAgent, agents.SupervisedAgent, kn.planning.ASNet):
         patch.setattr(cls, "__init__", capped(cls.__init__, limits))
     # An on-policy agent's `None` has a meaning, so only PPO's own numbers are lowered.
-    patch.setattr(agents.PPO, "__init__", capped(agents.PPO.__init__, {"update_epochs": 1}))
+    short_rollouts = {"update_epochs": 1, "rollout_steps": 256}
+    patch.setattr(agents.PPO, "__init__", capped(agents.PPO.__init__, short_rollouts))
     patch.setattr(agents.OnPolicyAgent, "__init__", capped(agents.OnPolicyAgent.__init__, {}))
 
 

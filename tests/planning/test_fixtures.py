@@ -18,6 +18,10 @@ AGENT = ROOT / "tests/fixtures/v1/asnet.keras"
 DATASET = ROOT / "tests/fixtures/v1/gripper_data.h5"
 
 
+def read_labels():
+    return _dataset.read_dataset(DATASET, name="unused", owner="unused", mask_key="auto")
+
+
 def test_the_agent_loads_without_plado_still_plans_and_trains_on(monkeypatch):
     problem = load("gripper", 6)
     monkeypatch.setitem(sys.modules, "plado.parser", None)
@@ -28,7 +32,7 @@ def test_the_agent_loads_without_plado_still_plans_and_trains_on(monkeypatch):
     assert_same(agent.get_state(), read_agent(AGENT)["state"])
     results = agent.evaluate(problem, episodes=1, verbose=0)
     assert (results["success_rate"], results["episode_length"]) == (1, 17)
-    assert_same(agent.get_state()["replay"], _dataset.to_state(_dataset.read_dataset(DATASET)))
+    assert_same(agent.get_state()["replay"], _dataset.to_state(read_labels()))
     brief = kn.agents.Imitation(agent.network, batches_per_epoch=1)
     brief.compile(run_eagerly=True)
     brief.load_weights(AGENT)
@@ -37,7 +41,7 @@ def test_the_agent_loads_without_plado_still_plans_and_trains_on(monkeypatch):
 
 
 def test_the_data_set_holds_what_the_teacher_says_today():
-    examples = _dataset.read_dataset(DATASET)["gripper-2"]
+    examples = read_labels()["gripper-2"]
     problem = load("gripper", 2)
     spaces = examples.spaces
     columns = examples.get_state()["columns"]
