@@ -11,6 +11,7 @@ from unittest import mock
 import gymnasium as gym
 import keras
 import numpy as np
+import pytest
 from gymnasium import spaces
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator, ScalarEvent
 from tensorflow import make_ndarray
@@ -31,6 +32,14 @@ def seed_keras(seed=0):
     """
     with mock.patch("tensorflow.random.set_seed"):
         keras.utils.set_random_seed(seed)
+
+
+def slow_but_for(quick_names, names):
+    """Returns `names` as parameters of a test. `make test` runs it on `quick_names` alone."""
+    return [
+        name if name in quick_names else pytest.param(name, marks=pytest.mark.slow)
+        for name in names
+    ]
 
 
 class Counter(gym.Env):

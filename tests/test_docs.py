@@ -125,6 +125,7 @@ def test_a_pages_code_runs(page, monkeypatch):
     assert run_page(page, with_ray=False)["kn"] is kn
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", [p for p in EXAMPLES if "kn.distributed" not in p.read_text()], ids=lambda p: p.name
 )

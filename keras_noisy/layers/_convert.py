@@ -76,7 +76,7 @@ def _has_plain_form(layer: NoisyLayer) -> bool:
 def _silenced(layer: NoisyLayer) -> NoisyLayer:
     copy = copy_model(layer)
     for _, sigma in copy.means_and_sigmas().values():
-        sigma.assign(keras.ops.zeros_like(sigma))
+        sigma.assign(keras.ops.zeros(sigma.shape, sigma.dtype))
     return copy
 
 

@@ -40,7 +40,8 @@ ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
     "ddpg": "Pendulum-v1",
     "rainbow": "Taxi-v4",
 }
-#: These are marked `slow`.
+#: `make test` holds these to the contract, and the slow tests hold all the others.
+QUICK = ("dqn", "ppo", "sac", "td3")
 FROM_EXAMPLES = ("munchausen", "ddpg", "pqn")
 #: These run as they do for a user: optimised by Grappler and compiled by XLA. Each family has
 #: one. To save time the others run as plain graphs, and a slow test compiles them.

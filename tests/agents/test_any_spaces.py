@@ -27,7 +27,7 @@ from keras_noisy.agents import (
     PosteriorDQN,
     Rainbow,
 )
-from tests.helpers import Random, quick
+from tests.helpers import Random, quick, slow_but_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Casting input x")
 
@@ -54,6 +54,8 @@ FAMILIES = {
     "linear_baseline": (ActorCritic, {"rollout_steps": 8, "baseline": "linear"}),
     "imitation": (Imitation, {"batch_size": 4, "rollouts_per_epoch": 2, "batches_per_epoch": 2}),
 }
+#: `make test` trains these on drawn spaces, and the slow tests train the others.
+QUICK = ("dqn", "sac", "td3", "recurrent_ppo", "imitation")
 
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)
 
@@ -275,7 +277,7 @@ def test_an_agent_learns_saves_and_exports_on_drawn_spaces(family):
     for_drawn_cases(family, 2 * TIMES, lives)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_but_for(QUICK, FAMILIES))
 def test_an_agent_learns_and_its_policy_model_agrees_with_act_on_drawn_spaces(family):
     for_drawn_cases(family, 3 * TIMES, learns)
 

@@ -19,13 +19,13 @@ from tests.agents.contract import (
     COMPILED,
     ENVS,
     FIRST_STEPS,
-    FROM_EXAMPLES,
+    QUICK,
     SECOND_STEPS,
     THOROUGH,
     make,
     train,
 )
-from tests.helpers import assert_same, events, run_python
+from tests.helpers import assert_same, events, run_python, slow_but_for
 
 HAS_LITERT = int(keras.__version__.split(".")[1]) >= 13
 
@@ -156,13 +156,6 @@ def runs(request, tmp_path_factory):
     return found
 
 
-def marked(names):
-    return [
-        pytest.param(name, marks=pytest.mark.slow) if name in FROM_EXAMPLES else name
-        for name in names
-    ]
-
-
 def state(path):
     return read_state(path, "agent")["state"]
 
@@ -178,7 +171,7 @@ def test_every_agent_class_has_a_case():
 
 
 @pytest.mark.parametrize("kind", ["keras", "h5"])
-@pytest.mark.parametrize("name", marked(CASES))
+@pytest.mark.parametrize("name", slow_but_for(QUICK, CASES))
 def test_resuming_in_a_new_process_gives_the_same_bits(runs, name, kind):
     folder = runs[name].folder
     whole = state(folder / "whole.weights.h5")
@@ -196,7 +189,7 @@ def summary(agent):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("name", marked(COMPILED))
+@pytest.mark.parametrize("name", slow_but_for(QUICK, COMPILED))
 def test_it_learns_with_xla(runs, name):
     assert "\n Learns with: XLA" in summary(runs[name].agent)
 
@@ -211,7 +204,7 @@ def test_the_others_learn_with_xla_by_default_too(name):
     assert "\n Learns with: XLA" in summary(agent)
 
 
-@pytest.mark.parametrize("name", marked(CASES))
+@pytest.mark.parametrize("name", slow_but_for(QUICK, CASES))
 class TestContract:
     def test_it_acts_with_numpy(self, runs, name):
         assert " Acts with: NumPy" in summary(runs[name].agent).splitlines()

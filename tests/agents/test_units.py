@@ -14,7 +14,7 @@ from examples.ddpg import DDPG
 from examples.pqn import PQN
 from keras_noisy.agents import DQN, NAF, PPO, ActorCritic, CategoricalValues
 from keras_noisy.networks._units import Returns
-from tests.helpers import Counter, assert_same, linear, network, quick, seed_keras
+from tests.helpers import Counter, assert_same, linear, network, quick, seed_keras, slow_but_for
 
 
 class Plant(gym.Env):
@@ -105,7 +105,7 @@ def actions_and_weights(name, gains, pay):
     return env.actions, [weight.numpy() for weight in agent.trainable_weights]
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", slow_but_for(("dqn", "own-network", "naf", "sac", "ppo"), AGENTS))
 def test_a_power_of_two_in_the_units_changes_no_action(name):
     pay = 2.0**-23 if len(name) % 2 else 2.0**19
     if name == "posterior":

@@ -41,6 +41,7 @@ def test_a_recurrent_layer_is_kept_from_xla_where_keras_says_so():
     assert learns_with(agent) == "graph"
 
 
+@pytest.mark.slow
 def test_op_determinism_turns_xla_off():
     code = """
 import tensorflow as tf
