@@ -94,7 +94,8 @@ class Actor:
             self.state = results[-1].astype(np.float32, copy=False)
         actions = results[0]
         if explore and self._choose:
-            context.outputs = dict(zip(self._names, results, strict=False))
+            # This runs at every step, and passing `strict` would nearly double its time.
+            context.outputs = dict(zip(self._names, results))  # noqa: B905
             for choose in self._choose:
                 actions = choose(context, actions)
         return actions

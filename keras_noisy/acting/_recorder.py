@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,10 @@ _FEWEST_BETWEEN_COMPARISONS = 16
 _MOST_COMPARED = 64
 _LARGEST_FLOAT32 = np.float32(3e38)
 
-# One step of all environments: the view, the actions, the recurrent state, the noise, and what
-# they led to. It is a plain tuple, since one is made at every step.
-_Row = tuple[View, np.ndarray, np.ndarray, np.ndarray | None, Outcome]
+# One step of all environments: the view, the actions, the recurrent state, the noise, and then the
+# fields of its `Outcome`. It is one plain tuple, since each object that a step keeps alive costs
+# time in Python's garbage collector.
+_Row = tuple[Any, ...]
 
 
 class _EpisodeEnd(NamedTuple):
@@ -67,7 +68,7 @@ class Recorder:
     def add(self, view: View, actions: np.ndarray, outcome: Outcome) -> None:
         """Holds the step that the actor has just taken."""
         actor = self._actor
-        self._rows.append((view, actions, actor.seen_state, actor.context.noise, outcome))
+        self._rows.append((view, actions, actor.seen_state, actor.context.noise) + outcome)
 
     def end_episode(self, env: int, score: float | None = None) -> None:
         """Notes that an environment's episode ended at the last step."""
@@ -75,10 +76,10 @@ class Recorder:
 
     def truncate(self, envs: list[int]) -> None:
         """Marks the last held step of each of these environments as truncated."""
-        view, actions, state, noise, outcome = self._rows[-1]
-        truncated = np.array(outcome.truncated, bool)
+        *others, truncated, valid = self._rows[-1]
+        truncated = np.array(truncated, bool)
         truncated[envs] = True
-        self._rows[-1] = (view, actions, state, noise, outcome._replace(truncated=truncated))
+        self._rows[-1] = (*others, truncated, valid)
         for env in envs:
             self.end_episode(env)
 
@@ -129,8 +130,8 @@ class Recorder:
 
     def _stack(self, rows: list[_Row]) -> tuple[Columns, np.ndarray | None]:
         """Returns `(time, env, ...)` columns, and any recurrent states as `(time * env, size)`."""
-        views, actions, states, noise, outcomes = zip(*rows, strict=True)
-        next_views, rewards, terminated, truncated, valid = zip(*outcomes, strict=True)
+        views, actions, states, noise, *outcomes = zip(*rows, strict=True)
+        next_views, rewards, terminated, truncated, valid = outcomes
         spaces = self._spaces
         shape = (len(rows), self._num_envs)
 

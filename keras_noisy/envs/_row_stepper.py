@@ -55,8 +55,10 @@ class RowStepper(Stepper):
             raise self._fault(error, "step") from None
 
         ended = []
+        excused: Sequence[int] = ()
         if any(terminated) or any(truncated):
             ended = [row for row in range(self.num_envs) if terminated[row] or truncated[row]]
+            excused = self._needing_no_mask(ended, terminated)
         self.ended = ended
         self.started = ended
         self._infos = infos
@@ -64,9 +66,8 @@ class RowStepper(Stepper):
         if self._mask_methods:  # A terminal state needs no mask, and `action_masks` may fail there.
             pairs = zip(self._mask_methods, terminated, strict=True)
             masks = [None if is_over else method() for method, is_over in pairs]
-        excused = self._needing_no_mask(ended, terminated)
         self.view = self._read("step", observations, infos, masks, excused)
-        return Outcome(self.view, rewards, terminated, truncated, (True,) * self.num_envs)
+        return Outcome(self.view, rewards, terminated, truncated, self._all_valid)
 
     def restart(self) -> None:
         resets = self._checked_resets(self.ended, seed=None)
@@ -132,7 +133,7 @@ class RowStepper(Stepper):
         spaces = self.spaces
         try:
             if spaces.mask_key is None:
-                if self._expects_no_mask:
+                if self._expects_no_mask and any(infos):
                     self._require_no_late_mask(infos)
                 return spaces.stack(observations)
             if spaces.mask_leaf is None:

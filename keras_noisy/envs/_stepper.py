@@ -88,6 +88,7 @@ class Stepper:
         self.observation_space = observation_space
         self.action_space = action_space
         self.transitions = num_envs
+        self._all_valid = (True,) * num_envs
         self.disturbed = False
         self.allows_dead_ends = False
         self.needs_truncated_masks = False
