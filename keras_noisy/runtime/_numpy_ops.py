@@ -5,6 +5,7 @@ takes. Shapes are fixed, so axes, slices and paddings are worked out here, once.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -195,7 +196,9 @@ def _reduction(ufunc: np.ufunc, mean: bool = False) -> Rule:
 def _argmax(node: Node) -> Translation:
     axis = node.constant(1)
     dtype = node.dtype
-    return (lambda x: x.argmax(axis).astype(dtype, copy=False)), [0]
+    if dtype == np.intp:
+        return operator.methodcaller("argmax", axis), [0]
+    return (lambda x: x.argmax(axis).astype(dtype)), [0]
 
 
 def _index(index: tuple[Any, ...]) -> Translation:
