@@ -4,6 +4,7 @@ import inspect
 from typing import Any, Self, TypeVar
 
 import keras
+import numpy as np
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -39,6 +40,15 @@ class Part:
     def __repr__(self) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in self.get_config().items())
         return f"{type(self).__name__}({arguments})"
+
+
+def plain_attributes(owner: object) -> dict[str, str]:
+    """Returns the attributes that a trace would hold as constants. As text, NaN equals itself."""
+    return {
+        name: repr(value)
+        for name, value in vars(owner).items()
+        if isinstance(value, int | float | str | np.generic | None)
+    }
 
 
 def constructor_arguments(part: object) -> dict[str, Any]:

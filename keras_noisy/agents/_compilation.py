@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from keras_noisy._common import checks
+from keras_noisy._common.parts import plain_attributes
 from keras_noisy.agents._build import Parts
 from keras_noisy.agents._settings import Plain
 from keras_noisy.layers import layers_by_path
@@ -173,7 +174,7 @@ def _optimizer_constants(optimizer: keras.Optimizer) -> list[object]:
 def _public_values(owner: object) -> dict[str, str]:
     """Returns the plain attributes that a user may have assigned since a loss read them."""
     return {
-        name: repr(value)
-        for name, value in vars(owner).items()
-        if isinstance(value, Plain | np.generic) and not name.startswith("_") and name != "history"
+        name: text
+        for name, text in plain_attributes(owner).items()
+        if not name.startswith("_") and name != "history"
     }

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import keras
 import tensorflow as tf
 
+from keras_noisy._common.parts import plain_attributes
 from keras_noisy.learning._add_on import AddOn, AddOnNetworks
 from keras_noisy.learning._inputs import BurstFeed, with_scaled_rewards
 from keras_noisy.learning._objective import AddOnObjective, Objective, checked_shapes, reduced
@@ -43,14 +44,7 @@ class AddOns:
 
     def constants(self) -> list[dict[str, str]]:
         """Returns the add-ons' plain attributes as text, since a trace holds them as constants."""
-        return [
-            {
-                name: repr(x)
-                for name, x in vars(add_on).items()
-                if isinstance(x, int | float | str | None)
-            }
-            for add_on in self._add_ons
-        ]
+        return [plain_attributes(add_on) for add_on in self._add_ons]
 
     def with_objectives(
         self, algorithms: list[Objective], trainable: Sequence[keras.Variable]

@@ -95,6 +95,23 @@ def test_a_loss_follows_an_attribute_that_was_changed_after_tracing():
     assert agent.train_on_batch(batch)["loss"] == 3
 
 
+def test_an_update_follows_an_add_ons_numpy_attribute():
+    class Level(kn.agents.AddOn):
+        def logs(self, batch, step):
+            return {"level": 0 * batch.reward + self.level}
+
+    add_on = Level()
+    add_on.level = np.float32(1)
+    agent = kn.agents.DQN(noisy=False, hidden_units=2, add_ons=[add_on])
+    agent.compile(jit_compile=False)
+    agent.build_for(Counter())
+    zeros = np.zeros((2, 1), np.float32)
+    batch = kn.Transition(zeros, [0, 1], reward=[0, 0], discount=[0, 0], next_observation=zeros)
+    assert agent.train_on_batch(batch)["level"] == 1
+    add_on.level = np.float32(3)
+    assert agent.train_on_batch(batch)["level"] == 3
+
+
 def test_freezing_the_agent_reaches_a_layer_that_the_hook_made():
     agent = built(hidden_units=3)
     agent.trainable = False
