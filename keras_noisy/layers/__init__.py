@@ -12,6 +12,7 @@ from keras_noisy.layers._copy import (
 )
 from keras_noisy.layers._dense import NoisyDense
 from keras_noisy.layers._dueling import DuelingHead
+from keras_noisy.layers._effect import noise_effect
 from keras_noisy.layers._inspect import (
     layer_sigma_stats,
     layers_by_path,
@@ -38,6 +39,7 @@ __all__ = [
     "PosteriorHead",
     "add_noise",
     "call_with_noise",
+    "noise_effect",
     "noisy_layers",
     "sample_noise",
     "sigma_stats",
