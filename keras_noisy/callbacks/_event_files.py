@@ -34,10 +34,10 @@ class _End(NamedTuple):
     tags: set[str]
 
     def holds(self, summary: _Summary) -> bool:
-        """Whether the folder has this scalar already."""
-        if summary.write is not tf.summary.scalar:
+        """Whether the folder has these scalars already."""
+        if summary.write is not _write_scalars or summary.step > self.step:
             return False
-        return summary.step < self.step or (summary.step == self.step and summary.tag in self.tags)
+        return summary.step < self.step or summary.value.keys() <= self.tags
 
 
 class EventLog:
@@ -58,12 +58,17 @@ class EventLog:
         """Queues a summary for each tag, until `flush`."""
         self._waiting += [_Summary(write, tag, value, step) for tag, value in values.items()]
 
+    def add_scalars(self, scalars: dict[str, float], step: int) -> None:
+        """Queues one summary with all of them."""
+        if scalars:
+            self.add(_write_scalars, {"scalars": scalars}, step)
+
     def flush(self) -> None:
         """Writes the queued summaries. On failure, warns and keeps them for the next call."""
         try:
             self._write()
         except (OSError, tf.errors.OpError) as error:
-            self._warn(f"It keeps its values, and tries again until the end of `fit`: {error}")
+            self._warn(f"It keeps its values, and tries again with the next ones: {error}")
 
     def close(self) -> None:
         """Writes what is still queued, into a temporary folder if it must, or else raises."""
@@ -112,6 +117,17 @@ class EventLog:
         if writer is not None:
             with contextlib.suppress(OSError, tf.errors.OpError):
                 writer.close()
+
+
+def _write_scalars(name: str, scalars: dict[str, float], step: int) -> None:
+    """Writes what `tf.summary.scalar` does for each tag. One call costs as much as one of those."""
+    summary = tf.compat.v1.Summary()
+    for tag, number in scalars.items():
+        value = summary.value.add(tag=tag)
+        value.metadata.plugin_data.plugin_name = "scalars"
+        value.tensor.dtype = tf.float32.as_datatype_enum
+        value.tensor.float_val.append(number)
+    tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)
 
 
 def _new_writer(folder: str) -> tf.summary.SummaryWriter:

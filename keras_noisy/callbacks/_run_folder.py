@@ -25,8 +25,6 @@ class RunFolder:
         self._fit = fit
         self._run_id = fit.new_run_id()
         self.path = root
-        with paths.os_errors():
-            tf.io.gfile.makedirs(root)
 
     def claim(self, step: int, fingerprint: str) -> None:
         """Takes the folder whose curve this `fit` goes on with, or else a new one."""

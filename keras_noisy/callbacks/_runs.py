@@ -86,7 +86,7 @@ def begin_fit(model: keras.Model, params: Mapping[str, object] | None) -> Fit:
     else:
         fit_id = new_id()
         agent_id = None
-        unit = "updates"
+        unit = str((params or {}).get("step_unit", "updates"))
     earlier_fits = _FITS.setdefault(model, set())
     earlier_fits.add(fit_id)
     return Fit(fit_id=fit_id, agent_id=agent_id, unit=unit, earlier_fits=earlier_fits)

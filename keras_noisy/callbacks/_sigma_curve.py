@@ -19,11 +19,17 @@ class SigmaCurve:
         self._fit = fit
         self._start_step = step
         self._start_fingerprint = sigma_fingerprint(start)
-        self.waiting = list(start)
+        self.waiting: list[Row] = []
         self._run_id: str | None = None
         # Where another `fit` left the curve, until this one has appended to it.
         self._inherited: CurveEnd | None = None
         self._latest: list[Row] = []
+        self.add(step, start)
+
+    def add(self, step: int, rows: list[Row]) -> None:
+        """Keeps the rows of a step, unless that step is waiting already."""
+        if not (self.waiting and self.waiting[-1]["step"] == step):
+            self.waiting += [{"step": step} | row for row in rows]
 
     def labelled(self, rows: list[Row]) -> list[Row]:
         """Returns the rows with the columns that say whose they are."""

@@ -11,12 +11,13 @@ import warnings
 from typing import TYPE_CHECKING, TypeAlias
 
 from keras_noisy._common.paths import PathLike
-from keras_noisy.callbacks._runs import begin_fit
+from keras_noisy.callbacks._runs import Fit
 from keras_noisy.callbacks._sigma import Logs, SigmaCallback, run_name
 from keras_noisy.callbacks._sigma_csv import CsvTable
 from keras_noisy.callbacks._sigma_curve import SigmaCurve
 from keras_noisy.callbacks._sigma_rows import Row, Table
 from keras_noisy.callbacks._sigma_sql import SqlTable
+from keras_noisy.callbacks._watched import Watched
 from keras_noisy.layers import layer_sigma_stats
 from keras_noisy.runtime import uninterrupted
 
@@ -29,14 +30,14 @@ Destination: TypeAlias = "PathLike | sqlalchemy.URL | sqlalchemy.Engine"
 _LAST_PAUSES = (0, 1, 4)
 
 
-class SigmaLogger(SigmaCallback):
+class SigmaLogger(SigmaCallback[SigmaCurve | None]):
     """Records each noisy layer's sigma after every epoch, of an agent or of a plain model.
 
     A file or a table also gets the sigma before training. A row has `step, timestamp, network,
     layer, variable, mean_abs, mean, std, min, max, run, run_id, fit_id, unit`. Any number of runs
     may append to one log, and the rows of one `run_id` are one curve, with no step twice. A wrong
     destination fails before the first step. Later, rows that cannot be written are kept for the
-    next epoch, with a warning.
+    next epoch, with a warning. In your own training loop, call `write`.
 
     Args:
         destination: `None` adds the mean absolute kernel sigma to the logs and the `History`,
@@ -64,14 +65,17 @@ class SigmaLogger(SigmaCallback):
             )
         self._table = _open_table(destination, self._run)
         self._is_prepared = False
-        # The curve of the running `fit` is the last. Those before it have rows still to write.
+        # The last curve is the latest. Those before it have rows still to write.
         self._curves: list[SigmaCurve] = []
-        self._curve: SigmaCurve | None = None
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        curve, watched = self._running()
+        self._add_point(curve, watched, self._clock.after_epoch(logs or {}), logs or {})
+        if self._table is None and logs is not None:
+            logs.update(watched.sigma_logs())
 
     @uninterrupted()  # An interrupted SQL statement may keep its lock.
-    def on_train_begin(self, logs: Logs | None = None) -> None:
-        super().on_train_begin()
-        self._curve = None
+    def _prepare(self) -> None:
         if self._table is None:
             return
         self._is_prepared = False
@@ -83,27 +87,30 @@ class SigmaLogger(SigmaCallback):
             if getattr(getattr(error, "orig", None), "sqlite_errorname", "") != "SQLITE_BUSY":
                 raise
 
-    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        # Not in `on_train_begin`, where a callback later in the list may yet restore a backup.
-        if self._table is not None and self._curve is None:
-            start = self._rows() if self.model.built else []
-            self._begin_curve(self._table, start)
-            self._flush_or_warn()
+    def _read(self, watched: Watched) -> list[Row]:
+        """Returns rows that lack only their step."""
+        now = datetime.datetime.now(datetime.UTC)
+        return [
+            {"timestamp": now, "network": network, "layer": path, "variable": variable} | values
+            for network, path, layer in watched.layers()
+            for variable, values in layer_sigma_stats(layer).items()
+        ]
 
-    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        rows = self._rows()
-        if not rows:
-            warnings.warn("SigmaLogger has nothing to log: there is no noisy layer.", stacklevel=2)
-        elif self._table is not None:
-            curve = self._curve or self._begin_curve(self._table, [])
-            curve.waiting += rows
-            self._flush_or_warn()
-        elif logs is not None:
-            for row in rows:
-                if row["variable"] == "kernel":
-                    logs[f"sigma/{row['network']}/{row['layer']}"] = row["mean_abs"]
+    def _open(self, fit: Fit, step: int, reading: list[Row]) -> SigmaCurve | None:
+        if self._table is None:
+            return None
+        curve = SigmaCurve(self._table, fit, step=step, start=reading)
+        self._flush_or_warn(curve)
+        return curve
 
-    def on_train_end(self, logs: Logs | None = None) -> None:
+    def _add_point(self, curve: SigmaCurve | None, watched: Watched, step: int, logs: Logs) -> None:
+        if not watched.layers():
+            warnings.warn("SigmaLogger has nothing to log: there is no noisy layer.", stacklevel=3)
+        elif curve is not None:
+            curve.add(step, self._read(watched))
+            self._flush_or_warn(curve)
+
+    def _close(self, curve: SigmaCurve | None) -> None:
         if self._table is None:
             return
         error = None
@@ -114,12 +121,6 @@ class SigmaLogger(SigmaCallback):
         if error is not None:
             self._warn(error, f"its next `fit`{self._save_elsewhere()}")
         self._table.close()
-
-    def _begin_curve(self, table: Table, start: list[Row]) -> SigmaCurve:
-        fit = begin_fit(self.model, self.params)
-        self._curve = SigmaCurve(table, fit, step=self._step(), start=start)
-        self._curves = [curve for curve in self._curves if curve.waiting] + [self._curve]
-        return self._curve
 
     def _waiting(self) -> list[Row]:
         return [row for curve in self._curves for row in curve.labelled(curve.waiting)]
@@ -138,7 +139,9 @@ class SigmaLogger(SigmaCallback):
             return error
         return None
 
-    def _flush_or_warn(self) -> None:
+    def _flush_or_warn(self, curve: SigmaCurve) -> None:
+        others = [other for other in self._curves if other.waiting and other is not curve]
+        self._curves = [*others, curve]
         error = self._flush()
         if error is not None:
             self._warn(error, "the next epoch")
@@ -160,14 +163,6 @@ class SigmaLogger(SigmaCallback):
                 table.append(self._waiting())
             return f" and in '{path}'"
         return ""
-
-    def _rows(self) -> list[Row]:
-        when = {"step": self._step(), "timestamp": datetime.datetime.now(datetime.UTC)}
-        return [
-            when | {"network": network, "layer": path, "variable": variable} | values
-            for network, path, layer in self._noisy_layers()
-            for variable, values in layer_sigma_stats(layer).items()
-        ]
 
 
 def _open_table(destination: Destination | None, run: str | None) -> Table | None:

@@ -1,13 +1,10 @@
 """Sigma, the logs and the graph, in TensorBoard."""
 
-import contextlib
-import math
-import numbers
 import re
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+import keras
 import tensorflow as tf
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.custom_scalar import summary as custom_scalar
@@ -15,26 +12,30 @@ from tensorboard.plugins.hparams import api as hp
 
 from keras_noisy._common import checks, paths
 from keras_noisy.agents import Agent
+from keras_noisy.callbacks import _tags
+from keras_noisy.callbacks._board_curve import BoardCurve
 from keras_noisy.callbacks._event_files import EventLog
 from keras_noisy.callbacks._graph import traced_graph
-from keras_noisy.callbacks._run_folder import RunFolder
-from keras_noisy.callbacks._runs import begin_fit, digest
+from keras_noisy.callbacks._runs import Fit, digest
 from keras_noisy.callbacks._settings import as_hparams, as_text, settings_of
 from keras_noisy.callbacks._sigma import Logs, SigmaCallback, run_name
-from keras_noisy.layers import layer_sigma_stats, read
-
-# The HParams table shows the alphabetically first tags, so returns also get a tag that sorts early.
-_SCORES = {
-    "episode_return": "return/train",
-    "val_episode_return": "return/validation",
-}
+from keras_noisy.callbacks._watched import Watched
+from keras_noisy.layers import read
 
 
-class NoisyTensorBoard(SigmaCallback):
-    """Writes each noisy layer's sigma, the logs and the traced graph to TensorBoard.
+class _Reading(NamedTuple):
+    """A model at the start of a run."""
 
-    It works with an agent's `fit` and with a plain model's. The x-axis is environment steps, or
-    a plain model's optimizer steps. Variables are read eagerly, so nothing is retraced.
+    fingerprint: str
+    scalars: dict[str, float]
+
+
+class NoisyTensorBoard(SigmaCallback[BoardCurve]):
+    """Shows in TensorBoard whether a model learns, whether its noise changes actions, and why.
+
+    It writes the logs, each noisy layer's sigma from step 0, and the traced graph. Give it to an
+    agent's `fit` or a plain model's, or call `write` from your own loop. The x-axis is environment
+    steps, or a plain model's optimizer steps. Variables are read eagerly, so nothing is retraced.
 
     Args:
         log_dir: The folder to give to `tensorboard --logdir`. If it holds another run, this one
@@ -42,12 +43,16 @@ class NoisyTensorBoard(SigmaCallback):
             folder. It may be a URL that `tf.io.gfile` serves.
         run: Names this run: it goes into the subfolder of that name.
         write_graph: Whether to write the graph, once.
-        histogram_freq: Writes histograms of sigma every so many epochs; 0 is never.
+        histogram_freq: Writes histograms of sigma every so many epochs, or calls of `write`;
+            0 is never.
         update_freq: `"epoch"`, or a number of steps after which sigma is written as well.
 
     Examples:
         >>> callback = kn.callbacks.NoisyTensorBoard("logs")
         >>> _ = kn.agents.DQN().fit("CartPole-v1", steps=100, callbacks=[callback], verbose=0)
+
+        >>> model = keras.Sequential([keras.Input((4,)), kn.layers.NoisyDense(2)])
+        >>> logs = callback.write(model, step=0, observations=np.ones((8, 4)))
     """
 
     def __init__(
@@ -69,145 +74,108 @@ class NoisyTensorBoard(SigmaCallback):
         self.update_freq = checks.choice_or_integer("update_freq", update_freq, ("epoch", "batch"))
         if update_freq != "epoch":  # Otherwise there is no per-batch overhead.
             self.on_train_batch_end = self._write_if_due
-        self._log: EventLog | None = None
-
-    def on_train_begin(self, logs: Logs | None = None) -> None:
-        super().on_train_begin()
-        self.on_train_end()
-        self._sigma_step = self._step()
-        root = paths.resolve(self.log_dir).rstrip("/") or "."
-        if self.run is not None:
-            root = f"{root}/{self.run}"
-        self._folder = RunFolder(root, begin_fit(self.model, self.params))
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        # Not in `on_train_begin`, where a callback later in the list may yet restore a backup.
-        log = self._opened()
-        if self.model.built:
-            self._describe_once(log)
+        super().on_epoch_begin(epoch)
+        self._describe_once(*self._running())
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        step = self._step()
-        if step <= self._opened().last_step:
-            return
-        log = self._advance(step, self._fingerprint())
-        self._describe_once(log)
-        if self.histogram_freq and epoch % self.histogram_freq == 0:
-            log.add(tf.summary.histogram, self._sigma_histograms(), step)
-        scalars = _log_scalars(logs or {})
-        if step > self._sigma_step:
-            scalars |= self._sigma_scalars(step)
-        log.add(tf.summary.scalar, scalars, step)
-        log.flush()
-
-    def on_train_end(self, logs: Logs | None = None) -> None:
-        log = self._log
-        self._log = None
-        if log is not None:
-            log.close()
-
-    def _opened(self) -> EventLog:
-        if self._log is None:
-            self._folder.claim(self._step(), self._fingerprint())
-            self._log = EventLog(self._folder.path)
-            self._is_described = False
-        return self._log
-
-    def _advance(self, step: int, fingerprint: str) -> EventLog:
-        """Returns the log to write `step` to. It is a new one if a fork has taken the folder."""
-        # If the folder cannot be written, the log says so when it is flushed.
-        with contextlib.suppress(OSError):
-            self._folder.advance(step, fingerprint)
-        if self._opened().folder != self._folder.path:
-            self.on_train_end()
-            self._log = EventLog(self._folder.path)
-            self._is_described = False
-        return self._opened()
-
-    def _fingerprint(self) -> str:
-        weights = self.model.trainable_weights if self.model.built else []
-        return digest(*(read(weight).tobytes() for weight in weights))
+        curve, watched = self._running()
+        step = self._clock.after_epoch(logs or {})
+        if step > curve.log.last_step:  # A resumed run repeats steps.
+            self._add_point(curve, watched, step, logs or {}, number=epoch)
 
     def _write_if_due(self, batch: int, logs: Logs | None = None) -> None:
-        step = self._step()
+        curve, watched = self._running()
+        step = self._clock.after_batch(logs or {})
         every = 1 if isinstance(self.update_freq, str) else self.update_freq
-        if step // every > self._sigma_step // every and step > self._opened().last_step:
-            log = self._advance(step, fingerprint="")  # Reading all weights would be slow here.
-            log.add(tf.summary.scalar, self._sigma_scalars(step), step)
-            log.flush()
+        if step // every > max(0, curve.sigma_step) // every:
+            curve.advance(step, fingerprint="")  # Reading all weights would be slow here.
+            curve.sigma_step = step
+            curve.log.add_scalars(_tags.sigma_scalars(watched), step)
+            curve.log.flush()
 
-    def _sigma_scalars(self, step: int) -> dict[str, float]:
-        self._sigma_step = step
-        scalars = {}
-        for network, path, layer in self._noisy_layers():
-            stats = layer_sigma_stats(layer)
-            sigma = stats["kernel"]["mean_abs"]
-            scalars[f"sigma/{network}/{path}"] = sigma
-            for variable, values in stats.items():
-                for name, value in values.items():
-                    scalars[f"sigma_stats/{network}/{path}/{variable}/{name}"] = value
-            if sigma > 0:
-                kernel, _ = layer.means_and_sigmas()["kernel"]
-                signal = np.abs(read(kernel)).mean()
-                scalars[f"signal_to_noise/{network}/{path}"] = signal / sigma
-        return scalars
+    def _prepare(self) -> None:
+        with paths.os_errors():
+            tf.io.gfile.makedirs(self._root())
 
-    def _sigma_histograms(self) -> dict[str, np.ndarray]:
-        return {
-            f"sigma_histogram/{network}/{path}/{name}": read(sigma)
-            for network, path, layer in self._noisy_layers()
-            for name, (_, sigma) in layer.means_and_sigmas().items()
-        }
+    def _root(self) -> str:
+        root = paths.resolve(self.log_dir).rstrip("/") or "."
+        return root if self.run is None else f"{root}/{self.run}"
 
-    def _describe_once(self, log: EventLog) -> None:
+    def _read(self, watched: Watched) -> _Reading:
+        return _Reading(_fingerprint(watched.model), _tags.sigma_scalars(watched))
+
+    def _open(self, fit: Fit, step: int, reading: _Reading) -> BoardCurve:
+        curve = BoardCurve(self._root(), fit, step, reading.fingerprint)
+        if step > curve.sigma_step:
+            curve.sigma_step = step
+            curve.log.add_scalars(reading.scalars, step)
+            curve.log.flush()
+        return curve
+
+    def _add_point(
+        self, curve: BoardCurve, watched: Watched, step: int, logs: Logs, number: int | None = None
+    ) -> None:
+        """`number` is the epoch's. Without one, the points are counted."""
+        curve.advance(step, _fingerprint(watched.model))
+        self._describe_once(curve, watched)
+        number = curve.points if number is None else number
+        curve.points += 1
+        if self.histogram_freq and number % self.histogram_freq == 0:
+            curve.log.add(tf.summary.histogram, _tags.sigma_histograms(watched), step)
+        scalars = _tags.log_scalars(logs, has_noise=bool(watched.layers()))
+        if step > curve.sigma_step:
+            curve.sigma_step = step
+            scalars |= _tags.sigma_scalars(watched)
+        curve.log.add_scalars(scalars, step)
+        curve.log.flush()
+
+    def _close(self, curve: BoardCurve) -> None:
+        curve.log.close()
+
+    def _describe_once(self, curve: BoardCurve, watched: Watched) -> None:
         """Writes the graph, the settings and the overlay charts, once per `fit`."""
-        if self._is_described:
+        model = watched.model
+        if curve.is_described or not model.built:
             return
-        self._is_described = True
-        step = self._step()
-        if self._noisy_layers():
-            log.add(_write_overlays, {"noise": ("sigma", "signal_to_noise")}, 0)
-        if isinstance(self.model, Agent):
-            settings = settings_of(self.model, (self.params or {}).get("env"))
-            log.add(tf.summary.text, {"settings": as_text(settings)}, step)
+        curve.is_described = True
+        log = curve.log
+        if watched.layers():
+            log.add(_write_overlays, {"noise": _tags.OVERLAYS}, 0)
+        if isinstance(model, Agent):
+            settings = settings_of(model, (self.params or {}).get("env"))
+            log.add(tf.summary.text, {"settings": as_text(settings)}, curve.sigma_step)
             name = log.folder.removeprefix(self.log_dir).strip("/") or "."
-            log.add(_write_hparams, {name: as_hparams(settings)}, step)
+            log.add(_write_hparams, {name: as_hparams(settings)}, curve.sigma_step)
         if self.write_graph:
-            self._add_graph(log)
+            _add_graph(log, model)
         log.flush()
 
-    def _add_graph(self, log: EventLog) -> None:
-        try:
-            definition, folders = traced_graph(self.model)
-        except (TypeError, ValueError) as error:
-            if isinstance(self.model, Agent):
-                raise
-            warnings.warn(f"NoisyTensorBoard writes no graph: {error}", stacklevel=2)
-            return
-        if log.folder not in folders or log.last_step < 0:
-            folders.add(log.folder)
-            log.add(lambda _, graph, step: tf.summary.graph(graph), {"graph": definition}, 0)
+
+def _fingerprint(model: keras.Model) -> str:
+    weights = model.trainable_weights if model.built else []
+    return digest(*(read(weight).tobytes() for weight in weights))
 
 
-def _log_scalars(logs: Logs) -> dict[str, float]:
-    """Returns the tag of each log that is a measured number. Sigma has tags of its own."""
-    scalars = {}
-    for key, value in logs.items():
-        is_number = isinstance(value, numbers.Real) or np.shape(value) == ()
-        if not is_number or key.startswith("sigma/") or math.isnan(value):
-            continue
-        group = "validation" if key.startswith("val_") else "train"
-        scalars[f"{group}/{key.removeprefix('val_')}"] = float(value)
-        if key in _SCORES:
-            scalars[_SCORES[key]] = float(value)
-    return scalars
+def _add_graph(log: EventLog, model: keras.Model) -> None:
+    try:
+        definition, folders = traced_graph(model)
+    except (TypeError, ValueError) as error:
+        if isinstance(model, Agent):
+            raise
+        warnings.warn(f"NoisyTensorBoard writes no graph: {error}", stacklevel=2)
+        return
+    if log.folder not in folders or log.last_step < 0:
+        folders.add(log.folder)
+        log.add(lambda _, graph, step: tf.summary.graph(graph), {"graph": definition}, 0)
 
 
-def _write_overlays(title: str, groups: list[str], step: int) -> None:
+def _write_overlays(title: str, charts: dict[str, list[str]], step: int) -> None:
     """Lays out the Custom Scalars tab. All runs write the same layout, so they share its charts."""
     category = layout_pb2.Category(title=title)
-    for group in groups:
-        category.chart.add(title=group).multiline.tag.append(f"^{group}/")
+    for name, patterns in charts.items():
+        category.chart.add(title=name).multiline.tag.extend(patterns)
     summary = custom_scalar.pb(layout_pb2.Layout(category=[category]))
     tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)
 

@@ -65,16 +65,16 @@ def test_a_database_that_is_locked_at_the_start_does_not_stop_the_run(tmp_path):
 
 
 def test_ctrl_c_among_an_epochs_scalars_logs_none_twice(tmp_path, monkeypatch):
-    def scalar(tag, value, step, real=tf.summary.scalar):
-        real(tag, value, step)
-        if (tag, step) == ("train/episodes", 20):
+    def write(summary, step, real=tf.summary.experimental.write_raw_pb):
+        real(summary, step)
+        if step == 20:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(tf.summary, "scalar", scalar)
+    monkeypatch.setattr(tf.summary.experimental, "write_raw_pb", write)
     with pytest.raises(KeyboardInterrupt):
         run_agent(NoisyTensorBoard(tmp_path, write_graph=False))
-    for tag in ("train/step", "sigma/online/only"):
-        assert [event.step for event in events(tmp_path).Scalars(tag)] == [10, 20]
+    assert [event.step for event in events(tmp_path).Scalars("train/step")] == [10, 20]
+    assert [event.step for event in events(tmp_path).Scalars("sigma/online/only")] == [0, 10, 20]
 
 
 def test_a_commit_whose_answer_is_lost_is_not_repeated(tmp_path, monkeypatch):
@@ -131,7 +131,8 @@ def test_tensorboard_and_keras_loggers_outlive_a_full_disk(tmp_path, room):
         run_agent(*watchers, during_epoch(1, fill, limit.lift))
     logged = events(tmp_path)
     for tag in logged.Tags()["scalars"]:
-        assert [event.step for event in logged.Scalars(tag)] == [10, 20, 30, 40], tag
+        start = [0] if tag.startswith("sig") else []
+        assert [event.step for event in logged.Scalars(tag)] == [*start, 10, 20, 30, 40], tag
     assert steps_in(tmp_path / "log.csv") == [10, 20, 30, 40]
 
 
@@ -145,7 +146,7 @@ def test_what_tensorboard_cannot_take_by_the_end_goes_to_a_temporary_folder(tmp_
     log._drop_writer()
     monkeypatch.setattr(_event_files, "_new_writer", new_writer)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    log.add(tf.summary.scalar, {"train/loss": 2.0}, 7)
+    log.add_scalars({"train/loss": 2.0}, 7)
     with pytest.warns(RuntimeWarning, match="last values are in"):
         log.close()
     [rescued] = tmp_path.glob("keras_noisy-*")
@@ -157,7 +158,7 @@ def test_values_that_no_folder_takes_end_the_fit_with_an_error(tmp_path, monkeyp
         raise OSError("The disk is full.")
 
     def fill():
-        board._log._drop_writer()
+        board._curve.log._drop_writer()
         monkeypatch.setattr(_event_files, "_new_writer", refuse)
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

@@ -98,7 +98,7 @@ def test_runs_that_take_turns(logs):
     first.fit(logs.callbacks(), 20, 3)
     table, board = logs.curves("only")
     assert table == [[(0, 0.5), (10, 1), (20, 3)], [(0, 0.5), (10, 2)]]
-    assert board == [[(10, 1), (20, 3)], [(10, 2)]]
+    assert board == table
     [line] = kn.plots.sigma(logs.folder / "sigma.csv").axes[0].lines
     np.testing.assert_equal(line.get_ydata(), [0.5, 1, 3, np.nan, 0.5, 2])
 
@@ -117,8 +117,8 @@ def test_runs_at_the_same_time(logs):
     with ThreadPoolExecutor(len(runs)) as pool:
         list(pool.map(train, runs))
     table, board = logs.curves("only")
-    assert board == [[(step, sigma) for step in range(1, 5)] for sigma in runs]
-    assert table == [[(0, 0.5), *curve] for curve in board]
+    assert table == [[(0, 0.5), *((step, sigma) for step in range(1, 5))] for sigma in runs]
+    assert board == table
 
 
 def test_forks_of_the_last_checkpoint_at_the_same_time(logs):
@@ -132,7 +132,7 @@ def test_forks_of_the_last_checkpoint_at_the_same_time(logs):
     first.epoch(30, 4)
     table, board = logs.curves("only")
     assert table == [[(0, 0.5), (10, 1), (20, 2), (30, 4)], [(10, 1), (25, 3)]]
-    assert board == [[(10, 1), (20, 2), (30, 4)], [(25, 3)]]
+    assert board == table
 
 
 def test_a_fork_of_a_run_that_is_still_going(logs):
@@ -143,7 +143,7 @@ def test_a_fork_of_a_run_that_is_still_going(logs):
     original.epoch(20, 3)
     table, board = logs.curves("only")
     assert table == [[(0, 0.5), (10, 1), (15, 2)], [(10, 1), (20, 3)]]
-    assert board == [[(10, 1), (15, 2)], [(20, 3)]]
+    assert board == [table[0], [(20, 3)]]
 
 
 def test_an_agents_forks_are_saved_resumed_and_found_again(logs, tmp_path):
@@ -174,7 +174,7 @@ def test_an_agents_forks_are_saved_resumed_and_found_again(logs, tmp_path):
     fit(load("fork.keras"), 2, 4)  # Both curves end at step 6, and both agents have one id.
     table, board = logs.curves("only")
     assert table == [[(0, 0.5), (2, 1), (4, 2), (6, 2)], [(2, 1), (4, 3), (6, 3), (8, 4)]]
-    assert board == [[(2, 1), (4, 2), (6, 2)], [(4, 3), (6, 3), (8, 4)]]
+    assert board == table
 
 
 def test_updates_and_steps_are_separate_curves(logs):
@@ -185,7 +185,7 @@ def test_updates_and_steps_are_separate_curves(logs):
     agent.fit_offline(data, 2, callbacks=logs.callbacks(), verbose=0)
     table, board = logs.curves("only")
     assert sorted([step for step, _ in curve] for curve in table) == [[0, 2, 4], [0, 3]]
-    assert [[step for step, _ in curve] for curve in board] == [[2, 4], [3]]
+    assert [[step for step, _ in curve] for curve in board] == [[0, 2, 4], [0, 3]]
     panels = kn.plots.sigma(logs.folder / "sigma.csv").axes
     assert [axes.get_xlabel() for axes in panels] == ["updates", "steps"]
 
@@ -226,5 +226,5 @@ def test_an_epoch_with_no_episode_writes_no_point_and_stops_nothing(tmp_path):
     assert stop.stopped_epoch is None
     run.epoch(4, 1, {"episode_return": -4})
     assert stop.stopped_epoch is not None
-    for tag in ("train/episode_return", "return/train"):
+    for tag in ("train/episode_return", "overview/1_episode_return"):
         assert [(x.step, x.value) for x in events(tmp_path).Scalars(tag)] == [(2, -9), (4, -4)]

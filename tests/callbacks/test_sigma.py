@@ -65,8 +65,17 @@ def test_an_agent_gets_one_rising_curve_for_each_layer(trained):
     paths = ["hidden", "inner/hidden", "inner/head/value", "inner/head/advantage"]
     tags = {f"sigma/{name}/{path}" for name in ("online", "target") for path in paths}
     assert {tag for tag in logged.Tags()["scalars"] if tag.startswith("sigma/")} == tags
-    for tag in [*tags, "train/loss", "validation/episode_return"]:
+    # At step 0 the target is an exact copy, so it has no point there.
+    for tag in ["sigma/target/hidden", "train/loss", "validation/episode_return"]:
         assert [event.step for event in logged.Scalars(tag)] == [10, 20, 30, 40]
+    for path in paths:
+        assert [event.step for event in logged.Scalars(f"sigma/online/{path}")] == [
+            0,
+            10,
+            20,
+            30,
+            40,
+        ]
     kernel, _, sigma, bias_sigma = trained.agent.network.layers[0].get_weights()
     expected = {
         "sigma/online/hidden": np.abs(sigma).mean(),

@@ -57,8 +57,8 @@ def test_runs_with_different_networks_share_one_sigma_chart(tmp_path):
     for model in (deeper, plain()):
         pretend_fit(model, NoisyTensorBoard(tmp_path, write_graph=False))
     [layout] = {text_of(x, "custom_scalars__config__") for x in (tmp_path, tmp_path / "run_2")}
-    chart = Layout.FromString(layout).category[0].chart[0]
-    assert (chart.title, list(chart.multiline.tag)) == ("sigma", ["^sigma/"])
+    charts = Layout.FromString(layout).category[0].chart
+    assert {chart.title: chart.multiline.tag for chart in charts}["sigma"] == ["^sigma/"]
 
 
 def test_runs_that_take_turns_each_go_on_in_their_own_folder(tmp_path):
