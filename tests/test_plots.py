@@ -105,8 +105,9 @@ def band(axes, step):
 
 
 def run(value, steps=(0, 10), more=()):
-    names = ["episode_return", "sigma/online/a", "sigma/target/a", *more]
-    return {"step": list(steps)} | dict.fromkeys(names, [value] * len(steps))
+    names = ["episode_return", "sigma/online/a", *more]
+    logs = {"step": list(steps)} | dict.fromkeys(names, [value] * len(steps))
+    return logs | {"sigma/target/a": [value] * (len(steps) - 1) + [0]}
 
 
 @pytest.mark.parametrize("plot", [kn.plots.returns, kn.plots.sigma])
@@ -192,3 +193,37 @@ def test_ids_keep_runs_apart_in_any_order_of_rows(tmp_path):
     [line] = kn.plots.sigma(path).axes[0].lines
     assert_allclose(line.get_xdata(), [0, 10, 20, np.nan, 0, 30])
     assert_allclose(line.get_ydata(), [1, 2, 3, np.nan, 1, 4])
+
+
+def test_a_target_that_only_repeats_the_online_curve_is_left_out():
+    [axes] = kn.plots.sigma(run(1) | {"sigma/target/a": [1, 1]}).axes
+    assert [line.get_label() for line in axes.lines] == ["a (online)"]
+
+
+def test_an_overview_joins_a_runs_logs_and_its_sigma(tmp_path):
+    logs = {
+        "step": [10, 20],
+        "episode_return": [np.nan, 7],
+        "val_episode_return": [np.nan, np.nan],
+        "noise_disagreement": [0.5, 0.25],
+        "action_gap": [1, 2],
+        "noise_spread": [3, 0],
+        "layer_disagreement/a": [0.25, 0.125],
+    }
+    rows = [",".join(map(str, row)) for row in (logs, *zip(*logs.values(), strict=True))]
+    (tmp_path / "logs.csv").write_text("\n".join(rows))
+    sigma = tmp_path / "sigma.csv"
+    sigma.write_text("step,network,layer,variable,mean_abs\n0,online,a,kernel,4\n")
+    for source in (logs, tmp_path / "logs.csv"):
+        panels = kn.plots.sigma(source, sigma, overview=True).axes
+        assert [{x.get_label(): x.get_ydata().tolist() for x in axes.lines} for axes in panels] == [
+            {"episode_return": [7]},
+            {"noise_disagreement": [0.5, 0.25]},
+            {"action_gap": [1, 2], "noise_spread": [3, 0]},
+            {"a": [0.25, 0.125]},
+            {"a": [4]},
+        ]
+    with pytest.raises(ValueError, match="needs an agent's logs"):
+        kn.plots.sigma(sigma, overview=True)
+    with pytest.raises(ValueError, match="shows one run"):
+        kn.plots.sigma(logs, logs, overview=True)

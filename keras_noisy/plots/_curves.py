@@ -1,7 +1,7 @@
 """Reads curves of sigma and of returns from a `History` or a CSV log."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
@@ -72,8 +72,47 @@ def return_curve(source: Source, key: str) -> tuple[Curve, str]:
     order = [index for index in np.argsort(steps) if np.isfinite(values[index])]
     if not order:
         raise ValueError(f"{source} has no value of {key!r}: no epoch measured one.")
-    unit = "environment steps" if _LOGS_BY_UPDATE.isdisjoint(names) else "updates"
-    return (steps[order], values[order]), unit
+    return (steps[order], values[order]), _unit_of(names)
+
+
+def log_curves(
+    source: Source, is_wanted: Callable[[str], bool]
+) -> tuple[dict[str, Curve], str, bool]:
+    """Returns each wanted log that has a value, their unit, and whether the source has sigma."""
+    logs: dict[str, Any] = {}
+    if isinstance(source, str | os.PathLike):
+        table = read_table(source, lambda name: name == "mean_abs" or is_wanted(name))
+        names = table.names
+        logs["step"] = table.steps()
+        logs |= {without_guard(name): table.numbers(name) for name in names if is_wanted(name)}
+    else:
+        logs = _history(source)
+        names = list(logs)
+    curves = {}
+    for key in filter(is_wanted, logs):
+        if np.isfinite(np.array(logs[key], float)).any():
+            curves[key], _ = return_curve(logs, key)
+    has_sigma = any(name == "mean_abs" or name.startswith("sigma/") for name in names)
+    return curves, _unit_of(names) if curves else "", has_sigma
+
+
+def without_copied_targets(curves: SigmaCurves) -> SigmaCurves:
+    """Leaves out a target that was copied before each point, and so has the online curve."""
+
+    def is_copy(series: Series) -> bool:
+        online = curves.get(series._replace(network="online"), [])
+        own = curves[series]
+        return len(online) == len(own) and all(map(np.array_equal, online, own))
+
+    return {
+        series: runs
+        for series, runs in curves.items()
+        if series.network != "target" or not is_copy(series)
+    }
+
+
+def _unit_of(names: Iterable[str]) -> str:
+    return "environment steps" if _LOGS_BY_UPDATE.isdisjoint(names) else "updates"
 
 
 def _history(source: Source) -> dict[str, Any]:

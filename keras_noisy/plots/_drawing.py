@@ -24,10 +24,10 @@ _FEWER_RUNS = "fewer runs"
 _PANELS_IN_A_COLUMN = 4
 
 
-def new_figure(x_labels: list[str], y_label: str) -> Figure:
+def new_figure(x_labels: list[str], y_label: str, columns: int | None = None) -> Figure:
     """Makes a panel for each label. Panels with the same label share their x-axis."""
     panels = len(x_labels)
-    columns = _columns(panels)
+    columns = columns or _columns(panels)
     rows = math.ceil(panels / columns)
     size = (3 + 4.5 * columns, max(4, 2.2 * rows))
     figure = checks.import_extra("matplotlib.figure", "plot").Figure(size, layout="constrained")

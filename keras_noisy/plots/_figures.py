@@ -6,8 +6,16 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from keras_noisy._common import checks
-from keras_noisy.plots._curves import Series, SigmaCurves, Source, return_curve, sigma_curves
+from keras_noisy.plots._curves import (
+    Series,
+    SigmaCurves,
+    Source,
+    return_curve,
+    sigma_curves,
+    without_copied_targets,
+)
 from keras_noisy.plots._drawing import STATISTICS, add_legend, draw, legend_entry, new_figure
+from keras_noisy.plots._overview import overview_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,11 +27,13 @@ def sigma(
     *sources: Source | Sequence[Source],
     labels: Sequence[str] | None = None,
     statistic: str = "mean",
+    overview: bool = False,
 ) -> Figure:
     """Draws each noisy layer's mean absolute kernel sigma over steps, as the NoisyNet paper does.
 
-    The online network is solid, and the target network dashed. When groups of runs are compared,
-    each layer has a panel, and each group a colour. Steps and updates get separate panels.
+    The online network is solid, and the target network dashed, unless it is a mere copy. When
+    groups of runs are compared, each layer has a panel, and each group a colour. Steps and updates
+    get separate panels.
 
     Args:
         *sources: Each is the `History` of a `fit` with `SigmaLogger()`, a `CSVLogger`'s file of
@@ -33,11 +43,19 @@ def sigma(
         labels: A name for each list.
         statistic: `"mean"` draws the mean over runs, in a band from the lowest to the highest.
             `"iqm"` draws the interquartile mean in its 95% interval, as in `kn.stats.compare`.
+        overview: Draws one run as TensorBoard's first screen shows it: the return, the
+            disagreement, the action gap beside the noise's spread, each layer's part, and sigma.
+            `sources` are then its `History` or `CSVLogger` file, and any file of its sigma.
 
     Returns:
         A matplotlib `Figure`.
     """
     checks.choice("statistic", statistic, list(STATISTICS))
+    if checks.flag("overview", overview):
+        run, *others = _groups(sources, labels)
+        if others or labels:
+            raise ValueError("An overview shows one run, so it takes no groups and no `labels`.")
+        return overview_figure(run)
     logs = [[sigma_curves(source) for source in group] for group in _groups(sources, labels)]
     default_unit = _default_unit(log for group in logs for log in group)
     groups = []
@@ -140,7 +158,7 @@ def _pooled(parts: list[SigmaCurves], default_unit: str) -> SigmaCurves:
         for series, runs in part.items():
             key = Series(series.unit or default_unit, series.network, series.layer)
             pooled.setdefault(key, []).extend(runs)
-    return pooled
+    return without_copied_targets(pooled)
 
 
 def _layers_together(curves: SigmaCurves, title: str, statistic: str | None) -> Figure:
