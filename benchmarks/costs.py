@@ -73,22 +73,40 @@ def filled(replay: kn.replay.Uniform, env: object = ENV) -> kn.agents.DQN:
 
 
 class Timed(kn.callbacks.NoisyTensorBoard):
+    """Keeps the seconds of its calls in each epoch, by the clock and of its thread's CPU."""
+
     def __init__(self, folder: str) -> None:
         super().__init__(folder)
         self.calls: list[float] = []
+        self.cpu_calls: list[float] = []
+
+    def on_epoch_begin(self, epoch, logs=None):
+        self.calls.append(0.0)
+        self.cpu_calls.append(0.0)
+        self._timed(super().on_epoch_begin, epoch, logs)
+
+    def on_layer_logs(self, measure):
+        self._timed(super().on_layer_logs, measure)
 
     def on_epoch_end(self, epoch, logs=None):
-        self.calls.append(seconds(lambda: super(Timed, self).on_epoch_end(epoch, logs)))
+        self._timed(super().on_epoch_end, epoch, logs)
+
+    def _timed(self, hook, *arguments):
+        start = time.thread_time()
+        self.calls[-1] += seconds(lambda: hook(*arguments))
+        self.cpu_calls[-1] += time.thread_time() - start
 
 
 def logging(folder: str) -> None:
     agent, callback = kn.agents.DQN(seed=0), Timed(folder)
     runs = {"without": fitting(agent), "with": fitting(agent, callbacks=[callback])}
-    speed = speeds(runs, 6000, rounds=7)
+    speed = speeds(runs, 20_000, rounds=7)
     share = statistics.median(callback.calls) * speed["with"] / 2000
+    cpu = 1e3 * statistics.median(callback.cpu_calls)
     print(
         f"- With `NoisyTensorBoard`, DQN keeps {speed['with'] / speed['without']:.0%} of its "
-        f"speed. The callback's calls take {share:.1%} of the run."
+        f"speed. The callback's calls take {share:.1%} of the run, and {cpu:.1f} ms of CPU an "
+        f"epoch. Its first epoch takes {callback.calls[0]:.1f} s, for the graph."
     )
     # An old callback and a new one take turns, since the machine's speed drifts.
     old, new = Timed(f"{folder}/old"), Timed(f"{folder}/new")

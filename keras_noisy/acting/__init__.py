@@ -2,9 +2,12 @@
 
 from keras_noisy.acting._actor import Actor
 from keras_noisy.acting._collector import Collector
+from keras_noisy.acting._comparison import Comparison
+from keras_noisy.acting._episode_info import info_logs, warn_of_missing_keys
 from keras_noisy.acting._evaluation import play
 from keras_noisy.acting._export import export
 from keras_noisy.acting._external import ExternalCollector
+from keras_noisy.acting._layer_probe import LayerProbe
 from keras_noisy.acting._policies import OnePolicy, Policies
 from keras_noisy.acting._policy import Policy
 from keras_noisy.acting._policy_model import policy_model

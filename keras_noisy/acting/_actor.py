@@ -12,7 +12,7 @@ from keras_noisy.exploration import Context, Strategy
 from keras_noisy.layers import Sample
 from keras_noisy.runtime import FastFunction
 
-# `greedy` pads a batch to one of these sizes.
+# `decide` pads a batch to one of these sizes.
 _FEW_ROWS = 8
 _MANY_ROWS = 64
 
@@ -26,6 +26,7 @@ class Actor:
         state: The recurrent state of each environment, as the next step will see it.
         seen_state: The state that the last step saw.
         results: What the policy gave at the last step, the greedy action first.
+        is_noisy, is_perturbed: Whether a strategy sets the layers' noise, or perturbs the weights.
     """
 
     def __init__(
@@ -47,8 +48,8 @@ class Actor:
         self._begin_episode = _defined_hooks(strategies, "on_episode_begin")
         self._begin_step = _defined_hooks(strategies, "on_step_begin")
         self._choose = _defined_hooks(strategies, "choose")
-        self._noisy = any(strategy.sets_noise for strategy in strategies)
-        self._perturbed = any(strategy.sets_perturbation for strategy in strategies)
+        self.is_noisy = any(strategy.sets_noise for strategy in strategies)
+        self.is_perturbed = any(strategy.sets_perturbation for strategy in strategies)
         self._names = [*policy.names, "state"]
         self._leaves = len(policy.spaces.leaves)
         self._calls: dict[tuple[int, bool, bool], Callable[..., list[np.ndarray]]] = {}
@@ -84,7 +85,7 @@ class Actor:
                 self._unannounced = ()
             for hook in self._begin_step:
                 hook(context)
-            if self._noisy:
+            if self.is_noisy:
                 arguments = [*arguments, context.noise]
         key = len(view), explore, self._reads_copy and self.policy.snapshot.is_held
         call = self._calls.get(key) or self._make_call(*key)
@@ -124,24 +125,40 @@ class Actor:
         return self.policy.graph(self._variant(len(self.policy.spaces.fields), explore=True))
 
     def _variant(self, view_size: int, explore: bool) -> Variant:
-        perturbed = explore and self._perturbed
+        perturbed = explore and self.is_perturbed
         rows = 1 if perturbed else self.context.num_envs
         return Variant(
             rows=rows,
             masked=view_size > self._leaves,
-            noisy=explore and self._noisy,
+            noisy=explore and self.is_noisy,
             perturbed=perturbed,
         )
 
-    def greedy(self, arguments: list[np.ndarray]) -> np.ndarray:
-        """Returns the clean policy's actions for some rows of a view and a state.
+    def decide(self, arguments: list[np.ndarray]) -> dict[str, np.ndarray]:
+        """Returns the clean policy's results for some rows of a view and a state.
 
         It has the weights that `act` has, also while a burst changes the variables.
         """
         lagging = self._greedy_reads_copy and self.policy.snapshot.is_held
         # For a policy that is small enough for NumPy, padding costs less than a second trace.
         sizes = (_MANY_ROWS,) if self.exploring.reads_snapshot else (_FEW_ROWS, _MANY_ROWS)
-        return self.policy.decide_on(arguments, sizes=sizes, lagging=lagging)["action"]
+        return self.policy.decide_on(arguments, sizes=sizes, lagging=lagging)
+
+    def decide_with_noise(
+        self, arguments: list[np.ndarray], noise: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """As `decide`, with a row of the layers' noise for each, and no perturbation."""
+        masked = self.policy.spaces.mask_key is not None
+        lagging = self._reads_copy and self.policy.snapshot.is_held
+        variant = Variant(rows=1, masked=masked, noisy=True, perturbed=True, lagging=lagging)
+        call = self.policy.function(variant).call
+        still = np.zeros((1, self.policy.perturbation_size), np.float32)
+        rows = [
+            call(*(array[row : row + 1] for array in (*arguments, noise)), still)
+            for row in range(len(noise))
+        ]
+        results = map(np.concatenate, zip(*rows, strict=True))
+        return dict(zip(self.policy.names, results, strict=False))
 
     def _make_call(self, view_size: int, explore: bool, lagging: bool) -> Callable[..., Any]:
         variant = self._variant(view_size, explore)._replace(lagging=lagging)

@@ -18,7 +18,7 @@ class Collector(Source):
         super().__init__()
         self.actor = actor
         self._stepper = stepper
-        self._recorder = Recorder(actor, on_policy)
+        self._recorder = Recorder(actor, on_policy, stepper.episode_infos)
         stepper.needs_truncated_masks = not on_policy
 
     @property

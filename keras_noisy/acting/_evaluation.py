@@ -1,12 +1,13 @@
 """Plays episodes without learning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from keras_noisy._common.progress_bar import ProgressBar
 from keras_noisy.acting._actor import Actor
+from keras_noisy.acting._episode_info import info_logs
 from keras_noisy.acting._policy import require_defined
 from keras_noisy.envs import Fault, Stepper
 
@@ -22,6 +23,7 @@ def play(
     episodes: int,
     limit: int | None = None,
     verbose: int | str = 0,
+    info_keys: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Returns what `Agent.evaluate` does.
 
@@ -35,7 +37,7 @@ def play(
         step: The step that the exploration's schedules see.
         episodes: How many to play.
         limit: The most steps of an episode.
-        verbose: As in `fit`.
+        verbose, info_keys: As in `fit`. The stepper must have been opened with those keys.
 
     Raises:
         ValueError: If an episode has not ended after `limit` steps.
@@ -44,6 +46,7 @@ def play(
     bar = ProgressBar(verbose, episodes, "episode")
     returns: list[float] = []
     lengths: list[int] = []
+    infos: list[dict[str, float]] = []
     actor = None
     while len(returns) < episodes:
         current = _Round(stepper, size=min(stepper.num_envs, episodes - len(returns)))
@@ -57,12 +60,14 @@ def play(
             raise fault.within(where) from None
         returns += current.returns
         lengths += current.lengths
+        infos += current.infos
         bar.advance(len(returns))
     results = {
         "episode_return": float(np.mean(returns)),
         "episode_return_std": float(np.std(returns)),
         "episode_length": float(np.mean(lengths)),
     }
+    results |= info_logs(infos, info_keys, stepper.episode_infos.given)
     bar.report(results)
     bar.close()
     return results | {"returns": returns}
@@ -75,6 +80,7 @@ class _Round:
         self._stepper = stepper
         self.returns = [0.0] * size
         self.lengths = [0] * size
+        self.infos: list[dict[str, float]] = []
         self.time = 0
 
     def play(self, actor: Actor, step: int, limit: int) -> None:
@@ -97,6 +103,7 @@ class _Round:
 
     def _finish(self, row: int) -> None:
         self.lengths[row] = self.time
+        self.infos.append(self._stepper.episode_infos.take(row))
         score = self._stepper.score(row)
         if score is not None:
             self.returns[row] = score

@@ -5,7 +5,7 @@ import numpy as np
 from keras_noisy.acting._actor import Actor
 from keras_noisy.acting._recorder import Recorder, first_bad_action
 from keras_noisy.acting._source import Experience, Source
-from keras_noisy.envs import Outcome, View
+from keras_noisy.envs import EpisodeInfos, Outcome, View
 
 
 class ExternalCollector(Source):
@@ -13,15 +13,17 @@ class ExternalCollector(Source):
 
     Attributes:
         is_open: Whether the training loop still waits for steps.
+        episode_infos: Keeps what the user's steps report in `info`.
     """
 
     actor: Actor
 
-    def __init__(self, actor: Actor, on_policy: bool) -> None:
+    def __init__(self, actor: Actor, on_policy: bool, episode_infos: EpisodeInfos) -> None:
         super().__init__()
         self.actor = actor
+        self.episode_infos = episode_infos
         self.is_open = False
-        self._recorder = Recorder(actor, on_policy)
+        self._recorder = Recorder(actor, on_policy, episode_infos)
         self._is_cut = False
         self._step = 0
         self._end = 0

@@ -7,22 +7,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_noisy.acting._actor import Actor
+from keras_noisy.acting._comparison import Comparison, gaps_and_shifts, share_that_differs
 from keras_noisy.acting._source import Episode, Experience
-from keras_noisy.envs import Fault, NotFiniteError, Outcome, View
+from keras_noisy.envs import EpisodeInfos, Fault, NotFiniteError, Outcome, View
 from keras_noisy.replay import Columns
 
 # Limits on the steps that are held as Python objects before they are stacked into arrays.
 _MOST_STEPS = 1024
 _MOST_BYTES = 32_000_000
-# `action_disagreement` is estimated from a sample of the steps, since it runs the policy again.
+# Disagreement is estimated from a sample of the steps, since it runs the policy again.
 _FEWEST_BETWEEN_COMPARISONS = 16
 _MOST_COMPARED = 64
+# Where the compared steps lie, as shares of all. Multiples of the golden ratio shift each within
+# its stretch, so that the sample keeps in step with no rhythm of the task.
+_PLACES = (np.arange(_MOST_COMPARED) + np.arange(_MOST_COMPARED) * 0.618034 % 1) / _MOST_COMPARED
+# A comparison keeps this many bytes of its observations, or else one.
+_KEPT_BYTES = 64_000
 _LARGEST_FLOAT32 = np.float32(3e38)
 
-# One step of all environments: the view, the actions, the recurrent state, the noise, and then the
-# fields of its `Outcome`. It is one plain tuple, since each object that a step keeps alive costs
-# time in Python's garbage collector.
+# One step of all environments: the view, the actions, the recurrent state, the noise, the policy's
+# results, and then the fields of its `Outcome`. It is one plain tuple, since each object that a
+# step keeps alive costs time in Python's garbage collector.
 _Row = tuple[Any, ...]
+_STATE = 2
+_NOISE = 3
+_RESULTS = 4
 
 
 class _EpisodeEnd(NamedTuple):
@@ -31,6 +40,7 @@ class _EpisodeEnd(NamedTuple):
     time: int
     env: int
     score: float | None
+    info: dict[str, float]
 
 
 class Recorder:
@@ -39,14 +49,16 @@ class Recorder:
     Args:
         actor: The actor that chooses the actions.
         on_policy: Whether the columns include the noise and the recurrent state of each step.
+        episode_infos: Has what the running episodes have reported in `info`.
 
     Attributes:
         capacity: The most steps to add before the next `take`.
         fault: What was wrong with the step after the held ones, if anything.
     """
 
-    def __init__(self, actor: Actor, on_policy: bool) -> None:
+    def __init__(self, actor: Actor, on_policy: bool, episode_infos: EpisodeInfos) -> None:
         self._actor = actor
+        self._episode_infos = episode_infos
         self._on_policy = on_policy
         self._spaces = actor.policy.spaces
         self._num_envs = actor.context.num_envs
@@ -55,7 +67,8 @@ class Recorder:
         # The return and the length of each open episode, up to the last `take`.
         self._returns = np.zeros(self._num_envs)
         self._lengths = np.zeros(self._num_envs)
-        self._steps_since_comparison = _FEWEST_BETWEEN_COMPARISONS
+        self._steps_since_comparison = 0
+        self._has_compared = False
         self._disagreement = 0.0
         step_bytes = 2 * self._spaces.view_bytes
         self.capacity = max(1, min(_MOST_STEPS, _MOST_BYTES // step_bytes))
@@ -68,11 +81,14 @@ class Recorder:
     def add(self, view: View, actions: np.ndarray, outcome: Outcome) -> None:
         """Holds the step that the actor has just taken."""
         actor = self._actor
-        self._rows.append((view, actions, actor.seen_state, actor.context.noise) + outcome)
+        self._rows.append(
+            (view, actions, actor.seen_state, actor.context.noise, actor.results) + outcome
+        )
 
     def end_episode(self, env: int, score: float | None = None) -> None:
         """Notes that an environment's episode ended at the last step."""
-        self._ends.append(_EpisodeEnd(len(self._rows) - 1, env, score))
+        info = self._episode_infos.take(env)
+        self._ends.append(_EpisodeEnd(len(self._rows) - 1, env, score, info))
 
     def truncate(self, envs: list[int]) -> None:
         """Marks the last held step of each of these environments as truncated."""
@@ -87,7 +103,9 @@ class Recorder:
         """Ends open episodes whose steps have all been taken, and returns them with no steps."""
         episodes = []
         for env in envs:
-            episodes.append(Episode(self._returns.item(env), int(self._lengths[env]), step=0))
+            length = int(self._lengths[env])
+            info = self._episode_infos.take(env)
+            episodes.append(Episode(self._returns.item(env), length, step=0, info=info))
             self._returns[env] = 0
             self._lengths[env] = 0
         return Experience(data=None, steps=0, episodes=episodes, disagreement=self._disagreement)
@@ -102,16 +120,16 @@ class Recorder:
         self.fault = None
 
         if rows:
-            columns, states = self._stack(rows)
+            columns = self._stack(rows)
             bad_action = first_bad_action(columns["action"])
             if bad_action is None:
-                return [self._experience(columns, states, ends, fault)]
+                return [self._experience(columns, rows, ends, fault)]
             # Only the steps before that action are kept.
             length, fault = bad_action
             if length:
                 columns = {name: column[:length] for name, column in columns.items()}
                 ends = [end for end in ends if end.time < length]
-                return [self._experience(columns, states, ends, fault)]
+                return [self._experience(columns, rows, ends, fault)]
         if fault is None:
             return []
         return [Experience(None, 0, episodes=[], disagreement=self._disagreement, fault=fault)]
@@ -119,18 +137,26 @@ class Recorder:
     def _experience(
         self,
         columns: Columns,
-        states: np.ndarray | None,
+        rows: list[_Row],
         ends: list[_EpisodeEnd],
         fault: Fault | None,
     ) -> Experience:
         valid = columns["valid"].ravel().nonzero()[0]
         episodes = self._finish_episodes(columns, ends)
-        self._measure_disagreement(columns, states, valid)
-        return Experience(columns, len(valid), episodes, self._disagreement, fault)
+        comparison = self._compare(columns, rows, valid)
+        return Experience(
+            data=columns,
+            steps=len(valid),
+            episodes=episodes,
+            disagreement=self._disagreement,
+            fault=fault,
+            comparison=comparison,
+            info_keys=self._episode_infos.given,
+        )
 
-    def _stack(self, rows: list[_Row]) -> tuple[Columns, np.ndarray | None]:
-        """Returns `(time, env, ...)` columns, and any recurrent states as `(time * env, size)`."""
-        views, actions, states, noise, *outcomes = zip(*rows, strict=True)
+    def _stack(self, rows: list[_Row]) -> Columns:
+        """Returns `(time, env, ...)` columns."""
+        views, actions, states, noise, _, *outcomes = zip(*rows, strict=True)
         next_views, rewards, terminated, truncated, valid = outcomes
         spaces = self._spaces
         shape = (len(rows), self._num_envs)
@@ -149,24 +175,23 @@ class Recorder:
         columns["valid"] = np.array(valid, bool).reshape(shape)
         if self._on_policy and noise[0] is not None:
             columns["noise"] = join(noise)
-        if not states[0].size:
-            return columns, None
-        if self._on_policy:
+        if self._on_policy and states[0].size:
             columns["state"] = join(states)
-        return columns, np.concatenate(states)
+        return columns
 
     def _finish_episodes(self, columns: Columns, ends: list[_EpisodeEnd]) -> list[Episode]:
         """Returns the episodes that ended, and adds the remaining steps to the open ones."""
         rewards = columns["reward"] * columns["valid"]
         steps_so_far = columns["valid"].cumsum(axis=0)
         episodes = []
-        for time, env, score in ends:
+        for time, env, score, info in ends:
             own_rewards = rewards[: time + 1, env]
             own_steps = steps_so_far.item(time, env)
             if score is None:
                 score = self._returns.item(env) + math.fsum(own_rewards.tolist())
             length = int(self._lengths.item(env)) + own_steps
-            episodes.append(Episode(score, length, step=sum(steps_so_far[time].tolist())))
+            step = sum(steps_so_far[time].tolist())
+            episodes.append(Episode(score, length, step=step, info=info))
             # The sums below cover all the steps, so this episode's are taken out in advance.
             own_rewards[:] = 0
             self._returns[env] = 0
@@ -175,28 +200,61 @@ class Recorder:
         self._lengths += steps_so_far[-1]
         return episodes
 
-    def _measure_disagreement(
-        self, columns: Columns, states: np.ndarray | None, valid: np.ndarray
-    ) -> None:
-        """Compares some of the actions, evenly spread, with those of the clean policy."""
+    def _compare(self, columns: Columns, rows: list[_Row], valid: np.ndarray) -> Comparison | None:
+        """Compares some of the steps with the clean policy, and updates the disagreement.
+
+        Returns:
+            The noisy layers' part in it, for a policy that has such layers or Q-values.
+        """
         self._steps_since_comparison += len(valid)
-        if self._steps_since_comparison < _FEWEST_BETWEEN_COMPARISONS or not len(valid):
-            return
+        steps = self._steps_since_comparison
+        if (self._has_compared and steps < _FEWEST_BETWEEN_COMPARISONS) or not len(valid):
+            return None
         self._steps_since_comparison = 0
+        self._has_compared = True
         chosen = valid
         if len(valid) > _MOST_COMPARED:
-            chosen = valid[np.arange(_MOST_COMPARED) * len(valid) // _MOST_COMPARED]
+            chosen = valid[(_PLACES * len(valid)).astype(np.intp)]
 
         def pick(name: str) -> np.ndarray:
             column = columns[name]
             return column.reshape(-1, *column.shape[2:]).take(chosen, axis=0)
 
+        actor = self._actor
         arguments = [pick(name) for name in self._spaces.fields]
-        if states is not None:
-            arguments.append(states[chosen])
-        differences = np.abs(self._actor.greedy(arguments) - pick("action"))
-        differs = differences.reshape(len(chosen), -1).max(axis=1) > 1e-4
-        self._disagreement = float(np.count_nonzero(differs)) / len(chosen)
+        mask = None if self._spaces.mask_key is None else arguments[-1]
+        if actor.policy.recurrent:
+            arguments.append(np.concatenate([row[_STATE] for row in rows])[chosen])
+        clean = actor.decide(arguments)
+        self._disagreement = share_that_differs(clean["action"], pick("action"))
+        if not (actor.policy.noise_layout.size or "values" in clean):
+            return None
+        noisy = self._with_layer_noise(rows, chosen, arguments) or clean
+        gaps, shifts = gaps_and_shifts(clean, noisy, mask, self._spaces.actions)
+        kept = max(1, _KEPT_BYTES // sum(array[0].nbytes for array in arguments))
+        return Comparison(
+            steps=steps,
+            disagreement=share_that_differs(clean["action"], noisy["action"]),
+            gaps=gaps,
+            shifts=shifts,
+            arguments=[array[:kept].copy() for array in arguments],
+        )
+
+    def _with_layer_noise(
+        self, rows: list[_Row], chosen: np.ndarray, arguments: list[np.ndarray]
+    ) -> dict[str, np.ndarray] | None:
+        """Returns the policy's results at the chosen steps with only its layers' noise, if any."""
+        actor = self._actor
+        if not actor.is_noisy:
+            return None
+        if actor.is_perturbed:
+            noise = np.concatenate([row[_NOISE] for row in rows])[chosen]
+            return actor.decide_with_noise(arguments, noise)
+        return {
+            name: np.concatenate([row[_RESULTS][place] for row in rows])[chosen]
+            for place, name in enumerate(actor.policy.names)
+            if name in ("action", "values", "logits")
+        }
 
 
 def first_bad_action(actions: np.ndarray) -> tuple[int, Fault] | None:

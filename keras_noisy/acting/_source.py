@@ -4,15 +4,22 @@ import contextlib
 from typing import Any, NamedTuple
 
 from keras_noisy.acting._actor import Actor
+from keras_noisy.acting._comparison import Comparison
 from keras_noisy.envs import Fault
 
 
 class Episode(NamedTuple):
-    """A finished episode. `step` is where it ended, counted from the start of its experience."""
+    """A finished episode.
+
+    Attributes:
+        step: Where it ended, counted from the start of its experience.
+        info: The last value that its steps gave for each logged key of `info`.
+    """
 
     episode_return: float
     length: int
     step: int
+    info: dict[str, float] | None = None
 
 
 class Experience(NamedTuple):
@@ -29,6 +36,8 @@ class Experience(NamedTuple):
         fault: What was wrong with the step after these, if anything.
         stream: Tells groups of environments apart.
         measures: Further values for the epoch's logs.
+        comparison: What the noisy layers did to some of the steps, if any were compared.
+        info_keys: The logged keys of `info` that these environments have given so far.
     """
 
     data: Any
@@ -38,6 +47,8 @@ class Experience(NamedTuple):
     fault: Fault | None = None
     stream: int = 0
     measures: tuple[tuple[str, float], ...] = ()
+    comparison: Comparison | None = None
+    info_keys: tuple[str, ...] = ()
 
 
 class Source:

@@ -17,17 +17,24 @@ from keras_noisy._common.progress_bar import checked_verbose
 from keras_noisy.acting import Actor, Collector, ExternalCollector, Source
 from keras_noisy.agents._descriptions import describe_choices
 from keras_noisy.distributed import Job, Ray, require_ray
-from keras_noisy.envs import MASK, Spaces, Stepper, View, open_stepper
+from keras_noisy.envs import MASK, EpisodeInfos, Spaces, Stepper, View, open_stepper
 from keras_noisy.learning import LoopLearner, inner_optimizer
 from keras_noisy.training import (
+    AgentFacts,
     Budget,
     Callbacks,
+    Diagnosis,
     EpochMetrics,
+    InfoLogs,
     Interaction,
     Logs,
+    NoiseLogs,
     OpenBudget,
     OpenRun,
+    ReplayFacts,
     Run,
+    Watcher,
+    checked_info_keys,
     resets_at_next_step,
 )
 
@@ -35,6 +42,7 @@ if TYPE_CHECKING:
     from keras_noisy.agents._agent import Agent
 
 UserCallbacks = Sequence[keras.callbacks.Callback] | None
+InfoKeys = Sequence[str] | None
 
 _STEPS_PER_EPOCH = 2000
 
@@ -49,6 +57,7 @@ class TrainingTask:
         describe: Returns JSON values that tell this task from another. Only a backup asks.
         logs: Returns the logs that only this kind of run has.
         validation: Returns the scores of the policy, after each epoch.
+        watchers: See the steps that it takes.
     """
 
     name: str | None = None
@@ -56,6 +65,7 @@ class TrainingTask:
     describe: Callable[[], dict[str, Any]] = dict
     logs: Callable[[EpochMetrics], Logs] = lambda metrics: {}
     validation: "Validation | None" = None
+    watchers: Sequence[Watcher] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,18 +88,24 @@ def fit(
     callbacks: UserCallbacks,
     workers: Ray | None,
     verbose: int | str,
+    info_keys: InfoKeys = None,
 ) -> keras.callbacks.History:
+    keys = checked_info_keys(info_keys)
     steps = checks.integer("steps", steps)
     per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
     require_ray(workers)
     with agent._run_lock.open("fit") as lock:
-        stepper = lock.closing(open_stepper(env, num_envs))
+        stepper = lock.closing(open_stepper(env, num_envs, keys))
         start(agent, stepper)
         task = TrainingTask(
             name=stepper.name,
             reward_thresholds={"episode_return": stepper.reward_threshold},
             describe=lambda: {"environment": stepper.describe()},
-            validation=open_validation(agent, lock, validation_env, validation_episodes),
+            validation=open_validation(agent, lock, validation_env, validation_episodes, keys),
+            watchers=[
+                InfoLogs(keys),
+                _diagnosis(agent, has_time_limit=bool(stepper.max_episode_steps)),
+            ],
         )
         _warn_if_greedy(agent)
         budget = Budget(agent._progress, length=steps, per_epoch=per_epoch)
@@ -107,7 +123,9 @@ def interact(
     callbacks: UserCallbacks,
     verbose: int | str,
     autoreset_mode: AutoresetMode | str | None,
+    info_keys: InfoKeys = None,
 ) -> Interaction:
+    keys = checked_info_keys(info_keys)
     num_envs = checks.optional_integer("num_envs", num_envs)
     per_epoch = checks.optional_integer("steps_per_epoch", steps_per_epoch) or _STEPS_PER_EPOCH
     resets_next = resets_at_next_step(autoreset_mode, num_envs)
@@ -119,14 +137,17 @@ def interact(
         parts = agent._built_parts()
         parts.networks.statistics.start(first_view)
         actor = parts.exploring_actor(num_envs or 1, agent._streams.explore, agent._progress)
-        return ExternalCollector(actor, agent._family.is_on_policy)
+        return ExternalCollector(
+            actor, agent._family.is_on_policy, EpisodeInfos(num_envs or 1, keys)
+        )
 
     with contextlib.ExitStack() as unless_it_works:
         lock = unless_it_works.enter_context(agent._run_lock.open("interact"))
         build_for_spaces(agent, observation_space, action_space, has_masks=None)
         _warn_if_greedy(agent)
         budget = OpenBudget(agent._progress, per_epoch)
-        run = make_run(agent, lock, TrainingTask(), budget, callbacks=callbacks, verbose=verbose)
+        task = TrainingTask(watchers=[InfoLogs(keys), _diagnosis(agent, has_time_limit=False)])
+        run = make_run(agent, lock, task, budget, callbacks=callbacks, verbose=verbose)
         unless_it_works.pop_all()
     return Interaction(
         run=run,
@@ -149,7 +170,9 @@ def evaluate(
     max_episode_steps: int | None,
     callbacks: UserCallbacks,
     verbose: int | str,
+    info_keys: InfoKeys = None,
 ) -> dict[str, Any]:
+    keys = checked_info_keys(info_keys)
     episodes = checks.integer("episodes", episodes)
     limit = checks.optional_integer("max_episode_steps", max_episode_steps)
     explore = checks.truth("explore", explore)
@@ -157,9 +180,9 @@ def evaluate(
     if first_seed is None:
         first_seed = agent._streams.seed_for("evaluation", agent.env_steps)
 
-    with contextlib.closing(open_stepper(env)) as stepper:
+    with contextlib.closing(open_stepper(env, info_keys=keys)) as stepper:
         hooks = _make_callbacks(agent, callbacks, params={"epochs": 1, "verbose": verbose})
-        return hooks.test(
+        results = hooks.test(
             lambda: acting.play(
                 stepper=stepper,
                 make_actor=lambda: _evaluating_actor(agent, stepper, first_seed, explore),
@@ -168,8 +191,11 @@ def evaluate(
                 episodes=episodes,
                 limit=limit,
                 verbose=verbose,
+                info_keys=keys,
             )
         )
+    acting.warn_of_missing_keys(keys, stepper.episode_infos.given)
+    return results
 
 
 def make_run(
@@ -211,6 +237,10 @@ def make_run(
             logs["return_scale"] = agent.return_scale
         return logs
 
+    noise_logs = NoiseLogs(
+        get_noisy_policy=lambda: _noisy_policy(agent),
+        offer_layer_logs=lambda measure: hooks("on_layer_logs", measure),
+    )
     return Run(
         lock=lock,
         get_learner=get_learner or agent._ready_learner,
@@ -220,15 +250,18 @@ def make_run(
         verbose=verbose,
         describe=describe,
         more_logs=epoch_logs,
+        watchers=[noise_logs, *task.watchers],
     )
 
 
-def open_validation(agent: "Agent", lock: OpenRun, env: Any, episodes: int) -> Validation | None:
+def open_validation(
+    agent: "Agent", lock: OpenRun, env: Any, episodes: int, info_keys: Sequence[str] = ()
+) -> Validation | None:
     """Opens a `validation_env`, if there is one, until the run ends."""
     episodes = checks.integer("validation_episodes", episodes)
     if env is None:
         return None
-    stepper = lock.closing(open_stepper(env))
+    stepper = lock.closing(open_stepper(env, info_keys=info_keys))
     start(agent, stepper)
 
     def play() -> Logs:
@@ -240,8 +273,10 @@ def open_validation(agent: "Agent", lock: OpenRun, env: Any, episodes: int) -> V
             seed=seed,
             step=agent.env_steps,
             episodes=episodes,
+            info_keys=info_keys,
         )
-        return {name: results[name] for name in ("episode_return", "episode_length")}
+        del results["episode_return_std"], results["returns"]
+        return results
 
     return Validation(play=play, reward_threshold=stepper.reward_threshold)
 
@@ -273,6 +308,27 @@ def build_for_spaces(
 def _policy_on(agent: "Agent", stepper: Stepper) -> acting.Policy:
     stepper.allows_dead_ends = not agent._family.learns_from_rewards
     return agent._policy_for(stepper.detect_spaces(agent.mask_key))
+
+
+def _diagnosis(agent: "Agent", has_time_limit: bool) -> Diagnosis:
+    def get_facts() -> AgentFacts:
+        policy = agent._built_parts().policy
+        replay = None
+        if hasattr(agent, "replay"):
+            replay = ReplayFacts(
+                name=type(agent.replay).__name__,
+                rows=len(agent.replay),
+                learning_starts=agent.learning_starts,
+                updates_per_step=agent.updates_per_step,
+            )
+        return AgentFacts(spaces=policy.spaces, has_memory=policy.recurrent, replay=replay)
+
+    return Diagnosis(agent._progress, get_facts, has_time_limit)
+
+
+def _noisy_policy(agent: "Agent") -> acting.Policy | None:
+    parts = agent._built_parts()
+    return parts.policy if any(strategy.sets_noise for strategy in parts.strategies) else None
 
 
 def _open_source(agent: "Agent", stepper: Stepper, workers: Ray | None) -> Source:

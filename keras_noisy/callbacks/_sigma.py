@@ -47,6 +47,7 @@ class SigmaCallback(keras.callbacks.Callback, Generic[Curve]):
         self._watched: Watched | None = None
         self._curve: Curve | None = None
         self._start: tuple[int, Any] | None = None
+        self._layer_logs: Logs = {}
         self._written: list[_Written] = []
 
     def write(
@@ -120,11 +121,16 @@ class SigmaCallback(keras.callbacks.Callback, Generic[Curve]):
             self._start = None  # A callback later in the list may have restored a backup.
             self._running()
 
+    def on_layer_logs(self, measure: Callable[[], Logs]) -> None:
+        """An agent calls this before `on_epoch_end`. `measure` gives `layer_disagreement/PATH`."""
+        self._layer_logs = measure()
+
     def on_train_end(self, logs: Logs | None = None) -> None:
         curve = self._curve
         self._curve = None
         self._watched = None
         self._start = None
+        self._layer_logs = {}
         if curve is not None:
             self._close(curve)
 

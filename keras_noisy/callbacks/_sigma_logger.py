@@ -8,6 +8,7 @@ import os
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from keras_noisy._common.paths import PathLike
@@ -41,7 +42,8 @@ class SigmaLogger(SigmaCallback[SigmaCurve | None]):
 
     Args:
         destination: `None` adds the mean absolute kernel sigma to the logs and the `History`,
-            as `sigma/online/PATH` and `sigma/target/PATH`. A path that ends in `.csv` is a file.
+            as `sigma/online/PATH` and `sigma/target/PATH`, and an agent's
+            `layer_disagreement/PATH`. A path that ends in `.csv` is a file.
             An SQLAlchemy URL or engine gets a table `sigma`, and needs the `sql` extra.
         run: A name or a number for the column `run`, which labels this run in plots.
             `None` leaves it empty.
@@ -68,11 +70,15 @@ class SigmaLogger(SigmaCallback[SigmaCurve | None]):
         # The last curve is the latest. Those before it have rows still to write.
         self._curves: list[SigmaCurve] = []
 
+    def on_layer_logs(self, measure: Callable[[], Logs]) -> None:
+        if self._table is None:  # A table has no column for them.
+            super().on_layer_logs(measure)
+
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         curve, watched = self._running()
         self._add_point(curve, watched, self._clock.after_epoch(logs or {}), logs or {})
         if self._table is None and logs is not None:
-            logs.update(watched.sigma_logs())
+            logs.update(self._layer_logs | watched.sigma_logs())
 
     @uninterrupted()  # An interrupted SQL statement may keep its lock.
     def _prepare(self) -> None:

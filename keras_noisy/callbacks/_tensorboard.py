@@ -24,7 +24,7 @@ from keras_noisy.layers import read
 
 
 class _Reading(NamedTuple):
-    """A model at the start of a run."""
+    """A model's sigma under its tags, and a hash in which forks of one checkpoint differ."""
 
     fingerprint: str
     scalars: dict[str, float]
@@ -83,14 +83,14 @@ class NoisyTensorBoard(SigmaCallback[BoardCurve]):
         curve, watched = self._running()
         step = self._clock.after_epoch(logs or {})
         if step > curve.log.last_step:  # A resumed run repeats steps.
-            self._add_point(curve, watched, step, logs or {}, number=epoch)
+            self._add_point(curve, watched, step, self._layer_logs | (logs or {}), number=epoch)
 
     def _write_if_due(self, batch: int, logs: Logs | None = None) -> None:
         curve, watched = self._running()
         step = self._clock.after_batch(logs or {})
         every = 1 if isinstance(self.update_freq, str) else self.update_freq
         if step // every > max(0, curve.sigma_step) // every:
-            curve.advance(step, fingerprint="")  # Reading all weights would be slow here.
+            curve.advance(step, fingerprint="")
             curve.sigma_step = step
             curve.log.add_scalars(_tags.sigma_scalars(watched), step)
             curve.log.flush()
@@ -104,7 +104,12 @@ class NoisyTensorBoard(SigmaCallback[BoardCurve]):
         return root if self.run is None else f"{root}/{self.run}"
 
     def _read(self, watched: Watched) -> _Reading:
-        return _Reading(_fingerprint(watched.model), _tags.sigma_scalars(watched))
+        scalars = _tags.sigma_scalars(watched)
+        # Each read is an eager call, so the first and the last weight stand for the others.
+        weights = watched.model.trainable_weights if watched.model.built else []
+        ends = [read(weight).tobytes() for weight in weights[:1] + weights[-1:]]
+        sigma = [value for tag, value in scalars.items() if tag.startswith("sigma/online/")]
+        return _Reading(digest(repr(sigma).encode(), *ends), scalars)
 
     def _open(self, fit: Fit, step: int, reading: _Reading) -> BoardCurve:
         curve = BoardCurve(self._root(), fit, step, reading.fingerprint)
@@ -118,7 +123,8 @@ class NoisyTensorBoard(SigmaCallback[BoardCurve]):
         self, curve: BoardCurve, watched: Watched, step: int, logs: Logs, number: int | None = None
     ) -> None:
         """`number` is the epoch's. Without one, the points are counted."""
-        curve.advance(step, _fingerprint(watched.model))
+        reading = self._read(watched)
+        curve.advance(step, reading.fingerprint)
         self._describe_once(curve, watched)
         number = curve.points if number is None else number
         curve.points += 1
@@ -127,7 +133,7 @@ class NoisyTensorBoard(SigmaCallback[BoardCurve]):
         scalars = _tags.log_scalars(logs, has_noise=bool(watched.layers()))
         if step > curve.sigma_step:
             curve.sigma_step = step
-            scalars |= _tags.sigma_scalars(watched)
+            scalars |= reading.scalars
         curve.log.add_scalars(scalars, step)
         curve.log.flush()
 
@@ -151,11 +157,6 @@ class NoisyTensorBoard(SigmaCallback[BoardCurve]):
         if self.write_graph:
             _add_graph(log, model)
         log.flush()
-
-
-def _fingerprint(model: keras.Model) -> str:
-    weights = model.trainable_weights if model.built else []
-    return digest(*(read(weight).tobytes() for weight in weights))
 
 
 def _add_graph(log: EventLog, model: keras.Model) -> None:

@@ -11,6 +11,7 @@ from keras_noisy.envs._checks import (
     require_legal,
 )
 from keras_noisy.envs._deep_sea import DeepSea
+from keras_noisy.envs._infos import SUCCESS, EpisodeInfos
 from keras_noisy.envs._list_stepper import ListStepper
 from keras_noisy.envs._opening import open_stepper, portable, register_stepper
 from keras_noisy.envs._row_stepper import RowStepper

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import gymnasium as gym
 
 from keras_noisy._common import checks
+from keras_noisy.envs._infos import EpisodeInfos
 from keras_noisy.envs._stepper import OLD_API, Stepper
 
 _StepperClass = TypeVar("_StepperClass", bound=type[Stepper])
@@ -29,12 +30,16 @@ def register_stepper(cls: _StepperClass) -> _StepperClass:
     return cls
 
 
-def open_stepper(env: object, num_envs: int | None = None) -> Stepper:
+def open_stepper(
+    env: object, num_envs: int | None = None, info_keys: Sequence[str] = ()
+) -> Stepper:
     """Takes an environment, an id or a function. `close` closes only environments made here."""
     num_envs = checks.optional_integer("num_envs", num_envs)
-    stepper = _open(env, num_envs, _REGISTERED)
+    stepper = _open_with_keys(env, num_envs, _REGISTERED, info_keys)
     # A worker has not run the user's `register_stepper`, so it is given the class.
-    stepper.reopen = functools.partial(_open, portable(env), num_envs, [type(stepper)])
+    stepper.reopen = functools.partial(
+        _open_with_keys, portable(env), num_envs, [type(stepper)], info_keys
+    )
     return stepper
 
 
@@ -43,6 +48,14 @@ def portable(env: object) -> object:
     if isinstance(env, str) and env in gym.registry:
         return functools.partial(gym.make, gym.spec(env))
     return env
+
+
+def _open_with_keys(
+    env: object, num_envs: int | None, classes: Sequence[type[Stepper]], info_keys: Sequence[str]
+) -> Stepper:
+    stepper = _open(env, num_envs, classes)
+    stepper.episode_infos = EpisodeInfos(stepper.num_envs, info_keys)
+    return stepper
 
 
 def _open(env: object, num_envs: int | None, classes: Sequence[type[Stepper]]) -> Stepper:

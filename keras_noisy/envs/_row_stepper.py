@@ -51,6 +51,8 @@ class RowStepper(Stepper):
             raise self._wrong_count("step_rows", self.num_envs, len(results))
         try:
             rewards, terminated, truncated = read_outcomes(rewards, terminated, truncated)
+            if any(infos):
+                self.episode_infos.keep(self.episode_infos.read_each(infos), self._all_valid)
         except (ValueError, FloatingPointError) as error:
             raise self._fault(error, "step") from None
 

@@ -1,13 +1,14 @@
 """Checks the values that a user's own loop passes to `act` and `observe`, as a stepper would."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_noisy.envs._checks import read_column, read_outcomes, require_legal
+from keras_noisy.envs._infos import Entry, EpisodeInfos
 from keras_noisy.envs._spaces import Spaces, View
 from keras_noisy.envs._stepper import Flags
 
@@ -72,6 +73,22 @@ class StepChecker:
         except (ValueError, FloatingPointError) as error:
             raise _refused(error) from None
         return (rewards, has_terminated, is_truncated), ended
+
+    def info_entries(self, info: Any, ended: list[int], reader: EpisodeInfos) -> list[Entry]:
+        """Reads a step's `info`. A batch's is a `VectorEnv`'s, or a list with one for each row."""
+        infos = [info] if self._num_envs is None else info
+        try:
+            if isinstance(infos, Mapping):
+                return reader.read_batch(infos, ended)
+            is_a_list = isinstance(infos, list | tuple) and len(infos) == (self._num_envs or 1)
+            if not (is_a_list and all(isinstance(each, Mapping) for each in infos)):
+                raise ValueError(
+                    "`info` must be the dict that `step` returned, or with `num_envs` a list of "
+                    f"one for each row. Received: {info!r:.200}."
+                )
+            return reader.read_each(infos)
+        except ValueError as error:
+            raise _refused(error) from None
 
     def to_env(self, actions: np.ndarray) -> Any:
         if self._num_envs is None:

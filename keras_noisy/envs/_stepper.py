@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from keras_noisy.envs._checks import BadValueError, Fault, NotFiniteError, require_legal
+from keras_noisy.envs._infos import EpisodeInfos
 from keras_noisy.envs._spaces import MASK, Spaces, View
 
 #: An `info` entry that replaces an episode's return in reports, where rewards are clipped.
@@ -64,6 +65,7 @@ class Stepper:
         allows_dead_ends: Whether a mask may allow nothing while its episode goes on.
         needs_truncated_masks: Whether the last step of a truncated episode must have a mask with a
             legal action, as a target that looks for the best next action needs.
+        episode_infos: What each row's episode has reported in `info`, for the logs.
         opened: What `close` closes.
         reopen: Opens the same environments anew. A worker gets a copy of this function.
     """
@@ -92,6 +94,7 @@ class Stepper:
         self.disturbed = False
         self.allows_dead_ends = False
         self.needs_truncated_masks = False
+        self.episode_infos = EpisodeInfos(num_envs)
         self.opened = contextlib.ExitStack()
         self._expects_no_mask = False
         self._mask_methods: list[MaskMethod] = []
@@ -137,6 +140,7 @@ class Stepper:
             _LAST_RESET_BY[id(core)] = self
         self.seed = seed
         self.disturbed = False
+        self.episode_infos.clear()
         self._reset(seed)
 
     def detect_spaces(self, mask_key: str | None) -> Spaces:

@@ -86,6 +86,9 @@ class VectorStepper(Stepper):
             else:
                 self.view = self._read(observations, info, masks, excused)
                 next_view = self.view
+            if info:
+                entries = self.episode_infos.read_batch(info, self.ended)
+                self.episode_infos.keep(entries, valid=~self._resetting)
         except (ValueError, FloatingPointError) as error:
             raise self._fault(error, "step") from None
 

@@ -1,5 +1,6 @@
 """Runs Keras callbacks for an agent, and fits the stock ones to its logs."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from keras import callbacks as stock
 from keras_noisy._common import paths
 from keras_noisy.training import _csv_logger, _monitors
 from keras_noisy.training._averages import AverageSwap
-from keras_noisy.training._metrics import Logs
+from keras_noisy.training._metrics import LATE_LOGS, Logs
 from keras_noisy.training._monitors import MONITORS
 from keras_noisy.training._progress import Progress
 
@@ -134,6 +135,9 @@ class Callbacks:
             own = dict(logs)
             listener(epoch, own)
             logs.update(own | {"learning_rate": logs["learning_rate"]})
+        elif isinstance(callback, stock.History):
+            _add_late_logs(callback, logs)
+            listener(epoch, logs)
         elif isinstance(callback, stock.CSVLogger):
             _watch(listener, epoch, _csv_logger.as_row(callback, logs))
         elif isinstance(callback, _LOGGERS):
@@ -203,6 +207,12 @@ def _defines(callback: stock.Callback, name: str) -> bool:
     method = getattr(callback, name, None)
     default = getattr(stock.Callback, name, None)
     return method is not None and getattr(method, "__func__", method) is not default
+
+
+def _add_late_logs(history: stock.History, logs: Logs) -> None:
+    """Gives a log that has only now appeared NaN for the earlier epochs."""
+    for key in (logs.keys() & LATE_LOGS) - history.history.keys():
+        history.history[key] = [math.nan] * len(history.epoch)
 
 
 def _keeps_validated(callback: Any) -> bool:

@@ -2,26 +2,15 @@
 
 import contextlib
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from keras_noisy.acting import Experience, Source
 from keras_noisy.learning import LoopLearner
 from keras_noisy.runtime import Arrays, NonFiniteUpdateError, uninterrupted
 from keras_noisy.training._budget import Budget
-from keras_noisy.training._metrics import EpochMetrics, Logs
+from keras_noisy.training._metrics import OWN_LOGS, EpochMetrics, Logs
 from keras_noisy.training._progress import Progress
-
-# The logs of the loop itself. A loss's result of the same name would be mixed with one of them.
-_OWN_LOGS = {
-    "step",
-    "episodes",
-    "episode_return",
-    "episode_length",
-    "steps_per_second",
-    "action_disagreement",
-    "learning_rate",
-    "return_scale",
-}
+from keras_noisy.training._watcher import Watcher
 
 
 class Epoch:
@@ -32,19 +21,27 @@ class Epoch:
     """
 
     def __init__(
-        self, source: Source, learner: LoopLearner, progress: Progress, budget: Budget
+        self,
+        source: Source,
+        learner: LoopLearner,
+        progress: Progress,
+        budget: Budget,
+        watchers: Sequence[Watcher],
     ) -> None:
-        taken = (_OWN_LOGS | learner.exploration_logs().keys()) & set(learner.log_keys)
+        taken = (OWN_LOGS | learner.exploration_logs().keys()) & set(learner.log_keys)
         if taken:
             raise ValueError(
                 f"A loss or an add-on returns {sorted(taken)}, which the agent logs itself. "
                 "Give it another name."
             )
+        for watcher in watchers:
+            watcher.check_names({*learner.exploration_logs(), *learner.log_keys})
         self.metrics = EpochMetrics(progress.measured)
         self._source = source
         self._learner = learner
         self._progress = progress
         self._budget = budget
+        self._watchers = watchers
         self._batch_logs: Logs = {}
         self._episodes: list[tuple[int, Logs]] = []
 
@@ -117,11 +114,14 @@ class Epoch:
         progress = self._progress
         self._record([self._learner.observe(experience)])
         self.metrics.add_experience(experience)
+        for watcher in self._watchers:
+            watcher.observe(experience)
         for episode in experience.episodes:
             logs = {
                 "episode_return": episode.episode_return,
                 "episode_length": episode.length,
                 "step": self._budget.log_step(episode.step),
+                **(episode.info or {}),
             }
             self._episodes.append((progress.episodes, logs))
             progress.episodes += 1

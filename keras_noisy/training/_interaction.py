@@ -127,6 +127,7 @@ class Interaction:
         next_action_mask: Any = None,
         *,
         action: Any = None,
+        info: Any = None,
     ) -> None:
         """Takes what the last action led to, and learns if updates are due.
 
@@ -137,6 +138,7 @@ class Interaction:
             truncated: Whether it was only cut short.
             next_action_mask: The legal actions there, if `act` gets masks.
             action: What was executed, if that was not what `act` returned.
+            info: The step's `info`, for `success_rate` and the logs of `info_keys`.
         """
         if self.closed or self._pending is None:
             raise self._out_of_order(
@@ -158,11 +160,15 @@ class Interaction:
         excused = [row for row in ended if has_terminated[row] or self._is_on_policy]
         following = checker.next_view(next_observation, next_action_mask, has_terminated, excused)
         valid: Any = self._all_valid
+        infos = self._source.episode_infos
+        entries = [] if info is None else checker.info_entries(info, ended, infos)
         if self._resetting:
             self._require_mere_resets(outcomes[0], ended)
             valid = np.ones(self._rows, bool)
             valid[self._resetting] = False
             self._fresh = self._resetting
+        if entries:
+            infos.keep(entries, valid)
         self._source.record(view, actions, Outcome(following, *outcomes, valid), ended)
         self._pending = None
         self._last_view = following

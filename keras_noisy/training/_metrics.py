@@ -12,6 +12,23 @@ from keras_noisy.runtime import Arrays
 
 Logs = dict[str, float]
 
+#: The logs of the loop itself. A loss's result of the same name would be mixed with one of them.
+OWN_LOGS = {
+    "step",
+    "episodes",
+    "episode_return",
+    "episode_length",
+    "steps_per_second",
+    "action_disagreement",
+    "noise_disagreement",
+    "action_gap",
+    "noise_spread",
+    "learning_rate",
+    "return_scale",
+}
+#: These begin when the environment first reports a success or a failure, which may be in any epoch.
+LATE_LOGS = {"success_rate", "val_success_rate"}
+
 
 class EpochMetrics:
     """The values of one epoch.

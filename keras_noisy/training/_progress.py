@@ -5,6 +5,8 @@ import dataclasses
 import uuid
 from typing import Any
 
+from keras_noisy.training._evidence import Evidence
+
 # A state has these entries only where they differ from the values here.
 _IF_SET = {"fit_monitors": None, "fit_description": None, "head_start": 0}
 
@@ -26,6 +28,7 @@ class Progress:
         last_began: The `fit_began` of the last `fit` in this process.
         logs_updates: Whether the x-axis of the last run's curves counts updates, and not steps.
         run_id: Logs tell runs apart by it. A file keeps it, and no seed decides it.
+        evidence: What the steps in this process have offered to learn from.
     """
 
     env_steps: int = 0
@@ -47,6 +50,7 @@ class Progress:
         self.last_began: float | None = None
         self.logs_updates = False
         self.run_id = uuid.uuid4().hex
+        self.evidence = Evidence()
 
     @property
     def log_step(self) -> int:

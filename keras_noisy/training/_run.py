@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import keras
@@ -20,6 +20,7 @@ from keras_noisy.training._epoch import Epoch
 from keras_noisy.training._metrics import EpochMetrics, Logs
 from keras_noisy.training._progress import Progress
 from keras_noisy.training._run_lock import OpenRun
+from keras_noisy.training._watcher import Watcher
 
 
 @dataclasses.dataclass
@@ -37,6 +38,7 @@ class Run:
         verbose: As in `fit`.
         describe: Returns JSON values that tell this run's backup from another's.
         more_logs: Returns further logs at the end of each epoch.
+        watchers: See each experience, for logs and messages of their own.
         source: Where the experience comes from, once the first epoch has begun.
     """
 
@@ -48,6 +50,7 @@ class Run:
     verbose: int | str = 0
     describe: Callable[[], dict[str, Any]] = dict
     more_logs: Callable[[EpochMetrics], Logs] = lambda metrics: {}
+    watchers: Sequence[Watcher] = ()
 
     def __post_init__(self) -> None:
         self.source: Source | None = None
@@ -69,6 +72,7 @@ class Run:
         self._learner = self.get_learner()
         self._bar = ProgressBar(self.verbose, self.budget.total, self.budget.unit)
         self.progress.logs_updates = self.budget.logs_updates
+        has_failed = False
         try:
             end = self._begin()
             while not self.budget.is_over(end):
@@ -81,12 +85,16 @@ class Run:
                 raise
             warnings.warn(str(error), RuntimeWarning, stacklevel=6)
             self.progress.stopping = True
+            has_failed = True
         finally:
             self._close()
         if self.progress.updates:
             self._learner.assign_averages()
         with self.lock.between_episodes():
             self.callbacks.end(self._logs)
+        if not has_failed:
+            for watcher in self.watchers:
+                watcher.end()
 
     def _begin(self) -> int:
         """Starts the callbacks, and returns where the run ends. A backup brings its own end."""
@@ -101,6 +109,8 @@ class Run:
                 describe=self.describe,
             )
             self.callbacks.begin()
+        for watcher in self.watchers:
+            watcher.begin()
         end = self.progress.fit_end
         assert end is not None
         if self.budget.position() >= end:
@@ -118,7 +128,7 @@ class Run:
         if self.source is None:
             self.source = open_source()
         budget.begin_epoch(end)
-        epoch = Epoch(self.source, self._learner, self.progress, budget)
+        epoch = Epoch(self.source, self._learner, self.progress, budget, self.watchers)
 
         for batch in itertools.count():
             callbacks("on_train_batch_begin", batch, {})
@@ -135,6 +145,8 @@ class Run:
         if is_last:
             epoch.end_episodes()
         self._logs = epoch.logs()
+        for watcher in self.watchers:
+            self._logs |= watcher.end_epoch()
         self._logs |= self.more_logs(epoch.metrics)
         self.progress.epochs += 1
         callbacks("on_epoch_end", number, self._logs)

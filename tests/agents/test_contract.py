@@ -256,5 +256,5 @@ class TestContract:
         assert [event.step for event in logged.Scalars("train/step")] == [50, 100, 102]
         assert any(node.name.startswith("update/") for node in logged.Graph().node)
         for path in kn.layers.noisy_layers(agent.network):
-            assert len(logged.Scalars(f"sigma/online/{path}")) == 3
+            assert len(logged.Scalars(f"sigma/online/{path}")) == 4
         assert "epoch_loss" in events(tmp_path / "stock/train").Tags()["tensors"]

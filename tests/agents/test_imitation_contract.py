@@ -105,7 +105,8 @@ def test_evaluating_changes_nothing(run):
 
 def test_tensorboard_counts_updates_and_shows_the_graph(run):
     found = events(run.folder / "logs")
-    for tag in ("sigma/online/hidden", "train/success_rate/left", "train/l2_penalty"):
+    assert [event.step for event in found.Scalars("sigma/online/hidden")] == [0, 20, 40, 60]
+    for tag in ("train/success_rate/left", "train/l2_penalty"):
         assert [event.step for event in found.Scalars(tag)] == [20, 40, 60]
     assert {"policy", "update"} <= {n.name.split("/")[0] for n in found.Graph().node}
 

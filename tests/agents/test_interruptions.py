@@ -55,7 +55,7 @@ def test_a_failure_leaves_an_agent_that_saves_and_trains_on(env, error, message,
     assert all(
         np.isfinite(values).all() for values in [*stored(agent).values(), *agent.get_weights()]
     )
-    assert [event.step for event in events(tmp_path).Scalars("sigma/online/hidden")] == [10, 20]
+    assert [event.step for event in events(tmp_path).Scalars("sigma/online/hidden")] == [0, 10, 20]
     assert column(tmp_path / "log.csv", "step") == ["10", "20"]
     agent.save(tmp_path / "agent.keras")
     agent.fit(Counter(), 16, verbose=0)
@@ -102,8 +102,8 @@ def test_rerunning_with_a_backup_finishes_the_fit_and_logs_each_step_once(killed
     steps = [10, 20, 30, 40, 45]
     assert (agent.env_steps, agent.updates) == (45, 18) and not (tmp_path / "backup").exists()
     assert list(map(int, column(tmp_path / "log.csv", "step"))) == steps
-    assert [event.step for event in events(tmp_path).Scalars("sigma/online/hidden")] == steps
     steps = [0, *steps]
+    assert [event.step for event in events(tmp_path).Scalars("sigma/online/hidden")] == steps
     assert list(map(int, column(tmp_path / "sigma.csv", "step"))) == np.repeat(steps, 4).tolist()
 
 

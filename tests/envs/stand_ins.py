@@ -15,7 +15,9 @@ class RandomActor:
     """Takes a random legal action in each row, or always `action`."""
 
     def __init__(self, spaces, rng=None, num_envs=1, action=None):
-        self.policy = SimpleNamespace(spaces=spaces)
+        self.policy = SimpleNamespace(
+            spaces=spaces, recurrent=False, noise_layout=SimpleNamespace(size=0)
+        )
         self.context = SimpleNamespace(num_envs=num_envs, noise=None, outputs={})
         self.seen_state = np.zeros((num_envs, 0))
         self.rng = rng or np.random.default_rng(0)
@@ -31,8 +33,8 @@ class RandomActor:
         self.results = [scores.argmax(axis=1)]
         return self.results[0]
 
-    def greedy(self, arguments):
-        return np.zeros(len(arguments[0]), int)
+    def decide(self, arguments):
+        return {"action": np.zeros(len(arguments[0]), int)}
 
 
 def random_actor(stepper):

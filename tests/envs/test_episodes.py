@@ -67,7 +67,7 @@ def test_recorded_returns_are_reported(form):
         )
         given = {"env": gym.wrappers.vector.TransformReward(env, lambda reward: reward * 9)}
     experience = collected(24, **given)
-    assert {(total, length) for total, length, _ in experience.episodes} == {(5, 5)}
+    assert {(total, length) for total, length, *_ in experience.episodes} == {(5, 5)}
     assert set(experience.data["reward"][experience.data["valid"]]) == {9}
     assert evaluated(given["env"], 3) == [5] * 3
 
@@ -109,7 +109,7 @@ def test_a_partial_reset_spares_the_records_of_other_episodes():
     env = gym.wrappers.vector.TransformReward(env, lambda reward: reward * 9)
     assert evaluated(env, 3) == [3, 7, 5]
     episodes = collected(45, env).episodes
-    assert {(total, length) for total, length, _ in episodes} == {(3, 3), (7, 7), (5, 5)}
+    assert {(total, length) for total, length, *_ in episodes} == {(3, 3), (7, 7), (5, 5)}
 
 
 def test_an_atari_life_may_be_an_episode_of_a_game_that_goes_on():

@@ -63,7 +63,7 @@ def test_the_agent_closes_only_what_it_made():
 def test_the_native_vector_cartpole_is_stepped(is_function):
     env = gym.make_vec("CartPole-v1", 3)
     episodes = collected(150, (lambda: env) if is_function else env).episodes
-    assert episodes and all(total == length for total, length, _ in episodes)
+    assert episodes and all(total == length for total, length, *_ in episodes)
 
 
 class FourValues(Counter):
