@@ -5,6 +5,7 @@ import contextlib
 from keras_noisy.callbacks._event_files import EventLog
 from keras_noisy.callbacks._run_folder import RunFolder
 from keras_noisy.callbacks._runs import Fit
+from keras_noisy.callbacks._tags import LogTags
 
 
 class BoardCurve:
@@ -12,6 +13,7 @@ class BoardCurve:
 
     Attributes:
         log: Where the summaries go.
+        tags: Names the logs.
         sigma_step: The last step whose sigma is written.
         points: How many points it has been given.
         is_described: Whether the folder has the graph and the settings.
@@ -22,6 +24,7 @@ class BoardCurve:
         self._folder.claim(step, fingerprint)
         self.log = EventLog(self._folder.path)
         self.sigma_step = self.log.last_step
+        self.tags = LogTags()
         self.points = 0
         self.is_described = False
 

@@ -1,7 +1,7 @@
 """Gives each value its tag, and so its place in TensorBoard.
 
 TensorBoard sorts the cards by tag, and opens the first two groups. Those are `overview`, whose
-cards are numbered, and `sigma`.
+cards are numbered, and `sigma`. A screen has room for about six cards.
 """
 
 import math
@@ -16,52 +16,64 @@ from keras_noisy.callbacks._clock import as_python
 from keras_noisy.callbacks._watched import Watched
 from keras_noisy.layers import layer_sigma_stats, read
 
-# The number of each log's question: is it learning, does the noise change actions, and why.
-_OVERVIEW = {
-    "episode_return": 1,
-    "val_episode_return": 1,
-    "success_rate": 1,
-    "val_success_rate": 1,
-    "explained_variance": 1,
-    "noise_disagreement": 2,
-    "action_gap": 3,
-    "noise_spread": 3,
-}
+# The logs that say whether a model learns, the most telling first.
+_RETURNS = ("episode_return", "val_episode_return", "success_rate", "val_success_rate")
+_LOSSES = ("loss", "val_loss")
+_VALUES = ("explained_variance", "q_value")
 _LAYER_LOGS = "layer_disagreement/"
 
 #: The charts of the Custom Scalars tab, each with the patterns of the tags that it overlays.
 OVERLAYS = {
     "return": ["^(train|validation)/episode_return$"],
-    "disagreement": ["^train/(noise|action)_disagreement$", "^overview/4_"],
+    "disagreement": ["^train/(noise|action)_disagreement$", f"^train/{_LAYER_LOGS}"],
     "action gap and noise spread": ["^train/(action_gap|noise_spread)$"],
-    "Q-value": ["^train/q_value(_limit)?$"],
     "sigma": ["^sigma/"],
+    "Q-value": ["^train/q_value(_limit)?$"],
+    "explained variance": ["^train/explained_variance$"],
     "signal_to_noise": ["^signal_to_noise/"],
 }
 
 
-def log_scalars(logs: Mapping[str, Any], has_noise: bool) -> dict[str, float]:
-    """Returns each log that is a measured number, under its tags. Sigma has tags of its own."""
-    overview = dict(_OVERVIEW)
-    if not logs.keys() & {"episode_return", "val_episode_return"}:
-        overview |= {"loss": 1, "val_loss": 1}
-    if not has_noise:
-        overview |= {"action_disagreement": 2}
-        del overview["noise_disagreement"], overview["noise_spread"]
+class LogTags:
+    """Tags the logs of one run."""
 
-    scalars = {}
-    for key, value in logs.items():
-        number = as_python(value)
-        if not isinstance(number, numbers.Real) or math.isnan(number) or key.startswith("sigma/"):
-            continue
-        if key.startswith(_LAYER_LOGS):
-            scalars[f"overview/4_{key}"] = float(number)
-            continue
-        group = "validation" if key.startswith("val_") else "train"
-        scalars[f"{group}/{key.removeprefix('val_')}"] = float(number)
-        if key in overview:
-            scalars[f"overview/{overview[key]}_{key}"] = float(number)
-    return scalars
+    def __init__(self) -> None:
+        self._active_layers: set[str] = set()
+
+    def scalars(self, logs: Mapping[str, Any], has_noise: bool) -> dict[str, float]:
+        """Returns each log that is a measured number. Sigma has tags of its own."""
+        found = {}
+        for key, value in logs.items():
+            number = as_python(value)
+            if isinstance(number, numbers.Real) and not key.startswith("sigma/"):
+                found[key] = float(number)
+        overview = self._overview(found, has_noise)
+        scalars = {}
+        for key, number in found.items():
+            if math.isnan(number):
+                continue
+            group = "validation" if key.startswith("val_") else "train"
+            scalars[f"{group}/{key.removeprefix('val_')}"] = number
+            if key in overview:
+                scalars[f"overview/{overview[key]}_{key}"] = number
+        return scalars
+
+    def _overview(self, logs: dict[str, float], has_noise: bool) -> dict[str, int]:
+        """Numbers the logs by question: is it learning, does the noise change actions, and why."""
+        learning = [key for key in _RETURNS if key in logs] or list(_LOSSES)
+        if not (has_noise and "noise_disagreement" in logs):
+            return dict.fromkeys([*learning, *_VALUES], 1) | {"action_disagreement": 2}
+        # A layer that has never changed an action, such as a value stream, needs no card.
+        for key, value in logs.items():
+            if key.startswith(_LAYER_LOGS) and value > 0:
+                self._active_layers.add(key)
+        return {
+            **dict.fromkeys(learning[:2], 1),
+            "noise_disagreement": 2,
+            "action_gap": 3,
+            "noise_spread": 3,
+            **dict.fromkeys(self._active_layers, 4),
+        }
 
 
 def sigma_scalars(watched: Watched) -> dict[str, float]:

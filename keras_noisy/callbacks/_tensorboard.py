@@ -130,7 +130,7 @@ class NoisyTensorBoard(SigmaCallback[BoardCurve]):
         curve.points += 1
         if self.histogram_freq and number % self.histogram_freq == 0:
             curve.log.add(tf.summary.histogram, _tags.sigma_histograms(watched), step)
-        scalars = _tags.log_scalars(logs, has_noise=bool(watched.layers()))
+        scalars = curve.tags.scalars(logs, has_noise=bool(watched.layers()))
         if step > curve.sigma_step:
             curve.sigma_step = step
             scalars |= reading.scalars

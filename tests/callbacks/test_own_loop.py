@@ -135,3 +135,19 @@ def test_batches_are_counted_where_nothing_else_is(tmp_path):
 def test_a_callback_list_needs_its_model(tmp_path):
     with pytest.raises(ValueError, match="has no model"):
         keras.callbacks.CallbackList(loggers(tmp_path)).on_train_begin()
+
+
+@pytest.mark.parametrize(
+    ("layer", "shown"),
+    [
+        (kn.layers.NoisyDense, ["1_episode_return", "1_success_rate", "2_noise_disagreement"]),
+        (keras.layers.Dense, ["1_episode_return", "1_q_value", "1_success_rate"]),
+    ],
+)
+def test_the_overview_comes_first_and_sigma_next(tmp_path, layer, shown):
+    model = keras.Sequential([keras.Input((1,)), layer(2)])
+    keys = ["loss", "episode_return", "success_rate", "noise_disagreement", "q_value"]
+    NoisyTensorBoard(tmp_path, write_graph=False).write(model, 0, logs=dict.fromkeys(keys, 0))
+    tags = sorted(events(tmp_path).Tags()["scalars"])
+    assert tags[:3] == [f"overview/{name}" for name in shown]
+    assert tags[3].startswith("sigma/" if layer is kn.layers.NoisyDense else "train/")

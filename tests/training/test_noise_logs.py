@@ -89,6 +89,7 @@ def test_a_callback_learns_which_layer_causes_it(tmp_path):
     for key in ("noise_disagreement", "layer_disagreement/loud"):
         assert logs[key][0] == pytest.approx(effect["disagreement"], abs=0.12)
     [point] = events(tmp_path).Scalars("overview/4_layer_disagreement/loud")
+    assert "overview/4_layer_disagreement/quiet" not in events(tmp_path).Tags()["scalars"]
     assert point.value == logs["layer_disagreement/loud"][0]
 
 
