@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keras_noisy._common import paths
 from keras_noisy.agents import Agent, Summary
+from keras_noisy.callbacks._graph_names import Definition, readable_definition
 from keras_noisy.layers import is_graph_model
 
 _TRACED: "weakref.WeakKeyDictionary[Any, Traced]" = weakref.WeakKeyDictionary()
@@ -16,7 +17,7 @@ _TRACED: "weakref.WeakKeyDictionary[Any, Traced]" = weakref.WeakKeyDictionary()
 class Traced(NamedTuple):
     """A graph's definition, and the log folders that it has been written to."""
 
-    definition: Any
+    definition: Definition
     folders: set[str]
 
 
@@ -39,17 +40,20 @@ def traced_graph(model: keras.Model) -> Traced:
     """Traces a plain model's graph once, and an agent's again only if its updates are retraced."""
     owner = Summary(model).learner() if isinstance(model, Agent) else model
     if owner not in _TRACED:
-        _TRACED[owner] = Traced(_trace(model).as_graph_def(), set())
+        _TRACED[owner] = Traced(_trace(model), set())
     return _TRACED[owner]
 
 
-def _trace(model: keras.Model) -> tf.Graph:
+def _trace(model: keras.Model) -> Definition:
     if keras.backend.backend() != "tensorflow":
         raise ValueError("A graph needs the TensorFlow backend. Pass `write_graph=False`.")
     if isinstance(model, Agent):
-        return Summary(model).graph()
+        summary = Summary(model)
+        models = [(f"{role}/{name}", each) for role, name, each in summary.models()]
+        return readable_definition(summary.graph(), models)
     function = tf.function(lambda inputs: model(inputs, training=True), autograph=False)
-    return function.get_concrete_function(_input_specs(model)).graph
+    graph = function.get_concrete_function(_input_specs(model)).graph
+    return readable_definition(graph, [(model.name, model)])
 
 
 def _input_specs(model: keras.Model) -> Any:

@@ -131,10 +131,15 @@ def check_graph(agent, tmp_path):
     before = agent.get_state()
     write_graph(agent, tmp_path)
     assert_same(agent.get_state(), before)
-    names = [node.name for node in events(tmp_path).Graph().node]
+    nodes = events(tmp_path).Graph().node
+    names = [node.name for node in nodes]
     for scope in ("policy/", "update/online/", "update/target/"):
         for layer in ("/hidden", "/head", "/advantage"):
             assert any(name.startswith(scope) and layer in name for name in names)
+        assert any(x.startswith(scope) and x.endswith("/hidden/kernel_sigma") for x in names)
+    inputs = {x.lstrip("^").split(":")[0] for node in nodes for x in node.input}
+    assert set(names) >= {*inputs, "weights/target/network/hidden/bias_sigma"}
+    assert len(set(names)) == len(names)
 
 
 def test_csv_rows_append_and_a_name_stays_text(tmp_path):
