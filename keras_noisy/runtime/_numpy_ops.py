@@ -163,6 +163,42 @@ def _matmul(node: Node) -> Translation:
     return flipped_product, [0, 1]
 
 
+def _einsum(node: Node) -> Translation:
+    """Translates a product of two arrays into one `matmul`, which is faster than `np.einsum`."""
+    equation = node.attribute("equation").decode()
+    operands, result = equation.split("->")
+    if operands.count(",") != 1:
+        raise UntranslatableError("an einsum is no plain product")
+    left, right = map(_with_letters, operands.split(","), (x.ndim for x in node.inputs))
+    result = _with_letters(result, len(node.op.outputs[0].shape))
+    sizes = dict(zip(left + right, node.inputs[0].shape + node.inputs[1].shape, strict=True))
+    batch = [axis for axis in left if axis in right and axis in result]
+    summed = [axis for axis in left if axis in right and axis not in result]
+    rows = [axis for axis in result if axis not in right]
+    columns = [axis for axis in result if axis not in left]
+
+    def as_matrices(term: str, x: np.ndarray, *groups: list[str]) -> Callable[..., np.ndarray]:
+        order = [term.index(axis) for group in groups for axis in group]
+        # This rules out a diagonal, a sum over one operand alone, and a broadcast axis.
+        if sorted(order) != list(range(x.ndim)) or x.shape != tuple(sizes[axis] for axis in term):
+            raise UntranslatableError("an einsum is no plain product")
+        shape = [math.prod(sizes[axis] for axis in group) for group in groups]
+        return lambda x: x.transpose(order).reshape(shape)
+
+    first = as_matrices(left, node.inputs[0], batch, rows, summed)
+    second = as_matrices(right, node.inputs[1], batch, summed, columns)
+    axes = batch + rows + columns
+    shape = [sizes[axis] for axis in axes]
+    order = [axes.index(axis) for axis in result]
+    return (lambda a, b: (first(a) @ second(b)).reshape(shape).transpose(order)), [0, 1]
+
+
+def _with_letters(term: str, rank: int) -> str:
+    """Names the axes of an einsum's ellipsis by digits, counted from the right."""
+    elided = rank - len(term.replace("...", ""))
+    return term.replace("...", "".join(map(str, reversed(range(elided)))))
+
+
 def _reshape(node: Node) -> Translation:
     x = node.inputs[0]
     if node.op.type == "Reshape":
@@ -191,6 +227,14 @@ def _reduction(ufunc: np.ufunc, mean: bool = False) -> Rule:
         return (lambda x: ufunc.reduce(x, axes, dtype, keepdims=keep)), [0]
 
     return rule
+
+
+def _cumsum(node: Node) -> Translation:
+    if node.attribute("exclusive") or node.attribute("reverse"):
+        raise UntranslatableError("a cumulative sum is exclusive or reversed")
+    axis = node.constant(1)
+    dtype = node.dtype
+    return (lambda x: x.cumsum(axis, dtype)), [0]
 
 
 def _argmax(node: Node) -> Translation:
@@ -330,6 +374,8 @@ RULES: dict[str, Rule] = {name: _plain(function) for name, function in ELEMENTWI
     "Cast": _cast,
     "ConcatV2": _concat,
     "Conv2D": _conv2d,
+    "Cumsum": _cumsum,
+    "Einsum": _einsum,
     "ExpandDims": _reshape,
     "Fill": _fill,
     "GatherV2": _gather,

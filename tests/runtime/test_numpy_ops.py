@@ -129,6 +129,8 @@ for keep in (False, True):
     for axis in (0, -1, [0, 1]):
         raw_case("All", COUNTS > -6, axis=axis, keep_dims=keep)
         raw_case("Any", COUNTS > 6, axis=axis, keep_dims=keep)
+raw_case("Cumsum", CUBE, axis=-2)
+raw_case("Cumsum", COUNTS, axis=0)
 raw_case("Sum", np.array([[200, 100, 3]], "uint8"), axis=1)
 for x, axis in [(EXTREMES, -1), (EXTREMES, 0), (CUBE, -2), (COUNTS // 5, 2), (MATRIX[0], 0)]:
     for dtype in (tf.int32, tf.int64):
@@ -141,6 +143,20 @@ for flip_a, flip_b in itertools.product((False, True), repeat=2):
         raw_case("BatchMatMulV2", a, b, adj_x=flip_a, adj_y=flip_b)
     raw_case("MatMul", normal(4, 4), normal(4, 4), transpose_a=flip_a, transpose_b=flip_b)
 raw_case("MatMul", EXTREMES, MATRIX)
+
+
+def einsum(equation):
+    return lambda *xs: raw.Einsum(inputs=xs, equation=equation)
+
+
+for equation, left, right in [
+    ("abc,cde->abde", (2, 3, 4), (4, 2, 5)),
+    ("aecd,abcd->acbe", (2, 3, 4, 5), (2, 6, 4, 5)),
+    ("...x,yx->...y", (2, 3, 4), (5, 4)),
+    ("a...b,...b->...a", (2, 3, 5, 4), (5, 4)),
+    ("ab,c->cab", (2, 3), (4,)),
+]:
+    case("Einsum", einsum(equation), normal(*left), normal(*right))
 raw_case("MatMul", *COUNTS, transpose_b=True)
 for padding, (rows, columns), size in itertools.product(
     ("SAME", "VALID"), ((1, 1), (2, 2), (1, 3)), ((1, 1), (3, 3), (2, 4))
@@ -214,6 +230,9 @@ REFUSED = {
         lambda x: tf.nn.conv2d(x, tf.ones((2, 2, 3, 1)), 1, [[0, 0], [1, 2], [0, 1], [0, 0]]),
         IMAGES,
     ),
+    "an einsum": (lambda x: einsum("abc,ad->ad")(x, tf.ones((2, 5))), CUBE),
+    "no plain product": (einsum("abc->cb"), CUBE),
+    "reversed": (lambda x: tf.cumsum(x, reverse=True), CUBE),
     "mean of integers": (lambda x: tf.reduce_mean(x, 1), COUNTS),
     "not constant": (lambda axis: tf.reduce_sum(CUBE, axis), np.int32(2)),
 }
