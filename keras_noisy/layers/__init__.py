@@ -1,6 +1,6 @@
 """Noisy layers and heads for any Keras model, and functions that find, draw and strip noise."""
 
-from keras_noisy.layers._conv import NoisyConv2D
+from keras_noisy.layers._conv import NoisyConv1D, NoisyConv2D
 from keras_noisy.layers._convert import add_noise, strip_noise
 from keras_noisy.layers._copy import (
     attributes,
@@ -13,6 +13,8 @@ from keras_noisy.layers._copy import (
 from keras_noisy.layers._dense import NoisyDense
 from keras_noisy.layers._dueling import DuelingHead
 from keras_noisy.layers._effect import noise_effect
+from keras_noisy.layers._einsum import NoisyEinsumDense
+from keras_noisy.layers._held import HeldNoise
 from keras_noisy.layers._inspect import (
     layer_sigma_stats,
     layers_by_path,
@@ -32,9 +34,12 @@ from keras_noisy.layers._samples import NoiseLayout, Sample, call_with_noise, sa
 
 __all__ = [
     "DuelingHead",
+    "HeldNoise",
     "NAFHead",
+    "NoisyConv1D",
     "NoisyConv2D",
     "NoisyDense",
+    "NoisyEinsumDense",
     "NoisyLayer",
     "PosteriorHead",
     "add_noise",

@@ -1,4 +1,4 @@
-"""The weights and the noise that dense and convolutional noisy layers have in common."""
+"""The weights and the noise that dense, einsum and convolutional noisy layers have in common."""
 
 import math
 from types import ModuleType
@@ -32,6 +32,7 @@ class NoisyAffine(NoisyLayer):
     """`activation(transform(inputs, kernel) + bias)`, with learned noise on both weights."""
 
     _feature_axis = -1
+    _features: int
 
     def __init__(
         self,
@@ -85,9 +86,7 @@ class NoisyAffine(NoisyLayer):
             )
         return features
 
-    def _add_weights(self, features: int, kernel_shape: Shape) -> None:
-        self._features = features
-        fan_in = math.prod(kernel_shape[:-1])
+    def _add_weights(self, kernel_shape: Shape, bias_shape: Shape, fan_in: int) -> None:
         limit = math.sqrt((1 if self.factorized else 3) / fan_in)
         if self.sigma0 is not None:
             sigma = self.sigma0 / math.sqrt(fan_in)
@@ -114,7 +113,7 @@ class NoisyAffine(NoisyLayer):
         if self.use_bias:
             self.bias = self.add_weight(
                 name="bias",
-                shape=kernel_shape[-1:],
+                shape=bias_shape,
                 initializer=self.bias_initializer or uniform(bias_seed),
                 regularizer=self.bias_regularizer,
                 constraint=self.bias_constraint,
@@ -165,7 +164,11 @@ class NoisyAffine(NoisyLayer):
             outputs = self._transform_rows(inputs, kernels)
         if not self.use_bias:
             return outputs
-        return outputs + self._spread(noise["bias"] * self.bias_sigma + self.bias, outputs)
+        return outputs + self._spread_bias(noise["bias"] * self.bias_sigma + self.bias, outputs)
+
+    def _spread_bias(self, biases: Tensor, outputs: Tensor) -> Tensor:
+        """Reshapes a bias for each row, to broadcast over `outputs`."""
+        return self._spread(biases, outputs)
 
     def _spread(self, rows: Tensor, like: Tensor) -> Tensor:
         return spread(rows, len(like.shape), self._feature_axis)

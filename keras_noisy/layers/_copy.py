@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras.layers import Layer
 
-from keras_noisy.layers._inspect import layers_by_path, own_weights, sublayers
+from keras_noisy.layers._inspect import layers_by_path, own_weights, read, sublayers
 
 _TRAINING_ATTRIBUTES = ("compiled", "history", "loss", "optimizer")
 _MODEL_TRACES = dict.fromkeys(("train_function", "test_function", "predict_function"))
@@ -39,7 +39,7 @@ def rebuild(old: Layer, new: Layer) -> Layer:
     if build_config and not new.built:
         new.build_from_config(build_config)
     for source, target in zip(_with_all_below(old), _with_all_below(new), strict=True):
-        values = {weight.name: weight for weight in own_weights(source)}
+        values = _values_by_name(source)
         names = {weight.name for weight in own_weights(target)}
         # Only the noisy one of the two may have weights that the other lacks: its sigmas.
         if names - values.keys() and values.keys() - names:
@@ -57,6 +57,16 @@ def rebuild(old: Layer, new: Layer) -> Layer:
 
 def _with_all_below(root: Layer) -> list[Layer]:
     return [root, *(layer for layer in layers_by_path(root).values() if layer is not root)]
+
+
+def _values_by_name(layer: Layer) -> dict[str, Any]:
+    """Returns the values of a layer's own weights, with any LoRA merged into the kernel."""
+    values = {weight.name: weight for weight in own_weights(layer)}
+    if "lora_kernel_a" in values:
+        # The layer's own `kernel` has this sum too, but rounded to the compute dtype.
+        change = read(values.pop("lora_kernel_a")) @ read(values.pop("lora_kernel_b"))
+        values["kernel"] = read(values["kernel"]) + layer.lora_alpha / layer.lora_rank * change
+    return values
 
 
 def shared_paths(first: Layer, second: Layer) -> list[list[str]]:

@@ -85,7 +85,8 @@ class NoisyDense(NoisyAffine):
 
     def build(self, input_shape: Shape) -> None:
         features = self._count_features(input_shape)
-        self._add_weights(features, (features, self.units))
+        self._features = features
+        self._add_weights((features, self.units), bias_shape=(self.units,), fan_in=features)
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: features})
 
     def _transform(self, inputs: Tensor, kernel: Tensor) -> Tensor:

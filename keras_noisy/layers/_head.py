@@ -8,6 +8,7 @@ from keras_noisy._common import checks
 from keras_noisy._common.seeds import derive_seed
 from keras_noisy.layers._arguments import Activation, Regularizer
 from keras_noisy.layers._dense import NoisyDense
+from keras_noisy.layers._generators import is_making_copies, making_layers
 from keras_noisy.layers._noisy import Shape
 
 
@@ -35,6 +36,7 @@ class Head(keras.layers.Layer):
         self.per_sample = checks.flag("per_sample", per_sample)
         self.sigma_regularizer = keras.regularizers.get(sigma_regularizer)
         self.supports_masking = True
+        self._is_copy = is_making_copies()
 
     def with_noise(self, **noisy_arguments: Any) -> Self:
         """Returns an unbuilt head like this one, whose sub-layers are noisy."""
@@ -70,21 +72,27 @@ class Head(keras.layers.Layer):
         }
         if self.noisy:
             small = keras.initializers.VarianceScaling(gain**2 / 3, "fan_in", "uniform", seed)
-            layer = NoisyDense(
-                units,
-                kernel_initializer=None if gain == 1 else small,
-                factorized=self.factorized,
-                sigma0=self.sigma0,
-                per_sample=self.per_sample,
-                sigma_regularizer=self.sigma_regularizer,
-                seed=seed,
-                **common,
-            )
+            with making_layers(as_copies=self._is_copy):
+                layer = NoisyDense(
+                    units,
+                    kernel_initializer=None if gain == 1 else small,
+                    factorized=self.factorized,
+                    sigma0=self.sigma0,
+                    per_sample=self.per_sample,
+                    sigma_regularizer=self.sigma_regularizer,
+                    seed=seed,
+                    **common,
+                )
         else:
             initializer = keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform", seed)
             layer = keras.layers.Dense(units, kernel_initializer=initializer, **common)
         layer.build(input_shape)
         return layer
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        with making_layers(as_copies=True):
+            return super().from_config(config)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

@@ -89,7 +89,13 @@ def sigma_stats(model: Layer) -> dict[str, dict[str, dict[str, float]]]:
 
 
 def layer_sigma_stats(layer: NoisyLayer) -> dict[str, dict[str, float]]:
-    return {name: _summarize(sigma) for name, (_, sigma) in layer.means_and_sigmas().items()}
+    pairs = layer.means_and_sigmas()
+    if "kernel" not in pairs:
+        raise ValueError(
+            f"`{type(layer).__name__}.means_and_sigmas` must return its main weight under the key "
+            f'"kernel", which the logs and the plots show. Received the keys {list(pairs)}.'
+        )
+    return {name: _summarize(sigma) for name, (_, sigma) in pairs.items()}
 
 
 def read(variable: keras.Variable) -> np.ndarray:

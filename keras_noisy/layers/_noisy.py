@@ -3,21 +3,29 @@
 import contextlib
 import contextvars
 import inspect
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import keras
 from keras import ops
 
 from keras_noisy._common import checks
+from keras_noisy.layers._generators import making_layers, noise_generator
 
 Tensor = Any
 Shape = tuple[Any, ...]
 LayerSample = dict[str, Tensor]
 
+
+class _Supply(NamedTuple):
+    samples: dict[int, LayerSample]
+    others_draw: bool
+
+
 # Keras passes only `training` to nested layers, so noise samples go through a context variable.
-_SUPPLIED: contextvars.ContextVar[dict[int, LayerSample] | None] = contextvars.ContextVar(
+_SUPPLIED: contextvars.ContextVar[_Supply | None] = contextvars.ContextVar(
     "keras_noisy_samples", default=None
 )
 
@@ -26,13 +34,21 @@ _NOISY_CLASSES: dict[type, type["NoisyLayer"]] = {}
 
 
 @contextlib.contextmanager
-def supply(samples: dict[int, LayerSample]) -> Iterator[None]:
-    """Within the block, a layer uses the sample under its `id`, or its means if there is none."""
-    token = _SUPPLIED.set(samples)
+def supply(samples: dict[int, LayerSample], others_draw: bool = False) -> Iterator[None]:
+    """Within the block, a layer uses the sample under its `id`.
+
+    A layer with no sample uses its means, or with `others_draw` draws its own noise.
+    """
+    token = _SUPPLIED.set(_Supply(samples, others_draw))
     try:
         yield
     finally:
         _SUPPLIED.reset(token)
+
+
+def is_noise_supplied() -> bool:
+    """Whether this is inside a `supply` block."""
+    return _SUPPLIED.get() is not None
 
 
 class NoisyLayer(keras.layers.Layer):
@@ -44,7 +60,7 @@ class NoisyLayer(keras.layers.Layer):
 
     Args:
         per_sample: Whether each row of a training batch gets its own noise.
-        seed: Seeds the noise.
+        seed: Seeds the noise. A cloned or loaded layer draws other noise than its original.
     """
 
     #: The classes that `add_noise` replaces by this one. `strip_noise` goes back to the first.
@@ -64,7 +80,7 @@ class NoisyLayer(keras.layers.Layer):
         super().__init__(**kwargs)
         self.per_sample = checks.flag("per_sample", per_sample)
         self.seed = checks.optional_integer("seed", seed, 0)
-        self.seed_generator = keras.random.SeedGenerator(self.seed)
+        self.seed_generator = noise_generator(self.seed)
 
     def noise_shapes(self) -> dict[str, Shape]:
         """Returns the shape of each array of a sample, without its leading axis."""
@@ -83,12 +99,11 @@ class NoisyLayer(keras.layers.Layer):
 
         Each array has a leading axis of 1, or of the batch size.
         """
-        supplied = _SUPPLIED.get()
-        sample = None
-        if supplied is not None:
-            sample = supplied.get(id(self))
-        elif training:
-            sample = self._draw(rows=ops.shape(inputs)[0] if self.per_sample else 1)
+        supplied = _SUPPLIED.get() or _Supply({}, others_draw=bool(training))
+        sample = supplied.samples.get(id(self))
+        if sample is None and supplied.others_draw:
+            rows = ops.shape(inputs)[0] if self.per_sample else 1
+            [sample] = draw_samples([self], rows)
         if sample is None:
             return None
         return {name: ops.cast(value, self.compute_dtype) for name, value in sample.items()}
@@ -98,13 +113,29 @@ class NoisyLayer(keras.layers.Layer):
         """Returns an unbuilt noisy layer with the settings of a plain `layer`."""
         config = _config_for(cls, layer)
         for name, value in layer.get_config().items():
-            # An initializer makes no difference, since the weights are copied.
-            if value and name not in config and not name.endswith("_initializer"):
+            # The weights are copied, with any LoRA merged into them.
+            is_in_weights = name.endswith("_initializer") or name.startswith("lora_")
+            if value and name not in config and not is_in_weights:
                 raise ValueError(
                     f"Cannot add noise to '{layer.name}', since {cls.__name__} takes no `{name}`. "
                     f"Pass the other layers as `layers`. Received: {name}={value!r}"
                 )
-        return cls.from_config(config | noisy_arguments)
+        try:
+            return cls.from_config(config | noisy_arguments)
+        except (TypeError, ValueError) as error:
+            unknown = sorted(noisy_arguments.keys() - _argument_names(cls))
+            if not unknown:
+                raise
+            raise ValueError(
+                f"Cannot add noise to '{layer.name}', since {cls.__name__} takes no "
+                f"`{unknown[0]}`. Give its constructor that argument, or convert this layer in "
+                f"another call without it: add_noise(model, layers=['{layer.name}'])."
+            ) from error
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        with making_layers(as_copies=True):
+            return super().from_config(config)
 
     def without_noise(self) -> keras.layers.Layer:
         """Returns an unbuilt plain layer whose weights are named like this layer's means."""
@@ -115,12 +146,29 @@ class NoisyLayer(keras.layers.Layer):
         plain_class = self.plain_classes[0]
         return plain_class.from_config(_config_for(plain_class, self))
 
-    def _draw(self, rows: Any) -> LayerSample:
+
+def draw_samples(
+    layers: Sequence[NoisyLayer], rows: Any, generator: keras.random.SeedGenerator | None = None
+) -> list[LayerSample]:
+    """Draws a sample of tensors for each layer, from `generator` or else from the first layer's.
+
+    All come from one random op, since XLA is slow to compile each, and to start it.
+    """
+    if not layers:
+        return []
+    size = sum(math.prod(shape) for layer in layers for shape in layer.noise_shapes().values())
+    generator = generator or layers[0].seed_generator
+    normal = keras.random.normal((rows, size), dtype="float32", seed=generator)
+    samples = []
+    start = 0
+    for layer in layers:
         sample = {}
-        for name, shape in self.noise_shapes().items():
-            normal = keras.random.normal((rows, *shape), dtype="float32", seed=self.seed_generator)
-            sample[name] = self.from_normal(normal, ops)
-        return sample
+        for name, shape in layer.noise_shapes().items():
+            end = start + math.prod(shape)
+            sample[name] = layer.from_normal(ops.reshape(normal[:, start:end], (-1, *shape)), ops)
+            start = end
+        samples.append(sample)
+    return samples
 
 
 def noisy_class_for(layer: keras.layers.Layer) -> type[NoisyLayer] | None:
@@ -128,11 +176,16 @@ def noisy_class_for(layer: keras.layers.Layer) -> type[NoisyLayer] | None:
     return _NOISY_CLASSES.get(type(layer))
 
 
+def _argument_names(layer_class: type) -> set[str]:
+    names: set[str] = set()
+    for base in layer_class.__mro__:
+        names.update(inspect.signature(base.__init__).parameters)  # type: ignore[misc]
+    return names
+
+
 def _config_for(layer_class: type, layer: keras.layers.Layer) -> dict[str, Any]:
     """Returns the part of `layer`'s config that the constructor of `layer_class` takes."""
-    known: set[str] = set()
-    for base in layer_class.__mro__:
-        known.update(inspect.signature(base.__init__).parameters)  # type: ignore[misc]
+    known = _argument_names(layer_class)
     config = {name: value for name, value in layer.get_config().items() if name in known}
     if "activation" in config:  # A plain function has no config, so it is passed as it is.
         config["activation"] = layer.activation

@@ -1,9 +1,10 @@
-"""Draws noise on the host, and calls a model with it."""
+"""Draws noise samples, and calls a model with it."""
 
 import math
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import keras
 import numpy as np
@@ -11,8 +12,9 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.seeds import fresh_seed
-from keras_noisy.layers._inspect import built_noisy_layers
-from keras_noisy.layers._noisy import LayerSample, NoisyLayer, Shape, Tensor, supply
+from keras_noisy.layers._inspect import built_noisy_layers, noisy_layers
+from keras_noisy.layers._noisy import LayerSample, NoisyLayer, Shape, Tensor, draw_samples, supply
+from keras_noisy.layers._tracing import is_tracing, require_advancing_seeds
 
 Sample = dict[str, LayerSample]
 
@@ -24,45 +26,97 @@ def sample_noise(
 ) -> Sample:
     """Draws a noise sample for `call_with_noise`, as `{path: {name: array}}`.
 
+    Inside `tf.function`, with no seed, it gives tensors that are fresh at each call.
+
     Args:
         model: A built model or layer.
         batch_size: `None` gives one sample for all rows; a number gives one for each row. It is
             the leading axis of each array.
         seed: An integer or a NumPy generator. `None` follows `keras.utils.set_random_seed`.
     """
+    if is_tracing() and not isinstance(seed, int | np.integer):
+        return _sample_in_a_trace(model, batch_size, seed)
     rows = checks.optional_integer("batch_size", batch_size) or 1
     rng = np.random.default_rng(fresh_seed() if seed is None else seed)
     layout = NoiseLayout(model)
     return layout.unpack(layout.draw(rng, rows), np)
 
 
+def _sample_in_a_trace(model: keras.layers.Layer, batch_size: Any, seed: object) -> Sample:
+    if seed is not None:
+        raise ValueError(
+            "In a compiled function, a NumPy generator draws once, so every call would get the "
+            "same noise. Leave out `seed`, or use `call_with_noise(model, x)` with no sample."
+        )
+    require_advancing_seeds()
+    if not ops.is_tensor(batch_size):
+        batch_size = checks.optional_integer("batch_size", batch_size) or 1
+    layers = built_noisy_layers(model)
+    return dict(zip(layers, draw_samples(list(layers.values()), batch_size), strict=True))
+
+
 def call_with_noise(
-    model: keras.layers.Layer, inputs: Any, noise: Sample | None, training: bool = False
+    model: keras.layers.Layer,
+    inputs: Any,
+    noise: Sample | Literal["fresh"] | None = "fresh",
+    training: bool = False,
 ) -> Any:
-    """Calls `model` with the given noise in place of any that its layers would draw.
+    """Calls `model` with noise, while `Dropout` and `BatchNormalization` stay in inference.
+
+    This is how to act in a loop of your own. With no sample, each call draws fresh noise, also
+    inside `tf.function` and XLA. All rows share it, except in a layer with `per_sample=True`.
 
     Args:
         model: A built model or layer.
         inputs: What the model takes.
-        noise: A sample, as from `sample_noise`. It is broadcast over time and space. A layer
-            whose path is missing uses its means, as all do with `None`.
+        noise: A sample to use instead, as from `sample_noise`. It is broadcast over time and
+            space. A layer whose path is missing uses its means, as all do with `None`.
         training: Passed on to the model, for layers such as `Dropout`.
 
     Examples:
         >>> model = keras.Sequential([keras.Input((4,)), kn.layers.NoisyDense(2)])
+        >>> tuple(kn.layers.call_with_noise(model, np.ones((1, 4))).shape)
+        (1, 2)
         >>> noise = kn.layers.sample_noise(model, batch_size=3, seed=0)
         >>> tuple(kn.layers.call_with_noise(model, np.ones((3, 4)), noise).shape)
         (3, 2)
     """
+    if any(map(keras.backend.is_keras_tensor, keras.tree.flatten(inputs))):
+        raise ValueError(
+            "A functional model would not keep the noise of `call_with_noise`. To wire in a noisy "
+            "model, call `kn.layers.HeldNoise(model)` on the `keras.Input`."
+        )
+    if isinstance(noise, str):
+        checks.choice("noise", noise, ("fresh",))
+        supplying = supply(_fresh_samples(model), others_draw=True)
+    elif isinstance(noise, Mapping | None):
+        supplying = supply(_samples_by_id(model, noise or {}))
+    else:
+        raise TypeError(
+            "`noise` must be a sample from `sample_noise`. Leave it out for fresh noise, or pass "
+            f"`None` for the means. Received: noise={noise!r}"
+        )
+    with supplying:
+        return model(inputs, training=training)
+
+
+def _fresh_samples(model: keras.layers.Layer) -> dict[int, LayerSample]:
+    """Draws ahead of the call, so that a layer which runs several times keeps one sample."""
+    require_advancing_seeds()
+    # A `per_sample` layer draws when it runs, since only then is its number of rows known.
+    layers = [x for x in noisy_layers(model).values() if x.built and not x.per_sample]
+    return dict(zip(map(id, layers), draw_samples(layers, rows=1), strict=True))
+
+
+def _samples_by_id(model: keras.layers.Layer, noise: Sample) -> dict[int, LayerSample]:
     layers = built_noisy_layers(model) if noise else {}
     samples = {}
-    for path, sample in (noise or {}).items():
+    for path, sample in noise.items():
         if path not in layers:
             raise ValueError(f"There is no noisy layer at {path!r}. The paths are {list(layers)}.")
         _check_sample(path, layers[path], sample)
         samples[id(layers[path])] = sample
-    with supply(samples):
-        return model(inputs, training=training)
+    return samples
 
 
 def _check_sample(path: str, layer: NoisyLayer, sample: LayerSample) -> None:

@@ -20,6 +20,10 @@ MAKERS = {
     "dense": lambda: layers.NoisyDense(2, per_sample=True, **AFFINE),
     "independent": lambda: layers.NoisyDense(2, use_bias=False, factorized=False, **AFFINE),
     "conv": lambda: layers.NoisyConv2D(2, (2, 1), strides=2, padding="same", groups=2, **AFFINE),
+    "conv1d": lambda: layers.NoisyConv1D(2, 2, padding="causal", dilation_rate=2, **AFFINE),
+    "einsum": lambda: layers.NoisyEinsumDense(
+        "abc,cde->abde", (None, 2, 3), bias_axes="e", per_sample=True, **AFFINE
+    ),
     "dueling": lambda: layers.DuelingHead(
         2, hidden_units=3, activation="elu", num_atoms=3, noisy=True, **NOISE
     ),
@@ -31,7 +35,7 @@ MAKERS = {
 
 
 def inputs_for(kind):
-    shape = (6, 3, 3, 4) if kind == "conv" else (6, 4)
+    shape = {"conv": (6, 3, 3, 4), "conv1d": (6, 3, 4), "einsum": (6, 3, 4)}.get(kind, (6, 4))
     return np.random.default_rng(0).normal(size=shape).astype("float32")
 
 

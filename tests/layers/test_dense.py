@@ -5,7 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from keras_noisy.layers import NoisyConv2D, NoisyDense, call_with_noise, sample_noise
+from keras_noisy.layers import (
+    NoisyConv1D,
+    NoisyConv2D,
+    NoisyDense,
+    NoisyEinsumDense,
+    call_with_noise,
+    sample_noise,
+)
 
 array = keras.ops.convert_to_numpy
 
@@ -53,6 +60,57 @@ def test_convolution_matches_a_stock_one_with_the_noisy_weights(factorized, geom
     for row in range(2):
         stock.set_weights(noisy_weights(layer, noise["n"], row))
         assert_allclose(outputs[row], array(stock(x))[row], atol=1e-4)
+
+
+@pytest.mark.parametrize("factorized", [True, False])
+@pytest.mark.parametrize("geometry", [{"strides": 2}, {"padding": "causal", "dilation_rate": 2}])
+def test_a_1d_convolution_matches_a_stock_one_with_the_noisy_weights(factorized, geometry):
+    layer, x = randomized(NoisyConv1D(4, 2, factorized=factorized, name="n", **geometry), (2, 5, 3))
+    noise = sample_noise(layer, 2, seed=1)
+    outputs, stock = array(call_with_noise(layer, x, noise)), keras.layers.Conv1D(4, 2, **geometry)
+    stock.build(x.shape)
+    for row in range(2):
+        stock.set_weights(noisy_weights(layer, noise["n"], row))
+        assert_allclose(outputs[row], array(stock(x))[row], atol=1e-4)
+
+
+# The inputs are (2, 3, 4). `outer` builds the kernel's noise from arrays of the two shapes.
+@pytest.mark.parametrize("factorized", [True, False])
+@pytest.mark.parametrize(
+    ("equation", "output_shape", "bias_axes", "outer", "shapes", "fan_in"),
+    [
+        ("abc,cde->abde", (None, 2, 5), "de", "c,de->cde", [(4,), (2, 5)], 4),
+        ("abc,cde->abde", (None, 2, 5), "d", "c,de->cde", [(4,), (2, 5)], 4),
+        ("abc,dcb->ad", 5, "d", "bc,d->dcb", [(3, 4), (5,)], 12),
+        ("abc,bcd->adb", (5, 3), "b", "bc,db->bcd", [(3, 4), (5, 3)], 4),
+        ("...x,xy->...y", 5, "y", "x,y->xy", [(4,), (5,)], 4),
+        ("ab...,bc->ac...", 5, "c", "b,c->bc", [(3,), (5,)], 3),
+    ],
+)
+def test_einsum_matches_a_stock_layer_with_the_noisy_weights(
+    equation, output_shape, bias_axes, outer, shapes, fan_in, factorized
+):
+    geometry = {"equation": equation, "output_shape": output_shape, "bias_axes": bias_axes}
+    layer = NoisyEinsumDense(**geometry, factorized=factorized, sigma0=1.0, name="n")
+    stock = keras.layers.EinsumDense(**geometry)
+    stock.build((2, 3, 4))
+    layer.build((2, 3, 4))
+    assert_allclose(array(layer.kernel_sigma), fan_in**-0.5, rtol=1e-6)
+    rng = np.random.default_rng(0)
+    kernel, bias, kernel_sigma, bias_sigma = (rng.normal(size=w.shape) for w in layer.weights)
+    layer.set_weights([kernel, bias, kernel_sigma, bias_sigma])
+    x = rng.normal(size=(2, 3, 4)).astype("float32")
+    for rows in (1, 2):
+        noise = sample_noise(layer, rows, seed=1)
+        outputs = array(call_with_noise(layer, x, noise))
+        assert layer.compute_output_shape(x.shape) == outputs.shape
+        own = {name: value[-1] for name, value in noise["n"].items()}
+        if factorized:
+            vectors = own["input"].reshape(shapes[0]), own["output"].reshape(shapes[1])
+            own = {"kernel": np.einsum(outer, *vectors), "bias": own.get("bias", own["output"])}
+        noisy_bias = bias + bias_sigma * own["bias"].reshape(bias.shape)
+        stock.set_weights([kernel + kernel_sigma * own["kernel"], noisy_bias])
+        assert_allclose(outputs[-1], array(stock(x))[-1], atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,20 @@ def test_a_setting_that_the_noisy_layer_lacks_is_refused():
         kn.layers.add_noise(plain_model(doubles=True))
 
 
+def test_an_argument_that_the_noisy_layer_lacks_is_named():
+    with pytest.raises(ValueError, match=r"NoisyGain takes no `sigma0`.*layers=\['gain'\]"):
+        kn.layers.add_noise(plain_model(), sigma0=0.1)
+
+
+def test_the_main_weight_must_be_called_kernel():
+    class Renamed(NoisyGain):
+        def means_and_sigmas(self):
+            return {"gain": (self.gain, self.sigma)}
+
+    with pytest.raises(ValueError, match='Renamed.means_and_sigmas.*"kernel"'):
+        kn.layers.sigma_stats(keras.Sequential([keras.Input((4,)), Renamed()]))
+
+
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="Agents need TensorFlow.")
 def test_an_agent_explores_logs_saves_and_exports_with_a_new_layer(tmp_path):
     model = keras.Sequential([keras.Input((4,)), Gain(name="gain"), keras.layers.Dense(2)])
