@@ -14,11 +14,12 @@ import numpy as np
 import pytest
 
 import keras_noisy as kn
-from tests.helpers import ROOT
+from tests.helpers import ROOT, events
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REGRESSION = ROOT / "examples/regression_uncertainty.py"
-EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {REGRESSION})
+GRADIENT_TAPE = ROOT / "examples/gradient_tape.py"
+EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {REGRESSION, GRADIENT_TAPE})
 #: The most that each argument may be. `None` counts as more.
 LIMITS = {
     "steps": 32,
@@ -145,6 +146,16 @@ def test_the_regression_examples_samples_spread_away_from_the_data():
     found = [example["spread_and_error"](model, *x) for x in example["DISTANCES"].values()]
     (on, error), (near, _), (far, _) = found
     assert error < 0.05 and 5 * on < near < far
+
+
+@pytest.mark.slow
+def test_the_gradient_tape_example_trains_sigma_and_logs(monkeypatch):
+    monkeypatch.setattr("sys.argv", [str(GRADIENT_TAPE), "--steps=2000"])
+    runpy.run_path(str(GRADIENT_TAPE), run_name="__main__")
+    log = events("logs/gradient_tape/0")
+    [sigma] = [tag for tag in log.Tags()["scalars"] if tag.endswith("sigma/online/hidden")]
+    first, last = log.Scalars(sigma)
+    assert (first.step, last.step) == (0, 2000) and first.value != last.value
 
 
 def test_the_docstrings_examples_hold():
