@@ -2,10 +2,14 @@
 
     python benchmarks/screen.py --seed 0
     python benchmarks/screen.py --seed 1 --agents naf ppo --tasks aim echo --draws 10
+    python benchmarks/screen.py --seed 2 --dirty --agents dqn ppo sac --draws 3
 
 The seed decides each task's sizes, bounds and rewards, and each run's warm-up, length and weights.
 A filter leaves the remaining runs as they are. A run scores 1 if its greedy policy is the best one,
 and 0 if it has learned nothing. The script prints a table, and fails if any run is below the mark.
+
+With `--dirty` the tasks are an oven's, with each kind of dirt in its data. A dirty run scores the
+share that it reaches of the clean run's gain over random play, on the same oven and seed.
 """
 
 import argparse
@@ -21,6 +25,7 @@ from typing import NamedTuple
 
 import numpy as np
 import origin
+from dirty_tasks import DIRT, Oven
 from screen_tasks import TASKS
 
 #: The lowest score that passes. It is the same for every agent and task.
@@ -39,11 +44,15 @@ class Entry(NamedTuple):
         lengths: For each task that it takes, the least steps after any warm-up. For Imitation,
             they are updates.
         has_warm_up: Whether it takes `learning_starts`.
+        oven_steps: The steps of a run on the oven, or 0 if it makes none.
+        has_settings: Whether the oven's heater has three settings for it, and not a range.
     """
 
     class_name: str
     lengths: dict[str, int]
     has_warm_up: bool
+    oven_steps: int = 0
+    has_settings: bool = False
 
 
 _DISCRETE = {"arms": 2000, "chain": 4000}
@@ -58,14 +67,16 @@ _ACTOR_CRITIC = {
 }
 
 AGENTS = {
-    "dqn": Entry("DQN", _DISCRETE, has_warm_up=True),
-    "rainbow": Entry("Rainbow", _DISCRETE, has_warm_up=True),
-    "posterior-dqn": Entry("PosteriorDQN", _DISCRETE, has_warm_up=True),
-    "naf": Entry("NAF", _CONTINUOUS | {"aim": 600}, has_warm_up=True),
-    "sac": Entry("SAC", _CONTINUOUS, has_warm_up=True),
-    "td3": Entry("TD3", _CONTINUOUS, has_warm_up=True),
-    "ppo": Entry("PPO", _PPO, has_warm_up=False),
-    "actor-critic": Entry("ActorCritic", _ACTOR_CRITIC, has_warm_up=False),
+    "dqn": Entry("DQN", _DISCRETE, has_warm_up=True, oven_steps=20_000, has_settings=True),
+    "rainbow": Entry("Rainbow", _DISCRETE, has_warm_up=True, oven_steps=20_000, has_settings=True),
+    "posterior-dqn": Entry(
+        "PosteriorDQN", _DISCRETE, has_warm_up=True, oven_steps=20_000, has_settings=True
+    ),
+    "naf": Entry("NAF", _CONTINUOUS | {"aim": 600}, has_warm_up=True, oven_steps=12_000),
+    "sac": Entry("SAC", _CONTINUOUS, has_warm_up=True, oven_steps=8000),
+    "td3": Entry("TD3", _CONTINUOUS, has_warm_up=True, oven_steps=8000),
+    "ppo": Entry("PPO", _PPO, has_warm_up=False, oven_steps=40_000),
+    "actor-critic": Entry("ActorCritic", _ACTOR_CRITIC, has_warm_up=False, oven_steps=100_000),
     "imitation": Entry("Imitation", dict.fromkeys(TASKS, 1200), has_warm_up=False),
 }
 
@@ -114,13 +125,41 @@ def draw_runs(seed: int, agents: list[str], tasks: list[str], draws: int) -> lis
     ]
 
 
+def draw_dirty_runs(seed: int, agents: list[str], kinds: list[str], draws: int) -> list[Run]:
+    """The kinds of dirt of one draw share its oven and its seed with a clean run."""
+    runs = []
+    for agent in agents:
+        for draw in range(draws if AGENTS[agent].oven_steps else 0):
+            rng = np.random.default_rng([seed, zlib.crc32(f"{agent} oven".encode()), draw])
+            shared = {"seed": int(rng.integers(2**31)), "length": AGENTS[agent].oven_steps}
+            for kind in dict.fromkeys(["clean", *kinds]):
+                runs.append(Run(agent=agent, task=kind, draw=draw, warm_up=0, **shared))
+    return runs
+
+
+def against_clean(results: dict[Run, Result]) -> dict[Run, Result]:
+    """Divides the score of each dirty run by that of its clean run."""
+    shares = dict(results)
+    for run, result in results.items():
+        if run.task in DIRT and run.task != "clean":
+            clean = results[run._replace(task="clean")]
+            shares[run] = result._replace(score=result.score / clean.score)
+    return shares
+
+
 def train(run: Run) -> Result:
     import keras_noisy as kn  # Here, so that only a process that trains pays for TensorFlow.
 
     started = time.process_time()
-    task = TASKS[run.task](np.random.default_rng(run.seed))
+    rng = np.random.default_rng(run.seed)
     entry = AGENTS[run.agent]
     agent_class = getattr(kn.agents, entry.class_name)
+    if run.task in DIRT:
+        oven = Oven(rng, dirt=run.task, steps=run.length, is_discrete=entry.has_settings)
+        agent = agent_class(seed=run.seed)
+        agent.fit(oven, oven.dirt.stages * run.length, verbose=0)
+        return Result(oven.score(agent.act_batch), time.process_time() - started)
+    task = TASKS[run.task](rng)
     if agent_class is kn.agents.Imitation:
         agent = agent_class(seed=run.seed)
         problem = kn.Problem(task, lambda observation, info: task.best_actions(observation))
@@ -151,7 +190,7 @@ def describe(run: Run, result: Result) -> str:
 
 def report(results: dict[Run, Result]) -> str:
     """Returns a table of the scores, a list of the runs that fail, and their count."""
-    tasks = [task for task in TASKS if any(run.task == task for run in results)]
+    tasks = [task for task in TASKS | DIRT if any(run.task == task for run in results)]
     scores: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for run, result in results.items():
         score = f"{result.score:.2f}"
@@ -177,12 +216,16 @@ def main(arguments: list[str] | None = None) -> int:
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--agents", nargs="+", choices=list(AGENTS), default=list(AGENTS))
-    parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
+    parser.add_argument("--tasks", nargs="+", choices=[*TASKS, *DIRT])
+    parser.add_argument("--dirty", action="store_true", help="run the oven in place of the tasks")
     parser.add_argument("--draws", type=int, default=2, help="the runs of an agent on a task")
     parser.add_argument("--processes", type=int, default=2, help="1 trains in this process")
     options = parser.parse_args(arguments)
 
-    runs = draw_runs(options.seed, options.agents, options.tasks, options.draws)
+    known = DIRT if options.dirty else TASKS
+    tasks = [task for task in options.tasks or known if task in known]
+    draw = draw_dirty_runs if options.dirty else draw_runs
+    runs = draw(options.seed, options.agents, tasks, options.draws)
     if not runs:
         parser.error("There is no run: none of these agents takes any of these tasks.")
     print(f"Seed {options.seed}, at commit {origin.commit()}, on {origin.processor()}:\n")
@@ -190,6 +233,7 @@ def main(arguments: list[str] | None = None) -> int:
     for run, result in zip(runs, train_all(runs, options.processes), strict=True):
         results[run] = result
         print(describe(run, result), file=sys.stderr, flush=True)
+    results = against_clean(results)
     print(report(results))
     return 0 if all(result.passes for result in results.values()) else 1
 

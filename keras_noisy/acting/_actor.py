@@ -128,6 +128,7 @@ class Actor:
         perturbed = explore and self.is_perturbed
         rows = 1 if perturbed else self.context.num_envs
         return Variant(
+            explores=explore,
             rows=rows,
             masked=view_size > self._leaves,
             noisy=explore and self.is_noisy,

@@ -14,7 +14,7 @@ from keras import layers, ops
 from keras_noisy.envs import View
 from keras_noisy.exploration import Traits
 from keras_noisy.layers import NoiseLayout, NoisyLayer, layers_by_path, own_weights
-from keras_noisy.networks import Network, ReturnScale
+from keras_noisy.networks import Network
 from keras_noisy.runtime import (
     CompileOptions,
     FastFunction,
@@ -25,6 +25,7 @@ from keras_noisy.runtime import (
     on_arrays,
     trace,
 )
+from keras_noisy.scaling import Folds, Scaling
 
 Tensor = Any
 #: A network's outputs: a tensor, or a nest of them.
@@ -47,7 +48,8 @@ class Variant(NamedTuple):
     """Which arguments a policy function takes, for how many rows.
 
     Their order is: the leaves, the mask, a recurrent state, the noise, and one perturbation.
-    A `lagging` one reads the weights that `copy_weights` saw.
+    A `lagging` one reads the weights that `copy_weights` saw. One that `explores` runs a user's
+    network as an update does: in scaled units, and shielded from wild readings.
     """
 
     rows: int
@@ -55,6 +57,7 @@ class Variant(NamedTuple):
     noisy: bool = False
     perturbed: bool = False
     lagging: bool = False
+    explores: bool = False
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -63,8 +66,8 @@ class Policy:
 
     Args:
         network: The network that acts.
-        decide, scale_outputs: The algorithm's hooks.
-        outside_scale: The scale of the returns, if the network does not carry it.
+        decide: The algorithm's hook.
+        scaling: Knows the units of the network's weights and outputs.
         snapshot: Holds the weights that all those read.
         options: Say how the policy runs where NumPy cannot run it.
 
@@ -74,8 +77,7 @@ class Policy:
 
     network: Network
     decide: Decide
-    scale_outputs: Callable[[Outputs, Tensor], Outputs]
-    outside_scale: ReturnScale | None
+    scaling: Scaling
     snapshot: Snapshot
     options: CompileOptions
 
@@ -85,6 +87,7 @@ class Policy:
         self.noise_layout = NoiseLayout(self.network.model)
         self._perturbable = _perturbable_weights(self.network.model)
         self.perturbation_size = sum(math.prod(weight.shape) for weight in self._perturbable)
+        self._folds = self.scaling.folds.within(self.network.model)
         self._functions: dict[tuple[Variant, Mode], FastFunction] = {}
         self._copies: list[tf.Variable] = []
         self._write_copies: Callable[[], object] | None = None
@@ -115,14 +118,8 @@ class Policy:
         for start in range(0, max(1, len(view[0])), batch_size):
             inputs = self.network.encode(as_tensors([x[start : start + batch_size] for x in view]))
             outputs, _ = self.network.run(inputs, training=False, noise={})
-            pieces.append(convert(self.unscale(outputs)))
+            pieces.append(convert(self.scaling.returns.for_user(outputs)))
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *pieces)
-
-    def unscale(self, outputs: Outputs) -> Outputs:
-        """Returns the network's outputs in the environment's units."""
-        if self.outside_scale is None:
-            return outputs
-        return self.scale_outputs(outputs, self.outside_scale.statistics[0])
 
     def decide_on(
         self, arguments: View, sizes: tuple[int, ...] = (1, 8, 64), lagging: bool = False
@@ -169,6 +166,8 @@ class Policy:
     def function(self, variant: Variant) -> FastFunction:
         """Returns a function of NumPy arrays, which gives those of `names` and any next state."""
         mode = self.options.mode
+        explores = variant.explores or variant.noisy or variant.perturbed
+        variant = variant._replace(explores=explores and bool(self._folds))
         key = variant, mode
         if key not in self._functions:
             with _TRACING, compiling():
@@ -213,22 +212,30 @@ class Policy:
         if variant.perturbed:
             extras["perturbation"] = rng.random((1, self.perturbation_size), np.float32) / 100
         leaves = len(self.spaces.leaves)
+        returns = self.scaling.returns
 
         def body(*arguments: Tensor) -> list[Tensor]:
             given = dict(zip(extras, arguments[leaves:], strict=True))
             # These lists hold pairs of a weight and the value that is read in its place.
             lagging = []
             perturbed = []
+            folds = self._folds if variant.explores else Folds([], [])
             if variant.lagging:
                 lagging = list(zip(self.snapshot.source, self._copies, strict=True))
+            with keras.StatelessScope(lagging):
+                scaled = list(folds.scaled_weights().values())
             if variant.perturbed:
-                with keras.StatelessScope(lagging):
+                with keras.StatelessScope(lagging + scaled):
                     perturbed = self._perturbed(given["perturbation"])
-            noise = self.noise_layout.supplying(given.get("noise"))
-            with keras.StatelessScope(lagging + perturbed), noise:
+            with (
+                keras.StatelessScope(lagging + scaled + perturbed),
+                self.noise_layout.supplying(given.get("noise")),
+                folds.reading_scaled_weights(),
+                returns.in_policy(),
+            ):
                 outputs, state = self.network.forward(arguments[:leaves], given.get("state"))
             with keras.StatelessScope(lagging):
-                decided = self.decide(self.unscale(outputs), given.get("mask"))
+                decided = self.decide(returns.for_policy(outputs), given.get("mask"))
             results = [decided[name] for name in self.names]
             if self.recurrent:
                 results.append(state)

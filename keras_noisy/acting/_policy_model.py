@@ -14,8 +14,8 @@ from keras_noisy.acting._legal_choice import best_legal, is_allowed, scores_in
 from keras_noisy.acting._naming import named_model
 from keras_noisy.acting._policy import Policy
 from keras_noisy.envs import Spaces
-from keras_noisy.layers import layers_by_path, strip_noise
-from keras_noisy.networks import Network
+from keras_noisy.layers import ReturnScale, copy_model, is_graph_model, layers_by_path, strip_noise
+from keras_noisy.networks import Network, layers_of
 
 Tensor = Any
 
@@ -73,7 +73,7 @@ def policy_model(
         checks.append(validity.check_floats(state))
     flags = [check.is_valid for check in checks if check.is_valid is not None]
 
-    outputs, next_state = network.forward([part.values for part in parts], state, frozen=True)
+    outputs, next_state = network.forward([part.values for part in parts], state)
     decided = policy.decide(outputs, mask)
     chosen = decided["action"]
     if runtime.checks_floats:
@@ -139,7 +139,28 @@ def _plain_network(policy: Policy, runtime: Runtime) -> Network:
         for layer in (copy, *layers_by_path(copy).values()):
             if layer.dtype_policy.name.startswith("mixed_"):
                 layer.dtype_policy = "float32"
-    return dataclasses.replace(policy.network, model=copy)
+    if not runtime.has_float64 and is_graph_model(copy):
+        copy = _with_float32_inputs(copy)
+    # As the agent's own policy does, it leaves out the offset that all actions' values share.
+    offset = float(policy.scaling.returns.offset)
+    for layer in layers_of(ReturnScale, copy):
+        layer.write(layer.read()._replace(level=layer.read().level - offset))
+    standardizers = {index: copy_model(x) for index, x in policy.network.standardizers.items()}
+    return dataclasses.replace(policy.network, model=copy, standardizers=standardizers)
+
+
+def _with_float32_inputs(model: keras.Model) -> keras.Model:
+    if not any(x.dtype == "float64" for x in model.inputs) or model.variable_dtype == "float64":
+        return model
+
+    def narrow(x: keras.KerasTensor) -> keras.KerasTensor:
+        dtype = "float32" if x.dtype == "float64" else x.dtype
+        return keras.Input(batch_shape=x.shape, dtype=dtype, name=x.name)
+
+    inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    return keras.models.clone_model(
+        model, keras.tree.map_structure(narrow, inputs), clone_function=lambda layer: layer
+    )
 
 
 def _checked_mask(spaces: Spaces, inputs: list[Tensor]) -> validity.Checked:

@@ -9,7 +9,8 @@ from gymnasium.spaces import Box, Space
 from keras_noisy._common.checks import LARGEST_VALUE
 from keras_noisy.actions import Actions
 from keras_noisy.envs import Spaces, View, discrete_range
-from keras_noisy.networks import Network, input_moments
+from keras_noisy.networks import Network
+from keras_noisy.scaling import input_moments
 
 # With fewer stored states than the first number, states are drawn, up to the second.
 _FEWEST_ROWS = 32

@@ -53,6 +53,7 @@ from keras_noisy.runtime import (
     require_own_process,
     uninterrupted,
 )
+from keras_noisy.scaling import Scaling
 from keras_noisy.training import Interaction, Progress, RunLock, Streams
 
 Tensor = Any
@@ -95,10 +96,12 @@ class Agent(keras.Model):
         mask_key: The entry of `info` or of the observation that holds the legal actions.
             `"auto"` uses `"action_mask"`, or else the environment's `action_masks()`, if there is
             one. `None` uses no mask.
-        normalize_observations: Whether to standardise `Box` observations by running statistics.
-            With `"auto"` a default network does so itself, and yours gets them raw.
-        normalize_rewards: Whether to learn from rewards divided by a running scale of the returns.
-            `"auto"` does with a default network. What you pass and read keeps its units.
+        normalize_observations: `"auto"` lets every network learn in any units of the observation,
+            and yours goes on taking it raw. With `True`, the agent standardises each `Box` before a
+            network gets it. `False` scales nothing.
+        normalize_rewards: `"auto"` does the same for the rewards. With `True`, your network gives
+            returns divided by `return_scale`. What you pass to the agent and read from it keeps the
+            environment's units.
         seed: Fixes default networks, environments, noise and sampling. `None` follows
             `keras.utils.set_random_seed`.
     """
@@ -339,11 +342,9 @@ class Agent(keras.Model):
         """Makes one update from a `kn.Transition`, or an on-policy agent's from a `kn.Rollout`."""
         self._run_lock.require_own_thread("train_on_batch")
         learner = self._ready_learner()
-        feed = self._feed_for_user_batch()
-        burst = feed.from_batch(batch)
+        burst = self._feed_for_user_batch().from_batch(batch)
         with uninterrupted():
             results = learner.update(burst)
-            feed.after_batch()
             learner.probe()
         return {key: float(results[key].mean()) for key in learner.log_keys if len(results[key])}
 
@@ -362,7 +363,6 @@ class Agent(keras.Model):
         learner = self._ready_learner()
         with uninterrupted():
             learner.apply_gradients(gradients)
-            self._built_parts().feed.after_batch()
             learner.probe()
 
     # Using an agent.
@@ -540,14 +540,14 @@ class Agent(keras.Model):
     @property
     def scales_rewards(self) -> bool:
         """Whether the agent is built, and `normalize_rewards` came out as on."""
-        return self._parts is not None and bool(self._parts.networks.statistics.returns)
+        return self._parts is not None and self._parts.scaling.scales_rewards
 
     @property
     def return_scale(self) -> Any:
         """What a loss's rewards are divided by: a tensor within a trace, else a float."""
         if self._parts is None:
             return 1.0
-        scale = self._parts.networks.statistics.return_scale()
+        scale = self._parts.scaling.returns.scale
         return float(scale) if tf.executing_eagerly() else scale
 
     # Saving.
@@ -694,6 +694,7 @@ class Agent(keras.Model):
         target: Target | None = None,
         inputs: Sequence[Sequence[int]] | None = (),
         index_samples: int | None = None,
+        estimates_returns: bool = False,
     ) -> Any:
         """Adds a network, within `build_networks`. It is built, saved, and sent to workers.
 
@@ -704,6 +705,8 @@ class Agent(keras.Model):
             inputs: The shape of one row of each further input, such as `[(action_size,)]`. `None`
                 is for a built layer or model that takes no observation, which `Step.call` runs.
             index_samples: For a `PosteriorHead`, the indices that each pass of an update evaluates.
+            estimates_returns: Whether its one output is a return, as a critic's is. A user's model
+                then gives it in the environment's units. The acting network has `scale_outputs`.
 
         Returns:
             Its outputs for two made-up observations, for you to check.
@@ -719,6 +722,8 @@ class Agent(keras.Model):
         if recurrent and self._additions.saved is None:
             require_no_keras_mask(model)
         added = self._additions.networks.add(name, model, target, inputs, recurrent, index_samples)
+        if estimates_returns:
+            self._additions.networks.value_names.append(name)
         return added.example_outputs
 
     def add_weight(self, *args: Any, **kwargs: Any) -> keras.Variable:
@@ -851,7 +856,7 @@ class Agent(keras.Model):
     # The wiring. A base class of algorithms defines the first method, and for `fit` the second.
 
     def _make_feed(
-        self, networks: Networks, policies: Policies, strategies: list[Strategy]
+        self, networks: Networks, scaling: Scaling, policies: Policies, strategies: list[Strategy]
     ) -> Feed:
         raise NotImplementedError("Subclass `OffPolicyAgent` or `OnPolicyAgent`, not `Agent`.")
 
@@ -882,7 +887,7 @@ class Agent(keras.Model):
         claim_process()
         with compiling(), self._undone_on_error():
             self._settings = self._settings.copy()
-            self._additions = Additions(empty_networks(spaces, self._settings, saved), saved)
+            self._additions = Additions(empty_networks(spaces, self._settings), saved)
             self._parts = build(
                 self,
                 family=self._family,
@@ -974,4 +979,5 @@ class Agent(keras.Model):
             strategies=parts.strategies,
             optimizer=optimizer,
             feed=parts.feed,
+            scaling=parts.scaling,
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import keras
 import numpy as np
 
+from keras_noisy import saving
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.acting import Actor, OnePolicy, Policies, Policy, UserActors
 from keras_noisy.agents._additions import Additions
@@ -18,8 +19,9 @@ from keras_noisy.exploration import Strategy
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import refresh_statistics
 from keras_noisy.learning import AddOns, Learner
-from keras_noisy.networks import Builder, Networks, Normalizer
+from keras_noisy.networks import Builder, Networks
 from keras_noisy.runtime import CompileOptions, Snapshot
+from keras_noisy.scaling import ReturnSettings, Scaling
 from keras_noisy.training import Progress, Streams
 
 if TYPE_CHECKING:
@@ -59,28 +61,29 @@ class Parts:
     """
 
     networks: Networks
+    scaling: Scaling
     add_ons: AddOns
     policy: Policy
     policies: Policies
     strategies: list[Strategy]
     feed: Feed
     user_actors: UserActors
-    normalizer_epsilon: float
+    may_fold_returns: bool
 
     @property
     def spaces(self) -> Spaces:
         return self.networks.spaces
 
-    def scaling(self) -> BuildConfig:
+    def scaling_config(self) -> BuildConfig:
         """Returns the entries of a build config that say how the agent scales its data."""
         return {
-            "scales_rewards": bool(self.networks.statistics.returns),
-            "normalizer_epsilon": self.normalizer_epsilon,
+            "scales_rewards": self.scaling.scales_rewards,
+            "may_fold_returns": self.may_fold_returns,
         }
 
     def config(self, settings: Settings) -> BuildConfig:
         defaults = serialize(settings.resolved)
-        return {"spaces": self.spaces.get_config(), "defaults": defaults} | self.scaling()
+        return {"spaces": self.spaces.get_config(), "defaults": defaults} | self.scaling_config()
 
     def exploring_actor(self, num_envs: int, rng: np.random.Generator, progress: Progress) -> Actor:
         return Actor(self.policy, num_envs, self.strategies, rng, progress.head_start)
@@ -88,6 +91,7 @@ class Parts:
     def follow_new_weights(self, learner: Learner | None) -> None:
         """Call it after replacing the weights. A trace may hold statistics as constants."""
         self.networks.version.advance()
+        self.scaling.follow_new_weights()
         changed = [refresh_statistics(model) for model in self.networks.models]
         if not any(changed):
             return
@@ -104,20 +108,18 @@ class Parts:
         return Replica(
             policy=self.policy,
             strategies=self.strategies,
-            weights=[weight for weight in weights if id(weight) not in left_behind],
+            weights=[weight for weight in weights if id(weight) not in left_behind]
+            + self.scaling.variables,
             head_start=progress.head_start,
         )
 
 
-MakeFeed = Callable[[Networks, Policies, list[Strategy]], Feed]
+MakeFeed = Callable[[Networks, Scaling, Policies, list[Strategy]], Feed]
 
 
-def empty_networks(spaces: Spaces, settings: Settings, saved: BuildConfig | None) -> Networks:
+def empty_networks(spaces: Spaces, settings: Settings) -> Networks:
     """Returns what `build_networks` then adds to."""
-    normalizer = None
-    if settings.values["normalize_observations"] is True:
-        normalizer = Normalizer(spaces, _normalizer_epsilon(saved))
-    return Networks(spaces, normalizer)
+    return Networks(spaces, standardizes=settings.values["normalize_observations"] is True)
 
 
 def build(
@@ -135,17 +137,33 @@ def build(
     if family.learns_from_rewards and additions.saved is None:
         networks.spaces.actions.require_finite_bounds()
     add_ons = _add_networks(algorithm, additions, settings, streams)
+    may_fold_returns = additions.saved is None or additions.saved["may_fold_returns"]
+    scaling = Scaling(
+        networks,
+        settings.values["normalize_observations"],
+        ReturnSettings(
+            setting=_normalize_rewards(settings, additions.saved),
+            may_fold=may_fold_returns,
+            user_models=settings.user_models(),
+            scale_outputs=algorithm.scale_outputs
+            if overrides(algorithm, "scale_outputs")
+            else None,
+            gamma=getattr(algorithm, "gamma", 1.0),
+            n_step=getattr(algorithm, "n_step", 1),
+            least_scale=algorithm.min_return_scale,
+        ),
+    )
 
     # `decide` may read any weight that the algorithm keeps beside its networks.
     own_weights = keras.Model.weights.fget(algorithm)
     read_weights = unique(networks.acting_weights(), own_weights, additions.layer_weights())
     unread = set(map(id, add_ons.variables))
     read_weights = [weight for weight in read_weights if id(weight) not in unread]
+    read_weights += scaling.acting_variables
     policy = Policy(
         network=networks.online["network"],
         decide=algorithm.decide,
-        scale_outputs=algorithm.scale_outputs,
-        outside_scale=networks.outside_scale,
+        scaling=scaling,
         snapshot=Snapshot(read_weights, networks.version),
         options=options,
     )
@@ -153,13 +171,14 @@ def build(
     strategies = _attach_strategies(algorithm, policy)
     return Parts(
         networks=networks,
+        scaling=scaling,
         add_ons=add_ons,
         policy=policy,
         policies=policies,
         strategies=strategies,
-        feed=make_feed(networks, policies, strategies),
+        feed=make_feed(networks, scaling, policies, strategies),
         user_actors=UserActors(policies, strategies, streams.act),
-        normalizer_epsilon=_normalizer_epsilon(additions.saved),
+        may_fold_returns=may_fold_returns,
     )
 
 
@@ -204,26 +223,17 @@ def _add_networks(
     add_ons = AddOns(
         settings.values["add_ons"] or (), networks, make_builder(recurrent=False, noisy=False)
     )
-    networks.track_units(
-        given=settings.user_models(),
-        observations=normalize_observations,
-        rewards=normalize_rewards,
-        acts_on_returns=overrides(algorithm, "scale_outputs"),
-        gamma=getattr(algorithm, "gamma", 1.0),
-        least_scale=algorithm.min_return_scale,
-    )
+    for network in networks.online.values():
+        if isinstance(network.model, keras.Model) and network.model not in settings.user_models():
+            saving.note_default_network(network.model)
     return add_ons
-
-
-def _normalizer_epsilon(saved: BuildConfig | None) -> float:
-    return 0.0 if saved is None else saved["normalizer_epsilon"]
 
 
 def _normalize_rewards(settings: Settings, saved: BuildConfig | None) -> bool | str:
     """Returns the setting, except that "auto" never turns on what a file had off."""
     asked = settings.values["normalize_rewards"]
     was_unscaled = saved is not None and not saved["scales_rewards"]
-    if asked == "auto" and was_unscaled and not settings.user_models():
+    if asked == "auto" and was_unscaled:
         return False
     return asked
 

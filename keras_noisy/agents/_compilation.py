@@ -64,6 +64,7 @@ class Compilation:
                 agent.variables,
                 self.saved_coverage,
             )
+        parts.scaling.get_slots = self.optimizers.weight_like_slots
 
     def ready_learner(
         self,
@@ -87,6 +88,7 @@ class Compilation:
         self.learner = Learner(
             feed=parts.feed,
             networks=parts.networks,
+            scaling=parts.scaling,
             optimizers=self.optimizers,
             variables=agent.variables,
             add_ons=parts.add_ons,

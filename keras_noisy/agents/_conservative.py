@@ -13,36 +13,34 @@ from keras_noisy.replay import Transition
 Tensor = Any
 
 
-def conservative(
-    td: TDLoss, weight: float, to_values: Callable[[Any], Tensor], get_scale: Callable[[], Any]
-) -> TDLoss:
-    """Adds `weight` times the CQL penalty, with the values in scales of the returns."""
+def conservative(td: TDLoss, weight: float, to_values: Callable[[Any], Tensor]) -> TDLoss:
+    """Adds `weight` times the CQL penalty. `to_values` gives Q-values in the units of a loss."""
 
     def values_of(outputs: Tensor) -> Tensor:
         values = to_values(outputs)
         return ops.mean(values, 2) if len(values.shape) == 3 else values  # A posterior's draws.
 
     def penalty(batch: Transition, outputs: Tensor) -> Tensor:
-        values = values_of(outputs)
-        scaled = values / ops.cast(get_scale(), values.dtype)
-        return losses.conservative_penalty(scaled, batch.action, batch.action_mask)
+        return losses.conservative_penalty(values_of(outputs), batch.action, batch.action_mask)
 
     def compute_loss(
         batch: Transition, online: Any, target: Callable[..., Tensor]
     ) -> tuple[Tensor, Tensor]:
         loss, priority = td.compute_loss(batch, online, target)
-        added = weight * penalty(batch, online.outputs)
-        for _ in range(td.powers[0]):  # Convert to the units of the loss.
-            added *= ops.cast(get_scale(), added.dtype)
-        return loss + added, priority
+        return loss + weight * penalty(batch, online.outputs), priority
 
     def compute_logs(batch: Transition, outputs: Tensor) -> dict[str, Tensor]:
+        mean_penalty = ops.mean(penalty(batch, outputs))
+        return td.compute_logs(batch, outputs) | {"conservative_penalty": mean_penalty}
+
+    def value_logs(batch: Transition, outputs: Tensor) -> dict[str, Tensor]:
         values = values_of(outputs)
         best = losses.best_action(values, batch.action_mask)
-        return td.compute_logs(batch, outputs) | {
-            "conservative_penalty": ops.mean(penalty(batch, outputs)),
+        return {
             "q_value": ops.mean(losses.select(values, batch.action)),
             "policy_q_value": ops.mean(losses.select(values, best)),
         }
 
-    return dataclasses.replace(td, compute_loss=compute_loss, compute_logs=compute_logs)
+    return dataclasses.replace(
+        td, compute_loss=compute_loss, compute_logs=compute_logs, value_logs=value_logs
+    )

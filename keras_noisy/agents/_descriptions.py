@@ -29,7 +29,7 @@ def describe_choices(settings: Settings, optimizer: dict[str, Any] | None) -> di
 
 
 def has_other_layers(model: keras.Model, saved: dict[str, Any]) -> bool:
-    """Whether a serialised network has other layers or activations than `model`."""
+    """Whether a serialised network has other layers, activations or inputs than `model`."""
     return _outline(keras.saving.serialize_keras_object(model)) != _outline(saved)
 
 
@@ -68,4 +68,11 @@ def _describe_layers(model: keras.Model) -> list[str]:
 
 def _outline(serialized: dict[str, Any]) -> list[tuple[str, object]]:
     layers = serialized["config"].get("layers", [])
-    return [(layer["class_name"], layer["config"].get("activation")) for layer in layers]
+    return [
+        (layer["class_name"], layer["config"].get("dtype" if _is_input(layer) else "activation"))
+        for layer in layers
+    ]
+
+
+def _is_input(layer: dict[str, Any]) -> bool:
+    return layer["class_name"] == "InputLayer"

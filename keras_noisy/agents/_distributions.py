@@ -32,7 +32,7 @@ class ValueDistribution(Part):
             outputs: The network's for the action taken, `(B, size)`.
             batch: The transitions.
             following: The target network's outputs for the next action, `(B, size)`.
-            scale: The scale of the returns.
+            scale: What the rewards, and outputs that are returns, have been divided by.
         """
         raise NotImplementedError
 
@@ -69,9 +69,8 @@ class CategoricalValues(ValueDistribution):
         return ops.sum(ops.multiply(ops.softmax(outputs), self.atoms(outputs)), axis=-1)
 
     def loss(self, outputs: Tensor, batch: Transition, following: Tensor, scale: Tensor) -> Tensor:
-        target = losses.project(
-            self.atoms(outputs), ops.softmax(following), batch.reward, batch.discount
-        )
+        reward = batch.reward * ops.cast(scale, batch.reward.dtype)
+        target = losses.project(self.atoms(outputs), ops.softmax(following), reward, batch.discount)
         return losses.categorical_loss(outputs, target)
 
     def get_config(self) -> dict[str, Any]:
@@ -100,7 +99,7 @@ class QuantileValues(ValueDistribution):
 
     def loss(self, outputs: Tensor, batch: Transition, following: Tensor, scale: Tensor) -> Tensor:
         target = batch.reward[:, None] + batch.discount[:, None] * following
-        return losses.quantile_loss(outputs, target, kappa=scale)
+        return losses.quantile_loss(outputs, target, kappa=1.0)
 
     def get_config(self) -> dict[str, Any]:
         return {"num_quantiles": self.size}

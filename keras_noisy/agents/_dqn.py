@@ -77,7 +77,6 @@ class DQN(OffPolicyAgent):
     """
 
     _support_check: SupportCheck | None = None
-    _chosen_td_powers: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -143,19 +142,6 @@ class DQN(OffPolicyAgent):
             **checks.shaping(network, dueling=dueling),
         )
 
-    @property
-    def td_powers(self) -> tuple[int, int]:
-        """As in `OffPolicyAgent`. With a distribution, the priority is the loss."""
-        if self._chosen_td_powers is not None:
-            return self._chosen_td_powers
-        if self.distribution is None:
-            return 2, 1
-        return (2, 2) if self.distribution.in_returns else (0, 0)
-
-    @td_powers.setter
-    def td_powers(self, powers: tuple[int, int]) -> None:
-        self._chosen_td_powers = powers
-
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         actions = spaces.actions.require_kind(DiscreteActions, algorithm=type(self).__name__)
         network = self.resolve_setting("network", lambda: self._q_network(actions.size, builder))
@@ -186,7 +172,11 @@ class DQN(OffPolicyAgent):
             loss = self.distribution.loss(taken, batch, following, self.return_scale)
             return loss, loss
         error = losses.td_target(batch.reward, batch.discount, following) - taken
-        return losses.huber(error, self.huber_delta), ops.abs(error)
+        return losses.huber(error, self.scaled_huber_delta()), ops.abs(error)
+
+    def scaled_huber_delta(self) -> Tensor | None:
+        """Returns `huber_delta` in the units of a loss."""
+        return None if self.huber_delta is None else self.huber_delta / self.return_scale
 
     def _taken_and_following(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
@@ -221,9 +211,7 @@ class DQN(OffPolicyAgent):
         is_plain = self._has_plain_loss() and loss.compute_loss == self.compute_td_loss
         if weight and is_plain and self.distribution is not None:
             loss = dataclasses.replace(loss, compute_loss=self._loss_with_mean)
-        loss = conservative(
-            loss, weight, to_values=self.to_predictions, get_scale=lambda: self.return_scale
-        )
+        loss = conservative(loss, weight, to_values=self._scaled_values)
         return [dataclasses.replace(first, loss=loss), *others]
 
     def after_updates(self, results: dict[str, np.ndarray]) -> None:
@@ -266,14 +254,18 @@ class DQN(OffPolicyAgent):
         """
         taken, following = self._taken_and_following(batch, online, target)
         loss = self.distribution.loss(taken, batch, following, self.return_scale)
-        goal = losses.td_target(batch.reward, batch.discount, self.to_predictions(following))
-        error = goal - self.to_predictions(taken)
-        # The added term has the units of the distribution's own loss.
-        if isinstance(self.distribution, QuantileValues):
-            added = losses.huber(error, None) * self.distribution.num_quantiles / 2
-        else:
-            added = losses.huber(error / ops.cast(self.return_scale, error.dtype), None)
+        goal = losses.td_target(batch.reward, batch.discount, self._scaled_values(following))
+        added = losses.huber(goal - self._scaled_values(taken), None)
+        if isinstance(self.distribution, QuantileValues):  # Its loss sums over the quantiles.
+            added *= self.distribution.num_quantiles / 2
         return loss + added, loss
+
+    def _scaled_values(self, outputs: Tensor) -> Tensor:
+        """Returns the expected returns in the units of a loss. Atoms are in the environment's."""
+        values = self.to_predictions(outputs)
+        if self._predicts_returns():
+            return values
+        return values / ops.cast(self.return_scale, values.dtype)
 
     def _q_network(self, actions: int, builder: Builder) -> keras.Model:
         is_recurrent = self.sequence_length is not None

@@ -121,7 +121,7 @@ def _take(agent: "Agent", contents: Contents, state: State) -> None:
 def _networks_fit(agent: "Agent", parts: Parts, contents: Contents) -> bool:
     """Whether the networks that a built agent has would compute what the file's did."""
     saved = contents["build"]
-    if any(saved[name] != value for name, value in parts.scaling().items()):
+    if any(saved[name] != value for name, value in parts.scaling_config().items()):
         return False
     for name, network in _default_networks(agent._settings).items():
         if name in saved["defaults"] and has_other_layers(network, saved["defaults"][name]):

@@ -21,9 +21,6 @@ from keras_noisy.replay import Replay, Transition, Uniform
 
 Tensor = Any
 
-# Holds the unscaled Cholesky factor and the scale, since the scale's square root would round.
-_SCALED = "_scaled_cholesky"
-
 # A quadratic Q fits only locally, so the replay keeps only recent policies' states.
 _MOST_STEPS = 10_000
 # Where the curvature reaches 0 its gradient does too, and `mu` stops learning in that direction.
@@ -117,33 +114,28 @@ class NAF(OffPolicyAgent):
         """The error at which the loss turns from squared to linear, in the rewards' units."""
         if self._delta != "auto":
             return self._delta
-        return self.return_scale if self.scales_rewards else 1.0
+        return self.return_scale
 
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
         outputs = online(batch.observation)
-        cholesky, scale = outputs.get(_SCALED, (outputs["cholesky"], 1.0))
-        q = outputs["value"] + scale * quadratic_advantage(outputs["mu"], cholesky, batch.action)
+        q = outputs["value"] + quadratic_advantage(outputs["mu"], outputs["cholesky"], batch.action)
         outputs = target(batch.next_observation)
         following = outputs["value"]
         if self._smoothing:
-            cholesky, scale = outputs.get(_SCALED, (outputs["cholesky"], 1.0))
-            following -= scale * ops.sum(ops.square(self._smoothing * cholesky), (1, 2)) / 2
+            following -= ops.sum(ops.square(self._smoothing * outputs["cholesky"]), (1, 2)) / 2
         error = losses.td_target(batch.reward, batch.discount, following) - q
-        return losses.huber(error, self.huber_delta), ops.abs(error)
+        delta = None if self._delta is None else self.huber_delta / self.return_scale
+        return losses.huber(error, delta), ops.abs(error)
 
     def decide(self, outputs: dict[str, Tensor], mask: None) -> dict[str, Tensor]:
         return {"action": outputs["mu"], "cholesky": outputs["cholesky"]}
 
     def scale_outputs(self, outputs: dict[str, Tensor], scale: Tensor) -> dict[str, Any]:
         scale = ops.cast(scale, outputs["mu"].dtype)
-        cholesky = outputs["cholesky"]
-        scaled = {"value": outputs["value"] * scale, "cholesky": cholesky * ops.sqrt(scale)}
-        return outputs | scaled | {_SCALED: (cholesky, scale)}
-
-    def to_predictions(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: part for name, part in outputs.items() if name != _SCALED}
+        cholesky = outputs["cholesky"] * ops.sqrt(scale)
+        return outputs | {"value": outputs["value"] * scale, "cholesky": cholesky}
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         actions = spaces.actions.require_kind(BoxActions, algorithm="NAF")

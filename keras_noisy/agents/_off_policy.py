@@ -13,10 +13,11 @@ from keras_noisy.agents._td_loss import TDLoss
 from keras_noisy.distributed import AsynchronousSteps, Job
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import Strategy
-from keras_noisy.feeds import GivenSteps, ReplayFeed
+from keras_noisy.feeds import ReplayFeed
 from keras_noisy.learning import Objective, move_target
 from keras_noisy.networks import Networks
 from keras_noisy.replay import Dataset, Replay, Transition, Uniform, row_bytes
+from keras_noisy.scaling import Scaling
 
 Tensor = Any
 
@@ -29,14 +30,9 @@ class OffPolicyAgent(Agent):
 
     `DQN` describes its arguments, and it takes those of `Agent` too. `tau` and
     `target_update_interval` are for your `Target`s.
-
-    Attributes:
-        td_powers: The powers of the rewards' units that `compute_td_loss` returns its loss and its
-            priority in.
     """
 
     burn_in = 0
-    td_powers = 2, 1
 
     def __init__(
         self,
@@ -96,11 +92,9 @@ class OffPolicyAgent(Agent):
         loss = TDLoss(
             compute_loss=self.compute_td_loss,
             compute_logs=self.compute_td_logs,
-            scale_outputs=self.scale_outputs,
-            powers=self.td_powers,
             spaces=self._built_parts().spaces if self.sequence_length else None,
         )
-        return [Objective("td", loss, raw_rewards=True)]
+        return [Objective("td", loss)]
 
     def offline_objectives(self, conservatism: float | str) -> list[Objective]:
         """Override it to offer `fit_offline`: `objectives`, with terms that keep to the log.
@@ -161,8 +155,8 @@ class OffPolicyAgent(Agent):
         Override it for a variant of the algorithm. It is traced, so use `keras.ops` or `tf`.
 
         Args:
-            batch: Tensors in the environment's units, as the outputs are. Actions are as the
-                network counts them.
+            batch: Tensors. Rewards, and outputs that estimate returns, are in multiples of
+                `self.return_scale`. Actions are as the network counts them.
             online: Maps observations to the network's outputs. Each call has its own noise, unless
                 it is given `noise=online.noise()`. Dropout and the like train on
                 `batch.observation`, not on `batch.next_observation`, and on anything else if the
@@ -191,7 +185,7 @@ class OffPolicyAgent(Agent):
             move_target(networks.target_pairs(name), rate)
 
     def _make_feed(
-        self, networks: Networks, policies: Policies, strategies: list[Strategy]
+        self, networks: Networks, scaling: Scaling, policies: Policies, strategies: list[Strategy]
     ) -> ReplayFeed:
         fitting = _DEFAULT_REPLAY_BYTES // row_bytes(networks.spaces)
         capacity = max(1, min(_DEFAULT_CAPACITY, fitting))
@@ -199,7 +193,7 @@ class OffPolicyAgent(Agent):
             replay=self.resolve_setting("replay", lambda: self.default_replay(capacity)),
             spaces=networks.spaces,
             rng=self._streams.learn,
-            given_steps=GivenSteps(networks.statistics),
+            scaling=scaling,
             dtype=self.network.variable_dtype,
             may_grow=self._settings.values["replay"] is None,
             gamma=self.gamma,

@@ -110,7 +110,6 @@ def _store(agent: "OffPolicyAgent", data: Dataset) -> None:
     progress = agent._progress
     with uninterrupted():
         _replay_feed(agent).add_dataset(data)
-        agent._built_parts().networks.statistics.end_episodes()
         least = max(len(data), _LEAST_HEAD_START, agent.learning_starts + 1)
         progress.head_start = max(progress.head_start, least)
 

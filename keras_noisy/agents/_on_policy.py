@@ -13,10 +13,11 @@ from keras_noisy.agents._build import Family
 from keras_noisy.distributed import AsynchronousGradients, Job, RolloutLearner, SynchronousRollouts
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import Strategy
-from keras_noisy.feeds import GivenSteps, RolloutFeed
+from keras_noisy.feeds import RolloutFeed
 from keras_noisy.layers import Sample
 from keras_noisy.learning import Step
 from keras_noisy.networks import Networks
+from keras_noisy.scaling import Scaling
 
 Tensor = Any
 
@@ -94,7 +95,7 @@ class OnPolicyAgent(Agent):
         return self.rollout_steps
 
     def _make_feed(
-        self, networks: Networks, policies: Policies, strategies: list[Strategy]
+        self, networks: Networks, scaling: Scaling, policies: Policies, strategies: list[Strategy]
     ) -> RolloutFeed:
         policy = policies.of(networks.spaces)
         if self._additions is not None and self._additions.saved is None:
@@ -102,7 +103,7 @@ class OnPolicyAgent(Agent):
         return RolloutFeed(
             spaces=networks.spaces,
             rng=self._streams.learn,
-            given_steps=GivenSteps(networks.statistics),
+            scaling=scaling,
             prepare_rollout=self.prepare,
             noise=policy.noise_layout,
             needs_noise=any(strategy.needs.noisy_layers for strategy in strategies),
@@ -121,9 +122,9 @@ class OnPolicyAgent(Agent):
             return SynchronousRollouts(job)
         parts = self._built_parts()
         assert isinstance(parts.feed, RolloutFeed)
-        learning = RolloutLearner(self._ready_learner(), parts.feed, parts.networks.statistics)
+        learning = RolloutLearner(self._ready_learner(), parts.feed, parts.scaling)
         # A loss may read any weight, that of a target network too.
-        replica = dataclasses.replace(job.replica, weights=self.weights)
+        replica = dataclasses.replace(job.replica, weights=self.weights + parts.scaling.variables)
         return AsynchronousGradients(job._replace(replica=replica), learning)
 
 

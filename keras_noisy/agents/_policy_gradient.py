@@ -95,7 +95,8 @@ class PolicyGradient(OnPolicyAgent):
             self._linear = LinearBaseline(spaces, self.gamma)
         else:
             baseline = self.resolve_setting("value_network", lambda: self._value_network(builder))
-            require_one_value(baseline, self.add_network("value", baseline), "value network")
+            values = self.add_network("value", baseline, estimates_returns=True)
+            require_one_value(baseline, values, "value network")
 
     def _policy_network(self, outputs: int, builder: Builder) -> keras.Model:
         inputs, x = builder.observe()

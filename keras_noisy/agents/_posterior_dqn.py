@@ -33,9 +33,9 @@ class PosteriorDQN(DQN):
         network: Ends in a `PosteriorHead`. `None` makes one for the spaces.
         index_samples: How many indices each transition of an update is fitted for.
         min_return_scale: The prior is `prior_scale` times the scale of the returns, which does
-            not fall below this. So it says how large an unseen reward may be. With 0 the rewards'
-            units do not matter, which suits small rewards that come often. `"auto"` is 1, or 0 if
-            the first 1,000 steps bring a reward whose size is a half or more.
+            not fall below this. So it says how large an unseen reward may be. `"auto"` is 0,
+            unless the first 1,000 steps bring nothing but small costs, the least of which is
+            common. It is then 1, until the first reward has shown its size.
 
     Examples:
         >>> agent = kn.agents.PosteriorDQN(seed=0)
@@ -99,7 +99,8 @@ class PosteriorDQN(DQN):
         best = ops.cast(judge == ops.max(judge, axis=1, keepdims=True), judge.dtype)
         following = ops.stop_gradient(ops.sum(best * following, axis=1) / ops.sum(best, axis=1))
         error = batch.reward[:, None] + batch.discount[:, None] * following - taken
-        return ops.mean(losses.huber(error, self.huber_delta), 1), ops.mean(ops.abs(error), 1)
+        loss = losses.huber(error, self.scaled_huber_delta())
+        return ops.mean(loss, 1), ops.mean(ops.abs(error), 1)
 
     def _posterior_network(self, actions: int, builder: Builder) -> keras.Model:
         # The prior's length scale is about 0.3, so make that one standard deviation.

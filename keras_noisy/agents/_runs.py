@@ -135,7 +135,7 @@ def interact(
 
     def open_source(first_view: View) -> ExternalCollector:
         parts = agent._built_parts()
-        parts.networks.statistics.start(first_view)
+        parts.scaling.start(first_view)
         actor = parts.exploring_actor(num_envs or 1, agent._streams.explore, agent._progress)
         return ExternalCollector(
             actor, agent._family.is_on_policy, EpisodeInfos(num_envs or 1, keys)
@@ -337,7 +337,7 @@ def _open_source(agent: "Agent", stepper: Stepper, workers: Ray | None) -> Sourc
         stepper.use(_policy_on(agent, stepper).spaces)
     parts = agent._built_parts()
     progress = agent._progress
-    parts.networks.statistics.start(stepper.view)
+    parts.scaling.start(stepper.view)
     if workers is None:
         actor = parts.exploring_actor(stepper.num_envs, agent._streams.explore, progress)
         return Collector(stepper, actor, agent._family.is_on_policy)

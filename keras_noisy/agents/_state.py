@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_noisy.exploration import Strategy
 from keras_noisy.feeds import Feed
+from keras_noisy.scaling import Scaling
 from keras_noisy.training import Progress, Streams
 
 State = dict[str, Any]
@@ -58,6 +59,7 @@ class TrainingState(NamedTuple):
     strategies: Sequence[Strategy]
     optimizer: OptimizerState | None
     feed: Feed
+    scaling: Scaling
 
     def get(self, copy: bool) -> State:
         """Without `copy`, the replay's arrays are valid only until the agent trains again."""
@@ -66,6 +68,8 @@ class TrainingState(NamedTuple):
         state["exploration"] = [[type(each).__name__, each.get_state()] for each in self.strategies]
         if self.optimizer is not None:
             state["optimizer"] = self.optimizer.get()
+        state["scaling"] = self.scaling.get_state()
+        state["history"] = self.scaling.history.get_state()
         return state | self.feed.get_state(copy)
 
     def check(self, state: State) -> None:
@@ -86,13 +90,16 @@ class TrainingState(NamedTuple):
         self.feed.set_state(state)
         _assign(self.variables, state["variables"])
         self.counters.set(state)
+        has_learned = self.counters.progress.updates > 0
+        self.scaling.set_state(state.get("scaling"), state.get("history"), has_learned)
         _set_strategies(self.strategies, state["exploration"])
         if self.optimizer is not None and "optimizer" in state:
             self.optimizer.set(state["optimizer"])
 
 
 def without_replay(state: State) -> State:
-    return {key: value for key, value in state.items() if key != "replay"}
+    """Leaves out the steps: those of the replay, and the sample that the statistics keep."""
+    return {key: value for key, value in state.items() if key not in ("replay", "history")}
 
 
 def _set_strategies(strategies: Sequence[Strategy], saved: list[list[Any]]) -> None:

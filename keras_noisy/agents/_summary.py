@@ -88,12 +88,12 @@ class Summary:
     def _found_in_network(self) -> dict[str, Any]:
         network = self._agent.network
         layers = layers_by_path(network)
-        statistics = self._parts.networks.statistics
+        scaling = self._parts.scaling
         hidden = [layer for path, layer in layers.items() if not path.startswith("head")]
         return {
             "noisy": bool(noisy_layers(network)),
             "dueling": any(isinstance(layer, DuelingHead) for layer in layers.values()),
             "hidden_units": tuple(layer.units for layer in hidden if hasattr(layer, "units")),
-            "normalize_observations": bool(statistics.inputs or statistics.normalizer),
-            "normalize_rewards": bool(statistics.returns),
+            "normalize_observations": scaling.scales_observations,
+            "normalize_rewards": scaling.scales_rewards,
         }

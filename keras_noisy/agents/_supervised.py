@@ -21,6 +21,7 @@ from keras_noisy.exploration import Strategy
 from keras_noisy.imitation import LabelFeed, PoliciesBySize, Problem
 from keras_noisy.networks import Networks
 from keras_noisy.replay import Dataset
+from keras_noisy.scaling import Scaling
 
 
 class SupervisedAgent(Agent):
@@ -165,12 +166,12 @@ class SupervisedAgent(Agent):
         return config
 
     def _make_feed(
-        self, networks: Networks, policies: Policies, strategies: list[Strategy]
+        self, networks: Networks, scaling: Scaling, policies: Policies, strategies: list[Strategy]
     ) -> LabelFeed:
         assert isinstance(policies, PoliciesBySize)
         return LabelFeed(
             policies=policies,
-            statistics=networks.statistics,
+            scaling=scaling,
             rng=self._streams.learn,
             batch_size=self.batch_size,
             per_epoch=self.batches_per_epoch,

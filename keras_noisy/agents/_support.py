@@ -27,13 +27,14 @@ class SupportCheck:
         self.distribution = distribution
         self._clipped_updates = 0
 
-    def measure(self, batch: Transition, following: Tensor) -> Tensors:
+    def measure(self, batch: Transition, following: Tensor, scale: Tensor) -> Tensors:
         """Takes the target network's logits `(B, A, N)` for the next observations."""
         distribution = self.distribution
         best = losses.best_action(distribution.mean(following), batch.next_action_mask)
         probabilities = ops.softmax(losses.select(following, best))
         atoms = distribution.atoms(following)
-        returns = batch.reward[:, None] + batch.discount[:, None] * atoms
+        reward = batch.reward * ops.cast(scale, batch.reward.dtype)
+        returns = reward[:, None] + batch.discount[:, None] * atoms
         margin = _MARGIN * (distribution.v_max - distribution.v_min)
         is_above = returns > distribution.v_max + margin
         is_below = returns < distribution.v_min - margin

@@ -153,7 +153,7 @@ class TD3(WithCritics):
         return {
             "loss": excess + weight * distance - _VALUE_WEIGHT * value / size,
             "conservative_penalty": distance,
-            "policy_q_value": value * step.return_scale,
+            "policy_q_value": step.to_returns(value),
         }
 
     def _try_actor(self, batch: Transition, step: Step) -> tuple[Tensor, Tensor, Tensor]:

@@ -42,7 +42,6 @@ class _Network:
     step: Step
     batch: Transition
     sequences: _Sequences | None
-    unscale: Callable[[Any], Any]
     outputs: Any = None
 
     def noise(self) -> Sample:
@@ -66,7 +65,6 @@ class _Network:
             raise ValueError(
                 "A recurrent network takes only `batch.observation` or `batch.next_observation`."
             )
-        outputs = self.unscale(outputs)
         if training or self.outputs is None:
             self.outputs = outputs
         return outputs
@@ -74,20 +72,21 @@ class _Network:
 
 @dataclasses.dataclass
 class TDLoss:
-    """Calls `compute_loss` in the environment's units, and scales what it returns.
+    """Calls `compute_loss` with its two networks, and weights what it returns.
 
     Attributes:
-        compute_loss, compute_logs, scale_outputs, powers: An `OffPolicyAgent`'s.
+        compute_loss, compute_logs: An `OffPolicyAgent`'s.
         spaces: Given for a recurrent agent, whose sequences the loss sees as one flat batch.
-        check_targets: Returns further results, given the batch and the target network's outputs.
+        check_targets: Returns further results, given the batch, the target network's outputs and
+            the scale of the returns.
+        value_logs: Returns values, given what `compute_logs` gets. They are logged as returns.
     """
 
     compute_loss: Callable[..., Any]
     compute_logs: Callable[..., Tensors]
-    scale_outputs: Callable[[Any, tf.Tensor], Any]
-    powers: tuple[int, int]
     spaces: Spaces | None
-    check_targets: Callable[[Transition, Any], Tensors] | None = None
+    check_targets: Callable[[Transition, Any, tf.Tensor], Tensors] | None = None
+    value_logs: Callable[[Transition, Any], Tensors] | None = None
 
     def __call__(self, given: Any, step: Step) -> Tensors:
         """`given` is a `Transition`, or for a recurrent agent the columns of sequences."""
@@ -97,11 +96,6 @@ class TDLoss:
             batch = sequences_to_transitions(given, self.spaces)
             leaves = [given[name] for name in self.spaces.fields[: len(self.spaces.leaves)]]
             sequences = _Sequences(self.spaces.nest(leaves), bootstrap=given["bootstrap"])
-        scale = step.return_scale
-        is_scaled = tf.is_tensor(scale)
-
-        def unscale(outputs: Any) -> Any:
-            return self.scale_outputs(outputs, scale) if is_scaled else outputs
 
         def run_online(observation: Any, training: bool | None, noise: Sample | None) -> Any:
             return step.online("network", observation, training=training, noise=noise)
@@ -109,21 +103,20 @@ class TDLoss:
         def run_target(observation: Any, training: bool | None, noise: Sample | None) -> Any:
             return step.target("network", observation, noise=noise)
 
-        online = _Network(run_online, step, batch, sequences, unscale)
-        target = _Network(run_target, step, batch, sequences, unscale)
+        online = _Network(run_online, step, batch, sequences)
+        target = _Network(run_target, step, batch, sequences)
         losses, priority = _checked(self.compute_loss(batch, online, target), batch)
         loss = weighted_mean(losses, batch.weight)
-        if is_scaled:
-            loss_power, priority_power = self.powers
-            loss = _divided(loss, scale, loss_power)
-            priority = _divided(priority, scale, priority_power)
         if sequences is not None:
             is_real = ops.cast(given["weight"] > 0, loss.dtype)
             priority = _priority_of_sequences(priority, is_real)
             loss /= ops.mean(is_real)
         results = {"loss": loss, "priority": priority} | self.compute_logs(batch, online.outputs)
+        if self.value_logs is not None:
+            values = self.value_logs(batch, online.outputs)
+            results |= {name: step.to_returns(value) for name, value in values.items()}
         if self.check_targets is not None:
-            results |= self.check_targets(batch, target.outputs)
+            results |= self.check_targets(batch, target.outputs, step.return_scale)
         return results
 
 
@@ -135,12 +128,6 @@ def _checked(returned: Any, batch: Transition) -> tuple[tf.Tensor, tf.Tensor]:
             f"{tuple(batch.reward.shape)}. Received: shapes {shapes}"
         )
     return returned[0], returned[1]
-
-
-def _divided(value: tf.Tensor, scale: tf.Tensor, power: int) -> tf.Tensor:
-    for _ in range(power):  # `pow` need not be exact for a power of two.
-        value /= tf.cast(scale, value.dtype)
-    return value
 
 
 def _priority_of_sequences(priority: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:

@@ -65,7 +65,9 @@ class WithCritics(OffPolicyAgent):
         _require_action_last(critic)
         for number, name in enumerate(self.critic_names):
             model = _with_fresh_weights(critic, builder.seed()) if number else critic
-            values = self.add_network(name, model, target=target, inputs=[self.box_actions.shape])
+            values = self.add_network(
+                name, model, target=target, inputs=[self.box_actions.shape], estimates_returns=True
+            )
             require_one_value(critic, values, "critic")
 
     def default_actor(self, builder: Builder, outputs: int) -> keras.Model:
@@ -99,7 +101,7 @@ class WithCritics(OffPolicyAgent):
         return {
             "loss": sum(map(ops.square, errors)) / len(errors),
             "priority": sum(map(ops.abs, errors)) / len(errors),
-            "q_value": values[0] * step.return_scale,
+            "q_value": step.to_returns(values[0]),
         }
 
     def _values(self, run: Callable[..., Tensor], observation: Any, action: Tensor) -> list[Tensor]:

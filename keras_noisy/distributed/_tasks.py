@@ -11,7 +11,7 @@ from keras_noisy.distributed._replica import Replica
 from keras_noisy.envs import Stepper
 from keras_noisy.feeds import RolloutFeed
 from keras_noisy.learning import Gradients, Learner
-from keras_noisy.networks import Statistics
+from keras_noisy.scaling import Scaling
 
 
 class StepRequest(NamedTuple):
@@ -73,7 +73,7 @@ class RolloutLearner(NamedTuple):
 
     learner: Learner
     feed: RolloutFeed
-    statistics: Statistics
+    scaling: Scaling
 
 
 class GradientTask(CollectingTask):
@@ -93,18 +93,19 @@ class GradientTask(CollectingTask):
         rollout = super().run(request)
         results = [experience._replace(data=None) for experience in rollout]
         if not rollout[-1].fault:
-            results[-1] = results[-1]._replace(data=self._gradients(rollout))
+            results[-1] = results[-1]._replace(data=self._gradients(rollout, request.stream))
         return results
 
-    def _gradients(self, rollout: list[Experience]) -> Gradients:
-        learner, feed, statistics = self._learning
+    def _gradients(self, rollout: list[Experience], stream: int) -> Gradients:
+        learner, feed, scaling = self._learning
         # The caller's statistics need these columns, though it gets no steps to learn from.
         observed = {
             name: np.concatenate([experience.data[name] for experience in rollout])
-            for name in statistics.wanted(rollout[0].data)
+            for name in scaling.history.wanted(rollout[0].data)
         }
-        if statistics.is_unready():  # The first gradients must not be in the environment's units.
-            feed.given_steps.scale(observed)
+        if scaling.is_unmeasured:  # The first gradients must not be in the environment's units.
+            scaling.add(observed, stream)
+            scaling.flush()
         for experience in rollout:
             feed.add(experience)
         gradients = learner.compute_gradients(feed.take_whole())

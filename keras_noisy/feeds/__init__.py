@@ -1,7 +1,6 @@
 """Internal: what an agent learns from, and when."""
 
 from keras_noisy.feeds._feed import Feed, spread_rows
-from keras_noisy.feeds._given_steps import GivenSteps
 from keras_noisy.feeds._logged import LoggedFeed
 from keras_noisy.feeds._replay import ReplayFeed
 from keras_noisy.feeds._rollout import Rollout

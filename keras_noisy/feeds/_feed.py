@@ -41,8 +41,8 @@ class Feed:
         """Returns how many steps to collect before `bursts` has work."""
         raise NotImplementedError
 
-    def add(self, experience: Experience) -> Arrays | None:
-        """Takes experience, and returns any steps that the `Normalizer` should count now."""
+    def add(self, experience: Experience) -> None:
+        """Takes experience."""
         raise NotImplementedError
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
@@ -76,15 +76,12 @@ class Feed:
         self.end_episodes()
 
     def from_batch(self, batch: object) -> Burst:
-        """Checks a user's batch, and returns its updates. Call `after_batch` once they are made."""
+        """Checks a user's batch, and returns its updates. The statistics count its new steps."""
         raise NotImplementedError
 
     def from_whole_batch(self, batch: object) -> Burst:
         """As `from_batch`, but returns one update on all of the batch."""
         return self.from_batch(batch)
-
-    def after_batch(self) -> None:
-        """Lets the statistics count the last batch, if they have not seen its steps."""
 
     def keeps_states(self) -> bool:
         """Returns whether `probes` has states to draw between a user's batches."""

@@ -13,7 +13,6 @@ from keras_noisy import replay as replays
 from keras_noisy.acting import Experience
 from keras_noisy.envs import Spaces, View
 from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed, spread_rows
-from keras_noisy.feeds._given_steps import GivenSteps
 from keras_noisy.feeds._traced_columns import (
     ChangeObservations,
     change_observations,
@@ -22,6 +21,7 @@ from keras_noisy.feeds._traced_columns import (
 from keras_noisy.learning import Burst, Minibatch
 from keras_noisy.replay import Dataset, Replay, SavedReplay, Transition
 from keras_noisy.runtime import Arrays, Tensors
+from keras_noisy.scaling import BATCHES, LOGGED, Scaling
 
 # The default burst is long enough to amortise the call, and short enough to keep the policy fresh.
 # These are its limits: in updates, in the steps that it spans, and in the bytes of its inputs.
@@ -38,7 +38,7 @@ class ReplayFeed(Feed):
 
     Args:
         rng: The stream that the replay draws from.
-        given_steps: Gets the steps of a data set, and those of a user's own loop.
+        scaling: Gets the steps of a data set, and those of a user's own loop.
         dtype: That in which a loss gets the rewards.
         may_grow: Whether the replay is a default one, which makes room for a data set.
     """
@@ -51,7 +51,7 @@ class ReplayFeed(Feed):
         replay: Replay,
         spaces: Spaces,
         rng: np.random.Generator,
-        given_steps: GivenSteps,
+        scaling: Scaling,
         dtype: str,
         may_grow: bool,
         gamma: float,
@@ -64,7 +64,7 @@ class ReplayFeed(Feed):
     ) -> None:
         self.replay = replay
         self.prioritized = replay.prioritized
-        self._given_steps = given_steps
+        self._scaling = scaling
         self._dtype = dtype
         self._batch_size = batch_size
         self._learning_starts = learning_starts
@@ -87,6 +87,7 @@ class ReplayFeed(Feed):
             on_user_steps=self._count_user_steps,
         )
         replay.open(self._setup)
+        scaling.history.memory = replay.capacity
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         if chosen == "auto":
@@ -99,7 +100,7 @@ class ReplayFeed(Feed):
         missing = self.burst_length * self._credit_per_update - self._credit
         return max(1, self._warm_up_left + math.ceil(missing / self._credit_per_step))
 
-    def add(self, experience: Experience) -> Arrays:
+    def add(self, experience: Experience) -> None:
         executed = self._setup.spaces.actions.clip(experience.data["action"])
         steps = experience.data | {"action": executed}
         self.replay.add_steps(steps, experience.stream)
@@ -107,15 +108,18 @@ class ReplayFeed(Feed):
         self._warm_up_left -= warming
         self._credit += (experience.steps - warming) * self._credit_per_step
         self._unprobed_steps += experience.steps
-        return steps
 
     def add_dataset(self, data: Dataset) -> None:
         """Stores `data`, unless the replay holds it already, and ends the warm-up."""
         if self.replay.add_dataset(data):
-            # Shuffled rows still give returns of about the right size.
+            # The updates that follow see no other rows. Shuffled ones still give returns of about
+            # the right size.
+            self._scaling.end_episodes()
+            self._scaling.history.restart()
+            self._scaling.history.memory = self.replay.capacity
             for steps in data.log.steps(self._setup.spaces):
-                self._given_steps.normalize(steps)
-                self._given_steps.scale(steps)
+                self._scaling.add(steps, LOGGED)
+            self._scaling.end_episodes()
         self._warm_up_left = 0
 
     def logged_burst(self, updates: int) -> Burst:
@@ -123,6 +127,7 @@ class ReplayFeed(Feed):
         return Burst(self.replay.sample_logged((updates, self._batch_size)), {}, self.burst_length)
 
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
+        self._leave_earlier_stages()
         fewest = 1 if flush else self.burst_length
         while len(self.replay) and self._updates_due() >= fewest:
             updates = min(self.burst_length, self._updates_due())
@@ -164,16 +169,10 @@ class ReplayFeed(Feed):
         replay = self.replay
         columns = replays.to_target_columns(batch, self._setup.spaces)
         # Once the replay is in use, the statistics follow what goes into it, and not the batches.
-        new_steps = None
         if not len(replay):
-            new_steps = replays.as_steps(columns)
-            self._given_steps.normalize(new_steps)
-        self._given_steps.scale_after_update(new_steps)
+            self._scaling.add(replays.as_steps(columns), BATCHES)
         slots = replays.drawn_slots(batch, id(replay), replay.written, replay.capacity)
         return Burst({name: column[None] for name, column in columns.items()}, {}, slots=slots)
-
-    def after_batch(self) -> None:
-        self._given_steps.after_update()
 
     def keeps_states(self) -> bool:
         return len(self.replay) > 0
@@ -239,6 +238,7 @@ class ReplayFeed(Feed):
             self._warm_up_left = self._learning_starts
             self._credit = 0
         self._unprobed_steps = unprobed_steps
+        self._scaling.history.memory = self.replay.capacity
 
     def describe(self) -> dict[str, str]:
         return {"Replay": self.replay.describe()}
@@ -251,6 +251,12 @@ class ReplayFeed(Feed):
         return [rows[name] for name in self._setup.spaces.fields]
 
     def _count_user_steps(self, steps: Arrays) -> None:
-        self._given_steps.normalize(steps)
-        self._given_steps.scale(steps)
+        self._scaling.add(steps, replays.OWN_LOOP)
+        self._leave_earlier_stages()
         self._unprobed_steps += len(steps["reward"])
+
+    def _leave_earlier_stages(self) -> None:
+        """Rows from before the task went on in other units would contradict the later ones."""
+        latest = self._scaling.history.take_new_stage()
+        if latest is not None:
+            self.replay.draw_only_from(max(0, self.replay.written - latest))

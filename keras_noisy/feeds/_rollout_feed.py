@@ -13,7 +13,6 @@ from keras_noisy.acting import Experience
 from keras_noisy.envs import MASK, Spaces, View
 from keras_noisy.feeds import _minibatches
 from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed, spread_rows
-from keras_noisy.feeds._given_steps import GivenSteps
 from keras_noisy.feeds._rollout import Rollout, to_rows
 from keras_noisy.feeds._rollout_buffer import RolloutBuffer
 from keras_noisy.feeds._traced_columns import ChangeObservations, change_observations
@@ -21,6 +20,9 @@ from keras_noisy.layers import NoiseLayout
 from keras_noisy.learning import Burst, Minibatch, Step
 from keras_noisy.replay import from_columns
 from keras_noisy.runtime import Arrays, Tensors
+from keras_noisy.scaling import Scaling
+
+_OWN_ROLLOUTS = "own rollouts"
 
 # Makes the burst of a rollout, given its rows and by how many a rollout can pass its length.
 _MakeBurst = Callable[[Arrays, int], Burst]
@@ -40,7 +42,7 @@ class RolloutFeed(Feed):
     the loss, which is 0 for padding.
 
     Attributes:
-        given_steps: Gets the steps of a user's own rollouts.
+        scaling: Gets the steps of a user's own rollouts.
         prepare_rollout: The algorithm's `prepare`.
         noise: The layout of the acting network's noise.
         needs_noise: Whether the policy acts with noise, so that each step comes with its sample.
@@ -51,7 +53,7 @@ class RolloutFeed(Feed):
 
     spaces: Spaces
     rng: np.random.Generator
-    given_steps: GivenSteps
+    scaling: Scaling
     prepare_rollout: Callable[[SimpleNamespace, Step], Mapping[str, Any]]
     noise: NoiseLayout
     needs_noise: bool
@@ -121,9 +123,6 @@ class RolloutFeed(Feed):
 
     def from_whole_batch(self, batch: object) -> Burst:
         return self._from_rollout(batch, self._one_update)
-
-    def after_batch(self) -> None:
-        self.given_steps.after_update()
 
     def example(self) -> Burst:
         spaces = self.spaces
@@ -200,7 +199,7 @@ class RolloutFeed(Feed):
     def _from_rollout(self, rollout: object, make_burst: _MakeBurst) -> Burst:
         burst = make_burst(to_rows(rollout, self.spaces, self.noise, self.needs_noise), 0)
         steps = {name: column[:, None] for name, column in burst.shared.items()}
-        self.given_steps.scale_after_update(steps)
+        self.scaling.add(steps, _OWN_ROLLOUTS)
         return burst
 
     def _steps_of(self, rows: Tensors, sequence_length: int) -> SimpleNamespace:
@@ -219,7 +218,7 @@ class RolloutFeed(Feed):
     def _one_update(self, rows: Arrays, overshoot: int) -> Burst:
         rollout = self._padded(rows, overshoot)
         inputs = _minibatches.repeat_whole(len(rows["action"]), len(rollout["valid"]), updates=1)
-        return _burst(inputs, rollout, length=1)
+        return Burst(inputs, rollout, length=1)
 
     def _all_updates(
         self, rows: Arrays, overshoot: int, rng: np.random.Generator | None = None
@@ -230,7 +229,7 @@ class RolloutFeed(Feed):
         padded_size = len(rollout["valid"])
         if self.batch_size is None:
             inputs = _minibatches.repeat_whole(size, padded_size, updates=self.epochs)
-            return _burst(inputs, rollout, length=self.epochs)
+            return Burst(inputs, rollout, length=self.epochs)
         # Whole sequences are shuffled. Without a recurrent network, each is one step long.
         time = self.sequence_length or 1
         full_length = math.ceil(self._full_length(size, overshoot) / time)
@@ -244,7 +243,7 @@ class RolloutFeed(Feed):
         )
         if time > 1:
             inputs = _minibatches.sequences_to_rows(inputs, time, size)
-        return _burst(inputs, rollout, length=most)
+        return Burst(inputs, rollout, length=most)
 
     def _full_length(self, size: int, overshoot: int) -> int:
         """Returns `steps`, doubled until a rollout of `size` rows fits."""
@@ -266,8 +265,3 @@ class RolloutFeed(Feed):
         if size < len(index):
             rows = {name: column.take(index, 0, mode="clip") for name, column in rows.items()}
         return rows | {"valid": index < size}
-
-
-def _burst(inputs: Arrays, rollout: Arrays, length: int) -> Burst:
-    # A `Normalizer` is updated last, so that the updates see the inputs that the policy saw.
-    return Burst(inputs, rollout, length, observed=rollout)

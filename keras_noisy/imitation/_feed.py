@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_noisy.acting import Experience
 from keras_noisy.envs import MASK, Spaces, View
-from keras_noisy.feeds import ChangeObservations, Feed, GivenSteps, change_observations, spread_rows
+from keras_noisy.feeds import ChangeObservations, Feed, change_observations, spread_rows
 from keras_noisy.imitation._dataset import (
     Examples,
     Labels,
@@ -23,9 +23,10 @@ from keras_noisy.imitation._ownership import reassigned
 from keras_noisy.imitation._player import NewLabels
 from keras_noisy.imitation._policies import PoliciesBySize
 from keras_noisy.learning import Burst, Minibatch
-from keras_noisy.networks import Network, Statistics
+from keras_noisy.networks import Network
 from keras_noisy.replay import Transition
 from keras_noisy.runtime import Arrays, Tensors
+from keras_noisy.scaling import BATCHES, Scaling
 
 # Limits of an automatic burst: enough updates to amortise the call, few enough for a quick Ctrl-C.
 _BURST_UPDATES = 50
@@ -65,13 +66,13 @@ class LabelFeed(Feed):
     """Requests one round of rollouts at the start of each epoch, then supplies the minibatches.
 
     Attributes:
-        statistics: They get a sample of the data at each epoch's start.
+        scaling: Gets a sample of the data at each epoch's start.
         per_epoch: The updates of an epoch.
         data: All the labels so far.
     """
 
     policies: PoliciesBySize
-    statistics: Statistics
+    scaling: Scaling
     rng: np.random.Generator
     batch_size: int
     per_epoch: int
@@ -140,8 +141,8 @@ class LabelFeed(Feed):
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]:
         if self._updates_left and not flush:
             data = self._with_data()
-            if self.statistics.inputs and self._updates_left == self.per_epoch:
-                GivenSteps(self.statistics).scale(_sample(data))
+            if self.scaling.scales_observations and self._updates_left == self.per_epoch:
+                self._show_sample(data)
             burst = self.draw(data, self.rng, self._updates_left)
             yield burst
             self._updates_left -= min(self._updates_left, burst.length)
@@ -228,6 +229,13 @@ class LabelFeed(Feed):
         size = sum(len(examples) * examples.row.itemsize for examples in self.data.values())
         text = f"{count:,} examples of {len(self.data)} problems, {size / 1e6:,.1f} MB"
         return {"Data set": text}
+
+    def _show_sample(self, data: list[Examples]) -> None:
+        sizes = sizes_of(self.policies.first.spaces)
+        suited = [examples for examples in data if sizes_of(examples.spaces) == sizes]
+        if suited:
+            self.scaling.add(_sample(suited), BATCHES)
+            self.scaling.flush()
 
     def _stored(self, name: str, like: Examples) -> Examples:
         return self.data.setdefault(name, Examples(like.spaces, like.owner))

@@ -29,8 +29,16 @@ from keras_noisy.layers._naf import NAFHead, quadratic_advantage
 from keras_noisy.layers._noisy import NoisyLayer, supply
 from keras_noisy.layers._normalization import LayerNormalization
 from keras_noisy.layers._posterior import PosteriorHead
-from keras_noisy.layers._prior import PRIOR_WAVES
+from keras_noisy.layers._prior import PRIOR_WAVES, Prior
+from keras_noisy.layers._return_scale import OutputUnits, ReturnScale, returns_in
 from keras_noisy.layers._samples import NoiseLayout, Sample, call_with_noise, sample_noise
+from keras_noisy.layers._standardize import (
+    MOST_DEVIATIONS,
+    NO_LIMIT,
+    WIDE_DTYPES,
+    Standardize,
+    measured_by_agent,
+)
 
 __all__ = [
     "DuelingHead",
@@ -42,6 +50,7 @@ __all__ = [
     "NoisyEinsumDense",
     "NoisyLayer",
     "PosteriorHead",
+    "Standardize",
     "add_noise",
     "call_with_noise",
     "noise_effect",

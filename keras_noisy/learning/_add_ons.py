@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_noisy._common.parts import plain_attributes
 from keras_noisy.learning._add_on import AddOn, AddOnNetworks
-from keras_noisy.learning._inputs import BurstFeed, with_scaled_rewards
+from keras_noisy.learning._inputs import BurstFeed
 from keras_noisy.learning._objective import AddOnObjective, Objective, checked_shapes, reduced
 from keras_noisy.learning._optimizers import require_objectives
 from keras_noisy.learning._step import Nest, Step
@@ -31,7 +31,6 @@ class AddOns:
 
     def __init__(self, add_ons: Sequence[AddOn], networks: Networks, builder: Builder) -> None:
         self._add_ons = list(add_ons)
-        self._networks = networks
         self.variables: list[keras.Variable] = []
         self._own_variables: list[list[keras.Variable]] = []
         for add_on in add_ons:
@@ -81,7 +80,7 @@ class AddOns:
         if not feed.shares_steps:
             data, results = self._change(data, feed, step)
         for add_on in self._defining("logs"):
-            minibatch = feed.transitions(with_scaled_rewards(data, self._networks.statistics))
+            minibatch = feed.transitions(data)
             logs = _checked_logs(add_on, add_on.logs(minibatch.batch, step), taken=results)
             owner = f"{type(add_on).__name__}'s logs"
             results |= reduced(checked_shapes(logs, minibatch.weight, owner), minibatch.weight)
@@ -96,14 +95,14 @@ class AddOns:
                     f"{type(paying[0]).__name__} defines `reward_bonus`, and this agent learns "
                     "from no rewards. Leave it out, or give it to an agent such as DQN or PPO."
                 )
-            batch = feed.transitions(with_scaled_rewards(data, self._networks.statistics)).batch
+            batch = feed.transitions(data).batch
             bonuses = [_checked_bonus(x, x.reward_bonus(batch, step), batch.reward) for x in paying]
-            bonus = tf.add_n(bonuses) * tf.cast(step.return_scale, tf.float32)
+            bonus = tf.add_n(bonuses)
             reward = data["reward"]
             data = data | {
                 "reward": reward + tf.cast(tf.reshape(bonus, reward.shape), reward.dtype)
             }
-            results[LARGEST_BONUS] = tf.reduce_max(tf.abs(bonus))
+            results[LARGEST_BONUS] = tf.reduce_max(tf.abs(bonus)) * step.return_scale
         for add_on in self._defining("augment"):
             data = feed.with_observations(data, functools.partial(_augmented, add_on, step))
         return data, results

@@ -12,11 +12,11 @@ from keras_noisy.runtime import Arrays, Tensors
 
 
 class Gradients(NamedTuple):
-    """One update, computed and not yet applied. `observed` is as in `Burst`."""
+    """One update, computed and not yet applied. A worker sends the steps that it `observed`."""
 
     values: list[tf.Tensor]
     results: Arrays
-    observed: Arrays | None
+    observed: Arrays | None = None
 
 
 class _Entry(NamedTuple):

@@ -10,7 +10,6 @@ from keras_noisy.acting import Experience
 from keras_noisy.envs import View
 from keras_noisy.learning._plan import Draw
 from keras_noisy.learning._step import Nest, Step
-from keras_noisy.networks import Statistics
 from keras_noisy.runtime import Arrays, Tensors
 
 #: An array on the host, or a tensor in a trace.
@@ -25,14 +24,12 @@ class Burst(NamedTuple):
         shared: What is the same for all of them. It is prepared once.
         length: The most updates that such a burst can have.
         slots: Where a replay drew the rows from.
-        observed: Steps that are added to the statistics after these updates.
     """
 
     inputs: Arrays
     shared: Arrays
     length: int = 1
     slots: np.ndarray | None = None
-    observed: Arrays | None = None
 
     @property
     def updates(self) -> int:
@@ -102,7 +99,7 @@ class BurstFeed(Protocol):
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None: ...
     def steps_until_due(self) -> int: ...
-    def add(self, experience: Experience) -> Arrays | None: ...
+    def add(self, experience: Experience) -> None: ...
     def bursts(self, step: int, flush: bool) -> Iterator[Burst]: ...
     def has_another(self) -> bool: ...
     def feedback(self, burst: Burst, results: Arrays) -> None: ...
@@ -116,10 +113,3 @@ class BurstFeed(Protocol):
     def transitions(self, tensors: Tensors) -> Minibatch: ...
     def with_observations(self, tensors: Tensors, change: Callable[[Nest], Nest]) -> Tensors: ...
     def describe(self) -> dict[str, str]: ...
-
-
-def with_scaled_rewards(data: Tensors, statistics: Statistics) -> Tensors:
-    """Divides the rewards, which are stored raw, by the scale of the returns."""
-    if "reward" not in data or not statistics.returns:
-        return data
-    return data | {"reward": data["reward"] / tf.cast(statistics.return_scale(), "float32")}

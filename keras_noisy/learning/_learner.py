@@ -20,7 +20,7 @@ from keras_noisy.exploration import Strategy
 from keras_noisy.learning._add_ons import AddOns
 from keras_noisy.learning._flat import FlatWeights
 from keras_noisy.learning._gradients import GradientList, Gradients
-from keras_noisy.learning._inputs import Burst, BurstFeed, Inputs, with_scaled_rewards
+from keras_noisy.learning._inputs import Burst, BurstFeed, Inputs
 from keras_noisy.learning._interface import LearnerProgress
 from keras_noisy.learning._objective import (
     AddOnObjective,
@@ -34,9 +34,10 @@ from keras_noisy.learning._overlap import Overlap
 from keras_noisy.learning._plan import DryRun, Plan, PlannedRun, Plans, Supplier
 from keras_noisy.learning._probes import make_probe
 from keras_noisy.learning._step import Penalties, Step
-from keras_noisy.learning._traces import Traces, UpdateFunctions
+from keras_noisy.learning._traces import LoadedBurst, Traces, UpdateFunctions
 from keras_noisy.networks import Networks
 from keras_noisy.runtime import Arrays, CompileOptions, Mode, Tensors
+from keras_noisy.scaling import Scaling
 
 # A shorter burst takes no longer than handing it to another thread.
 _FEWEST_TO_OVERLAP = 8
@@ -50,6 +51,7 @@ class Learner:
 
     Args:
         feed: Stores experience, and hands out bursts of updates.
+        scaling: Counts the steps, and gives a loss its units.
         optimizers: Has the objectives, and the optimizer and the trained variables of each.
         variables: All the agent's variables.
         add_ons: May change each batch, and add to its results.
@@ -68,6 +70,7 @@ class Learner:
         *,
         feed: BurstFeed,
         networks: Networks,
+        scaling: Scaling,
         optimizers: Optimizers,
         variables: Sequence[keras.Variable],
         add_ons: AddOns,
@@ -85,7 +88,7 @@ class Learner:
             warnings.warn(message, stacklevel=3)
         self.feed = feed
         self._networks = networks
-        self._statistics = networks.statistics
+        self._scaling = scaling
         self._optimizers = optimizers
         self._objectives = optimizers.objectives
         self._algorithms_objectives = [
@@ -110,6 +113,7 @@ class Learner:
                 apply_gradients=self._apply_gradients,
             ),
             networks=networks,
+            scaling=scaling,
             optimizers=optimizers,
             variables=[*variables, *optimizers.variables],
             snapshot=policy.snapshot,
@@ -129,17 +133,16 @@ class Learner:
     def observe(self, experience: Experience) -> Arrays | None:
         """Takes experience. A worker's gradients are applied at once, and give their results."""
         steps = experience.data
-        results = None
         if isinstance(steps, Gradients):
+            assert steps.observed is not None
+            self._scaling.add(steps.observed, experience.stream)
             self.apply_gradients(steps.values)
-            results = steps.results
-            steps = steps.observed
-            self._normalize(steps)
-        elif steps is not None:
-            self._normalize(self.feed.add(experience))
+            return steps.results
+        if steps is not None:
+            self.feed.add(experience)
         if isinstance(steps, dict):
-            self._statistics.add(steps, experience.stream)
-        return results
+            self._scaling.add(steps, experience.stream)
+        return None
 
     def learn(self, actor: Actor | None) -> Iterator[Arrays]:
         """Runs the bursts that are due, unless `start` will, and yields the results of each."""
@@ -154,7 +157,7 @@ class Learner:
 
     def update(self, burst: Burst) -> Arrays:
         """Runs `_update` on each row of a burst, and returns the results."""
-        results, weights = self._traces.load(burst, self._rng, self._progress.updates).run()
+        results, weights = self._load(burst).run()
         self._policy.snapshot.publish(weights)
         self._record(burst, results)
         return results
@@ -165,7 +168,6 @@ class Learner:
             for strategy in self._strategies:
                 probe = make_probe(
                     policy=self._policy,
-                    statistics=self._statistics,
                     draw_states=draw_states,
                     step=self._progress.schedule_step,
                     rng=self._rng,
@@ -182,12 +184,11 @@ class Learner:
     def _record(self, burst: Burst, results: Arrays) -> None:
         self._progress.updates += len(results["loss"])
         self.feed.feedback(burst, results)
-        self._normalize(burst.observed)
         self._after_updates(results)
 
-    def _normalize(self, steps: Arrays | None) -> None:
-        if steps is not None:
-            self._statistics.normalize(steps)
+    def _load(self, burst: Burst) -> LoadedBurst:
+        self._scaling.before_updates(self._optimizers.learns)
+        return self._traces.load(burst, self._rng, self._progress.updates)
 
     # One update, traced.
 
@@ -240,14 +241,14 @@ class Learner:
     def _loss(self, name: str, data: Tensors, supplier: Supplier) -> tuple[tf.Tensor, Tensors]:
         """Returns an objective's loss, and its results, which are scalars except "priority"."""
         objective = self._objectives[name]
-        if not objective.raw_rewards:
-            data = with_scaled_rewards(data, self._statistics)
         if isinstance(objective, AddOnObjective):
             minibatch = self.feed.transitions(data)
         else:
             minibatch = self.feed.minibatch(data)
         penalties = Penalties(self._networks, trained=self._optimizers.trained_networks[name])
-        returned = objective.loss(minibatch.batch, Step(self._networks, supplier, penalties))
+        returned = objective.loss(
+            minibatch.batch, Step(self._networks, self._scaling.returns, supplier, penalties)
+        )
         results = reduced(checked_results(objective, returned, minibatch.weight), minibatch.weight)
         loss = results["loss"]
         for term in penalties.terms():
@@ -269,7 +270,7 @@ class Learner:
 
     def _move_targets(self, rates: Tensors, flat: FlatWeights | None) -> None:
         # The statistics write to a network and its target alike.
-        statistics = self._networks.shared_statistics()
+        statistics = self._scaling.statistics()
         with tf.name_scope("move_target"):
             for name, rate in rates.items():
                 pairs = (
@@ -297,15 +298,15 @@ class Learner:
 
     def _prepare(self, shared: Tensors, supplier: Supplier) -> Tensors:
         """Returns what a burst's updates get of its shared data, such as a rollout's advantages."""
-        step = Step(self._networks, supplier)
+        step = Step(self._networks, self._scaling.returns, supplier)
         shared = self._add_ons.begin_burst(shared, self.feed, step)
-        return shared | self.feed.prepare(with_scaled_rewards(shared, self._statistics), step)
+        return shared | self.feed.prepare(shared, step)
 
     def _apply_add_ons(
         self, plans: Plans, inputs: Inputs[tf.Tensor]
     ) -> tuple[Inputs[tf.Tensor], Tensors]:
         """Returns the inputs with the add-ons' changes to the batch, and the add-ons' results."""
-        step = Step(self._networks, PlannedRun(plans.add_ons, inputs.draws))
+        step = Step(self._networks, self._scaling.returns, PlannedRun(plans.add_ons, inputs.draws))
         data, results = self._add_ons.begin_update(inputs.data, self.feed, step)
         return inputs._replace(data=data), results
 
@@ -313,7 +314,9 @@ class Learner:
         """Fills `plans` with what the losses draw and return, and with the passes that train."""
         data = self._prepare(shared, DryRun(plans.prepare)) | row
         run = DryRun(plans.add_ons)
-        data, results = self._add_ons.begin_update(data, self.feed, Step(self._networks, run))
+        data, results = self._add_ons.begin_update(
+            data, self.feed, Step(self._networks, self._scaling.returns, run)
+        )
         run.finish(results)
         for name in self._objectives:
             plans.objectives[name] = Plan()
@@ -345,7 +348,7 @@ class Learner:
             if self.feed.has_another():
                 yield self.update(burst)
             else:
-                loaded = self._traces.load(burst, self._rng, self._progress.updates)
+                loaded = self._load(burst)
                 actor.hold()
                 self._overlap.start(burst, loaded)
 
@@ -380,22 +383,22 @@ class Learner:
     def cut_episodes(self) -> None:
         """Counts the open episodes as truncated, within a `fit` that goes on with new ones."""
         self.feed.cut_episodes()
-        self._statistics.end_episodes()
+        self._scaling.end_episodes()
 
     def end_episodes(self) -> None:
         """Counts the open episodes as truncated, before the last updates of a `fit`."""
         self.feed.end_episodes()
-        self._statistics.end_episodes()
+        self._scaling.end_episodes()
 
     def discard_waiting(self) -> None:
         """Drops the steps that the statistics have buffered, so that `close` changes no weight."""
-        self._statistics.discard_waiting()
+        self._scaling.history.discard_waiting()
 
     def close(self) -> None:
         """Ends a `fit`, also one that failed."""
         self._overlap.close()
         self.feed.close()
-        self._statistics.end_episodes()
+        self._scaling.end_episodes()
 
     def assign_averages(self) -> None:
         """Lets an optimizer that averages the weights put the averages in their place."""
@@ -408,11 +411,12 @@ class Learner:
         """Returns every objective's gradients at the same weights, for a burst of one update."""
         values, results = self._traces.compute_gradients(burst, self._rng)
         rows = {name: value.numpy()[None] for name, value in results.items()}
-        return Gradients(values=values, results=rows, observed=burst.observed)
+        return Gradients(values=values, results=rows)
 
     def apply_gradients(self, gradients: Sequence[tf.Tensor]) -> None:
         """Makes one update from the values that `compute_gradients` gave."""
         columns = self._gradient_list.as_columns(gradients)
+        self._scaling.before_updates(self._optimizers.learns)
         weights = self._traces.apply_gradients(columns, self._progress.updates)
         self._progress.updates += 1
         self._policy.snapshot.publish(weights)

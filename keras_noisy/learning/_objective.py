@@ -29,8 +29,6 @@ class Objective:
         trains: Names of networks, or layers, or variables. `None` is every trainable weight.
         every: It runs in one update of this many.
         learning_rate_scale: Its learning rate, as a multiple of that of `agent.optimizer`.
-        raw_rewards: Whether its rewards stay in the environment's units. Otherwise they are
-            divided by `step.return_scale`.
     """
 
     name: str
@@ -38,7 +36,6 @@ class Objective:
     trains: Sequence[str | keras.layers.Layer | keras.Variable] | None = None
     every: int = 1
     learning_rate_scale: float = 1.0
-    raw_rewards: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.isidentifier() and callable(self.loss)):

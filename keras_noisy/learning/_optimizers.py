@@ -186,6 +186,10 @@ class Optimizers:
         _pass_settings(source=self.shown, copy=copy)
         return copy
 
+    def learns(self) -> bool:
+        """Whether an update would change any weight."""
+        return bool(rate_in_effect(self.shown))
+
     def count_update(self) -> None:
         """Moves the original's schedule on, where no objective does."""
         if self.shown not in self._own.values():
@@ -211,14 +215,22 @@ class Optimizers:
             variable, value = self._set_aside.pop()
             variable.assign(value)
 
-    def follow_weights(self) -> None:
-        """Sets each slot that stands for a weight to that weight, or it would undo a change."""
+    def weight_like_slots(self) -> list[dict[int, keras.Variable]]:
+        """Returns each kind of slot that holds a version of its weight, by the weight's `id`."""
+        found = []
         for name, variables in self._built_for.items():
             for ending in _weight_like_slots(self.shown):
                 slots = [v for v in self._own[name].variables if v.name.endswith(ending)]
                 if len(slots) == len(variables):
-                    for slot, variable in zip(slots, variables, strict=True):
-                        slot.assign(variable)
+                    found.append(dict(zip(map(id, variables), slots, strict=True)))
+        return found
+
+    def follow_weights(self) -> None:
+        """Sets each slot that stands for a weight to that weight, or it would undo a change."""
+        weights = {id(v): v for variables in self._built_for.values() for v in variables}
+        for slots in self.weight_like_slots():
+            for key, slot in slots.items():
+                slot.assign(weights[key])
 
     def follow_weights_until_first_update(self) -> None:
         """A schedule-free optimizer's first update returns to the weights that it was built on."""

@@ -8,14 +8,12 @@ import numpy as np
 from keras_noisy.acting import Policy
 from keras_noisy.envs import View
 from keras_noisy.exploration import Probe
-from keras_noisy.networks import Statistics
 from keras_noisy.runtime import Arrays
 
 
 def make_probe(
     *,
     policy: Policy,
-    statistics: Statistics,
     draw_states: Callable[[], View],
     step: int,
     rng: np.random.Generator,
@@ -24,7 +22,7 @@ def make_probe(
         outputs = policy.try_on(view, perturbation)
         if "values" in outputs:  # A softmax of the values must not depend on the rewards' units.
             values = outputs["values"]
-            outputs["values"] = values / np.asarray(statistics.return_scale(), values.dtype)
+            outputs["values"] = values / np.asarray(policy.scaling.returns.scale, values.dtype)
         return outputs
 
     def states() -> tuple[np.ndarray | None, Callable[[np.ndarray | None], Arrays]]:

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from keras_noisy.layers import Sample
 from keras_noisy.learning._plan import Request, Supplier
-from keras_noisy.networks import Networks, Unrolled, in_scaled_units
+from keras_noisy.networks import Networks, Unrolled
+from keras_noisy.scaling import ReturnScaling
 
 #: A tensor, or a nest of them.
 Nest = Any
@@ -59,16 +60,26 @@ class Step:
     """
 
     def __init__(
-        self, networks: Networks, supplier: Supplier, penalties: Penalties | None = None
+        self,
+        networks: Networks,
+        returns: ReturnScaling,
+        supplier: Supplier,
+        penalties: Penalties | None = None,
     ) -> None:
         self._networks = networks
+        self._returns = returns
         self._supplier = supplier
         self._penalties = penalties or Penalties(networks)
 
     @property
     def return_scale(self) -> tf.Tensor:
         """What the batch's rewards were divided by, or 1. Divide a user's numbers by it too."""
-        return self._networks.statistics.return_scale()
+        return self._returns.scale
+
+    def to_returns(self, values: tf.Tensor) -> tf.Tensor:
+        """Converts values, as a loss has them, to the environment's units, for instance to log."""
+        scale = tf.cast(self._returns.scale, values.dtype)
+        return values * scale + tf.cast(self._returns.offset, values.dtype)
 
     def online(
         self,
@@ -129,8 +140,9 @@ class Step:
         """As `online`, for the network's target. The outputs have no gradient."""
         network = self._networks.get(name, target=True)
         encoded, noise = self._encode(name, observation, inputs, noise)
-        with tf.name_scope("target"), in_scaled_units(self._networks.statistics.returns):
+        with tf.name_scope("target"), self._returns.in_loss():
             outputs, _ = network.run(encoded, training=False, noise=noise)
+            outputs = self._returns.for_loss(name, outputs)
             return keras.tree.map_structure(tf.stop_gradient, outputs)
 
     def call(
@@ -142,8 +154,12 @@ class Step:
             training = self._supplier.next_pass_trains()
         if noise is None:
             noise = self.noise(name)
-        with in_scaled_units(self._networks.statistics.returns):
+        with self._returns.in_loss():
             outputs, penalties = self._networks.get(name).run(inputs, bool(training), noise)
+        if isinstance(inputs, Unrolled):
+            outputs = self._returns.for_loss(name, outputs[0]), outputs[1]
+        else:
+            outputs = self._returns.for_loss(name, outputs)
         self._penalties.add_pass(name, bool(training), penalties)
         if is_open:
             self._supplier.note_pass([x for x in tf.nest.flatten(outputs) if x.dtype.is_floating])

@@ -17,6 +17,7 @@ from keras_noisy.learning._optimizers import Optimizers
 from keras_noisy.learning._plan import PlannedRun, Plans, Supplier
 from keras_noisy.networks import Networks
 from keras_noisy.runtime import Arrays, BurstRunner, CompileOptions, Keyed, Mode, Snapshot, Tensors
+from keras_noisy.scaling import Scaling
 
 
 class UpdateFunctions(NamedTuple):
@@ -65,6 +66,7 @@ class Traces:
         functions: UpdateFunctions,
         *,
         networks: Networks,
+        scaling: Scaling,
         optimizers: Optimizers,
         variables: Sequence[keras.Variable],
         snapshot: Snapshot,
@@ -72,6 +74,7 @@ class Traces:
     ) -> None:
         self._functions = functions
         self._networks = networks
+        self._scaling = scaling
         self._optimizers = optimizers
         self._variables = variables
         self._snapshot = snapshot
@@ -132,7 +135,9 @@ class Traces:
         self, burst: Burst, rng: np.random.Generator
     ) -> tuple[list[tf.Tensor], Tensors]:
         """Calls the function of this name on a burst of one update."""
-        function, arrays = self._of_one_update(self._functions.compute_gradients, burst, rng)
+        function, arrays = self._of_one_update(
+            self._functions.compute_gradients, burst, rng, around=self._scaling.trying
+        )
         mode = self.mode(length=1)
         if mode != "eager":
             if burst.signature not in self._gradient_functions:
@@ -173,8 +178,12 @@ class Traces:
     ) -> tuple[Inputs[np.ndarray], Inputs[np.ndarray]]:
         """Returns the inputs that have a row for each update, and the shared ones."""
         shared_draws = {draw: rows[0] for draw, rows in plans.prepare.sample(rng, 1).items()}
-        shared = Inputs(data=burst.shared, draws=shared_draws, due={}, target_rates={})
-        rows = self._functions.schedules(updates, burst.updates)._replace(data=burst.inputs)
+        scale_rewards = self._scaling.returns.scale_rewards
+        shared = Inputs(
+            data=scale_rewards(burst.shared), draws=shared_draws, due={}, target_rates={}
+        )
+        rows = self._functions.schedules(updates, burst.updates)
+        rows = rows._replace(data=scale_rewards(burst.inputs))
         for plan in plans.of_each_update:
             rows.draws.update(plan.sample(rng, burst.updates))
         return rows, shared
@@ -204,20 +213,22 @@ class Traces:
     @contextlib.contextmanager
     def _guard(self, flat: FlatWeights | None) -> Iterator[list[keras.Variable]]:
         """Stands around a burst, and gives the variables that its updates carry their work in."""
-        statistics = self._networks.shared_statistics()
+        statistics = self._scaling.statistics()
         variables = [v for v in self._variables if id(v) not in statistics]
-        if flat is None:
-            yield variables
-            return
-        flat.load()
-        yield [*flat.copies, *(v for v in variables if id(v) not in flat.covered)]
-        flat.store()
+        with self._scaling.learning():
+            if flat is None:
+                yield variables
+                return
+            flat.load()
+            yield [*flat.copies, *(v for v in variables if id(v) not in flat.covered)]
+            flat.store()
 
     def _of_one_update(
         self,
         function: Callable[[Plans, Inputs[tf.Tensor]], Any],
         burst: Burst,
         rng: np.random.Generator,
+        around: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> tuple[Callable[..., Any], list[np.ndarray]]:
         """Wraps `function` to take a list of tensors, and returns the first update's list too."""
         plans = self.plans(burst)
@@ -228,7 +239,8 @@ class Traces:
         rows, shared = self._inputs(burst, plans, rng, updates=0)
 
         def prepared(shared: Keyed, row: Keyed) -> Any:
-            return function(plans, Inputs.from_keyed(self._prepare(plans, shared) | row))
+            with around():
+                return function(plans, Inputs.from_keyed(self._prepare(plans, shared) | row))
 
         return _positional(prepared, shared.keyed(), rows.keyed())
 

@@ -1,20 +1,17 @@
 """Internal: an agent's named models, their target networks, and observation encoding."""
 
 from keras_noisy.networks._builder import Builder
-from keras_noisy.networks._encoders import Encoder
+from keras_noisy.networks._encoders import Encoder, has_units
 from keras_noisy.networks._image_encoders import ImageEncoder, ScreenEncoder
 from keras_noisy.networks._images import describe_images, is_image
-from keras_noisy.networks._input_moments import input_moments
 from keras_noisy.networks._inputs import encoded_shape, one_hot
 from keras_noisy.networks._network import (
     Network,
     check_space,
+    layers_of,
     require_one_value,
     require_policy,
     require_scores,
 )
 from keras_noisy.networks._networks import Networks, Target
-from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._recurrent import Unrolled, require_no_keras_mask
-from keras_noisy.networks._statistics import Statistics
-from keras_noisy.networks._units import ReturnScale, in_scaled_units

@@ -8,10 +8,16 @@ from keras import initializers, layers
 
 from keras_noisy._common import limits
 from keras_noisy.envs import Leaf, Spaces
-from keras_noisy.layers import LOOKUP_WIDTH, LayerNormalization, LookupDense, NoisyDense
+from keras_noisy.layers import (
+    LOOKUP_WIDTH,
+    WIDE_DTYPES,
+    LayerNormalization,
+    LookupDense,
+    NoisyDense,
+    ReturnScale,
+)
 from keras_noisy.networks._encoders import Encoder, encoder_class_for
-from keras_noisy.networks._inputs import encoded_shape
-from keras_noisy.networks._units import ReturnScale, Standardize
+from keras_noisy.networks._inputs import encoded_shape, standardizer_for
 
 _FLOAT_BYTES = 4
 _WIDTHS = (64, 64)
@@ -64,7 +70,7 @@ class Builder:
             leaf,
             seeds=self._seeds,
             suffix="" if is_alone else f"_{leaf.name}",
-            is_standardized=self._normalize_observations is True,
+            is_standardized=self._normalize_observations is not False,
         )
 
     def _usual_widths(self) -> Sequence[int]:
@@ -89,12 +95,15 @@ class Builder:
         inputs = []
         features = []
         for encoder in self._encoders:
-            shape = encoded_shape(encoder.leaf) or (1,)
-            x = keras.Input((*time, *shape), name=f"input_{encoder.leaf.name}")
+            leaf = encoder.leaf
+            standardizes = self._normalize_observations == "auto" and encoder.needs_standardizing
+            # An offset comes off before the cast to float32.
+            dtype = "float64" if standardizes and leaf.space.dtype.name in WIDE_DTYPES else None
+            shape = encoded_shape(leaf) or (1,)
+            x = keras.Input((*time, *shape), dtype=dtype, name=f"input_{leaf.name}")
             inputs.append(x)
-            if self._normalize_observations == "auto" and encoder.needs_standardizing:
-                index = self._spaces.leaves.index(encoder.leaf)
-                x = Standardize(index, shape, spread, name=f"standardize{encoder.suffix}")(x)
+            if standardizes:
+                x = standardizer_for(leaf, f"standardize{encoder.suffix}", spread)(x)
             features.append(self._encode(x, encoder))
         if len(inputs) > 1:
             return inputs, layers.Concatenate(name="features")(features)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from gymnasium.spaces import Box
 from keras import layers
 
 from keras_noisy.envs import Leaf
 from keras_noisy.networks._inputs import encoded_shape
-from keras_noisy.networks._statistics import has_units
 
 # Every subclass of `Encoder`, in the order of definition.
 _KINDS: list[type["Encoder"]] = []
@@ -22,7 +22,7 @@ class Encoder:
         leaf: The part of the observation.
         seeds: Yields a seed for each initializer.
         suffix: Ends the name of each layer, so that the names of several parts differ.
-        is_standardized: Whether the agent has standardised the part before the network gets it.
+        is_standardized: Whether a `Box` of quantities is standardised before these layers get it.
     """
 
     #: Whether the part is so rich that it needs wider hidden layers.
@@ -53,7 +53,7 @@ class Encoder:
     @property
     def may_be_one_hot(self) -> bool:
         """Whether the features may be one-hot, so that the next layer should look rows up."""
-        return not self.needs_standardizing
+        return True
 
     def feature_layers(self) -> list[layers.Layer]:
         """Returns new layers that, applied in order, give one vector for each row."""
@@ -68,3 +68,12 @@ def encoder_class_for(leaf: Leaf) -> type[Encoder]:
         if kind.takes(leaf):
             return kind
     return Encoder
+
+
+def has_units(leaf: Leaf) -> bool:
+    """Whether a part of an observation is a quantity: a `Box`, but not one of integer flags."""
+    space = leaf.space
+    if not isinstance(space, Box):
+        return False
+    is_flags = space.low.min(initial=0) >= 0 and space.high.max(initial=0) <= 1
+    return space.dtype.kind == "f" or not is_flags

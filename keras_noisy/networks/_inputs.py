@@ -1,7 +1,7 @@
 """Turns raw observations into the inputs that a network takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -9,8 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_noisy.envs import Leaf, Spaces
-from keras_noisy.layers import is_graph_model
-from keras_noisy.networks._normalizer import Normalizer
+from keras_noisy.layers import Standardize, is_graph_model
 
 Tensor = Any
 
@@ -30,7 +29,7 @@ class InputAdapter:
         network: Its inputs are matched by name or by position. A single input gets all leaves,
             flattened and joined. A subclassed model gets them nested as the space is.
         spaces: The environment's spaces.
-        normalizer: Applied to `Box` leaves that go into a float input.
+        standardizers: For some leaves by their index, a layer to apply before a float input.
         recurrent: Whether the inputs have a time axis.
         further: How many inputs follow the observation, in a list.
     """
@@ -39,12 +38,12 @@ class InputAdapter:
         self,
         network: keras.Model,
         spaces: Spaces,
-        normalizer: Normalizer | None,
+        standardizers: Mapping[int, Standardize],
         recurrent: bool,
         further: int,
     ) -> None:
         self._spaces = spaces
-        self._normalizer = normalizer
+        self._standardizers = standardizers
         self._name = network.name
         self._axes = 2 if recurrent else 1
         leaves = spaces.leaves
@@ -68,11 +67,11 @@ class InputAdapter:
             dtype = network.variable_dtype
             self._routes = [self._route([index], None, dtype) for index in range(len(leaves))]
 
-    def __call__(self, leaves: Sequence[Tensor], further: Any = (), frozen: bool = False) -> Any:
-        """Encodes a batch of each leaf, with or without a time axis. Exports set `frozen`."""
+    def __call__(self, leaves: Sequence[Tensor], further: Any = ()) -> Any:
+        """Encodes a batch of each leaf, with or without a time axis."""
         inputs = []
         for route in self._routes:
-            parts = [self._encode(leaves[i], i, route, frozen) for i in route.leaves]
+            parts = [self._encode(leaves[i], i, route) for i in route.leaves]
             inputs.append(parts[0] if len(parts) == 1 else ops.concatenate(parts, -1))
         if self._structure is None:
             observation = self._spaces.nest(inputs)
@@ -145,7 +144,7 @@ class InputAdapter:
             )
         return _Route(indices, dtype, shape)
 
-    def _encode(self, values: Tensor, index: int, route: _Route, frozen: bool) -> Tensor:
+    def _encode(self, values: Tensor, index: int, route: _Route) -> Tensor:
         leaf = self._spaces.leaves[index]
         is_float = "float" in route.dtype
         leading = (-1, *values.shape[1 : len(values.shape) - len(leaf.space.shape)])
@@ -155,14 +154,24 @@ class InputAdapter:
                 values = ops.subtract(values, np.asarray(leaf.space.start, np.int32))
             if is_float:
                 values = one_hot(ops.reshape(values, (*leading, len(leaf.choices))), leaf.choices)
-        elif self._normalizer is not None and is_float:
-            values = self._normalizer.standardize(index, values, leaf.space.shape, frozen)
+        elif index in self._standardizers and is_float:
+            values = values if leaf.space.shape else ops.expand_dims(values, -1)
+            values = self._standardizers[index](values, training=False)
         shape = route.shape
         if len(route.leaves) > 1:
             shape = (math.prod(encoded_shape(leaf, route.dtype)),)
         if tuple(values.shape[len(leading) :]) != shape:
             values = ops.reshape(values, (*leading, *shape))
         return values if values.dtype == route.dtype else ops.cast(values, route.dtype)
+
+
+def standardizer_for(leaf: Leaf, name: str, spread: float = 1.0) -> Standardize:
+    """Returns a layer with statistics for each entry of a `Box`. An agent may tie some together."""
+    shape = leaf.space.shape or (1,)
+    layer = Standardize(range(-len(shape), 0), spread=spread, name=name)
+    layer.build((None, *shape))
+    object.__setattr__(layer, "space", leaf.space)
+    return layer
 
 
 def encoded_shape(leaf: Leaf, dtype: str = "float32") -> tuple[int, ...]:

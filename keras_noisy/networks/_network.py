@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -11,13 +11,22 @@ from keras import ops
 
 from keras_noisy.actions import Actions
 from keras_noisy.envs import Spaces
-from keras_noisy.layers import NoiseLayout, Sample, copy_model, layers_by_path, noisy_layers, supply
+from keras_noisy.layers import (
+    NoiseLayout,
+    Sample,
+    Standardize,
+    copy_model,
+    layers_by_path,
+    measured_by_agent,
+    noisy_layers,
+    supply,
+)
 from keras_noisy.networks._inputs import InputAdapter
-from keras_noisy.networks._normalizer import Normalizer
 from keras_noisy.networks._recurrent import Recurrent, Unrolled
 from keras_noisy.runtime import as_tensors, trace
 
 Tensor = Any
+_Layer = TypeVar("_Layer")
 
 
 @dataclasses.dataclass(eq=False)
@@ -25,14 +34,14 @@ class Network:
     """Builds `model` for `spaces`, and checks that it runs. `Agent.add_network` has the arguments.
 
     Attributes:
-        normalizer: Standardises the observations before the model gets them.
+        standardizers: For some leaves by their index, a layer that comes before the model.
         encode: Turns a batch of each leaf into the model's inputs.
         example_outputs: The model's outputs for two dummy observations.
     """
 
     model: keras.layers.Layer
     spaces: Spaces
-    normalizer: Normalizer | None
+    standardizers: dict[int, Standardize]
     inputs: Sequence[Sequence[int]] | None
     is_recurrent: bool
     draws: int | None
@@ -48,7 +57,7 @@ class Network:
             self.encode = InputAdapter(
                 model,
                 spaces,
-                self.normalizer,
+                self.standardizers,
                 recurrent=self.is_recurrent,
                 further=len(self.inputs),
             )
@@ -63,10 +72,10 @@ class Network:
         self._noisy = noisy_layers(model)
         self._layouts: dict[int, NoiseLayout] = {}
 
-    def forward(self, leaves: Any, state: Tensor = None, frozen: bool = False) -> tuple[Any, Any]:
+    def forward(self, leaves: Any, state: Tensor = None) -> tuple[Any, Any]:
         """Returns the outputs of one step at inference, and the next state. Other inputs are 0."""
         further = [ops.zeros((leaves[0].shape[0], *shape)) for shape in self.inputs or ()]
-        inputs = self.encode(leaves, further, frozen)
+        inputs = self.encode(leaves, further)
         if self.recurrent:
             outputs, state = self.recurrent.step(inputs, state)
         else:
@@ -82,7 +91,8 @@ class Network:
         unknown = noise.keys() - self._noisy.keys()
         if unknown:
             raise ValueError(f"'{model.name}' has no noisy layer at {sorted(unknown)}.")
-        with supply({id(self._noisy[path]): sample for path, sample in noise.items()}):
+        samples = {id(self._noisy[path]): sample for path, sample in noise.items()}
+        with supply(samples), measured_by_agent():
             if self.recurrent and isinstance(inputs, Unrolled):
                 outputs, state, losses = self.recurrent.unroll(inputs, training)
                 return (_widen(outputs), state), losses
@@ -115,6 +125,10 @@ class Network:
         copy.model.set_weights(model.get_weights())
         copy.model.trainable = False
         return copy
+
+
+def layers_of(kind: type[_Layer], model: keras.layers.Layer) -> list[_Layer]:
+    return [layer for layer in layers_by_path(model).values() if isinstance(layer, kind)]
 
 
 def check_space(model: keras.Model, spaces: Spaces) -> None:

@@ -250,6 +250,9 @@ class Replay(Part, abc.ABC):
         slots, weights = self._checked_draw(shape, step)
         return Batches(self.read(slots, weights), slots)
 
+    def draw_only_from(self, row: int) -> None:
+        """Says that the rows before this number are in other units. `Uniform` then skips them."""
+
     def read(self, slots: np.ndarray, weights: np.ndarray | None) -> Columns:
         rows = self.take(slots.ravel())
         columns = {}

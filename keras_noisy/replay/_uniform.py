@@ -78,6 +78,7 @@ class Uniform(Replay):
         self._logged: _LoggedRows | None = None
         # Logged rows may lie below this row number, so sequences give one-step targets there.
         self._logged_until = 0
+        self._first_drawn = 0
 
     def add(self, batch: Transition) -> None:
         before = self.written
@@ -105,6 +106,9 @@ class Uniform(Replay):
         if weights is not None:
             columns["weight"] *= weights[..., None]
         return columns
+
+    def draw_only_from(self, row: int) -> None:
+        self._first_drawn = min(row, self.written - 1)
 
     def add_dataset(self, data: "Dataset") -> bool:
         logged = self._logged
@@ -151,6 +155,8 @@ class Uniform(Replay):
             state["logged"] = list(self._logged)
         if self._logged_until:
             state["logged_until"] = self._logged_until
+        if self._first_drawn:
+            state["first_drawn"] = self._first_drawn
         return state
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -162,6 +168,19 @@ class Uniform(Replay):
         if "logged" in state and not shift:
             self._logged = _LoggedRows(*state["logged"])
         self._logged_until = max(0, state.get("logged_until", 0) - shift)
+        self._first_drawn = max(0, state.get("first_drawn", 0) - shift)
+
+    def _checked_draw(
+        self, shape: tuple[int, int], step: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        slots, weights = super()._checked_draw(shape, step)
+        if self._first_drawn <= self.storage.oldest:
+            return slots, weights
+        is_earlier = (slots - self._first_drawn) % self.capacity >= self.written - self._first_drawn
+        later = self.setup.rng.integers(self._first_drawn, self.written, shape) % self.capacity
+        if weights is not None:
+            weights = np.where(is_earlier, np.float32(1), weights)
+        return np.where(is_earlier, later, slots), weights
 
     def _store_with_notes(self, transitions: Iterable[Joined]) -> None:
         """Stores rows, and notes beside them which steps they were made of."""

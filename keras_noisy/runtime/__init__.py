@@ -1,5 +1,6 @@
 """Internal: runs graphs fast."""
 
+from keras_noisy._common.interrupts import compiling, uninterrupted, watching
 from keras_noisy.runtime._burst import Arrays, BurstRunner, Keyed, NonFiniteUpdateError, Tensors
 from keras_noisy.runtime._compiling import (
     as_tensors,
@@ -13,7 +14,6 @@ from keras_noisy.runtime._compiling import (
 )
 from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._forks import claim_process, require_own_process
-from keras_noisy.runtime._interrupts import compiling, uninterrupted, watching
 from keras_noisy.runtime._options import CompileOptions, Mode
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot, WeightsVersion

@@ -8,8 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_noisy._common.interrupts import compiling
 from keras_noisy.runtime._compiling import eagerly_on_arrays, on_arrays, trace
-from keras_noisy.runtime._interrupts import compiling
 from keras_noisy.runtime._options import Mode
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot

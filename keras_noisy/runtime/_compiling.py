@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_noisy.runtime._interrupts import compiling
+from keras_noisy._common.interrupts import compiling
 from keras_noisy.runtime._reuse import ConcreteFunction, earliest_equal
 
 _HOST_OPS = ("PyFunc", "String", "LookupTable", "Hash", "Unique", "Ragged", "Print", "Summary")

@@ -17,6 +17,7 @@ from keras_noisy.saving._migrate import (
     migrate_build_config,
     migrate_compile_config,
     migrate_config,
+    migrate_standardize_config,
     migrate_statistics,
     missing_sigma_columns,
     note_default_network,

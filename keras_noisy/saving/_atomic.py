@@ -13,8 +13,8 @@ from pathlib import Path
 import tensorflow as tf
 
 from keras_noisy._common import paths
+from keras_noisy._common.interrupts import uninterrupted
 from keras_noisy._common.locks import folder_lock
-from keras_noisy.runtime import uninterrupted
 
 _STAGING = re.compile(r"\..+\.partial-\d+-\w{8}")
 # This marker in a staging folder says that the file there is complete, and is the only copy.

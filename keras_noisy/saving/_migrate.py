@@ -4,6 +4,7 @@
 keys that are missing, and leaves the others alone. docs/file-formats.md lists the differences.
 """
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -44,6 +45,8 @@ def _migrate_agent(contents: Config) -> Config:
     missing: Config = {"other_settings": {}, "chosen_optimizer": None, "run_id": None}
     contents = missing | contents
     contents["settings"] = _migrate_settings(contents["settings"])
+    if contents["settings"].get("normalize_observations") is True and contents["build"]:
+        _replace_normalizer(contents["state"]["variables"], contents["build"])
     contents["build"] = migrate_build_config(contents["build"])
     contents["compile"] = migrate_compile_config(contents["compile"])
     state = contents["state"]
@@ -53,6 +56,37 @@ def _migrate_agent(contents: Config) -> Config:
         case list() as problems:  # The data set of an agent that imitates.
             state["replay"] = _migrate_examples(problems)
     return contents
+
+
+def _replace_normalizer(variables: list[np.ndarray], build: Config) -> None:
+    """Turns a mean, a variance and a count into the weight of a `Standardize` for each `Box`."""
+    kinds = [(x.dtype.name, x.ndim) for x in variables]
+    wanted = [("float64", 1), ("float64", 1), ("int64", 0)]
+    place = next(place for place in range(len(kinds)) if kinds[place : place + 3] == wanted)
+    # 0.1.0 added an epsilon to the variance, and 0.2.0 kept it for an agent of 0.1.0.
+    epsilon = 0.0 if "scales_rewards" in build else 1e-8
+    rows = _standardize_rows(*variables[place : place + 3], epsilon)
+    statistics = []
+    for shape in _box_shapes(build["spaces"]["observation"], build["spaces"]["mask_key"]):
+        own, rows = np.split(rows, [math.prod(shape)], axis=1)
+        statistics.append(own.reshape(-1, *shape))
+    variables[place : place + 3] = statistics
+
+
+def _standardize_rows(
+    mean: np.ndarray, variance: np.ndarray, count: np.ndarray, epsilon: float
+) -> np.ndarray:
+    gain = 1 / np.sqrt(np.where(variance + epsilon > 0, variance + epsilon, np.inf))
+    return np.stack(np.broadcast_arrays(mean, gain, 10, 0, count)).astype(np.float32)
+
+
+def _box_shapes(space: Config, mask_key: str | None) -> list[list[int]]:
+    if space["kind"] == "Box":
+        return [space["shape"] or [1]]
+    parts = space.get("parts", [])
+    if space["kind"] == "Dict":
+        parts = [part for key, part in parts if key != mask_key or "parts" in part]
+    return [shape for part in parts for shape in _box_shapes(part, mask_key=None)]
 
 
 def _mark_logged_rows(replay: Config, settings: Config) -> None:
@@ -127,11 +161,8 @@ def migrate_build_config(config: Config) -> Config:
     """Returns an agent's build config in today's format. That of an unbuilt agent is empty."""
     if not config:
         return {}
-    missing: Config = {"optimized": {}, "normalizer_epsilon": 0.0}
-    if "scales_rewards" not in config:  # 0.1.0 built this agent, even if 0.2.0 saved it again.
-        missing["scales_rewards"] = False
-        missing["normalizer_epsilon"] = 1e-8
-    return missing | config
+    # With no `scales_rewards`, 0.1.0 built this agent, even if 0.2.0 saved it again.
+    return {"optimized": {}, "scales_rewards": False, "may_fold_returns": False} | config
 
 
 def migrate_compile_config(config: Config) -> Config:
@@ -139,6 +170,14 @@ def migrate_compile_config(config: Config) -> Config:
     if not config:
         return {}
     return {"overlap": False} | config  # 0.1.0 never learned while it collected.
+
+
+def migrate_standardize_config(config: Config) -> Config:
+    """In 0.2.0 the layer had statistics for each entry of one part of the observation."""
+    if "shape" not in config:
+        return config
+    kept = {name: value for name, value in config.items() if name not in ("part", "shape")}
+    return kept | {"axis": list(range(-len(config["shape"]), 0))}
 
 
 def migrate_asnet_config(config: Config) -> Config:
@@ -168,29 +207,48 @@ def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
 
     If the file has none, they are frozen statistics with which the network acts as it did.
     """
+    is_for_returns = type(layer).__name__ == "ReturnScale"
     if len(store.keys()):
-        return store
+        return store if is_for_returns else {"0": _without_deviation(np.array(store["0"]))}
     if layer in _LAYERS_OF_CHANGED_NETWORKS:
         raise ValueError(
             "These bare weights are of a default network of keras_noisy 0.1.0, whose layers "
             "were others. Load the file that the agent itself saved, which has its networks."
         )
     statistics = np.zeros(layer.statistics.shape)
-    if type(layer).__name__ == "ReturnScale":
+    if is_for_returns:
         statistics[0] = 1  # The scale.
         statistics[2] = -1  # The count. A negative one freezes the statistics.
         return {"0": statistics}
+    centre, gain = _fixed_scaling(layer.space)
+    statistics[0] = centre
+    statistics[1] = gain
+    statistics[2] = np.finfo(np.float32).max  # The limit of the outputs.
+    statistics[4] = -1  # The count.
+    return {"0": statistics}
+
+
+def _without_deviation(statistics: np.ndarray) -> np.ndarray:
+    """0.2.0 kept the deviation in the row that now has what rounding left out of the centre."""
+    is_remainder = np.abs(statistics[3]) <= np.abs(np.spacing(statistics[0]))
+    statistics[3] *= is_remainder
+    return statistics
+
+
+def _fixed_scaling(space: Any) -> tuple[Any, Any]:
+    """Returns the centre and the gain that a default network without statistics gave a `Box`."""
+    if space is None:
+        return 0, 1
+    if space.dtype == np.uint8 and len(space.shape) > 1:  # Both releases divided an image so.
+        return 0, 1 / int(space.high.max())
     # 0.1.0 mapped a range under 1 or over 64 to [-1, 1], unless a bound was past 1,000.
-    low, high = layer.bounds or (0, 0)
+    low = space.low.astype(np.float64)
+    high = space.high.astype(np.float64)
     width = np.where(np.maximum(-low, high) <= 1000, high - low, 0)
     was_mapped = (width > 0) & ((width < 1) | (width > 64))
     low = np.where(was_mapped, low, -1)
     width = np.where(was_mapped, width, 2)
-    statistics[0] = low + width / 2  # The centre.
-    statistics[1] = 2 / width  # The gain.
-    statistics[2] = np.finfo(np.float32).max  # The limit of the outputs.
-    statistics[4] = -1  # The count.
-    return {"0": statistics}
+    return low + width / 2, 2 / width
 
 
 # Sigma logs.

@@ -7,13 +7,13 @@ import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
+from keras_noisy.networks._units import Returns
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_noisy as kn
 from examples.ddpg import DDPG
 from examples.pqn import PQN
 from keras_noisy.agents import DQN, NAF, PPO, ActorCritic, CategoricalValues
-from keras_noisy.networks._units import Returns
 from tests.helpers import Counter, assert_same, linear, network, quick, seed_keras, slow_but_for
 
 

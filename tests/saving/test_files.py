@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from keras_noisy.runtime._interrupts import uninterrupted
+from keras_noisy._common.interrupts import uninterrupted
 from keras_noisy.saving import atomic_path, read_state, write_state
 from tests.helpers import assert_same
 

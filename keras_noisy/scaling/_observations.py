@@ -1,0 +1,146 @@
+"""What the observations so far say about their units."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_noisy._common.spread import measure_spread
+from keras_noisy.envs import Spaces
+from keras_noisy.runtime import Arrays
+from keras_noisy.scaling._sample import Sample
+
+# The sample has as many rows as hold this many numbers, within these bounds.
+_SAMPLE_NUMBERS = 2**19
+_FEWEST_ROWS = 32
+_MOST_ROWS = 1024
+# The positions of a large image are thinned to this many values of each feature.
+_MOST_VALUES = 2**14
+# A narrower part with one entry set is more likely to be a quantity that starts from 0.
+_NARROWEST_ONE_HOT = 8
+# An entry whose variation is below this share of its size is a constant with rounding errors.
+_ROUNDING = 2.0**-44
+
+
+class Measured(NamedTuple):
+    """The statistics of some features.
+
+    Attributes:
+        deviation: 0 for a feature that has not varied.
+        half_range: Half the width of its bounds, which may be infinite.
+        is_one_hot: Whether it belongs to a one-hot part. Its `centre` is then 0, and its
+            `deviation` is the value of the entry that is set.
+    """
+
+    centre: np.ndarray
+    deviation: np.ndarray
+    half_range: np.ndarray
+    is_one_hot: np.ndarray
+
+
+class Entries:
+    """Numbers the entries of some parts of an observation, as if they lay in one vector.
+
+    Attributes:
+        places: For each of those leaves by its index, the number of each entry, in its shape.
+        fields: The names of their columns.
+    """
+
+    def __init__(self, spaces: Spaces, leaves: list[int]) -> None:
+        self.spaces = spaces
+        self.fields = [spaces.fields[leaf] for leaf in leaves]
+        self.places: dict[int, np.ndarray] = {}
+        self.size = 0
+        for leaf in leaves:
+            shape = spaces.leaves[leaf].space.shape
+            self.places[leaf] = self.size + np.arange(math.prod(shape)).reshape(shape)
+            self.size += math.prod(shape)
+
+    def join(self, columns: Arrays) -> np.ndarray:
+        """Returns the matrix `(rows, entries)`."""
+        parts = [columns[field].reshape(len(columns[field]), -1) for field in self.fields]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1, dtype=np.float64)
+
+    def half_ranges(self) -> np.ndarray:
+        boxes = [self.spaces.leaves[leaf].space for leaf in self.places]
+        halves = [(box.high.astype(float) / 2 - box.low.astype(float) / 2).ravel() for box in boxes]
+        return np.concatenate(halves)
+
+    def leaf_of(self, entry: int) -> int:
+        return next(leaf for leaf, places in self.places.items() if entry in places)
+
+    def describe(self, entry: int) -> str:
+        leaf = self.leaf_of(entry)
+        index = np.argwhere(self.places[leaf] == entry)[0].tolist()
+        return f"the entry {index} of '{self.spaces.leaves[leaf].name}'"
+
+
+class ObservationHistory:
+    """Keeps a sample of the observations that an agent learns from."""
+
+    def __init__(self, entries: Entries) -> None:
+        self.entries = entries
+        self._half_ranges = entries.half_ranges()
+        self.restart()
+
+    def restart(self) -> None:
+        rows = min(max(_SAMPLE_NUMBERS // self.entries.size, _FEWEST_ROWS), _MOST_ROWS)
+        self.sample = Sample(rows)
+        # The sample may miss the few rows in which an entry differs, and these two do not.
+        self._lowest = np.full(self.entries.size, np.inf)
+        self._highest = np.full(self.entries.size, -np.inf)
+
+    def add(self, rows: np.ndarray, memory: float) -> None:
+        """Takes the matrix that `entries.join` gives."""
+        self.sample.add({"rows": rows}, memory)
+        self._lowest = np.minimum(self._lowest, rows.min(0))
+        self._highest = np.maximum(self._highest, rows.max(0))
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.sample.columns["rows"]
+
+    def measure(self, members: np.ndarray) -> Measured:
+        """Measures features, given their entries as `(positions, features)`."""
+        hot = self._one_hot_values()[members].min(0)
+        half_range = self._half_ranges[members].max(0)
+        if hot.all():
+            return Measured(np.zeros(len(hot)), hot, half_range, is_one_hot=hot > 0)
+        values = self.rows[:, members].reshape(-1, members.shape[1])
+        if len(values) > _MOST_VALUES:
+            thinned = Sample(_MOST_VALUES)
+            thinned.add({"values": values}, math.inf)
+            values = thinned.columns["values"]
+        centre, deviation = measure_spread(values.astype(np.float64))
+        span = self._highest[members].max(0) - self._lowest[members].min(0)
+        deviation = np.where(deviation > 0, deviation, span / 5)
+        deviation = np.where(deviation > _ROUNDING * np.abs(centre), deviation, 0)
+        return Measured(
+            centre=np.where(hot > 0, 0, centre),
+            deviation=np.where(hot > 0, hot, deviation),
+            half_range=half_range,
+            is_one_hot=hot > 0,
+        )
+
+    def get_state(self) -> dict[str, Any]:
+        return {"sample": self.sample.get_state(), "range": np.stack([self._lowest, self._highest])}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.sample.set_state(state["sample"])
+        self._lowest, self._highest = np.array(state["range"])
+
+    def _one_hot_values(self) -> np.ndarray:
+        """Returns, for each entry, the value that its part is one-hot with, or 0."""
+        values = np.zeros(self.entries.size)
+        for places in self.entries.places.values():
+            if places.size < _NARROWEST_ONE_HOT:
+                continue
+            part = self.rows[:, places.flat[0] : places.flat[-1] + 1]
+            is_set = part != 0
+            if (
+                is_set.any()
+                and is_set.sum(1).max() == 1
+                and np.ptp(part[is_set].astype(float)) == 0
+            ):
+                values[places] = abs(float(part[is_set][0]))
+        return values

@@ -1,0 +1,100 @@
+"""Notices when a task goes on in other units, so that the steps before would only mislead."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# A window has at least this many steps. It also spans a few episodes of each environment, or
+# else is long, so that a phase of an episode is not taken for a stage.
+_FEWEST_STEPS = 500
+_FEWEST_EPISODES = 5
+_LONG = 5
+# Sizes must differ by this factor, or ranges lie apart by this many times their width.
+_FACTOR = 32.0
+_GAP = 8.0
+# A column with fewer values than this that are not 0, or that differ, shows no units.
+_FEWEST_VALUES = 8
+# After each new stage, windows are this many times as long. Phases that alternate then soon fall
+# into one window, and count as one stage.
+_BACK_OFF = 4
+
+
+class _Summary(NamedTuple):
+    """Describes each column of a window, without its two most extreme values at either end.
+
+    Attributes:
+        typical, largest: Sizes of the values that are not 0, or NaN if those are too few.
+        low, high: The range, or NaN if too few values differ.
+    """
+
+    typical: np.ndarray
+    largest: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Stages:
+    """Compares each window of steps with the last but one, since a change may lie within the last.
+
+    Learning moves the data gradually, and a change of units moves all of it at once.
+    """
+
+    def __init__(self) -> None:
+        self._patience = 1
+        self._summaries: list[_Summary] = []
+
+    def is_full(self, steps: int, episodes: int, envs: int) -> bool:
+        """Whether a window of this length can be judged."""
+        fewest = _FEWEST_STEPS * self._patience
+        has_episodes = episodes >= max(_FEWEST_EPISODES, 2 * envs)
+        return steps >= fewest and (has_episodes or steps >= _LONG * fewest * envs)
+
+    def begins_with(self, observations: np.ndarray, rewards: np.ndarray) -> bool:
+        """Takes the columns of a full window, and returns whether a new stage has begun."""
+        summary = _summarize(observations, rewards)
+        is_new = len(self._summaries) == 2 and _differ(self._summaries[0], summary)
+        self._summaries = [*self._summaries[-1:], summary]
+        if is_new:
+            self._patience *= _BACK_OFF
+            self._summaries = [summary]
+        return is_new
+
+    def get_state(self) -> dict[str, Any]:
+        return {"patience": self._patience, "summaries": [np.stack(x) for x in self._summaries]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._patience = state["patience"]
+        self._summaries = [_Summary(*np.array(summary)) for summary in state["summaries"]]
+
+
+def _summarize(observations: np.ndarray, rewards: np.ndarray) -> _Summary:
+    ordered = np.sort(np.column_stack([observations, rewards]).astype(np.float64), axis=0)
+    is_repeat = np.diff(ordered, axis=0, prepend=np.nan) == 0
+    varies = (~is_repeat).sum(0) >= _FEWEST_VALUES
+    # A stuck sensor or a sentinel repeats one value, which says nothing about units. Rewards often
+    # have few values, so each of them counts.
+    is_repeat[:, observations.shape[1] :] = False
+    sizes = np.sort(np.where(is_repeat, 0, np.abs(ordered)), axis=0)
+    count = np.count_nonzero(sizes, axis=0)
+    typical = sizes[-1 - count // 2, np.arange(len(count))]
+    shows_units = count >= _FEWEST_VALUES
+    return _Summary(
+        typical=np.where(shows_units, typical, np.nan),
+        largest=np.where(shows_units, sizes[-3], np.nan),
+        low=np.where(varies, ordered[2], np.nan),
+        high=np.where(varies, ordered[-3], np.nan),
+    )
+
+
+def _differ(first: _Summary, second: _Summary) -> bool:
+    gap = np.maximum(first.low - second.high, second.low - first.high)
+    width = np.maximum(first.high - first.low, second.high - second.low)
+    is_apart = gap > _GAP * width
+    return bool((is_apart | _dwarfs(first, second) | _dwarfs(second, first)).any())
+
+
+def _dwarfs(large: _Summary, small: _Summary) -> np.ndarray:
+    is_larger = (large.typical > _FACTOR * small.typical) & (
+        large.largest > _FACTOR * small.largest
+    )
+    return is_larger & (large.typical > small.largest)
