@@ -31,9 +31,9 @@ class Dirt:
     def reward(self, reward: float, step: int) -> float:
         return reward
 
-    def is_rewired(self, step: int) -> bool:
-        """Whether the heater's control works the other way round."""
-        return False
+    def best_excess(self, step: int) -> float:
+        """Returns how many kelvin above its target the oven pays best."""
+        return 0.0
 
     def _wild_steps(self) -> dict[int, float]:
         """Returns one to four steps, one of them among the first ten, and a wild size for each."""
@@ -106,19 +106,20 @@ class Drift(Dirt):
 
 
 class RewardStage(Dirt):
-    """A first stage has the opposite control, and rewards 1,000 times as large or as small."""
+    """A first stage pays best 10 kelvin off the target, in units 1,000 times as large or as small."""
 
     stages = 2
 
     def __init__(self, rng: np.random.Generator, steps: int) -> None:
         super().__init__(rng, steps)
         self.factor = rng.choice([1e3, 1e3, 1e-3])
+        self.excess = rng.choice([-10, 10])
 
     def reward(self, reward: float, step: int) -> float:
-        return reward * self.factor if self.is_rewired(step) else reward
+        return reward * self.factor if step < self.steps else reward
 
-    def is_rewired(self, step: int) -> bool:
-        return step < self.steps
+    def best_excess(self, step: int) -> float:
+        return self.excess if step < self.steps else 0.0
 
 
 class ReadingStage(RewardStage):
@@ -174,10 +175,9 @@ class Oven(Task):
 
     def step(self, action):
         power = self._power(np.asarray(action)[None])
-        if self.dirt.is_rewired(self.total):
-            power = 1 - power
-        [reward] = self._advance(self.state, power, self.np_random)
-        reward = self.dirt.reward(float(reward), self.total)
+        [excess] = self._advance(self.state, power, self.np_random)
+        cost = self.cost_per_kelvin * abs(excess - self.dirt.best_excess(self.total))
+        reward = self.dirt.reward(-float(cost), self.total)
         self.time += 1
         self.total += 1
         reading = self.dirt.reading(self.state.copy(), self.total)[0]
@@ -202,8 +202,8 @@ class Oven(Task):
     def _mean_reward(self, choose_power: Policy) -> float:
         rng = np.random.default_rng(1)
         states = self._starts(rng, _SCORED_EPISODES)
-        rewards = [self._advance(states, choose_power(states), rng) for _ in range(_EPISODE_STEPS)]
-        return float(np.mean(rewards))
+        excesses = [self._advance(states, choose_power(states), rng) for _ in range(_EPISODE_STEPS)]
+        return -self.cost_per_kelvin * float(np.abs(excesses).mean())
 
     def _starts(self, rng: np.random.Generator, count: int) -> np.ndarray:
         target = rng.uniform(380, 520, count)
@@ -222,7 +222,7 @@ class Oven(Task):
     def _advance(
         self, states: np.ndarray, power: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Moves `states` on by a step, and returns the rewards."""
+        """Moves `states` on by a step, and returns how far each oven is above its target."""
         lost = self.leak * (states[:, 0] - states[:, 2])
         states[:, 0] += self.kelvin_per_step * power - lost + rng.normal(0, 1, len(states))
-        return -self.cost_per_kelvin * np.abs(states[:, 0] - states[:, 1])
+        return states[:, 0] - states[:, 1]

@@ -13,6 +13,9 @@ from keras_noisy.learning._decaying_adam import DecayingAdam
 from keras_noisy.learning._objective import AddOnObjective, Objective
 from keras_noisy.networks import Networks
 
+# A smaller step is lost in the rounding of a float32 weight.
+_LEAST_RATE = 1e-8
+
 Variables = Sequence[keras.Variable]
 #: For each objective, the indices of the agent's variables that its optimizer has slots for.
 Coverage = dict[str, list[int]]
@@ -188,7 +191,7 @@ class Optimizers:
 
     def learns(self) -> bool:
         """Whether an update would change any weight."""
-        return bool(rate_in_effect(self.shown))
+        return rate_in_effect(self.shown) > _LEAST_RATE
 
     def count_update(self) -> None:
         """Moves the original's schedule on, where no objective does."""

@@ -50,12 +50,14 @@ class FoldedInput:
         variable: Holds the statistics. It is no weight, since the network's function is whole
             without it.
         is_inherited: Whether the network had learned before this agent began to measure.
+        strain: That of the scaled weights.
     """
 
     def __init__(self, reader: Reader) -> None:
         self.affine = reader.affine
         self.members = reader.members
         self.is_inherited = False
+        self.strain = moves.Strain()
         self.is_movable = bool(self.affine.kernels) and self.affine.kernels[0].trainable
         identity = np.outer([0, 1, NO_LIMIT, 0, 0, 0], np.ones(self.members.shape[1]))
         self.variable = keras.Variable(identity, dtype="float32", trainable=False, name="folded")
@@ -79,17 +81,22 @@ class FoldedInput:
         shift = measured.centre - old.mean
         is_due = moves.is_off(old.deviation, measured.deviation)
         is_due |= moves.is_off_centre(shift, measured.deviation)
-        is_due = is_measured & (is_due | (old.limit == NO_LIMIT) | (phase is Phase.NEW))
+        is_due = is_measured & (is_due | self.strain.is_full | (old.limit == NO_LIMIT) | (phase is Phase.NEW))
         if not is_due.any():
             return False
         wanted = self._wanted(measured, seen)
         new = _Units(*np.where(is_due, wanted, old).astype(np.float32).astype(np.float64))
 
-        is_plain = is_due & (phase is Phase.NEW)
-        if phase is Phase.LEARNING:
-            is_plain = is_due & moves.has_jumped(shift, old.deviation, measured.deviation)
-        ratio = np.where(is_plain, new.gain / old.gain, 1)
-        offset = is_plain * (old.centre - new.centre * ratio)
+        # The raw weights keep the outputs by staying as they are. This is what they give up.
+        exact_ratio = old.gain / new.gain
+        exact_offset = (new.centre - old.centre) * old.gain
+        kept_ratio, kept_offset = exact_ratio, exact_offset
+        if phase is Phase.NEW:
+            kept_ratio, kept_offset = np.ones_like(exact_ratio), np.zeros_like(exact_offset)
+        elif phase is Phase.LEARNING:
+            kept_ratio, kept_offset = self._borne(old, new, exact_ratio, exact_offset)
+        ratio = kept_ratio / exact_ratio
+        offset = (kept_offset - exact_offset) / old.gain + new.centre * (1 - ratio)
         if offset.any() or (ratio != 1).any():
             values: Values = {}
             for affine in with_counterparts(self.affine, copies):
@@ -116,6 +123,28 @@ class FoldedInput:
         scaled = (tf.cast(inputs, centre.dtype) - centre) * gain
         limited = tf.minimum(tf.maximum(scaled, -limit), limit)
         return tf.cast(limited, inputs.dtype)
+
+    def _borne(
+        self, old: _Units, new: _Units, ratio: np.ndarray, offset: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the part of a move that the scaled weights make.
+
+        It goes by the data's own statistics, since the gain steps up where an entry ceases to be
+        near unit scale. A feature that stays near it is left alone.
+        """
+        has_varied = old.deviation > 0
+        before = np.where(has_varied, old.deviation, 1)
+        growth = has_varied * new.deviation / before
+        drift = (new.mean - old.mean) / before
+        kept_growth, kept_drift = self.strain.bear(growth, drift)
+        is_kept = (ratio == 1) & (offset == 0) | (kept_growth == growth) & (kept_drift == drift)
+        is_jump = (kept_growth == 1) & (kept_drift == 0)
+        kept_ratio = ratio * kept_growth / np.where(growth > 0, growth, 1)
+        kept_offset = offset + (kept_drift - drift) * before * old.gain
+        return (
+            np.select([is_kept, is_jump], [ratio, 1], kept_ratio),
+            np.select([is_kept, is_jump], [offset, 0], kept_offset),
+        )
 
     def _read(self) -> _Units:
         return _Units(*self.variable.numpy().astype(np.float64))

@@ -9,6 +9,9 @@ _SLACK = 1.25
 _CENTRE_SLACK = 0.25
 # Past this factor, or this many deviations, the data is no longer what the weights learned on.
 _JUMP = 8.0
+# Short of a jump, weights are stretched by this factor at most, and shifted by so many deviations.
+_MOST_STRETCH = 2.0
+_MOST_SHIFT = 1.0
 
 
 class Phase(enum.Enum):
@@ -17,9 +20,8 @@ class Phase(enum.Enum):
     Attributes:
         NEW: It has learned nothing, so its weights are read in the new units.
         KEEPING: It has learned on data that the statistics know too little of. Its outputs stay.
-        LEARNING: An update follows. Its outputs stay, unless the units have jumped. Weights that
-            kept its outputs then would be so large that no run could unlearn them, so the update
-            starts from the weights as they are, read in the new units.
+        LEARNING: An update follows. Its outputs stay, and that update then starts by unlearning
+            what has grown too large by that. See `Strain`.
     """
 
     NEW = enum.auto()
@@ -36,9 +38,37 @@ def is_off_centre(shift: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     return np.abs(shift) > _CENTRE_SLACK * deviation
 
 
-def has_jumped(shift: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Takes the move of a centre, and the deviation before and after."""
-    return (new > _JUMP * old) | (np.abs(shift) > _JUMP * np.maximum(old, new))
+class Strain:
+    """How far keeping a network's outputs has stretched and shifted the weights of each feature.
+
+    An entry that keeps growing, such as a clock, would stretch its weights without end, and what
+    they once added by chance would swamp the network. A jump to other units does so at once. No
+    run could unlearn that by its gradients, so an update gives up the excess.
+    """
+
+    def __init__(self) -> None:
+        self.values = np.array([[1.0], [0.0]])
+
+    @property
+    def is_full(self) -> np.ndarray:
+        """Whether a feature's weights bear no more. Its statistics then move in small steps."""
+        stretch, shift = self.values
+        return (stretch > _MOST_STRETCH / _SLACK) | (np.abs(shift) > _MOST_SHIFT - _CENTRE_SLACK)
+
+    def bear(self, ratio: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Takes the move that would keep all outputs, and returns the part that weights make.
+
+        The old scaled inputs are the new ones times `ratio`, plus `offset`. A ratio of 0 stands
+        for a feature that the network has not seen vary.
+        """
+        stretch, shift = self.values
+        is_jump = (ratio > _JUMP) | (np.abs(offset) > _JUMP * np.maximum(ratio, 1)) | (ratio == 0)
+        ratio = np.where(is_jump, 1, np.minimum(ratio, _MOST_STRETCH / stretch))
+        offset = np.clip(offset, (-_MOST_SHIFT - shift) / stretch, (_MOST_SHIFT - shift) / stretch)
+        offset = np.where(is_jump, 0, offset)
+        new_stretch = np.maximum(stretch * ratio, 1 / _MOST_STRETCH)
+        self.values = np.stack([new_stretch, shift + stretch * offset])
+        return ratio, offset
 
 
 def eased(old: np.ndarray, new: np.ndarray) -> np.ndarray:

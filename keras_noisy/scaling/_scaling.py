@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_noisy.envs import View
 from keras_noisy.layers import layers_by_path
@@ -15,7 +16,7 @@ from keras_noisy.scaling._folded import FoldedInput
 from keras_noisy.scaling._folds import Folds
 from keras_noisy.scaling._history import History
 from keras_noisy.scaling._input_scaling import InputScaling
-from keras_noisy.scaling._moves import Phase
+from keras_noisy.scaling._moves import Phase, Strain
 from keras_noisy.scaling._outputs import FoldedOutput, Output, OutsideOutput
 from keras_noisy.scaling._return_scaling import ReturnScaling, ReturnSettings
 from keras_noisy.scaling._rewards import Returns
@@ -123,7 +124,7 @@ class Scaling:
 
     # Updates follow.
 
-    def before_updates(self, get_rate: Callable[[], float]) -> None:
+    def before_updates(self, learns: Callable[[], bool]) -> None:
         """Lets new statistics take effect. With a learning rate of 0, nothing may change."""
         if not self._has_learned:
             self.flush()
@@ -133,7 +134,7 @@ class Scaling:
             for site in self._sites():
                 self._note_if_inherited(site)
             self._has_learned = True
-        if self._is_due and get_rate():
+        if self._is_due and learns():
             self._move_inputs(learns=True)
             self._move_outputs(learns=True)
             self._is_due = False
@@ -158,6 +159,7 @@ class Scaling:
             "variables": [variable.numpy() for variable in self.variables],
             "returns": list(self.returns.measured),
             "inherited": [site.is_inherited for site in self._sites()],
+            "strains": [site.strain.values for site in self._input_sites()],
             "has_learned": self._has_learned,
             "is_due": self._is_due,
         }
@@ -177,6 +179,10 @@ class Scaling:
         for place, site in enumerate(sites):
             is_unknown = self._has_learned and not self.history.seen
             site.is_inherited = is_unknown or bool(state and state["inherited"][place])
+        for place, input_site in enumerate(self._input_sites()):
+            input_site.strain = Strain()
+            if state:
+                input_site.strain.values = np.array(state["strains"][place])
         if state:
             self.returns.measured = Returns(*state["returns"])
         else:
@@ -188,12 +194,15 @@ class Scaling:
             self.returns.adopt_scale()
 
     def _sites(self) -> list[_Site]:
-        return [*self._inputs.standardized, *self._inputs.folded, *self.returns.outputs]
+        return [*self._input_sites(), *self.returns.outputs]
+
+    def _input_sites(self) -> list[StandardizedInput | FoldedInput]:
+        return [*self._inputs.standardized, *self._inputs.folded]
 
     def _move_inputs(self, learns: bool) -> None:
         observations = self.history.observations
         copies = self._copies()
-        for site in (*self._inputs.standardized, *self._inputs.folded):
+        for site in self._input_sites():
             assert observations is not None
             phase = self._phase(site, learns)
             if phase is not None and site.follow(observations, phase, self.history.seen, copies):

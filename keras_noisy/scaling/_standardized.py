@@ -15,6 +15,9 @@ from keras_noisy.scaling._observations import ObservationHistory
 from keras_noisy.scaling._probe import Reader
 from keras_noisy.scaling._wiring import Wiring
 
+# Statistics that no weights can follow creep to their new values, unless those are this far off.
+_FAR = 8.0
+
 
 class _Groups(NamedTuple):
     """Says which places in a layer's row share their statistics.
@@ -36,12 +39,14 @@ class StandardizedInput:
 
     Attributes:
         is_inherited: Whether the networks had learned before this agent began to measure.
+        strain: That of the weights behind it.
     """
 
     def __init__(self, layer: Standardize, wirings: list[Wiring]) -> None:
         self.layer = layer
         self.wirings = wirings
         self.is_inherited = False
+        self.strain = moves.Strain()
 
     @property
     def count(self) -> float:
@@ -86,33 +91,34 @@ class StandardizedInput:
         if old is None:
             return False
         centre, gain, limit = old
-        wanted_centre, wanted_gain = self._wanted(history, centre, gain)
+        wanted_centre, wanted_gain = self._wanted(history, centre, gain, phase is Phase.NEW)
         spread = self.layer.spread
         shift = wanted_centre - centre
         before = _deviation(spread, gain)
         after = _deviation(spread, wanted_gain)
         is_due = moves.is_off(gain, wanted_gain) | moves.is_off_centre(shift, after)
+        is_due |= groups.is_measured & self.strain.is_full
         wanted_limit = np.where(groups.is_measured, MOST_DEVIATIONS * spread, limit)
         if not (is_due.any() or moves.is_off(limit, wanted_limit).any() or phase is Phase.NEW):
             return False
 
-        is_plain = is_due
-        if phase is not Phase.NEW:
-            is_plain = is_due & moves.has_jumped(shift, before, after)
-        if phase is Phase.KEEPING:
-            is_due = is_due & ~is_plain
-        values: Values = {}
-        is_kept = is_due & ~is_plain
-        readers = self._readers if is_kept.any() else []
+        readers = self._readers if phase is not Phase.NEW and is_due.any() else []
+        is_seen = gain > 0
         if readers is None:
-            shift = np.where(is_kept, moves.eased_shift(shift, before), shift)
-            wanted_gain = np.where(is_kept, moves.eased(gain, wanted_gain), wanted_gain)
+            is_near = is_seen & (after < _FAR * before) & (np.abs(shift) < _FAR * before)
+            is_near &= before < _FAR * after
+            is_due &= phase is Phase.LEARNING
+            shift = np.where(is_near, moves.eased_shift(shift, before), shift)
+            wanted_gain = np.where(is_near, moves.eased(gain, wanted_gain), wanted_gain)
         elif any(reader.affine.bias is None for reader in readers):
-            shift = np.where(is_kept, 0, shift)
+            shift = np.where(np.abs(shift) < _FAR * after, 0, shift)
         new_centre = self._rounded(centre + is_due * shift)
         new_gain = np.where(is_due, wanted_gain, gain).astype(self.layer.variable_dtype)
-        ratio = np.divide(gain, new_gain, out=np.ones_like(gain), where=is_kept)
-        offset = is_kept * (new_centre - centre) * gain
+        ratio = np.divide(gain, new_gain, out=np.ones_like(gain), where=is_due & (new_gain > 0))
+        offset = (new_centre - centre) * gain
+        if readers and phase is Phase.LEARNING:
+            ratio, offset = self.strain.bear(ratio, offset)
+        values: Values = {}
         for affine, members in readers or ():
             group = groups.of_place[members[0]]
             is_own = members[0] >= 0
@@ -138,7 +144,7 @@ class StandardizedInput:
         return grouped if is_shared and self._groups.is_measured.any() else None
 
     def _wanted(
-        self, history: ObservationHistory, centre: np.ndarray, gain: np.ndarray
+        self, history: ObservationHistory, centre: np.ndarray, gain: np.ndarray, is_new: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         is_measured = self._groups.is_measured
         measured = history.measure(self._groups.members)
@@ -146,6 +152,7 @@ class StandardizedInput:
         has_varied = measured.deviation > 0
         bounds = np.where(measured.half_range > 0, measured.half_range, np.inf)
         wanted = self.layer.spread / np.where(has_varied, measured.deviation, bounds)
+        wanted = np.where(has_varied | is_new | (gain == 0), wanted, gain)
         wanted = np.where(
             measured.is_one_hot, 1 / np.where(has_varied, measured.deviation, 1), wanted
         )
