@@ -22,6 +22,8 @@ from keras_noisy.replay import from_columns
 from keras_noisy.runtime import Arrays, Tensors
 from keras_noisy.scaling import Scaling
 
+# The statistics count all of a rollout of this length before its updates. Short ones may wait.
+_FEWEST_TO_COUNT_FIRST = 500
 _OWN_ROLLOUTS = "own rollouts"
 
 # Makes the burst of a rollout, given its rows and by how many a rollout can pass its length.
@@ -189,6 +191,8 @@ class RolloutFeed(Feed):
         # A short rollout gets a smaller update, so that a `fit`'s last steps undo nothing.
         share = min(1.0, self._buffer.steps / self._due_length())
         rows = self._buffer.take()
+        if len(rows["action"]) >= _FEWEST_TO_COUNT_FIRST:
+            self.scaling.flush()
         burst = make_burst(rows, self._buffer.overshoot)
         burst.inputs["weight"] *= share
         self._unprobed_rows = rows

@@ -78,10 +78,11 @@ class FoldedInput:
         old = self._read()
         is_measured = self.members[0] >= 0
         measured = history.measure(self.members)
+        drifts = is_measured & measured.drifts.any() & (not self.is_inherited)
         shift = measured.centre - old.mean
         is_due = moves.is_off(old.deviation, measured.deviation)
         is_due |= moves.is_off_centre(shift, measured.deviation)
-        is_due = is_measured & (is_due | self.strain.is_full | (old.limit == NO_LIMIT) | (phase is Phase.NEW))
+        is_due = is_measured & (is_due | drifts | (old.limit == NO_LIMIT) | (phase is Phase.NEW))
         if not is_due.any():
             return False
         wanted = self._wanted(measured, seen)
@@ -94,7 +95,7 @@ class FoldedInput:
         if phase is Phase.NEW:
             kept_ratio, kept_offset = np.ones_like(exact_ratio), np.zeros_like(exact_offset)
         elif phase is Phase.LEARNING:
-            kept_ratio, kept_offset = self._borne(old, new, exact_ratio, exact_offset)
+            kept_ratio, kept_offset = self._borne(old, new, exact_ratio, exact_offset, drifts)
         ratio = kept_ratio / exact_ratio
         offset = (kept_offset - exact_offset) / old.gain + new.centre * (1 - ratio)
         if offset.any() or (ratio != 1).any():
@@ -125,7 +126,7 @@ class FoldedInput:
         return tf.cast(limited, inputs.dtype)
 
     def _borne(
-        self, old: _Units, new: _Units, ratio: np.ndarray, offset: np.ndarray
+        self, old: _Units, new: _Units, ratio: np.ndarray, offset: np.ndarray, drifts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the part of a move that the scaled weights make.
 
@@ -135,12 +136,12 @@ class FoldedInput:
         has_varied = old.deviation > 0
         before = np.where(has_varied, old.deviation, 1)
         growth = has_varied * new.deviation / before
-        drift = (new.mean - old.mean) / before
-        kept_growth, kept_drift = self.strain.bear(growth, drift)
-        is_kept = (ratio == 1) & (offset == 0) | (kept_growth == growth) & (kept_drift == drift)
-        is_jump = (kept_growth == 1) & (kept_drift == 0)
+        moved = (new.mean - old.mean) / before
+        kept_growth, kept_moved = self.strain.bear(growth, moved, drifts)
+        is_kept = (ratio == 1) & (offset == 0) | (kept_growth == growth) & (kept_moved == moved)
+        is_jump = (kept_growth == 1) & (kept_moved == 0)
         kept_ratio = ratio * kept_growth / np.where(growth > 0, growth, 1)
-        kept_offset = offset + (kept_drift - drift) * before * old.gain
+        kept_offset = offset + (kept_moved - moved) * before * old.gain
         return (
             np.select([is_kept, is_jump], [ratio, 1], kept_ratio),
             np.select([is_kept, is_jump], [offset, 0], kept_offset),

@@ -42,27 +42,25 @@ class Strain:
     """How far keeping a network's outputs has stretched and shifted the weights of each feature.
 
     An entry that keeps growing, such as a clock, would stretch its weights without end, and what
-    they once added by chance would swamp the network. A jump to other units does so at once. No
-    run could unlearn that by its gradients, so an update gives up the excess.
+    they once added by chance would swamp the network. A jump to other units stretches or
+    flattens them at once. No run could unlearn that by its gradients, so an update gives up the excess.
     """
 
     def __init__(self) -> None:
         self.values = np.array([[1.0], [0.0]])
 
-    @property
-    def is_full(self) -> np.ndarray:
-        """Whether a feature's weights bear no more. Its statistics then move in small steps."""
-        stretch, shift = self.values
-        return (stretch > _MOST_STRETCH / _SLACK) | (np.abs(shift) > _MOST_SHIFT - _CENTRE_SLACK)
-
-    def bear(self, ratio: np.ndarray, offset: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def bear(
+        self, ratio: np.ndarray, offset: np.ndarray, drifts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Takes the move that would keep all outputs, and returns the part that weights make.
 
         The old scaled inputs are the new ones times `ratio`, plus `offset`. A ratio of 0 stands
-        for a feature that the network has not seen vary.
+        for a feature that the network has not seen vary. One that `drifts` never comes back to
+        where the outputs would be kept, so its weights go along with its statistics.
         """
         stretch, shift = self.values
-        is_jump = (ratio > _JUMP) | (np.abs(offset) > _JUMP * np.maximum(ratio, 1)) | (ratio == 0)
+        is_jump = (ratio > _JUMP) | (ratio < 1 / _JUMP) | drifts
+        is_jump |= np.abs(offset) > _JUMP * np.maximum(ratio, 1)
         ratio = np.where(is_jump, 1, np.minimum(ratio, _MOST_STRETCH / stretch))
         offset = np.clip(offset, (-_MOST_SHIFT - shift) / stretch, (_MOST_SHIFT - shift) / stretch)
         offset = np.where(is_jump, 0, offset)

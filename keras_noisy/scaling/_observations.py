@@ -1,6 +1,7 @@
 """What the observations so far say about their units."""
 
 import math
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +12,17 @@ from keras_noisy.runtime import Arrays
 from keras_noisy.scaling._sample import Sample
 
 # The sample has as many rows as hold this many numbers, within these bounds.
-_SAMPLE_NUMBERS = 2**19
+_SAMPLE_NUMBERS = 2**17
 _FEWEST_ROWS = 32
-_MOST_ROWS = 1024
+_MOST_ROWS = 4096
 # The positions of a large image are thinned to this many values of each feature.
 _MOST_VALUES = 2**14
 # A narrower part with one entry set is more likely to be a quantity that starts from 0.
 _NARROWEST_ONE_HOT = 8
 # An entry whose variation is below this share of its size is a constant with rounding errors.
 _ROUNDING = 2.0**-44
+# A feature drifts if the means of the two halves of its sample are this many deviations apart.
+_DRIFT = 0.4
 
 
 class Measured(NamedTuple):
@@ -30,12 +33,14 @@ class Measured(NamedTuple):
         half_range: Half the width of its bounds, which may be infinite.
         is_one_hot: Whether it belongs to a one-hot part. Its `centre` is then 0, and its
             `deviation` is the value of the entry that is set.
+        drifts: Whether its later values lie elsewhere than its earlier ones.
     """
 
     centre: np.ndarray
     deviation: np.ndarray
     half_range: np.ndarray
     is_one_hot: np.ndarray
+    drifts: np.ndarray
 
 
 class Entries:
@@ -86,6 +91,7 @@ class ObservationHistory:
     def restart(self) -> None:
         rows = min(max(_SAMPLE_NUMBERS // self.entries.size, _FEWEST_ROWS), _MOST_ROWS)
         self.sample = Sample(rows)
+        self._measured: dict[Hashable, Measured] = {}
         # The sample may miss the few rows in which an entry differs, and these two do not.
         self._lowest = np.full(self.entries.size, np.inf)
         self._highest = np.full(self.entries.size, -np.inf)
@@ -93,6 +99,7 @@ class ObservationHistory:
     def add(self, rows: np.ndarray, memory: float) -> None:
         """Takes the matrix that `entries.join` gives."""
         self.sample.add({"rows": rows}, memory)
+        self._measured = {}
         self._lowest = np.minimum(self._lowest, rows.min(0))
         self._highest = np.maximum(self._highest, rows.max(0))
 
@@ -102,10 +109,18 @@ class ObservationHistory:
 
     def measure(self, members: np.ndarray) -> Measured:
         """Measures features, given their entries as `(positions, features)`."""
+        key = members.shape, members.tobytes()
+        if key not in self._measured:  # Several networks often read the same features.
+            self._measured[key] = self._measure(members)
+        return self._measured[key]
+
+    def _measure(self, members: np.ndarray) -> Measured:
         hot = self._one_hot_values()[members].min(0)
         half_range = self._half_ranges[members].max(0)
         if hot.all():
-            return Measured(np.zeros(len(hot)), hot, half_range, is_one_hot=hot > 0)
+            return Measured(
+                np.zeros(len(hot)), hot, half_range, is_one_hot=hot > 0, drifts=hot == 0
+            )
         values = self.rows[:, members].reshape(-1, members.shape[1])
         if len(values) > _MOST_VALUES:
             thinned = Sample(_MOST_VALUES)
@@ -120,6 +135,7 @@ class ObservationHistory:
             deviation=np.where(hot > 0, hot, deviation),
             half_range=half_range,
             is_one_hot=hot > 0,
+            drifts=_drifts(values, centre, deviation) & (hot == 0),
         )
 
     def get_state(self) -> dict[str, Any]:
@@ -127,6 +143,7 @@ class ObservationHistory:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.sample.set_state(state["sample"])
+        self._measured = {}
         self._lowest, self._highest = np.array(state["range"])
 
     def _one_hot_values(self) -> np.ndarray:
@@ -144,3 +161,10 @@ class ObservationHistory:
             ):
                 values[places] = abs(float(part[is_set][0]))
         return values
+
+
+def _drifts(values: np.ndarray, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    offsets = np.clip(values - centre, -3 * deviation, 3 * deviation)
+    half = len(offsets) // 2
+    moved = offsets[len(offsets) - half :].sum(0) - offsets[:half].sum(0)
+    return np.abs(moved) > _DRIFT * half * deviation

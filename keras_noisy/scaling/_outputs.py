@@ -33,6 +33,13 @@ class Move(NamedTuple):
     offset: float
 
 
+class _Change(NamedTuple):
+    """What the numbers near 1 are multiplied by, and what is then added to them."""
+
+    factor: float
+    amount: float
+
+
 class Output:
     """Where numbers near 1 become returns, which are `number * scale + level`.
 
@@ -71,18 +78,22 @@ class Output:
         is_due = is_due or abs(new.level - old.level) > new.scale or move.offset != move.old_offset
         if not is_due or (phase is Phase.KEEPING and not new.peak):
             return False
-        has_jumped = old.peak > _JUMP * new.peak or abs(new.level - old.level) > FAR_LEVEL * max(
-            old.scale, new.scale
-        )
+        is_learning = phase is Phase.LEARNING
         # Until a reward has come, the outputs have no units to keep.
-        is_plain = phase is Phase.NEW or (phase is Phase.LEARNING and (has_jumped or not old.peak))
-        if not is_plain and self.writers is None:
-            if phase is Phase.KEEPING:
+        keeps_scale = phase is Phase.KEEPING or (is_learning and 0 < old.peak <= _JUMP * new.peak)
+        # Bootstrapping finds the values' common level slowest of all. So an update starts by
+        # moving it with the mean reward, which changes no action.
+        keeps_level = keeps_scale and not (is_learning and old.level and new.level)
+        if keeps_scale and self.writers is None:
+            if not is_learning:
                 return False
-            is_plain = True
+            keeps_scale = False
+            keeps_level = False
             if new.peak < _JUMP * old.peak:
-                new = new._replace(scale=float(moves.eased(old.scale, new.scale)), level=old.level)
-        self._move(old, new, move, is_plain, copies)
+                new = new._replace(scale=float(moves.eased(old.scale, new.scale)))
+        factor = old.scale / new.scale if keeps_scale else 1.0
+        amount = (old.level - new.level) / new.scale if keeps_level else 0.0
+        self._move(old, new, move, _Change(factor, amount), copies)
         return True
 
     def _own(self, units: OutputUnits) -> OutputUnits:
@@ -93,7 +104,7 @@ class Output:
         old: OutputUnits,
         new: OutputUnits,
         move: Move,
-        is_plain: bool,
+        change: _Change,
         copies: Sequence[Counterparts],
     ) -> None:
         raise NotImplementedError
@@ -140,13 +151,12 @@ class InsideOutput(Output):
         old: OutputUnits,
         new: OutputUnits,
         move: Move,
-        is_plain: bool,
+        change: _Change,
         copies: Sequence[Counterparts],
     ) -> None:
-        if not is_plain:
-            if any(writers.shifting is None for writers in self.writers or ()):
-                new = new._replace(level=old.level)
-            self._rewrite(old.scale / new.scale, (old.level - new.level) / new.scale, copies)
+        if change.amount and any(writers.shifting is None for writers in self.writers or ()):
+            new = new._replace(level=old.level)
+        self._rewrite(change.factor, change.amount, copies)
         for layer in (self.layer, *(x[id(self.layer)] for x in copies if id(self.layer) in x)):
             layer.write(new)
 
@@ -173,17 +183,13 @@ class OutsideOutput(Output):
         old: OutputUnits,
         new: OutputUnits,
         move: Move,
-        is_plain: bool,
+        change: _Change,
         copies: Sequence[Counterparts],
     ) -> None:
-        factor = old.scale / new.scale
-        amount = (move.old_offset - move.offset) / new.scale
-        if is_plain:
-            factor = 1
-            amount = (new.level - move.offset) / new.scale - (
-                old.level - move.old_offset
-            ) / old.scale
-        self._rewrite(*self._for_weights(factor, amount, old, new), copies)
+        old_bias = (old.level - move.old_offset) / old.scale
+        new_bias = (new.level - move.offset) / new.scale
+        amount = change.amount + new_bias - change.factor * old_bias
+        self._rewrite(*self._for_weights(change.factor, amount, old, new), copies)
         self.layer.write(new)
 
     def _for_weights(

@@ -11,7 +11,7 @@ from keras_noisy.layers import MOST_DEVIATIONS, WIDE_DTYPES, Standardize
 from keras_noisy.scaling import _moves as moves
 from keras_noisy.scaling._affine import Counterparts, Values, assign, with_counterparts
 from keras_noisy.scaling._moves import Phase
-from keras_noisy.scaling._observations import ObservationHistory
+from keras_noisy.scaling._observations import Measured, ObservationHistory
 from keras_noisy.scaling._probe import Reader
 from keras_noisy.scaling._wiring import Wiring
 
@@ -91,13 +91,15 @@ class StandardizedInput:
         if old is None:
             return False
         centre, gain, limit = old
-        wanted_centre, wanted_gain = self._wanted(history, centre, gain, phase is Phase.NEW)
+        measured = history.measure(groups.members)
+        wanted_centre, wanted_gain = self._wanted(measured, centre, gain, phase is Phase.NEW)
+        drifts = groups.is_measured & measured.drifts.any() & (not self.is_inherited)
         spread = self.layer.spread
         shift = wanted_centre - centre
         before = _deviation(spread, gain)
         after = _deviation(spread, wanted_gain)
         is_due = moves.is_off(gain, wanted_gain) | moves.is_off_centre(shift, after)
-        is_due |= groups.is_measured & self.strain.is_full
+        is_due |= drifts
         wanted_limit = np.where(groups.is_measured, MOST_DEVIATIONS * spread, limit)
         if not (is_due.any() or moves.is_off(limit, wanted_limit).any() or phase is Phase.NEW):
             return False
@@ -117,7 +119,7 @@ class StandardizedInput:
         ratio = np.divide(gain, new_gain, out=np.ones_like(gain), where=is_due & (new_gain > 0))
         offset = (new_centre - centre) * gain
         if readers and phase is Phase.LEARNING:
-            ratio, offset = self.strain.bear(ratio, offset)
+            ratio, offset = self.strain.bear(ratio, offset, drifts)
         values: Values = {}
         for affine, members in readers or ():
             group = groups.of_place[members[0]]
@@ -144,10 +146,9 @@ class StandardizedInput:
         return grouped if is_shared and self._groups.is_measured.any() else None
 
     def _wanted(
-        self, history: ObservationHistory, centre: np.ndarray, gain: np.ndarray, is_new: bool
+        self, measured: Measured, centre: np.ndarray, gain: np.ndarray, is_new: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         is_measured = self._groups.is_measured
-        measured = history.measure(self._groups.members)
         # Until an entry has varied, its bounds stand for its deviation. Without any it reads as 0.
         has_varied = measured.deviation > 0
         bounds = np.where(measured.half_range > 0, measured.half_range, np.inf)
