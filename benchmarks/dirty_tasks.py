@@ -122,14 +122,17 @@ class RewardStage(Dirt):
         return self.excess if step < self.steps else 0.0
 
 
-class ReadingStage(RewardStage):
-    """As `RewardStage`, with the readings in other units."""
+class ReadingStage(Dirt):
+    """A first stage has its readings in units 1,000 times as large or as small."""
+
+    stages = 2
+
+    def __init__(self, rng: np.random.Generator, steps: int) -> None:
+        super().__init__(rng, steps)
+        self.factor = rng.choice([1e3, 1e-3])
 
     def reading(self, readings: np.ndarray, step: int | None) -> np.ndarray:
         return readings * self.factor if step is not None and step < self.steps else readings
-
-    def reward(self, reward: float, step: int) -> float:
-        return reward
 
 
 DIRT: dict[str, type[Dirt]] = {

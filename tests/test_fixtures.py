@@ -43,7 +43,12 @@ def state_of(agent):
     def plain(x):
         return np.array([list(row) for row in x.rows], np.uint8) if isinstance(x, ByteRows) else x
 
-    return keras.tree.map_structure(plain, agent.get_state())
+    return keras.tree.map_structure(plain, without_statistics(agent.get_state()))
+
+
+def without_statistics(state):
+    """Format 1 has no history of the statistics, which a loaded agent starts from nothing."""
+    return {key: value for key, value in state.items() if key not in ("scaling", "history")}
 
 
 def assert_predicts_as(agent, name, recipe=None):
@@ -135,9 +140,9 @@ def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
 
 
 @pytest.mark.parametrize("name", ["v1/rainbow.keras", "0.2.0/rainbow_saved_again.weights.h5"])
-def test_a_normalizer_keeps_its_epsilon_when_its_agent_is_saved_again(name, tmp_path):
-    opened(name).save_weights(tmp_path / "again.weights.h5")
-    assert read_agent(tmp_path / "again.weights.h5")["build"]["normalizer_epsilon"] == 1e-8
+def test_an_agent_that_standardized_outside_acts_as_it_did_when_saved_again(name, tmp_path):
+    opened(name).save(tmp_path / "again.keras")
+    assert_predicts_as(keras.saving.load_model(tmp_path / "again.keras"), name)
 
 
 def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
@@ -219,7 +224,7 @@ def test_a_backup_is_resumed_and_its_fit_finishes(release, tmp_path):
     [(epoch, steps, outputs, state)] = begun
     assert (epoch, steps) == (2, 40)
     assert_allclose(outputs, recorded(name), atol=1e-4)
-    assert_same(state, migrated_state(f"{name}/latest.weights.h5"))
+    assert_same(without_statistics(state), migrated_state(f"{name}/latest.weights.h5"))
     assert (agent.env_steps, agent.updates) == (60, 20) and not folder.exists()
 
 

@@ -226,6 +226,7 @@ def _add_networks(
     for network in networks.online.values():
         if isinstance(network.model, keras.Model) and network.model not in settings.user_models():
             saving.note_default_network(network.model)
+    saving.note_outside_layers(networks.standardizers.values())
     return add_ons
 
 

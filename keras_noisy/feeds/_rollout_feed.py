@@ -24,6 +24,7 @@ from keras_noisy.scaling import Scaling
 
 # The statistics count all of a rollout of this length before its updates. Short ones may wait.
 _FEWEST_TO_COUNT_FIRST = 500
+_FAINT = 1e-3
 _OWN_ROLLOUTS = "own rollouts"
 
 # Makes the burst of a rollout, given its rows and by how many a rollout can pass its length.
@@ -194,6 +195,10 @@ class RolloutFeed(Feed):
         if len(rows["action"]) >= _FEWEST_TO_COUNT_FIRST:
             self.scaling.flush()
         burst = make_burst(rows, self._buffer.overshoot)
+        if self.scaling.history.take_new_stage() is not None:
+            # The policy that acted read the old units. One faint update brings the new ones in.
+            burst = burst._replace(inputs={name: x[:1] for name, x in burst.inputs.items()})
+            share = _FAINT
         burst.inputs["weight"] *= share
         self._unprobed_rows = rows
         chosen = spread_rows(len(rows["action"]))

@@ -21,6 +21,7 @@ from keras_noisy.saving._migrate import (
     migrate_statistics,
     missing_sigma_columns,
     note_default_network,
+    note_outside_layers,
     runs_without_ids,
 )
 from keras_noisy.saving._state_file import (

@@ -6,7 +6,7 @@ keys that are missing, and leaves the others alone. docs/file-formats.md lists t
 
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
@@ -189,6 +189,17 @@ def migrate_asnet_config(config: Config) -> Config:
 # lacked the layers `Standardize` and `ReturnScale`, so their files have nothing for those layers.
 
 _LAYERS_OF_CHANGED_NETWORKS: weakref.WeakSet[keras.layers.Layer] = weakref.WeakSet()
+# Under `normalize_observations=True`, format 1 had one `Normalizer` for all the entries. This has
+# the layers that stand in its place, each with the number of its first entry.
+_OUTSIDE_LAYERS: weakref.WeakKeyDictionary[keras.layers.Layer, int] = weakref.WeakKeyDictionary()
+
+
+def note_outside_layers(layers: Iterable[keras.layers.Layer]) -> None:
+    """Tells `migrate_statistics` which layers come before the networks, in order."""
+    start = 0
+    for layer in layers:
+        _OUTSIDE_LAYERS[layer] = start
+        start += math.prod(layer.statistics.shape[1:])
 
 
 def note_default_network(model: keras.Model) -> None:
@@ -209,7 +220,12 @@ def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
     """
     is_for_returns = type(layer).__name__ == "ReturnScale"
     if len(store.keys()):
-        return store if is_for_returns else {"0": _without_deviation(np.array(store["0"]))}
+        space = getattr(layer, "space", None)
+        if space is not None and space.dtype != np.float32:  # Only wider inputs read that row.
+            return {"0": _without_deviation(np.array(store["0"]))}
+        return store
+    if layer in _OUTSIDE_LAYERS:
+        return {"0": _from_normalizer(store.h5_file["layers/normalizer/vars"], layer)}
     if layer in _LAYERS_OF_CHANGED_NETWORKS:
         raise ValueError(
             "These bare weights are of a default network of keras_noisy 0.1.0, whose layers "
@@ -226,6 +242,15 @@ def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
     statistics[2] = np.finfo(np.float32).max  # The limit of the outputs.
     statistics[4] = -1  # The count.
     return {"0": statistics}
+
+
+def _from_normalizer(saved: Any, layer: keras.layers.Layer) -> np.ndarray:
+    known = layer.statistics.numpy()
+    start = _OUTSIDE_LAYERS[layer]
+    rows = _standardize_rows(saved["0"][()], saved["1"][()], saved["2"][()], epsilon=0.0)
+    own = rows[:, start : start + known[0].size].reshape(known.shape)
+    # An archive's state file has been read by now, and knew the epsilon.
+    return known if np.array_equal(known[[0, 4]], own[[0, 4]]) else own
 
 
 def _without_deviation(statistics: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from keras_noisy.runtime import Arrays
 from keras_noisy.scaling._observations import ObservationHistory
 from keras_noisy.scaling._rewards import RewardHistory, Stretch
 from keras_noisy.scaling._sample import Sample
-from keras_noisy.scaling._stages import Stages
+from keras_noisy.scaling._stages import Change, Stages
 
 #: The stream of steps that come in batches, in any order and perhaps more than once.
 BATCHES = "batches"
@@ -57,6 +57,7 @@ class History:
         self.stage_start = 0
         self._stages = Stages()
         self._has_new_stage = False
+        self._last_window_steps = 0
         self._start_window()
         self.discard_waiting()
 
@@ -97,22 +98,19 @@ class History:
         if not waiting:
             return False
         self.seen += int(count)
-        columns: Arrays = {}
+        rows = np.zeros((count, 0))
         if self.observations:
             entries = self.observations.entries
-            columns["rows"] = entries.join(
-                {name: _joined(waiting, name) for name in entries.fields}
-            )
-        stretches = _stretches(waiting) if self.rewards else []
-        if (
-            all(stream not in (BATCHES, LOGGED) for stream, _ in waiting)
-            and "reward" in waiting[0][1]
-        ):
-            self._watch_for_stage(waiting, columns, count)
-        if self.observations:
-            self.observations.add(columns["rows"], self.memory)
-        if self.rewards:
-            self.rewards.add(stretches, self.memory)
+            rows = entries.join({name: _joined(waiting, name) for name in entries.fields})
+        is_live = all(stream not in (BATCHES, LOGGED) for stream, _ in waiting)
+        change = self._watch_for_stage(waiting, rows) if is_live else None
+        # Steps in which the agent misread its observations say nothing about how it will fare.
+        was_blind = change is not None and change.of_observations
+        has_new_rewards = change is not None and change.of_rewards
+        if self.observations and not was_blind:
+            self.observations.add(rows, self.memory)
+        if self.rewards and (has_new_rewards or not was_blind):
+            self.rewards.add(_stretches(waiting), self.memory)
         return True
 
     def discard_waiting(self) -> None:
@@ -132,7 +130,7 @@ class History:
 
     def get_state(self) -> dict[str, Any]:
         return {
-            "counts": [self.seen, self.stage_start, self._window_episodes],
+            "counts": [self.seen, self.stage_start, self._window_episodes, self._last_window_steps],
             "window": self._window.get_state(),
             "stages": self._stages.get_state(),
             "observations": self.observations and self.observations.get_state(),
@@ -148,9 +146,12 @@ class History:
         self._has_new_stage = False
         self.seen = 0
         self.stage_start = 0
+        self._last_window_steps = 0
         if state is None:
             return
-        self.seen, self.stage_start, self._window_episodes = state["counts"]
+        self.seen, self.stage_start, self._window_episodes, self._last_window_steps = state[
+            "counts"
+        ]
         self._window.set_state(state["window"])
         self._stages.set_state(state["stages"])
         for name, part in {"observations": self.observations, "rewards": self.rewards}.items():
@@ -161,9 +162,9 @@ class History:
         self._window = Sample(_WINDOW_SIZE)
         self._window_episodes = 0
 
-    def _watch_for_stage(self, waiting: list[_Waiting], columns: Arrays, count: int) -> None:
-        """Forgets the steps before the waiting ones, if those complete a window in other units."""
-        rows = columns.get("rows", np.zeros((count, 0)))
+    def _watch_for_stage(self, waiting: list[_Waiting], rows: np.ndarray) -> Change | None:
+        """Begins a stage with the waiting steps, if they complete a window in other units."""
+        count = len(rows)
         if rows.shape[1] > _WIDEST_TO_COMPARE:
             rows = rows[:, :0]
         rewards = _joined(waiting, "reward") * (self.rewards is not None)
@@ -172,13 +173,21 @@ class History:
         self._window_episodes += int(ends.sum())
         envs = sum({stream: steps["valid"].shape[1] for stream, steps in waiting}.values())
         if not self._stages.is_full(self._window.count, self._window_episodes, envs):
-            return
-        window = self._window.columns
+            return None
+        window = self._window
+        mixed_steps = self._last_window_steps + window.count - count
+        self._last_window_steps = window.count
         self._start_window()
-        if self._stages.begins_with(window["rows"], window["reward"]):
-            self.restart()
-            self.stage_start = self.seen - int(count)
-            self._has_new_stage = True
+        change = self._stages.change_in(window.columns["rows"], window.columns["reward"])
+        if change is None:
+            return None
+        self.stage_start = self.seen - int(count)
+        self._has_new_stage = True
+        if change.of_rewards and self.rewards:
+            self.rewards.restart()
+        if change.of_observations and self.observations:
+            self.observations.convert(change.factor, change.shift, mixed_steps)
+        return change
 
 
 def _joined(waiting: list[_Waiting], name: str) -> np.ndarray:

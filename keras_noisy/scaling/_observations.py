@@ -103,6 +103,14 @@ class ObservationHistory:
         self._lowest = np.minimum(self._lowest, rows.min(0))
         self._highest = np.maximum(self._highest, rows.max(0))
 
+    def convert(self, factor: np.ndarray, shift: np.ndarray, mixed_steps: int) -> None:
+        """Brings the sample into new units. The last `mixed_steps` may be in either, and go."""
+        self.sample.drop_latest(mixed_steps)
+        self.sample.columns["rows"] = self.rows * factor + shift
+        self._lowest = self.rows.min(0)
+        self._highest = self.rows.max(0)
+        self._measured = {}
+
     @property
     def rows(self) -> np.ndarray:
         return self.sample.columns["rows"]

@@ -34,6 +34,13 @@ class Sample:
             for name, column in rows.items()
         }
 
+    def drop_latest(self, count: int) -> None:
+        """Leaves out those that it kept of the last `count` rows, unless it has no others."""
+        is_older = self._numbers < self.count - count
+        if is_older.any():
+            self._numbers = self._numbers[is_older]
+            self.columns = {name: column[is_older] for name, column in self.columns.items()}
+
     def get_state(self) -> dict[str, Any]:
         return {"count": self.count, "numbers": self._numbers, "columns": dict(self.columns)}
 

@@ -12,6 +12,11 @@ _LONG = 5
 # Sizes must differ by this factor, or ranges lie apart by this many times their width.
 _FACTOR = 32.0
 _GAP = 8.0
+# In a new stage, an entry whose size has changed by this factor is in other units too. Entries
+# whose factors agree within the next one have changed in the same way.
+_OTHER_UNITS = 4.0
+_SAME_UNITS = 2.0
+_DECIMAL_SLACK = 0.15
 # A column with fewer values than this that are not 0, or that differ, shows no units.
 _FEWEST_VALUES = 8
 # After each new stage, windows are this many times as long. Phases that alternate then soon fall
@@ -33,6 +38,15 @@ class _Summary(NamedTuple):
     high: np.ndarray
 
 
+class Change(NamedTuple):
+    """What has other units in a new stage. An entry is now its old value times `factor` + `shift`."""
+
+    of_rewards: bool
+    of_observations: bool
+    factor: np.ndarray
+    shift: np.ndarray
+
+
 class Stages:
     """Compares each window of steps with the last but one, since a change may lie within the last.
 
@@ -49,15 +63,20 @@ class Stages:
         has_episodes = episodes >= max(_FEWEST_EPISODES, 2 * envs)
         return steps >= fewest and (has_episodes or steps >= _LONG * fewest * envs)
 
-    def begins_with(self, observations: np.ndarray, rewards: np.ndarray) -> bool:
-        """Takes the columns of a full window, and returns whether a new stage has begun."""
+    def change_in(self, observations: np.ndarray, rewards: np.ndarray) -> Change | None:
+        """Takes the columns of a full window, and returns the change if a new stage has begun."""
         summary = _summarize(observations, rewards)
-        is_new = len(self._summaries) == 2 and _differ(self._summaries[0], summary)
-        self._summaries = [*self._summaries[-1:], summary]
-        if is_new:
-            self._patience *= _BACK_OFF
-            self._summaries = [summary]
-        return is_new
+        earlier = self._summaries
+        self._summaries = [*earlier[-1:], summary]
+        if len(earlier) < 2:
+            return None
+        differs = _differ(earlier[0], summary)
+        if not differs.any():
+            return None
+        self._patience *= _BACK_OFF
+        self._summaries = [summary]
+        factor, shift = _conversion(earlier[0], summary)
+        return Change(bool(differs[-1]), bool(differs[:-1].any()), factor[:-1], shift[:-1])
 
     def get_state(self) -> dict[str, Any]:
         return {"patience": self._patience, "summaries": [np.stack(x) for x in self._summaries]}
@@ -86,11 +105,11 @@ def _summarize(observations: np.ndarray, rewards: np.ndarray) -> _Summary:
     )
 
 
-def _differ(first: _Summary, second: _Summary) -> bool:
+def _differ(first: _Summary, second: _Summary) -> np.ndarray:
     gap = np.maximum(first.low - second.high, second.low - first.high)
     width = np.maximum(first.high - first.low, second.high - second.low)
     is_apart = gap > _GAP * width
-    return bool((is_apart | _dwarfs(first, second) | _dwarfs(second, first)).any())
+    return is_apart | _dwarfs(first, second) | _dwarfs(second, first)
 
 
 def _dwarfs(large: _Summary, small: _Summary) -> np.ndarray:
@@ -98,3 +117,31 @@ def _dwarfs(large: _Summary, small: _Summary) -> np.ndarray:
         large.largest > _FACTOR * small.largest
     )
     return is_larger & (large.typical > small.largest)
+
+
+def _conversion(old: _Summary, new: _Summary) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the factor and the shift of each column.
+
+    The new window comes from an agent that was blind, so an entry that it controls lies elsewhere
+    than it did. Entries that changed alike share the median of their changes, which is truer.
+    """
+    old_width = old.high - old.low
+    new_width = new.high - new.low
+    shift = np.nan_to_num((new.low + new.high - old.low - old.high) / 2)
+    power = np.log2(np.nan_to_num(new.typical / old.typical, nan=1))
+    keeps_width = np.maximum(old_width, new_width) < _FACTOR * np.minimum(old_width, new_width)
+    is_shifted = keeps_width & (np.abs(shift) > _GAP * np.maximum(old_width, new_width))
+    is_scaled = ~is_shifted & (np.abs(power) > np.log2(_OTHER_UNITS))
+    shift = _pooled(shift, is_shifted, tolerance=np.maximum(old_width, new_width))
+    power = _pooled(power, is_scaled, tolerance=np.full(len(power), np.log2(_SAME_UNITS)))
+    # Most units differ by a power of ten, and a window measures the factor only roughly.
+    decimal = 10 ** np.round(power * np.log10(2))
+    return np.where(np.abs(2**power / decimal - 1) < _DECIMAL_SLACK, decimal, 2**power), shift
+
+
+def _pooled(changes: np.ndarray, is_changed: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    pooled = np.zeros(len(changes))
+    for column in np.flatnonzero(is_changed):
+        is_alike = is_changed & (np.abs(changes - changes[column]) <= tolerance[column])
+        pooled[column] = np.median(changes[is_alike])
+    return pooled
