@@ -126,6 +126,7 @@ def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
 
     updates = agent.updates
     before = agent.get_weights()
+    outputs = recipe.outputs(agent)
     steps = 4 if isinstance(agent, kn.agents.OnPolicyAgent) else 2
     if isinstance(agent.network, kn.planning.ASNet):  # Untrained, it would play for long.
         problem = load("gripper", 2, heuristics=agent.network.heuristics, max_episode_steps=1)
@@ -133,7 +134,7 @@ def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
     recipe.fit(agent, steps)
     assert agent.updates > updates > 0
     assert isinstance(agent, kn.agents.Imitation) or agent.env_steps == recipe.steps + steps
-    assert not np.allclose(recipe.outputs(agent), recorded(name), rtol=0, atol=1e-6)
+    assert not np.array_equal(recipe.outputs(agent), outputs)
     if isinstance(agent, recipes.ShapedDQN):
         place = [id(weight) for weight in agent.weights].index(id(agent.reward_model.kernel))
         assert (agent.get_weights()[place] != before[place]).all()

@@ -19,13 +19,13 @@ class OutputUnits(NamedTuple):
 
     Attributes:
         scale, level: An output is `input * scale + level`.
-        count: How many steps these were measured on. A negative count freezes them.
+        seen: How many steps these were measured on. A negative number freezes them.
         peak: The size of the largest return, which is 0 while every reward has been 0.
     """
 
     scale: float = 1.0
     level: float = 0.0
-    count: float = 0.0
+    seen: float = 0.0
     peak: float = 0.0
 
 
@@ -85,7 +85,7 @@ class ReturnScale(keras.layers.Layer):
 
     def write(self, units: OutputUnits) -> None:
         values = np.zeros(_SIZE, self.variable_dtype)
-        values[_PLACES] = units
+        values[_PLACES] = list(units)
         self.statistics.assign(values)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -44,14 +44,14 @@ class InputUnits(NamedTuple):
     Attributes:
         centre, gain, limit: An output is `(input - centre) * gain`, within plus or minus `limit`.
         remainder: What rounding `centre` to the weight's dtype left out.
-        count: How many values these were measured on. A negative count freezes them.
+        seen: How many values these were measured on. A negative number freezes them.
     """
 
     centre: np.ndarray
     gain: np.ndarray
     limit: np.ndarray
     remainder: np.ndarray
-    count: np.ndarray
+    seen: np.ndarray
 
 
 @register
@@ -144,18 +144,18 @@ class Standardize(keras.layers.Layer):
             centre=centre.reshape(shape),
             gain=gain.reshape(shape),
             limit=MOST_DEVIATIONS * self.spread,
-            count=max(len(columns), _ENOUGH_VALUES),
+            seen=max(len(columns), _ENOUGH_VALUES),
         )
 
     def read(self) -> InputUnits:
         """Returns the statistics in float64."""
         return InputUnits(*np.asarray(ops.convert_to_numpy(self.statistics), np.float64))
 
-    def write(self, centre: ArrayLike, gain: ArrayLike, limit: ArrayLike, count: ArrayLike) -> None:
+    def write(self, centre: ArrayLike, gain: ArrayLike, limit: ArrayLike, seen: ArrayLike) -> None:
         """Sets the statistics. Each argument is broadcast over the features."""
         rounded = np.asarray(centre, self.variable_dtype)
         remainder = np.asarray(centre, np.float64) - rounded
-        rows = InputUnits(*map(np.asarray, (rounded, gain, limit, remainder, count)))
+        rows = InputUnits(*map(np.asarray, (rounded, gain, limit, remainder, seen)))
         values = [np.broadcast_to(row, self.statistics.shape[1:]) for row in rows]
         self.statistics.assign(np.stack(values).astype(self.variable_dtype))
 

@@ -65,7 +65,8 @@ def _replace_normalizer(variables: list[np.ndarray], build: Config) -> None:
     place = next(place for place in range(len(kinds)) if kinds[place : place + 3] == wanted)
     # 0.1.0 added an epsilon to the variance, and 0.2.0 kept it for an agent of 0.1.0.
     epsilon = 0.0 if "scales_rewards" in build else 1e-8
-    rows = _standardize_rows(*variables[place : place + 3], epsilon)
+    mean, variance, count = variables[place : place + 3]
+    rows = _standardize_rows(mean, variance, count, epsilon)
     statistics = []
     for shape in _box_shapes(build["spaces"]["observation"], build["spaces"]["mask_key"]):
         own, rows = np.split(rows, [math.prod(shape)], axis=1)

@@ -38,7 +38,7 @@ class _Units(NamedTuple):
     limit: np.ndarray
     mean: np.ndarray
     deviation: np.ndarray
-    count: np.ndarray
+    seen: np.ndarray
 
 
 class FoldedInput:
@@ -64,7 +64,7 @@ class FoldedInput:
 
     @property
     def count(self) -> float:
-        return float(self._read().count.max())
+        return float(self._read().seen.max())
 
     @property
     def has_moved_weights(self) -> bool:
@@ -86,7 +86,9 @@ class FoldedInput:
         if not is_due.any():
             return False
         wanted = self._wanted(measured, seen)
-        new = _Units(*np.where(is_due, wanted, old).astype(np.float32).astype(np.float64))
+        new = _Units(
+            *np.where(is_due, np.stack(wanted), np.stack(old)).astype(np.float32).astype(np.float64)
+        )
 
         # The raw weights keep the outputs by staying as they are. This is what they give up.
         exact_ratio = old.gain / new.gain

@@ -76,7 +76,7 @@ class History:
     def add(self, steps: Arrays, stream: Hashable) -> bool:
         """Takes `(time, env, ...)` columns, and returns whether it is time to `flush`."""
         steps = self.wanted(steps)
-        count = np.count_nonzero(steps["valid"])
+        count = int(np.count_nonzero(steps["valid"]))
         if not count or not (self.observations or self.rewards):
             return False
         self._waiting.append(_Waiting(stream, steps))
@@ -196,11 +196,11 @@ def _joined(waiting: list[_Waiting], name: str) -> np.ndarray:
 
 def _stretches(waiting: list[_Waiting]) -> list[Stretch]:
     """Returns the steps of each environment, in order."""
-    groups: dict[Hashable, list[Arrays]] = {}
+    groups: dict[tuple[Hashable, int], list[Arrays]] = {}
     for stream, steps in waiting:
         groups.setdefault((stream, steps["valid"].shape[1]), []).append(steps)
     stretches = []
-    for (stream, envs), group in groups.items():  # type: ignore[misc]
+    for (stream, envs), group in groups.items():
         joined = {name: np.concatenate([x[name] for x in group]) for name in (*_ENDS, "valid")}
         weight = _WEIGHT_IN_BATCH if stream == BATCHES else 1.0
         for env in range(envs):

@@ -18,7 +18,7 @@ def input_moments(network: Network) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     moments = np.full((2, entries.size), np.nan)
     for layer, found in zip(layers, Wiring(network, layers, entries).inputs, strict=True):
         units = layer.read()
-        if found is not None and units.count.max() > 0:
+        if found is not None and units.seen.max() > 0:
             deviation = layer.spread / np.where(units.gain > 0, units.gain, np.inf)
             for row, values in zip(moments, (units.centre, deviation), strict=True):
                 row[found[found >= 0]] = np.broadcast_to(values, found.shape)[found >= 0]

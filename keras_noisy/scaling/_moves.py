@@ -69,7 +69,7 @@ class Strain:
         return ratio, offset
 
 
-def eased(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+def eased(old: np.ndarray | float, new: np.ndarray | float) -> np.ndarray:
     """Returns a size on the way from `old` to `new`, where no weights can make up for a move."""
     return np.clip(new, old / _SLACK, old * _SLACK)
 

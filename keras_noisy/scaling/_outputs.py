@@ -59,7 +59,7 @@ class Output:
 
     @property
     def count(self) -> float:
-        return self.layer.read().count
+        return self.layer.read().seen
 
     @property
     def writers(self) -> list[Writers] | None:
@@ -74,7 +74,7 @@ class Output:
         """Moves the statistics, and returns whether it wrote any weight."""
         old = self.layer.read()
         new = self._own(move.units)
-        is_due = moves.is_off(old.peak, new.peak) or old.scale != new.scale or not old.count
+        is_due = moves.is_off(old.peak, new.peak) or old.scale != new.scale or not old.seen
         is_due = is_due or abs(new.level - old.level) > new.scale or move.offset != move.old_offset
         if not is_due or (phase is Phase.KEEPING and not new.peak):
             return False

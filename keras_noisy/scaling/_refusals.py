@@ -129,7 +129,7 @@ def _features(entries: Entries) -> list[np.ndarray]:
     return groups
 
 
-def _describe(entries: Entries, entry: int, measured: Measured, feature: int) -> str:
+def _describe(entries: Entries, entry: int, measured: Measured, feature: np.intp) -> str:
     return (
         f"{entries.describe(entry)} is {measured.centre[feature]:.4g} ± "
         f"{measured.deviation[feature]:.3g}"

@@ -102,7 +102,7 @@ class ReturnScaling:
     def adopt_scale(self) -> None:
         """Takes the scale that the networks were trained with, until the history has its own."""
         measured = [x.layer.read() for x in self.outputs]
-        scale = next((units.scale for units in measured if units.count > 0), 1.0)
+        scale = next((units.scale for units in measured if units.seen > 0), 1.0)
         self.units.assign([scale, self.units.numpy()[1]])
 
     def measure(self, memory: float, seen: int, has_learned: bool, is_young: bool) -> None:

@@ -1,7 +1,7 @@
 """What an agent's other parts use of scaling, and when its statistics take effect."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -50,7 +50,7 @@ class Scaling:
         self.returns = ReturnScaling(networks, settings)
         self.history = History(self._inputs.history, self.returns.history)
         self.folds = Folds(self._inputs.folded, self.returns.folded)
-        self.get_slots: Callable[[], list[Counterparts]] = list
+        self.get_slots: Callable[[], Sequence[Counterparts]] = list
         self._has_learned = False
         self._is_due = False
         self._starting_values = [variable.numpy() for variable in self.variables]
@@ -263,7 +263,7 @@ class Scaling:
         return any(shows_training(layer) for layer in layers if layer not in rescaled)
 
     def _targets(self) -> list[Counterparts]:
-        found = []
+        found: list[Counterparts] = []
         for name, target in self._networks.targets.items():
             online = self._networks.online[name].model
             own = [*layers_by_path(online).values(), *online.weights]

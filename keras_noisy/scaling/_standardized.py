@@ -51,7 +51,7 @@ class StandardizedInput:
     @property
     def count(self) -> float:
         """How many steps its statistics were measured on, or -1 if they are to stay."""
-        count = float(self.layer.read().count.max())
+        count = float(self.layer.read().seen.max())
         if self.entries is not None:
             return count
         if not count:
@@ -131,7 +131,7 @@ class StandardizedInput:
         assign(values)
         cells = groups.of_cell
         for layer in (self.layer, *(x[id(self.layer)] for x in copies if id(self.layer) in x)):
-            layer.write(new_centre[cells], new_gain[cells], wanted_limit[cells], count=seen)
+            layer.write(new_centre[cells], new_gain[cells], wanted_limit[cells], seen=seen)
         return True
 
     def _read(self) -> tuple[np.ndarray, ...] | None:
@@ -206,7 +206,7 @@ class StandardizedInput:
         of_cell[cell_of_place] = of_place
         places = np.argsort(of_place, kind="stable").reshape(of_place.max() + 1, -1).T
         members = entries.ravel()[places]
-        return _Groups(of_place, of_cell.reshape(shape), members, (members >= 0).all(0))
+        return _Groups(of_place, of_cell.reshape(shape), members, members.min(0) >= 0)
 
 
 def _deviation(spread: float, gain: np.ndarray) -> np.ndarray:
