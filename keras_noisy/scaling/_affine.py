@@ -70,8 +70,8 @@ class Affine:
             # A GPU would round a matrix product to fewer digits than this sum.
             terms = kernel * tf.reshape(tf.cast(offset, kernel.dtype), shape)
             added = tf.reduce_sum(terms, list(range(self.axis + 1)))
-            if isinstance(self.layer, layers.GRUCell) and self.layer.reset_after:
-                added = tf.stack([added, tf.zeros_like(added)])  # The second is the state's bias.
+            if tuple(self.bias.shape) == (2, *added.shape):  # A GRU's second bias is the state's.
+                added = tf.stack([added, tf.zeros_like(added)])
             values[id(self.bias)] = self.bias, current(values, self.bias) + added
         factor = tf.reshape(tf.cast(ratio, kernel.dtype), shape)
         for variable in self.kernels:

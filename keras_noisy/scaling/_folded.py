@@ -24,8 +24,8 @@ from keras_noisy.scaling._probe import Reader, along_features
 _LARGEST_NEAR = 8.0
 _SMALLEST_NEAR = 1 / 64
 _MOST_NEAR_OFFSET = 64.0
-# The first few steps lie close together in any units.
-_FEWEST_TO_BE_SMALL = 64
+# The first few steps lie close together in any units, and do not show what would be wild.
+_FEWEST_STEPS = 64
 # A raw bias holds the scaled offset. Past this size it would have too few digits left to learn in.
 _MOST_OFFSET = 2.0**18
 
@@ -158,7 +158,7 @@ class FoldedInput:
         size = np.abs(mean)
         is_small = (deviation < _SMALLEST_NEAR) | (size > _MOST_NEAR_OFFSET * deviation)
         is_far = np.maximum(size, deviation) > _LARGEST_NEAR
-        is_far |= is_small & (deviation > 0) & (seen >= _FEWEST_TO_BE_SMALL)
+        is_far |= is_small & (deviation > 0) & (seen >= _FEWEST_STEPS)
         is_far &= self.is_movable
         if self.affine.bias is None:
             centre = np.zeros_like(mean)
@@ -168,7 +168,7 @@ class FoldedInput:
             width = np.where(deviation > 0, np.maximum(deviation, size / _MOST_OFFSET), size)
         gain = 1 / moves.nearest_power_of_two(np.where(is_far, width, 1))
         limit = gain * (np.abs(mean - centre) + MOST_DEVIATIONS * deviation)
-        limit = np.maximum(limit, MOST_DEVIATIONS)
+        limit = np.maximum(limit, MOST_DEVIATIONS if seen >= _FEWEST_STEPS else NO_LIMIT)
         return _Units(centre, gain, limit, mean, deviation, np.full_like(mean, seen))
 
 

@@ -18,8 +18,10 @@ _SHARE_OF_SPREAD = 0.1
 _MOST_SPREADS = 5.0
 # A reward is common if this share of the steps brings it.
 _COMMON = 0.25
-# A first reward counts in full for this many steps. If it is real, the agent comes back for it.
+# A first reward counts in full for this many steps. If it is real, the agent comes back for it,
+# and once a few more have come, they say what a reward is like.
 _TRUSTED_STEPS = 5000
+_FEWEST_GAINS = 3
 # Where so few episodes have terminated, the reward for doing so is a first reward too.
 _FIRST_TERMINALS = 8
 # The steps that decide whether `min_return_scale="auto"` expects an unseen reward, and its size.
@@ -179,7 +181,8 @@ class RewardHistory:
         """Returns the highest reward that is not wild, though it may not have recurred."""
         events = self._events
         is_recent = step - events.first_reward_step <= _TRUSTED_STEPS
-        if events.first_reward and (is_recent or self._floor()):
+        is_alone = np.count_nonzero(self._extremes.values > 0) < _FEWEST_GAINS
+        if events.first_reward and is_recent and is_alone:
             return _twice(events.first_reward)
         return _twice(self._floor()) or -math.inf
 

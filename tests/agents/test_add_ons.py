@@ -93,7 +93,7 @@ def test_a_bonus_is_in_scales_of_the_returns_and_is_neither_stored_nor_logged_as
     logs = agent.fit(Counter(1, reward=lambda step: 1000.0), 10, verbose=0).history
     reward, scale = seen[-1]
     assert scale > 10
-    assert reward == pytest.approx(2000 + 2 * scale)
+    assert reward == pytest.approx(2000 / scale + 2)
     assert logs["episode_return"] == [1000]
     assert set(stored(agent)["reward"]) == {1000}
 

@@ -69,7 +69,7 @@ def test_sacs_target_pays_for_entropy_in_the_rewards_units():
         rows = 4000
         zeros = np.zeros((rows, 1))
         batch = kn.Transition(zeros, zeros + 2, np.full(rows, 100), np.ones(rows), zeros)
-        values.append(agent.train_on_batch(batch)["critic_loss"] ** 0.5)
+        values.append(agent.train_on_batch(batch)["critic_loss"] ** 0.5 * agent.return_scale)
     # The entropy of the `tanh` of a standard normal is 0.669.
     assert_allclose(values, [100, 100 + 2 * 0.669], atol=0.05)
 

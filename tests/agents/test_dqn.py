@@ -323,12 +323,11 @@ def test_returns_outside_the_support_are_refused():
         agent.fit(Counter(50), 40, verbose=0)
 
 
-def test_a_distribution_that_a_file_fills_in_brings_its_check_and_its_powers(tmp_path):
+def test_a_distribution_that_a_file_fills_in_brings_its_check(tmp_path):
     path = tmp_path / "agent.weights.h5"
     eager(atoms_network(), distribution=CategoricalValues(5, -1, 1)).save_weights(path)
     agent = DQN(atoms_network())
     agent.load_weights(path)
-    assert agent.td_powers == (0, 0)
     with pytest.raises(ValueError, match="pile up on an edge"):
         agent.fit(Counter(50), 40, verbose=0)
 

@@ -78,7 +78,7 @@ def test_stacked_frames_become_channels_with_each_pixel_in_its_place():
     frames = pixels(2, 6, 7, 3).sample()
     network = encoder_for(pixels(2, 6, 7, 3))
     x = frames[None].astype("float32")
-    for name in ("rescale", "channels_last", "planes"):
+    for name in ("channels_last", "planes"):
         x = network.get_layer(name)(x)
     assert_allclose(x[0], np.concatenate(frames, -1) / 255, atol=1e-6)
 
@@ -86,8 +86,8 @@ def test_stacked_frames_become_channels_with_each_pixel_in_its_place():
 @pytest.mark.parametrize(
     ("shape", "names"),
     [
-        ((4, 36, 36), ["rescale", "channels_last", "conv_1", "conv_2", "conv_3", "flatten"]),
-        ((12, 8, 8), ["rescale", "conv_1", "flatten"]),
+        ((4, 36, 36), ["standardize", "channels_last", "conv_1", "conv_2", "conv_3", "flatten"]),
+        ((12, 8, 8), ["standardize", "conv_1", "flatten"]),
     ],
 )
 def test_three_axes_get_no_further_layers(shape, names):

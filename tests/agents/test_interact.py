@@ -237,7 +237,7 @@ def test_a_loop_of_single_updates_normalizes_and_must_count_its_steps():
     agent = quick(DQN, linear([0, 0]), normalize_observations=True)
     agent.build_for(Counter())
     agent.replay.add(kn.Transition([[5]] * 8, [0] * 8, [1] * 8, [agent.gamma] * 8, [[1]] * 8))
-    assert agent._parts.networks.statistics.normalizer.count.numpy() == 8
+    assert agent._parts.networks.standardizers[0].read().centre == 5
     agent.act([0], explore=True)
     with pytest.raises(ValueError, match="`agent.env_steps` is still 0.*EpsilonZGreedy"):
         agent.train_on_batch(agent.replay.sample(8))

@@ -96,7 +96,7 @@ def test_odd_fits_compile_once_and_the_ratio_starts_at_one():
         assert logs["kl"][-1] < 1e-7 and logs["clip_fraction"][-1] == 0
     learner = agent._compilation.learner
     assert len(learner._traces._runners) == 1 and learner.mode() == "xla"
-    assert agent._parts.networks.normalizer.count.numpy() == agent.env_steps
+    assert agent._parts.scaling.history.seen == agent.env_steps
 
 
 def test_the_last_few_steps_of_a_fit_make_a_small_update():

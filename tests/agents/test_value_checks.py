@@ -60,7 +60,7 @@ def watch_targets(reward, next_atom, updates):
     """The range is 0 to 1, and the next state's mass lies on one of three atoms."""
     check = SupportCheck(kn.agents.CategoricalValues(3, 0, 1))
     batch = kn.Transition(None, None, tf.constant([reward]), tf.constant([0.9]), None)
-    results = check.measure(batch, 50 * tf.one_hot([[next_atom]], 3))
+    results = check.measure(batch, 50 * tf.one_hot([[next_atom]], 3), scale=1.0)
     check.watch({name: np.full(updates, value) for name, value in results.items()})
 
 

@@ -41,7 +41,7 @@ def feed_of(replay, observation_space=SEEN, **changes):
     settings = {
         "spaces": Spaces(observation_space, ACTIONS, None),
         "rng": np.random.default_rng(0),
-        "given_steps": NoStatistics(),
+        "scaling": NoStatistics(),
         "dtype": "float32",
         "may_grow": False,
         "gamma": GAMMA,

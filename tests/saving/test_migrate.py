@@ -15,11 +15,11 @@ def test_every_agent_comes_with_the_same_keys(name):
     contents = saving.read_agent(ROOT / "tests/fixtures" / name)
     keys = "class settings other_settings build compile chosen_optimizer run_id state"
     assert set(contents) == set(keys.split())
-    keys = "spaces defaults optimized scales_rewards normalizer_epsilon"
+    keys = "spaces defaults optimized scales_rewards may_fold_returns"
     assert set(contents["build"]) == set(keys.split())
     keys = "optimizer steps_per_execution jit_compile run_eagerly overlap"
     assert set(contents["compile"]) == set(keys.split())
-    assert contents["build"]["normalizer_epsilon"] == (1e-8 if name.startswith("v1") else 0)
+    assert not contents["build"]["may_fold_returns"]
 
 
 def test_an_unbuilt_and_uncompiled_agent_stays_so():
