@@ -38,7 +38,7 @@ class MunchausenDQN(kn.agents.DQN):
 
         goal = kn.losses.td_target(batch.reward + bonus, batch.discount, soft_value)
         error = goal - kn.losses.select(online(batch.observation), batch.action)
-        return kn.losses.huber(error, self.huber_delta), ops.abs(error)
+        return kn.losses.huber(error, self.scaled_huber_delta()), ops.abs(error)
 
     def get_config(self):
         own = {"temperature": self.temperature, "bonus_scale": self.bonus_scale}

@@ -103,6 +103,7 @@ class GradientTask(CollectingTask):
             name: np.concatenate([experience.data[name] for experience in rollout])
             for name in scaling.history.wanted(rollout[0].data)
         }
+        scaling.returns.read_variables()
         if scaling.is_unmeasured:  # The first gradients must not be in the environment's units.
             scaling.add(observed, stream)
             scaling.flush()

@@ -1,6 +1,7 @@
 """One model, as a function of raw observations and a noise sample."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -72,6 +73,11 @@ class Network:
         self._noisy = noisy_layers(model)
         self._layouts: dict[int, NoiseLayout] = {}
 
+    @functools.cached_property
+    def members(self) -> list[keras.layers.Layer | keras.Variable]:
+        """The model's layers and weights, in the order that those of a copy have."""
+        return [*layers_by_path(self.model).values(), *self.model.weights]
+
     def forward(self, leaves: Any, state: Tensor = None) -> tuple[Any, Any]:
         """Returns the outputs of one step at inference, and the next state. Other inputs are 0."""
         further = [ops.zeros((leaves[0].shape[0], *shape)) for shape in self.inputs or ()]
@@ -123,6 +129,10 @@ class Network:
                 "weights as an attribute of the model, or in a list or dict that is one."
             )
         copy.model.set_weights(model.get_weights())
+        if len(copy.model.variables) == len(model.variables):
+            # Its layers' own seeds go unused. Equal ones keep the states of like agents equal.
+            for own, source in zip(copy.model.variables, model.variables, strict=True):
+                own.assign(source)
         copy.model.trainable = False
         return copy
 

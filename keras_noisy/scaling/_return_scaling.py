@@ -70,6 +70,7 @@ class ReturnScaling:
         self.history: RewardHistory | None = None
         self.units = keras.Variable([1.0, 0.0], dtype="float32", trainable=False, name="units")
         self.limits = keras.Variable(np.array(Limits()), dtype="float64", trainable=False)
+        self.read_variables()
         self._settings = settings
         self._scalings: dict[str, ScaleOutputs] = {}
         self._outside: OutsideOutput | None = None
@@ -99,46 +100,60 @@ class ReturnScaling:
 
     # On the host.
 
+    def read_variables(self) -> None:
+        """Call it after assigning to `units` or `limits`. Each burst reads a copy of them."""
+        self._units = self.units.numpy().tolist()
+        self._limits = Limits(*self.limits.numpy().tolist())
+
+    def set_units(self, scale: float, offset: float) -> None:
+        units = np.array([scale, offset], np.float32)
+        if units.tolist() != self._units:
+            self.units.assign(units)
+            self._units = units.tolist()
+
     def adopt_scale(self) -> None:
         """Takes the scale that the networks were trained with, until the history has its own."""
         measured = [x.layer.read() for x in self.outputs]
         scale = next((units.scale for units in measured if units.seen > 0), 1.0)
-        self.units.assign([scale, self.units.numpy()[1]])
+        self.set_units(scale, self._units[1])
 
     def measure(self, memory: float, seen: int, has_learned: bool, is_young: bool) -> None:
         """Moves the scale of a loss, which no output depends on."""
         assert self.history is not None
         returns = self.history.measure(memory)
-        scale, offset = self.units.numpy().tolist()
+        if is_young:
+            self.adopt_scale()
+        scale, offset = self._units
         if self._may_stay_raw(returns) and (scale == 1 or not has_learned):
             returns = Returns(scale=1.0, level=0.0, peak=returns.peak)
         elif is_young:
             returns = returns._replace(scale=max(returns.scale, scale))
-        elif has_learned and not moves.is_off(scale, returns.scale) and self._knows_units():
+        elif has_learned and not moves.is_off(scale, returns.scale) and self.measured.peak:
             returns = returns._replace(scale=scale)
         self.measured = returns
-        self.units.assign([returns.scale, offset])
-        self.limits.assign(np.array(self.history.limits if seen >= FEWEST_TO_JUDGE else Limits()))
+        self.set_units(returns.scale, offset)
+        self._limits = self.history.limits if seen >= FEWEST_TO_JUDGE else Limits()
+        self.limits.assign(np.array(self._limits))
 
     def next_move(self, seen: int, may_change_offset: bool) -> Move:
         """Moves the offset, and returns where the outputs are to follow."""
         returns = self.measured
-        scale, old_offset = self.units.numpy().tolist()
+        scale, old_offset = self._units
         offset = old_offset
         if may_change_offset and not returns.is_level_free:
             offset = 0.0
         elif may_change_offset and abs(returns.level - offset) > FAR_LEVEL * scale:
             offset = float(np.float32(returns.level)) if self._has_values else 0.0
         if offset != old_offset:
-            self.units.assign([scale, offset])
+            self.set_units(scale, offset)
         return Move(OutputUnits(scale, returns.level, seen, returns.peak), old_offset, offset)
 
     def scale_rewards(self, columns: Arrays) -> Arrays:
         """Returns a burst's columns, with their raw rewards as a loss sees them."""
         if self.history is None or "reward" not in columns:
             return columns
-        scale, offset = self.units.numpy().tolist()
-        limits = Limits(*self.limits.numpy().tolist())
+        scale, offset = self._units
+        limits = self._limits
         rewards = columns["reward"].astype(np.float64)
         if "discount" not in columns:  # These are single steps, which a worker has not counted.
             discount = self._settings.gamma * ~columns["terminated"]
@@ -234,9 +249,6 @@ class ReturnScaling:
             return False
         is_near = _NEAR_SCALES[0] <= returns.scale <= _NEAR_SCALES[1]
         return is_near and abs(returns.level) <= 4 * FAR_LEVEL * max(returns.scale, 1 / 4)
-
-    def _knows_units(self) -> bool:
-        return all(output.layer.read().peak for output in self.outputs[:1])
 
     def _spans(self, discount: np.ndarray) -> Sequence[np.ndarray]:
         """Returns each row's exact discount, and the least and the most that its weights add to."""

@@ -24,6 +24,10 @@ from keras_noisy.scaling._standardized import StandardizedInput
 
 # A network that has learned elsewhere waits for this many steps before the statistics judge it.
 _STEPS_TO_JUDGE = 1000
+# A move costs as much as a hundred steps. So the statistics of a network that is learning take
+# effect once the steps have grown by this share, or by this many, or the returns' scale has moved.
+_GROWTH = 1 / 8
+_MOST_STEPS = 4000
 
 _Site = StandardizedInput | FoldedInput | Output
 
@@ -53,6 +57,7 @@ class Scaling:
         self.get_slots: Callable[[], Sequence[Counterparts]] = list
         self._has_learned = False
         self._is_due = False
+        self._moved_at = 0
         self._starting_values = [variable.numpy() for variable in self.variables]
 
     def __getstate__(self) -> dict[str, object]:
@@ -108,11 +113,14 @@ class Scaling:
         history = self.history
         if not history.flush():
             return
+        before = self.returns.measured
         if self.scales_rewards:
             is_young = any(self._waits(output) for output in self.returns.outputs)
             self.returns.measure(history.memory, history.seen, self._has_learned, is_young)
-            self._networks.version.advance()
-        self._is_due = True
+        steps = history.seen - self._moved_at
+        self._is_due |= steps >= min(_GROWTH * (history.seen - history.stage_start), _MOST_STEPS)
+        self._is_due |= history.stage_start >= self._moved_at
+        self._is_due |= self.returns.measured.scale != before.scale
         if not self._has_learned:
             self._move_inputs(learns=False)
             self._move_outputs(learns=False)
@@ -138,6 +146,7 @@ class Scaling:
             self._move_inputs(learns=True)
             self._move_outputs(learns=True)
             self._is_due = False
+            self._moved_at = self.history.seen
 
     @contextlib.contextmanager
     def learning(self) -> Iterator[None]:
@@ -162,6 +171,7 @@ class Scaling:
             "strains": [site.strain.values for site in self._input_sites()],
             "has_learned": self._has_learned,
             "is_due": self._is_due,
+            "moved_at": self._moved_at,
         }
 
     def set_state(self, state: dict[str, Any] | None, history: Any, has_learned: bool) -> None:
@@ -174,8 +184,10 @@ class Scaling:
         values = state["variables"] if state else self._starting_values
         for variable, value in zip(self.variables, values, strict=True):
             variable.assign(value)
+        self.returns.read_variables()
         self._has_learned = state["has_learned"] if state else has_learned
         self._is_due = bool(state and history and state["is_due"])
+        self._moved_at = state["moved_at"] if state and history else 0
         for place, site in enumerate(sites):
             is_unknown = self._has_learned and not self.history.seen
             site.is_inherited = is_unknown or bool(state and state["inherited"][place])
@@ -214,9 +226,10 @@ class Scaling:
         if not any(phases):
             return
         move = self.returns.next_move(self.history.seen, may_change_offset=all(phases))
+        copies = self._copies()
         for output, phase in zip(outputs, phases, strict=True):
             if phase is not None:
-                output.follow(move, phase, self._copies())
+                output.follow(move, phase, copies)
         self._networks.version.advance()
 
     def _phase(self, site: _Site, learns: bool) -> Phase | None:
@@ -234,7 +247,7 @@ class Scaling:
 
     def _waits(self, site: _Site) -> bool:
         """Whether a site's statistics come from more steps than the history has yet."""
-        return self.history.seen < min(site.count, _STEPS_TO_JUDGE)
+        return self.history.seen < _STEPS_TO_JUDGE and self.history.seen < site.count
 
     def _note_if_inherited(self, site: _Site) -> None:
         if site.is_inherited:
@@ -265,9 +278,8 @@ class Scaling:
     def _targets(self) -> list[Counterparts]:
         found: list[Counterparts] = []
         for name, target in self._networks.targets.items():
-            online = self._networks.online[name].model
-            own = [*layers_by_path(online).values(), *online.weights]
-            copied = [*layers_by_path(target.model).values(), *target.model.weights]
+            own = self._networks.online[name].members
+            copied = target.members
             found.append(dict(zip(map(id, own), copied, strict=True)))
         return found
 

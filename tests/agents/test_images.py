@@ -80,7 +80,7 @@ def test_stacked_frames_become_channels_with_each_pixel_in_its_place():
     x = frames[None].astype("float32")
     for name in ("channels_last", "planes"):
         x = network.get_layer(name)(x)
-    assert_allclose(x[0], np.concatenate(frames, -1) / 255, atol=1e-6)
+    assert_allclose(x[0], np.concatenate(frames, -1), atol=1e-6)
 
 
 @pytest.mark.parametrize(

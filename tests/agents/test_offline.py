@@ -31,7 +31,7 @@ def chain(rows=300):
 def test_logged_rows_are_stored_as_single_steps():
     data = log([0, 1, 2, 7, 8], [0] * 5, [1, 2, 4, 8, 16], [1, 2, 3, 8, 9], [0, 0, 0, 0, 1])
     statistics = NoStatistics()
-    settings = {"spaces": data.log.spaces, "given_steps": statistics, "gamma": 0.5, "n_step": 2}
+    settings = {"spaces": data.log.spaces, "scaling": statistics, "gamma": 0.5, "n_step": 2}
     feed = feed_of(kn.replay.Uniform(5), **settings)
     for _ in range(2):  # The second call stores nothing again.
         feed.add_dataset(data)

@@ -6,6 +6,7 @@ from gymnasium import spaces
 import keras_noisy as kn
 from keras_noisy.envs import Spaces
 from keras_noisy.feeds import ReplayFeed
+from keras_noisy.scaling._history import History
 
 SEEN = spaces.Box(0, 999, (1,))
 ACTIONS = spaces.Discrete(3)
@@ -23,18 +24,18 @@ def opened(replay, *arguments, **settings):
 
 
 class NoStatistics:
-    """Stands for `GivenSteps`, and counts the steps that it is shown."""
+    """Stands for `Scaling`, and counts the steps that it is shown."""
 
     count = 0
 
-    def normalize(self, steps):
-        pass
+    def __init__(self):
+        self.history = History(None, None)
 
-    def scale_after_update(self, steps):
-        pass
+    def add(self, steps, stream):
+        self.count += int(steps["valid"].sum())
 
-    def scale(self, steps):
-        self.count += len(steps["reward"])
+    def end_episodes(self):
+        pass
 
 
 def feed_of(replay, observation_space=SEEN, **changes):

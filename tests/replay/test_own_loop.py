@@ -12,7 +12,7 @@ from tests.replay.test_buffers import numbered
 @pytest.mark.parametrize("kind", [kn.replay.Uniform, kn.replay.Prioritized])
 def test_single_steps_are_joined_by_the_agents_n_step(kind):
     statistics = NoStatistics()
-    replay = feed_of(kind(9), n_step=2, given_steps=statistics).replay
+    replay = feed_of(kind(9), n_step=2, scaling=statistics).replay
     place = np.zeros(1, np.float32)  # One array, which the environment changes in place.
     for reward, terminated, truncated in [(1, 0, 0), (2, 1, 0), (4, 0, 1), (8, 0, 0), (16, 0, 0)]:
         replay.add_step(place, 0, reward, place + 1, terminated, truncated)

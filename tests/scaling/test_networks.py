@@ -149,7 +149,7 @@ def test_new_statistics_change_no_output(name):
     measured = scaling.returns.measured
     level = scaling.returns.outputs[0].layer.read().level
     scaling.returns.measured = measured._replace(peak=5 * measured.peak, level=level)
-    scaling.returns.units.assign([5 * agent.return_scale, 0])
+    scaling.returns.set_units(5 * agent.return_scale, offset=0)
     scaling._is_due = True
     scaling.before_updates(learns=lambda: True)
 
