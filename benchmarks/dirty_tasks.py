@@ -92,7 +92,7 @@ class Offsets(Dirt):
 
 
 class Drift(Dirt):
-    """The thermometers' zero wanders by several deviations in a run, and the uptime counts steps."""
+    """The sensors' zero wanders by 100 to 200 kelvin in a run, and the uptime counts steps."""
 
     def __init__(self, rng: np.random.Generator, steps: int) -> None:
         super().__init__(rng, steps)
@@ -106,7 +106,7 @@ class Drift(Dirt):
 
 
 class RewardStage(Dirt):
-    """A first stage pays best 10 kelvin off the target, in units 1,000 times as large or as small."""
+    """A first stage pays best 10 kelvin off the target, and 1,000 times as much or as little."""
 
     stages = 2
 

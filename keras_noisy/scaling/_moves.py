@@ -43,7 +43,8 @@ class Strain:
 
     An entry that keeps growing, such as a clock, would stretch its weights without end, and what
     they once added by chance would swamp the network. A jump to other units stretches or
-    flattens them at once. No run could unlearn that by its gradients, so an update gives up the excess.
+    flattens them at once. No run could unlearn that by its gradients, so an update gives up the
+    excess.
     """
 
     def __init__(self) -> None:

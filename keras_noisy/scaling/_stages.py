@@ -39,7 +39,7 @@ class _Summary(NamedTuple):
 
 
 class Change(NamedTuple):
-    """What has other units in a new stage. An entry is now its old value times `factor` + `shift`."""
+    """What has other units in a new stage. An entry is now `old * factor + shift`."""
 
     of_rewards: bool
     of_observations: bool

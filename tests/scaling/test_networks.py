@@ -16,7 +16,7 @@ SHAPE = (2,)
 
 
 class Sign(gym.Env):
-    """Pays for naming the sign of the first of some numbers in [-1, 1], which it shows in any units.
+    """Pays for naming the sign of the first of some numbers in [-1, 1], shown in any units.
 
     `wild` maps steps to rewards that take the place of the true ones.
     """
