@@ -202,6 +202,7 @@ class Agent(keras.Model):
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         workers: Ray | None = None,
         verbose: int | str = "auto",
+        info_keys: Sequence[str] | None = None,
     ) -> keras.callbacks.History:
         """Trains for `steps` more transitions, from fresh episodes.
 
@@ -215,6 +216,8 @@ class Agent(keras.Model):
             callbacks: Keras callbacks. They may also define `on_episode_end(episode, logs)`.
             workers: A `kn.distributed.Ray`, to collect in other processes.
             verbose: 0 is silent, 1 shows a progress bar, and 2 a line for each epoch.
+            info_keys: Keys of the environment's `info` to log. Each log is the mean of the key's
+                last value in each episode. `info["is_success"]` gives `success_rate` unasked.
 
         Raises:
             FloatingPointError: If a reward, an observation or the loss is not finite. The
@@ -232,6 +235,7 @@ class Agent(keras.Model):
             callbacks=callbacks,
             workers=workers,
             verbose=verbose,
+            info_keys=info_keys,
         )
 
     def interact(
@@ -244,6 +248,7 @@ class Agent(keras.Model):
         verbose: int | str = "auto",
         *,
         autoreset_mode: AutoresetMode | str | None = None,
+        info_keys: Sequence[str] | None = None,
     ) -> Interaction:
         """Trains within a loop of your own, as `fit` would on the same steps.
 
@@ -254,6 +259,7 @@ class Agent(keras.Model):
             autoreset_mode: Required with `num_envs`. With `"NextStep"`, a `VectorEnv`'s default,
                 the step after an episode's end only resets its row. With `"SameStep"` or
                 `"Disabled"`, the next `act` gets the new episode's first observation.
+            info_keys: As in `fit`. Pass each step's `info` to `observe`.
 
         Returns:
             What to call `act` and `observe` on. Use it in a `with` block, or `close` it.
@@ -266,6 +272,7 @@ class Agent(keras.Model):
             steps_per_epoch=steps_per_epoch,
             callbacks=callbacks,
             verbose=verbose,
+            info_keys=info_keys,
             autoreset_mode=autoreset_mode,
         )
 
@@ -418,6 +425,7 @@ class Agent(keras.Model):
         max_episode_steps: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
+        info_keys: Sequence[str] | None = None,
     ) -> dict[str, Any]:
         """Plays episodes, and changes nothing about training.
 
@@ -429,10 +437,11 @@ class Agent(keras.Model):
             max_episode_steps: An episode that has not ended by then is an error. `None` is a
                 million steps, or the environment's registered limit if that is higher.
             callbacks: Keras callbacks, whose test hooks are called.
-            verbose: As in `fit`.
+            verbose, info_keys: As in `fit`.
 
         Returns:
             `episode_return`, `episode_return_std`, `episode_length`, and the list of `returns`.
+            Also each of `info_keys`, and `success_rate` if the environment reports success.
         """
         return _runs.evaluate(
             self,
@@ -443,6 +452,7 @@ class Agent(keras.Model):
             max_episode_steps=max_episode_steps,
             callbacks=callbacks,
             verbose=verbose,
+            info_keys=info_keys,
         )
 
     def predict(self, observations: Any, batch_size: int = 1024, verbose: Any = None) -> Any:

@@ -88,7 +88,7 @@ def fit(
     callbacks: UserCallbacks,
     workers: Ray | None,
     verbose: int | str,
-    info_keys: InfoKeys = None,
+    info_keys: InfoKeys,
 ) -> keras.callbacks.History:
     keys = checked_info_keys(info_keys)
     steps = checks.integer("steps", steps)
@@ -123,7 +123,7 @@ def interact(
     callbacks: UserCallbacks,
     verbose: int | str,
     autoreset_mode: AutoresetMode | str | None,
-    info_keys: InfoKeys = None,
+    info_keys: InfoKeys,
 ) -> Interaction:
     keys = checked_info_keys(info_keys)
     num_envs = checks.optional_integer("num_envs", num_envs)
@@ -170,7 +170,7 @@ def evaluate(
     max_episode_steps: int | None,
     callbacks: UserCallbacks,
     verbose: int | str,
-    info_keys: InfoKeys = None,
+    info_keys: InfoKeys,
 ) -> dict[str, Any]:
     keys = checked_info_keys(info_keys)
     episodes = checks.integer("episodes", episodes)

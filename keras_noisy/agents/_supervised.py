@@ -119,6 +119,7 @@ class SupervisedAgent(Agent):
         max_episode_steps: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
+        info_keys: Sequence[str] | None = None,
     ) -> dict[str, Any]:
         """As `Agent.evaluate`, on a `kn.Problem` or an environment of any size that fits.
 
@@ -138,6 +139,7 @@ class SupervisedAgent(Agent):
             max_episode_steps=max_episode_steps,
             callbacks=callbacks,
             verbose=verbose,
+            info_keys=info_keys,
         )
         with contextlib.closing(open_stepper(env)) as stepper:
             [opened] = stepper.envs
