@@ -203,7 +203,8 @@ class Learner:
 
         def descend(name: str) -> Tensors:
             gradients, own_results = self._gradients(name, plans, inputs)
-            self._step_optimizer(name, gradients, flat)
+            with tf.name_scope("optimizer"):
+                self._step_optimizer(name, gradients, flat)
             return own_results
 
         has_several = len(self._objectives) > 1
@@ -223,10 +224,11 @@ class Learner:
         """Returns an objective's gradient for each variable that it trains, and its results."""
         weights = [variable.value for variable in self._optimizers.trained[name]]
         supplier = PlannedRun(plans.objectives[name], inputs.draws)
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, tf.name_scope("loss"):
             loss, results = self._loss(name, inputs.data, supplier)
             loss = self._optimizers[name].scale_loss(loss)  # It scales only in half precision.
-        gradients = tape.gradient(loss, weights)
+        with tf.name_scope("gradients"):
+            gradients = tape.gradient(loss, weights)
         if weights and all(gradient is None for gradient in gradients):
             raise ValueError(
                 f"The loss of the objective {name!r} has no gradient for any weight that it "

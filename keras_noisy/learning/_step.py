@@ -174,7 +174,8 @@ class Step:
         if not layout.size:
             return {}
         request = Request("noise", size=layout.size, sampler=layout.draw, network=name)
-        return layout.unpack(self._supplier.draw(request))
+        with tf.name_scope("noise"):
+            return layout.unpack(self._supplier.draw(request))
 
     def normal(self, shape: Sequence[int]) -> tf.Tensor:
         """Returns standard normal float32 values."""
