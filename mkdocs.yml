@@ -5,9 +5,11 @@ theme:
 nav:
   - index.md
   - tutorial.md
+  - gradient-tape.md
   - layers.md
   - agents.md
   - your-own-environment.md
+  - units.md
   - your-own-loop.md
   - logged-data.md
   - continuous-control.md

@@ -13,7 +13,7 @@ network = keras.Sequential(
         keras.layers.Dense(1, kernel_initializer="zeros"),
     ]
 )
-agent = kn.agents.PPO(network, normalize_observations=True, seed=0)
+agent = kn.agents.PPO(network, seed=0)
 agent.fit(
     "Pendulum-v1",
     steps=200_000,
