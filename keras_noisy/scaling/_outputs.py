@@ -83,7 +83,10 @@ class Output:
         keeps_scale = phase is Phase.KEEPING or (is_learning and 0 < old.peak <= _JUMP * new.peak)
         # Bootstrapping finds the values' common level slowest of all. So an update starts by
         # moving it with the mean reward, which changes no action.
-        keeps_level = keeps_scale and not (is_learning and old.level and new.level)
+        follows_mean = is_learning and old.level and new.level
+        if self.is_inherited:  # Its values are those of a policy that is already good.
+            follows_mean = is_learning and abs(new.level - old.level) > FAR_LEVEL * new.scale
+        keeps_level = keeps_scale and not follows_mean
         if keeps_scale and self.writers is None:
             if not is_learning:
                 return False

@@ -32,7 +32,9 @@ def require_digits(history: ObservationHistory, members: np.ndarray, dtype: str)
     measured = history.measure(members)
     precision = _PRECISIONS[dtype]
     is_lost = measured.deviation < _FEWEST_STEPS * precision * np.abs(measured.centre)
-    for feature in np.flatnonzero(is_lost & (measured.deviation > 0)):
+    # An entry near 1 that hardly moves is a constant with rounding errors, as a cosine may be.
+    is_lost &= (np.abs(measured.centre) > _LARGEST) & (measured.deviation > 0)
+    for feature in np.flatnonzero(is_lost):
         entry = members[0, feature]
         own = entries.spaces.leaves[entries.leaf_of(entry)].space.dtype
         if own.itemsize + (own.kind != "f") > tf.as_dtype(dtype).size:

@@ -17,6 +17,8 @@ from keras_noisy.scaling._wiring import Wiring
 
 # Statistics that no weights can follow creep to their new values, unless those are this far off.
 _FAR = 8.0
+# Readings that spread this many times less than those that a network learned on have other units.
+_OTHER_UNITS = 100.0
 
 
 class _Groups(NamedTuple):
@@ -153,6 +155,8 @@ class StandardizedInput:
         has_varied = measured.deviation > 0
         bounds = np.where(measured.half_range > 0, measured.half_range, np.inf)
         wanted = self.layer.spread / np.where(has_varied, measured.deviation, bounds)
+        if self.is_inherited:  # A good policy keeps to a small part of what it has learned on.
+            wanted = np.where((gain < wanted) & (wanted < _OTHER_UNITS * gain), gain, wanted)
         wanted = np.where(has_varied | is_new | (gain == 0), wanted, gain)
         wanted = np.where(
             measured.is_one_hot, 1 / np.where(has_varied, measured.deviation, 1), wanted

@@ -408,3 +408,18 @@ def test_every_way_to_train_takes_a_users_model_in_any_units(kind):
     assert np.mean((actions.ravel() > 0) == right) >= 0.9
     if isinstance(env.action_space, spaces.Discrete):
         assert_array_equal(np.argmax(model(observations), 1), actions)
+
+
+@pytest.mark.parametrize(("gain", "pay"), [(0.05, 1.0), (1e-3, 1e-3)])
+def test_an_agent_that_was_saved_without_its_steps_goes_on_in_any_units(gain, pay, tmp_path):
+    first = learner(hidden_units=16)
+    first.fit(Sign(), 500, verbose=0)
+    first.save_weights(tmp_path / "agent.weights.h5", include_replay=False)
+    agent = learner(hidden_units=16, learning_starts=1000)
+    agent.load_weights(tmp_path / "agent.weights.h5")
+    agent.compile(keras.optimizers.Adam(1e-6))
+    agent.fit(Sign(gain=gain, pay=pay), 1100, verbose=0)
+    observations, _ = Sign().examples()
+    # Narrower readings are a part of the old task, and far smaller ones are that task again.
+    shown = observations if pay == 1 else gain * observations
+    assert_allclose(agent.predict(shown) / pay, first.predict(observations), atol=0.45)
