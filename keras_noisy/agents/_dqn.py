@@ -17,7 +17,7 @@ from keras_noisy.agents._conservative import conservative
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues, ValueDistribution
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.agents._support import SupportCheck
-from keras_noisy.agents._td_loss import TDLoss
+from keras_noisy.agents._td_loss import TDLoss, logging_q_value
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Strategy
 from keras_noisy.layers import DuelingHead
@@ -77,6 +77,8 @@ class DQN(OffPolicyAgent):
     """
 
     _support_check: SupportCheck | None = None
+    # A subclass that builds its own networks may give their outputs any meaning.
+    _has_q_network = False
 
     def __init__(
         self,
@@ -151,6 +153,7 @@ class DQN(OffPolicyAgent):
         target = Target(tau=self.tau, every=self.target_update_interval)
         outputs = self.add_network("network", network, target=target)
         require_scores(network, outputs, shape, "Q-values", actions.space)
+        self._has_q_network = True
 
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
         values = self.to_predictions(outputs)
@@ -190,6 +193,8 @@ class DQN(OffPolicyAgent):
 
     def objectives(self) -> list[Objective]:
         objectives = super().objectives()
+        if self._has_q_network and type(self).objectives is DQN.objectives:
+            objectives = logging_q_value(objectives, self._taken_values)
         if not (isinstance(self.distribution, CategoricalValues) and self._has_plain_loss()):
             return objectives
         check = self._support_check
@@ -266,6 +271,13 @@ class DQN(OffPolicyAgent):
         if self._predicts_returns():
             return values
         return values / ops.cast(self.return_scale, values.dtype)
+
+    def _taken_values(self, batch: Transition, outputs: Tensor) -> Tensor | None:
+        values = self._scaled_values(outputs)
+        # A subclass's `to_predictions` may give anything.
+        if not ops.is_tensor(values) or len(values.shape) != 2:
+            return None
+        return losses.select(values, batch.action)
 
     def _q_network(self, actions: int, builder: Builder) -> keras.Model:
         is_recurrent = self.sequence_length is not None

@@ -12,10 +12,11 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.actions import BoxActions
 from keras_noisy.agents._off_policy import OffPolicyAgent
+from keras_noisy.agents._td_loss import logging_q_value
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import GaussianNoise, LayerNoise, ParameterNoise, Strategy
 from keras_noisy.layers import NAFHead, quadratic_advantage
-from keras_noisy.learning import DecayingAdam
+from keras_noisy.learning import DecayingAdam, Objective
 from keras_noisy.networks import Builder, Target
 from keras_noisy.replay import Replay, Transition, Uniform
 
@@ -59,6 +60,9 @@ class NAF(OffPolicyAgent):
         >>> agent.act(np.zeros(3)).shape
         (1,)
     """
+
+    # A subclass that builds its own networks may give their outputs any meaning.
+    _has_naf_network = False
 
     def __init__(
         self,
@@ -119,8 +123,7 @@ class NAF(OffPolicyAgent):
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
-        outputs = online(batch.observation)
-        q = outputs["value"] + quadratic_advantage(outputs["mu"], outputs["cholesky"], batch.action)
+        q = _taken_values(batch, online(batch.observation))
         outputs = target(batch.next_observation)
         following = outputs["value"]
         if self._smoothing:
@@ -128,6 +131,12 @@ class NAF(OffPolicyAgent):
         error = losses.td_target(batch.reward, batch.discount, following) - q
         delta = None if self._delta is None else self.huber_delta / self.return_scale
         return losses.huber(error, delta), ops.abs(error)
+
+    def objectives(self) -> list[Objective]:
+        objectives = super().objectives()
+        if self._has_naf_network and type(self).objectives is NAF.objectives:
+            return logging_q_value(objectives, _taken_values)
+        return objectives
 
     def decide(self, outputs: dict[str, Tensor], mask: None) -> dict[str, Tensor]:
         return {"action": outputs["mu"], "cholesky": outputs["cholesky"]}
@@ -150,6 +159,7 @@ class NAF(OffPolicyAgent):
                 f"For {spaces.actions.space}, the network must give, after the batch axis, "
                 f"the shapes {wanted}: end it in `kn.layers.NAFHead({size})`. Received: {shapes}"
             )
+        self._has_naf_network = True
 
     def _naf_network(self, actions: BoxActions, builder: Builder) -> keras.Model:
         inputs, x = builder.observe()
@@ -190,6 +200,10 @@ class NAF(OffPolicyAgent):
     def default_optimizer(self) -> keras.Optimizer:
         # `mu` needs a small final rate to become precise.
         return DecayingAdam(2e-3, decay_updates=25_000, floor=0.03)
+
+
+def _taken_values(batch: Transition, outputs: dict[str, Tensor]) -> Tensor:
+    return outputs["value"] + quadratic_advantage(outputs["mu"], outputs["cholesky"], batch.action)
 
 
 @register

@@ -1,6 +1,7 @@
 """What ActorCritic and PPO share: a sampled policy, a baseline, and advantages."""
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import keras
@@ -17,6 +18,9 @@ from keras_noisy.learning import Objective, Step
 from keras_noisy.networks import Builder, require_one_value, require_policy
 
 Tensor = Any
+
+# A few times the relative precision of float32.
+_ROUNDING = 2.0**-19
 
 
 class PolicyGradient(OnPolicyAgent):
@@ -151,10 +155,13 @@ class PolicyGradient(OnPolicyAgent):
             self.gae_lambda,
         )
         target = advantage + value
+        explained = _explained_variance(target, advantage, rollout.valid)
         if self.normalize_advantages:
             advantage = losses.standardize(advantage, rollout.valid)
         old = self._distribution.log_probability(outputs, rollout.action, rollout.action_mask)
         prepared = {"advantage": advantage, "target": target, "old": old, "value": value}
+        # A minibatch has only what has a row for each step.
+        prepared["rollout_explained_variance"] = tf.fill(value.shape, explained)
         return prepared | {name: state for name, state in states.items() if state is not None}
 
     def objectives(self) -> list[Objective]:
@@ -185,7 +192,15 @@ class PolicyGradient(OnPolicyAgent):
         if not self._linear:
             loss += self.value_coef * sums["value_loss"]
         means = {name: total / tf.reduce_sum(weight) for name, total in sums.items()}
-        return {"loss": loss} | means
+        return {"loss": loss} | means | self._rollout_logs(batch, taken=means)
+
+    def _rollout_logs(self, batch: Any, taken: Container[str]) -> dict[str, Tensor]:
+        """A subclass's `prepare` may leave the number out, and its losses may return the name."""
+        explained = getattr(batch, "rollout_explained_variance", None)
+        has_own_objectives = type(self).objectives is not PolicyGradient.objectives
+        if explained is None or has_own_objectives or "explained_variance" in taken:
+            return {}
+        return {"explained_variance": explained[0]}
 
     def policy_loss(self, log_probability: Tensor, batch: Any) -> dict[str, Tensor]:
         """Returns "policy_loss" and any further logs, each with a value for each row."""
@@ -203,6 +218,21 @@ def _value(step: Step, observation: Any, state: Tensor, starts: Tensor) -> tuple
     """Returns the values, and any state after each row. Noisy layers use their means."""
     values, state = step.unroll("value", observation, state, starts, training=False, noise={})
     return tf.reshape(values, (-1,)), state
+
+
+def _explained_variance(target: Tensor, error: Tensor, valid: Tensor) -> Tensor:
+    """Returns `1 - var(error) / var(target)` over the valid steps, or 0 for equal targets."""
+    counts = tf.cast(valid, target.dtype)
+    weight = counts / tf.reduce_sum(counts)
+
+    def variance(values: Tensor) -> Tensor:
+        centred = values - tf.reduce_sum(values * weight)
+        return tf.reduce_sum(tf.square(centred) * weight)
+
+    # Equal returns still differ by the rounding of the values that went into them.
+    rounding = _ROUNDING * tf.reduce_max((tf.abs(target) + tf.abs(error)) * counts)
+    total = variance(target)
+    return tf.where(total > tf.square(rounding), 1 - variance(error) / total, 0)
 
 
 def _state_before(after: Tensor | None, first: Tensor, starts: Tensor) -> Tensor | None:

@@ -11,10 +11,11 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.actions import DiscreteActions
 from keras_noisy.agents._dqn import DQN
+from keras_noisy.agents._td_loss import logging_q_value
 from keras_noisy.envs import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.layers import PRIOR_WAVES, PosteriorHead, noisy_layers
-from keras_noisy.learning import DecayingAdam
+from keras_noisy.learning import DecayingAdam, Objective
 from keras_noisy.networks import Builder, Target, require_scores
 from keras_noisy.replay import Transition
 
@@ -102,6 +103,12 @@ class PosteriorDQN(DQN):
         loss = losses.huber(error, self.scaled_huber_delta())
         return ops.mean(loss, 1), ops.mean(ops.abs(error), 1)
 
+    def objectives(self) -> list[Objective]:
+        objectives = super().objectives()
+        if type(self).objectives is not PosteriorDQN.objectives:
+            return objectives
+        return logging_q_value(objectives, _mean_over_indices)
+
     def _posterior_network(self, actions: int, builder: Builder) -> keras.Model:
         # The prior's length scale is about 0.3, so make that one standard deviation.
         inputs, seen = builder.observe(spread=0.3)
@@ -117,3 +124,10 @@ class PosteriorDQN(DQN):
     def default_optimizer(self) -> keras.Optimizer:
         # One-step targets need a lower final rate than DQN's to converge.
         return DecayingAdam(1e-3, decay_updates=25_000, floor=0.15)
+
+
+def _mean_over_indices(batch: Transition, outputs: Tensor) -> Tensor | None:
+    """Returns the value of each action taken, unless a subclass's outputs have another form."""
+    if not ops.is_tensor(outputs) or len(outputs.shape) != 3:
+        return None
+    return ops.mean(losses.select(outputs, batch.action), 1)

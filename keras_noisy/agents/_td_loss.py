@@ -11,10 +11,12 @@ from keras import ops
 from keras_noisy.envs import Spaces
 from keras_noisy.feeds import flatten_time, sequences_to_transitions
 from keras_noisy.layers import Sample
-from keras_noisy.learning import Step
+from keras_noisy.learning import Objective, Step
 from keras_noisy.losses import weighted_mean
 from keras_noisy.replay import Transition
 from keras_noisy.runtime import Tensors
+
+TakenValues = Callable[[Transition, Any], tf.Tensor | None]
 
 
 class _Sequences(NamedTuple):
@@ -36,6 +38,7 @@ class _Network:
     Attributes:
         run: Takes observations, `training` and `noise`, and returns scaled outputs.
         outputs: Those of the last call that was told to train, or else of the first.
+        current: Those of the first call on `batch.observation`, if there was one.
     """
 
     run: Callable[[Any, bool | None, Sample | None], Any]
@@ -43,6 +46,7 @@ class _Network:
     batch: Transition
     sequences: _Sequences | None
     outputs: Any = None
+    current: Any = None
 
     def noise(self) -> Sample:
         return self.step.noise("network", batch_size=self.batch.reward.shape[0])
@@ -67,6 +71,8 @@ class _Network:
             )
         if training or self.outputs is None:
             self.outputs = outputs
+        if is_now and self.current is None:
+            self.current = outputs
         return outputs
 
 
@@ -80,6 +86,9 @@ class TDLoss:
         check_targets: Returns further results, given the batch, the target network's outputs and
             the scale of the returns.
         value_logs: Returns values, given what `compute_logs` gets. They are logged as returns.
+        taken_values: Returns the value of each action taken, given the outputs for
+            `batch.observation`, or `None` if those hold none. Their mean is logged as `q_value`,
+            unless `compute_logs` or `value_logs` has that name.
     """
 
     compute_loss: Callable[..., Any]
@@ -87,6 +96,7 @@ class TDLoss:
     spaces: Spaces | None
     check_targets: Callable[[Transition, Any, tf.Tensor], Tensors] | None = None
     value_logs: Callable[[Transition, Any], Tensors] | None = None
+    taken_values: TakenValues | None = None
 
     def __call__(self, given: Any, step: Step) -> Tensors:
         """`given` is a `Transition`, or for a recurrent agent the columns of sequences."""
@@ -107,6 +117,7 @@ class TDLoss:
         target = _Network(run_target, step, batch, sequences)
         losses, priority = _checked(self.compute_loss(batch, online, target), batch)
         loss = weighted_mean(losses, batch.weight)
+        is_real = None
         if sequences is not None:
             is_real = ops.cast(given["weight"] > 0, loss.dtype)
             priority = _priority_of_sequences(priority, is_real)
@@ -115,9 +126,36 @@ class TDLoss:
         if self.value_logs is not None:
             values = self.value_logs(batch, online.outputs)
             results |= {name: step.to_returns(value) for name, value in values.items()}
+        if "q_value" not in results:
+            results |= self._q_value_log(batch, online.current, is_real, step)
         if self.check_targets is not None:
             results |= self.check_targets(batch, target.outputs, step.return_scale)
         return results
+
+    def _q_value_log(
+        self, batch: Transition, outputs: Any, is_real: tf.Tensor | None, step: Step
+    ) -> Tensors:
+        """The mean leaves out a sequence's padding, and ignores a prioritized replay's weights."""
+        if self.taken_values is None or outputs is None:
+            return {}
+        values = self.taken_values(batch, outputs)
+        if values is None:
+            return {}
+        if is_real is None:
+            return {"q_value": step.to_returns(ops.mean(values))}
+        counts = ops.cast(ops.reshape(is_real, (-1,)), values.dtype)
+        return {"q_value": step.to_returns(ops.sum(values * counts) / ops.sum(counts))}
+
+
+def logging_q_value(objectives: list[Objective], taken_values: TakenValues) -> list[Objective]:
+    """Takes an `OffPolicyAgent`'s one objective, and returns it with a `q_value` in its logs.
+
+    Leave it out for a subclass with objectives of its own, since they may return that name.
+    """
+    [objective] = objectives
+    assert isinstance(objective.loss, TDLoss)
+    loss = dataclasses.replace(objective.loss, taken_values=taken_values)
+    return [dataclasses.replace(objective, loss=loss)]
 
 
 def _checked(returned: Any, batch: Transition) -> tuple[tf.Tensor, tf.Tensor]:

@@ -60,10 +60,11 @@ class Builder:
         self.hidden_units = hidden_units or self._usual_widths()
         self.noisy = noisy
         self.is_for_saved_agent = is_for_saved_agent
-        # These three describe the network that is being made.
+        # These four describe the network that is being made.
         self._one_hot_features: keras.KerasTensor | None = None
         self._kernel_bytes = 0
         self._width = 0
+        self._names: set[str] = set()
 
     def _encoder(self, leaf: Leaf, is_alone: bool) -> Encoder:
         return encoder_class_for(leaf)(
@@ -91,6 +92,7 @@ class Builder:
         `normalize_observations="auto"`, quantities are scaled to a standard deviation of `spread`.
         """
         self._kernel_bytes = 0
+        self._names.clear()
         time = (None,) if self._recurrent else ()
         inputs = []
         features = []
@@ -168,10 +170,16 @@ class Builder:
         *,
         noisy: bool = False,
         gain: float | None = None,
-        name: str = "head",
+        name: str | None = None,
     ) -> layers.Layer:
-        """Returns a `Dense` or a `NoisyDense`. A `gain` selects orthogonal initialisation."""
+        """Returns a `Dense` or a `NoisyDense`. A `gain` selects orthogonal initialisation.
+
+        With no `name`, the layers since the last `observe` are "head", "head_2", and so on.
+        """
         self.require_room_for(units)
+        if name is None:
+            name = self._numbered("head")
+        self._names.add(name)
         return self._layer(NoisyDense if noisy else layers.Dense, units, activation, gain, name)
 
     def require_room_for(self, units: int, inputs: int | None = None) -> None:
@@ -224,7 +232,18 @@ class Builder:
         """
         if self._normalize_rewards is False:
             return x
-        return ReturnScale(power, name="to_returns" if power == 1 else f"to_returns_{power}")(x)
+        name = self._numbered("to_returns" if power == 1 else f"to_returns_{power}")
+        return ReturnScale(power, name=name)(x)
+
+    def _numbered(self, stem: str) -> str:
+        """Returns a name that the network does not have yet, since Keras refuses a repeat."""
+        name = stem
+        number = 1
+        while name in self._names:
+            number += 1
+            name = f"{stem}_{number}"
+        self._names.add(name)
+        return name
 
     def memory(self) -> layers.Layer:
         """Returns a GRU as wide as the last hidden layer."""

@@ -77,7 +77,7 @@ def test_bonuses_add_up_and_the_loss_sees_augmented_observations():
     agent = eager(DQN(slopes(1, 3), add_ons=[first, second]))
     logs = agent.train_on_batch(kn.Transition([[1.0]], [0], [5], [0.5], [[2.0]]))
     # The reward is 5 + 10 + 5, and the observations 1 and 2 become 4 and 6.
-    assert logs == {"loss": (20 + 0.5 * 18 - 4) ** 2 / 2, "paid": 20, "seen": 6}
+    assert logs == {"loss": (20 + 0.5 * 18 - 4) ** 2 / 2, "q_value": 4, "paid": 20, "seen": 6}
 
 
 def test_a_bonus_is_in_scales_of_the_returns_and_is_neither_stored_nor_logged_as_return():

@@ -227,3 +227,19 @@ def test_parameter_noise_serves_an_on_policy_algorithm():
     agent.compile(jit_compile=False)
     agent.fit(gym.make("CartPole-v1"), 200, verbose=0)
     assert noise.stddev == pytest.approx(1e-6 * 1.01**4)
+
+
+def test_the_builder_numbers_the_heads_of_each_network():
+    class TwoHeads(kn.agents.DQN):
+        def build_networks(self, spaces, builder):
+            for name in ("network", "other"):
+                observation, x = builder.observe()
+                value = builder.to_returns(builder.dense(1)(x))
+                advantage = builder.to_returns(builder.dense(2)(x))
+                self.add_network(name, keras.Model(observation, value + advantage))
+
+    agent = TwoHeads()
+    agent.build_for("CartPole-v1")
+    for name in ("network", "other"):
+        model = agent.get_network(name)
+        assert (model.get_layer("head").units, model.get_layer("head_2").units) == (1, 2)

@@ -59,7 +59,7 @@ def test_the_loss_by_hand(settings, mask, expected):
     agent = eager(linear([3, 2]), **settings)
     agent.target_network.set_weights(linear([1, 100]).get_weights())
     transition = kn.Transition(ONE, [0], [1], [0.5], ONE, next_action_mask=mask and [mask])
-    assert agent.train_on_batch(transition) == {"loss": pytest.approx(expected)}
+    assert agent.train_on_batch(transition) == {"loss": pytest.approx(expected), "q_value": 3}
 
 
 def test_no_legal_action_at_a_terminal_state_is_harmless_and_regularizers_count():

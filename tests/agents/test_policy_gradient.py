@@ -94,6 +94,7 @@ def test_the_loss_by_hand_counts_a_shared_regularizer_once():
         "policy_loss": math.log(2) * 110 / 3,
         "value_loss": 10052 / 3,
         "entropy": math.log(2),
+        "explained_variance": 0,
     }
     expected["loss"] = expected["policy_loss"] + 10.052 / 3 - 3 * math.log(2) + 0.01
     assert logs == pytest.approx(expected, rel=1e-5)
