@@ -87,7 +87,7 @@ class ReplayFeed(Feed):
             on_user_steps=self._count_user_steps,
         )
         replay.open(self._setup)
-        scaling.history.memory = replay.capacity
+        scaling.history.remember(replay.capacity)
 
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         if chosen == "auto":
@@ -116,7 +116,7 @@ class ReplayFeed(Feed):
             # the right size.
             self._scaling.end_episodes()
             self._scaling.history.restart()
-            self._scaling.history.memory = self.replay.capacity
+            self._scaling.history.remember(self.replay.capacity)
             for steps in data.log.steps(self._setup.spaces):
                 self._scaling.add(steps, LOGGED)
             self._scaling.end_episodes()
@@ -238,7 +238,7 @@ class ReplayFeed(Feed):
             self._warm_up_left = self._learning_starts
             self._credit = 0
         self._unprobed_steps = unprobed_steps
-        self._scaling.history.memory = self.replay.capacity
+        self._scaling.history.remember(self.replay.capacity)
 
     def describe(self) -> dict[str, str]:
         return {"Replay": self.replay.describe()}

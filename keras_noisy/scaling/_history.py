@@ -22,7 +22,8 @@ LOGGED = "logged"
 _GROWTH = 1 / 8
 _MOST_STEPS = 1000
 _MOST_BYTES = 32_000_000
-# The steps that an agent with no replay remembers.
+# The fewest steps that count. With fewer, the scale would shrink to the spread of a good policy's
+# returns, while the values still span those of a poor one.
 _MEMORY = 100_000
 # A loop with a buffer of its own shows each step about a dozen times.
 _WEIGHT_IN_BATCH = 1 / 12
@@ -60,6 +61,10 @@ class History:
         self._last_window_steps = 0
         self._start_window()
         self.discard_waiting()
+
+    def remember(self, steps: int) -> None:
+        """Makes the statistics cover at least so many steps, as many as a replay holds."""
+        self.memory = max(steps, _MEMORY)
 
     def take_new_stage(self) -> int | None:
         """Returns the steps of a stage in other units, if one has begun since the last call."""

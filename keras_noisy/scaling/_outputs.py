@@ -92,7 +92,7 @@ class Output:
                 return False
             keeps_scale = False
             keeps_level = False
-            if new.peak < _JUMP * old.peak:
+            if self.layer.power == 1 and new.peak < _JUMP * old.peak:
                 new = new._replace(scale=float(moves.eased(old.scale, new.scale)))
         factor = old.scale / new.scale if keeps_scale else 1.0
         amount = (old.level - new.level) / new.scale if keeps_level else 0.0
