@@ -190,6 +190,19 @@ def test_bare_weights_of_a_default_network_that_had_other_activations_are_refuse
             getattr(agent, network).load_weights(tmp_path / "bare.weights.h5")
 
 
+def test_bare_weights_of_actor_critics_tanh_policy_act_as_they_did(tmp_path):
+    name = "0.2.0/actor_critic.weights.h5"
+    saved = opened(name)
+    saved.network.save_weights(tmp_path / "bare.weights.h5")
+    agent = AGENTS[name].make()
+    agent.build_for(AGENTS[name].env)
+    observation = np.float32([1, 0, 8])
+    agent.act(observation)
+    assert agent.network.get_layer("hidden_1").activation is keras.activations.relu
+    agent.network.load_weights(tmp_path / "bare.weights.h5")
+    assert_allclose(agent.act(observation), saved.act(observation), rtol=1e-5)
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_weights_that_keras_wrote_open_and_train_on(release):
     name = f"{release}/{KERAS_WEIGHTS}"

@@ -880,6 +880,8 @@ class Agent(keras.Model):
             raise ValueError(_NOT_BUILT)
         self._compilation.wait()
         self._parts.networks.version.advance()  # The user may have assigned a weight meanwhile.
+        if saving.has_new_layers(self._parts.policy.network.model):
+            self._parts.forget_traces(self._compilation.learner)
         return self._parts
 
     def _policy_for(self, spaces: Spaces) -> Policy:

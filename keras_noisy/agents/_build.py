@@ -93,8 +93,10 @@ class Parts:
         self.networks.version.advance()
         self.scaling.follow_new_weights()
         changed = [refresh_statistics(model) for model in self.networks.models]
-        if not any(changed):
-            return
+        if any(changed):
+            self.forget_traces(learner)
+
+    def forget_traces(self, learner: Learner | None) -> None:
         self.user_actors.reset()
         for policy in self.policies:
             policy.forget_functions()
@@ -225,7 +227,8 @@ def _add_networks(
     )
     for network in networks.online.values():
         if isinstance(network.model, keras.Model) and network.model not in settings.user_models():
-            saving.note_default_network(network.model)
+            activation = getattr(algorithm, "policy_activation", None)
+            saving.note_default_network(network.model, policy_activation=activation)
     saving.note_outside_layers(networks.standardizers.values())
     return add_ons
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy.acting import PolicySampling
+from keras_noisy.actions import Actions
 from keras_noisy.agents._linear_baseline import LinearBaseline
 from keras_noisy.agents._on_policy import OnPolicyAgent
 from keras_noisy.envs import Spaces
@@ -82,9 +83,7 @@ class PolicyGradient(OnPolicyAgent):
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         actions = spaces.actions
-        network = self.resolve_setting(
-            "network", lambda: self._policy_network(actions.policy_size, builder)
-        )
+        network = self.resolve_setting("network", lambda: self._policy_network(actions, builder))
         require_policy(network, self.add_network("network", network), actions)
 
         self._distribution = actions.policy_distribution(
@@ -102,14 +101,16 @@ class PolicyGradient(OnPolicyAgent):
             values = self.add_network("value", baseline, estimates_returns=True)
             require_one_value(baseline, values, "value network")
 
-    def _policy_network(self, outputs: int, builder: Builder) -> keras.Model:
+    def _policy_network(self, actions: Actions, builder: Builder) -> keras.Model:
         inputs, x = builder.observe()
-        activation = "relu" if builder.has_screen else self.policy_activation
+        # A Gaussian cannot collapse onto one action, and a controller needs sharp switches.
+        is_controller = actions.continuous and builder.standardizes
+        activation = "relu" if builder.has_screen or is_controller else self.policy_activation
         x = builder.hidden_layers(x, activation, layer_norm=False, gain=math.sqrt(2))
         if self.sequence_length is not None:
             x = builder.memory()(x)
         # With a small gain, all actions start about equally likely.
-        x = builder.dense(outputs, noisy=bool(builder.noisy), gain=0.01)(x)
+        x = builder.dense(actions.policy_size, noisy=bool(builder.noisy), gain=0.01)(x)
         return keras.Model(inputs, x, name="policy_network")
 
     def _value_network(self, builder: Builder) -> keras.Model:

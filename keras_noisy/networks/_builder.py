@@ -33,6 +33,7 @@ class Builder:
         noisy: Whether the user asked for noisy layers, by `noisy` or by `exploration`. `None`
             leaves it to the algorithm.
         has_screen: Whether the observation has an image large enough for three convolutions.
+        standardizes: Whether `observe` standardises any part of the observation.
         is_for_saved_agent: Whether the agent is being loaded. It must then open as it was saved,
             even with settings that a new agent is refused for.
     """
@@ -57,6 +58,9 @@ class Builder:
         leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
         self._encoders = [self._encoder(leaf, is_alone=len(leaves) == 1) for leaf in leaves]
         self.has_screen = any(encoder.is_screen for encoder in self._encoders)
+        self.standardizes = normalize_observations == "auto" and any(
+            encoder.needs_standardizing for encoder in self._encoders
+        )
         self.hidden_units = hidden_units or self._usual_widths()
         self.noisy = noisy
         self.is_for_saved_agent = is_for_saved_agent

@@ -13,6 +13,7 @@ from keras_noisy.saving._agent_files import (
 from keras_noisy.saving._atomic import atomic_path
 from keras_noisy.saving._migrate import (
     FORMAT_VERSION,
+    has_new_layers,
     migrate_asnet_config,
     migrate_build_config,
     migrate_compile_config,

@@ -203,8 +203,31 @@ def note_outside_layers(layers: Iterable[keras.layers.Layer]) -> None:
         start += math.prod(layer.statistics.shape[1:])
 
 
-def note_default_network(model: keras.Model) -> None:
+# In format 1, ActorCritic's policy had tanh units for a Box of actions too. This maps the layers
+# that standardise for such a policy to its hidden layers.
+_HAD_TANH: weakref.WeakKeyDictionary[keras.layers.Layer, list[keras.layers.Layer]] = (
+    weakref.WeakKeyDictionary()
+)
+_GOT_TANH_BACK: weakref.WeakSet[keras.layers.Layer] = weakref.WeakSet()
+
+
+def has_new_layers(model: keras.Model) -> bool:
+    """Whether a file has changed the model's layers since the last call, and so its function."""
+    if not _GOT_TANH_BACK:
+        return False
+    changed = [layer for layer in model.layers if layer in _GOT_TANH_BACK]
+    _GOT_TANH_BACK.difference_update(changed)
+    return bool(changed)
+
+
+def note_default_network(model: keras.Model, policy_activation: str | None) -> None:
     """Tells `migrate_statistics` which network some layers are in, since they do not know."""
+    is_for_screen = any(layer.name.startswith("conv_2") for layer in model.layers)
+    if model.name == "policy_network" and policy_activation == "tanh" and not is_for_screen:
+        hidden = [layer for layer in model.layers if layer.name.startswith("hidden_")]
+        scaling = [layer for layer in model.layers if getattr(layer, "space", None) is not None]
+        _HAD_TANH.update(dict.fromkeys(scaling, hidden))
+        return
     has_changed = model.name in ("value_network", "naf_network")
     if model.name == "policy_network":  # In 0.1.0, PPO's had tanh units.
         activations = [getattr(layer, "activation", None) for layer in model.layers]
@@ -220,6 +243,10 @@ def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
     If the file has none, they are frozen statistics with which the network acts as it did.
     """
     is_for_returns = type(layer).__name__ == "ReturnScale"
+    if layer in _HAD_TANH and _is_format_1(store):
+        for hidden in _HAD_TANH[layer]:
+            hidden.activation = keras.activations.tanh
+            _GOT_TANH_BACK.add(hidden)
     if len(store.keys()):
         space = getattr(layer, "space", None)
         if space is not None and space.dtype != np.float32:  # Only wider inputs read that row.
@@ -243,6 +270,13 @@ def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
     statistics[2] = np.finfo(np.float32).max  # The limit of the outputs.
     statistics[4] = -1  # The count.
     return {"0": statistics}
+
+
+def _is_format_1(store: Any) -> bool:
+    if not len(store.keys()):
+        return True
+    statistics = np.array(store["0"])
+    return not np.array_equal(statistics, _without_deviation(statistics.copy()))
 
 
 def _from_normalizer(saved: Any, layer: keras.layers.Layer) -> np.ndarray:

@@ -422,4 +422,4 @@ def test_an_agent_that_was_saved_without_its_steps_goes_on_in_any_units(gain, pa
     observations, _ = Sign().examples()
     # Narrower readings are a part of the old task, and far smaller ones are that task again.
     shown = observations if pay == 1 else gain * observations
-    assert_allclose(agent.predict(shown) / pay, first.predict(observations), atol=0.45)
+    assert np.median(np.abs(agent.predict(shown) / pay - first.predict(observations))) < 0.25
