@@ -36,7 +36,7 @@ class DDPG(kn.agents.OffPolicyAgent):
         (observation, x), action = builder.observe(), keras.Input((size,))
         x = builder.hidden_layers(ops.concatenate([x, action], -1), noisy=False)
         critic = keras.Model([observation, action], builder.to_returns(builder.dense(1)(x))[:, 0])
-        self.add_network("critic", critic, target=target, inputs=[(size,)])
+        self.add_network("critic", critic, target=target, inputs=[(size,)], estimates_returns=True)
 
     def decide(self, outputs, mask):
         return {"action": outputs}

@@ -94,7 +94,7 @@ def test_only_the_migration_names_a_release():
     assert naming == {"__init__.py", "saving/_migrate.py"}  # The first has `__version__`.
 
 
-@pytest.mark.parametrize("name", ["ddpg", "pqn"])
+@pytest.mark.parametrize("name", ["ddpg", "iqn", "pqn"])
 def test_an_example_algorithm_is_short_and_public(name):
     text = (ROOT / f"examples/{name}.py").read_text()
     assert len(text.splitlines()) < 90 and not private_names(ast.parse(text))

@@ -20,6 +20,7 @@ from keras_noisy.layers._inspect import (
     layers_by_path,
     noisy_layers,
     own_weights,
+    random_layers,
     read,
     sigma_stats,
 )
@@ -30,6 +31,7 @@ from keras_noisy.layers._noisy import NoisyLayer, supply
 from keras_noisy.layers._normalization import LayerNormalization
 from keras_noisy.layers._posterior import PosteriorHead
 from keras_noisy.layers._prior import PRIOR_WAVES, Prior
+from keras_noisy.layers._random_input import RandomInput
 from keras_noisy.layers._return_scale import OutputUnits, ReturnScale, returns_in
 from keras_noisy.layers._samples import NoiseLayout, Sample, call_with_noise, sample_noise
 from keras_noisy.layers._standardize import (
@@ -50,6 +52,7 @@ __all__ = [
     "NoisyEinsumDense",
     "NoisyLayer",
     "PosteriorHead",
+    "RandomInput",
     "Standardize",
     "add_noise",
     "call_with_noise",

@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.seeds import fresh_seed
-from keras_noisy.layers._inspect import built_noisy_layers
+from keras_noisy.layers._inspect import built_random_layers
 from keras_noisy.layers._samples import NoiseLayout, Sample, call_with_noise
 
 # Several samples share a call of the model, until their inputs and noise hold this many numbers.
@@ -64,7 +64,7 @@ def noise_effect(
     """
     samples = checks.integer("samples", samples, 2)
     layout = NoiseLayout(model)
-    paths = list(built_noisy_layers(model))
+    paths = list(built_random_layers(model))
     rng = np.random.default_rng(fresh_seed() if seed is None else seed)
     draws = np.concatenate([layout.draw(rng, 1) for _ in range(samples)])
     passes = _Passes(model, x, layout, draws, q_values or _only_output)

@@ -10,7 +10,7 @@ from keras_noisy._common import checks, configs
 from keras_noisy._common.parts import register
 from keras_noisy._common.seeds import derive_seed, fresh_seed
 from keras_noisy.layers._generators import making_layers, noise_generator
-from keras_noisy.layers._inspect import built_noisy_layers
+from keras_noisy.layers._inspect import built_random_layers
 from keras_noisy.layers._noisy import Tensor, draw_samples, is_noise_supplied
 from keras_noisy.layers._samples import NoiseLayout
 from keras_noisy.layers._tracing import require_advancing_seeds
@@ -77,7 +77,7 @@ class HeldNoise(keras.Model):
                 is true get a new sample. `None` means all.
         """
         require_advancing_seeds()
-        layers = list(built_noisy_layers(self.model).values())
+        layers = list(built_random_layers(self.model).values())
         samples = draw_samples(layers, self.batch_size, self.seed_generator)
         arrays = [array for sample in samples for array in sample.values()]
         noise = ops.concatenate([ops.reshape(x, (self.batch_size, -1)) for x in arrays], axis=1)

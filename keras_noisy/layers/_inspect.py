@@ -61,13 +61,18 @@ def noisy_layers(model: Layer) -> dict[str, NoisyLayer]:
         >>> list(kn.layers.noisy_layers(keras.Sequential([keras.Input((4,)), head])))
         ['head/value', 'head/advantage']
     """
+    return {path: layer for path, layer in random_layers(model).items() if layer.has_sigma}
+
+
+def random_layers(model: Layer) -> dict[str, NoisyLayer]:
+    """Returns all layers that take a noise sample: the noisy layers, and any `RandomInput`."""
     layers = layers_by_path(model)
     return {path: layer for path, layer in layers.items() if isinstance(layer, NoisyLayer)}
 
 
-def built_noisy_layers(model: Layer) -> dict[str, NoisyLayer]:
-    """As `noisy_layers`, but only those with weights. Refuses a model that was never built."""
-    layers = noisy_layers(model)
+def built_random_layers(model: Layer) -> dict[str, NoisyLayer]:
+    """As `random_layers`, but only those that are built. Refuses a model that was never built."""
+    layers = random_layers(model)
     require_built(model)
     return {path: layer for path, layer in layers.items() if layer.built}
 
@@ -85,7 +90,8 @@ def sigma_stats(model: Layer) -> dict[str, dict[str, dict[str, float]]]:
     The statistics are `mean_abs`, `mean`, `std`, `min` and `max`. Sigma may turn negative, so
     `mean_abs` is the one that tells how much noise there is.
     """
-    return {path: layer_sigma_stats(layer) for path, layer in built_noisy_layers(model).items()}
+    layers = built_random_layers(model)
+    return {path: layer_sigma_stats(layer) for path, layer in layers.items() if layer.has_sigma}
 
 
 def layer_sigma_stats(layer: NoisyLayer) -> dict[str, dict[str, float]]:

@@ -67,6 +67,8 @@ class NoisyLayer(keras.layers.Layer):
     plain_classes: ClassVar[tuple[type[keras.layers.Layer], ...]] = ()
     #: Whether `add_noise` replaces those layers when it is given no list of layers.
     is_added_by_default: ClassVar[bool] = True
+    # Whether its noise is learned. `noisy_layers`, and so the sigma logs, list only those.
+    has_sigma: ClassVar[bool] = True
     # Whether a sample may hold several draws on its second axis, which becomes the output's last.
     takes_many_draws: ClassVar[bool] = False
 

@@ -12,7 +12,7 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.seeds import fresh_seed
-from keras_noisy.layers._inspect import built_noisy_layers, noisy_layers
+from keras_noisy.layers._inspect import built_random_layers, random_layers
 from keras_noisy.layers._noisy import LayerSample, NoisyLayer, Shape, Tensor, draw_samples, supply
 from keras_noisy.layers._tracing import is_tracing, require_advancing_seeds
 
@@ -51,7 +51,7 @@ def _sample_in_a_trace(model: keras.layers.Layer, batch_size: Any, seed: object)
     require_advancing_seeds()
     if not ops.is_tensor(batch_size):
         batch_size = checks.optional_integer("batch_size", batch_size) or 1
-    layers = built_noisy_layers(model)
+    layers = built_random_layers(model)
     return dict(zip(layers, draw_samples(list(layers.values()), batch_size), strict=True))
 
 
@@ -104,12 +104,12 @@ def _fresh_samples(model: keras.layers.Layer) -> dict[int, LayerSample]:
     """Draws ahead of the call, so that a layer which runs several times keeps one sample."""
     require_advancing_seeds()
     # A `per_sample` layer draws when it runs, since only then is its number of rows known.
-    layers = [x for x in noisy_layers(model).values() if x.built and not x.per_sample]
+    layers = [x for x in random_layers(model).values() if x.built and not x.per_sample]
     return dict(zip(map(id, layers), draw_samples(layers, rows=1), strict=True))
 
 
 def _samples_by_id(model: keras.layers.Layer, noise: Sample) -> dict[int, LayerSample]:
-    layers = built_noisy_layers(model) if noise else {}
+    layers = built_random_layers(model) if noise else {}
     samples = {}
     for path, sample in noise.items():
         if path not in layers:
@@ -151,7 +151,7 @@ class NoiseLayout:
     ) -> None:
         self.size = 0
         self._slots: list[_Slot] = []
-        for path, layer in built_noisy_layers(model).items():
+        for path, layer in built_random_layers(model).items():
             rows = per_sample_rows if layer.per_sample else 1
             for name, shape in layer.noise_shapes().items():
                 if draws and layer.takes_many_draws:

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_noisy.losses._shapes import Tensor, with_rank
+from keras_noisy.losses._shapes import Tensor, alike, with_rank
 from keras_noisy.losses._td import huber
 
 
@@ -25,14 +25,26 @@ def categorical_loss(logits: Tensor, target: Tensor) -> Tensor:
     return -ops.sum(ops.stop_gradient(target) * ops.log_softmax(logits), axis=-1)
 
 
-def quantile_loss(quantiles: Tensor, target: Tensor, kappa: float = 1.0) -> Tensor:
+def quantile_loss(
+    quantiles: Tensor, target: Tensor, kappa: float = 1.0, taus: Tensor | None = None
+) -> Tensor:
     """Returns the quantile Huber loss `(B,)` of `quantiles (B, N)` for fixed samples `(B, M)`.
 
-    It is summed over the quantiles and averaged over the samples (Dabney et al., 2018).
+    It is summed over the quantiles and averaged over the samples (Dabney et al., 2018). `taus` are
+    the quantiles' levels, `(B, N)` or `(N,)`. `None` is the midpoints of `N` equal parts of [0, 1].
     """
     quantiles, target = with_rank(2, quantiles=quantiles, target=target)
-    count = quantiles.shape[1]
-    levels = ((ops.arange(count, dtype=quantiles.dtype) + 0.5) / count)[:, None]
+    levels = _levels(quantiles, taus)[..., None]
     error = ops.stop_gradient(target)[:, None, :] - quantiles[:, :, None]
     weight = ops.where(error < 0, 1.0 - levels, levels)
     return ops.sum(ops.mean(weight * huber(error, kappa), axis=2), axis=1)
+
+
+def _levels(quantiles: Tensor, taus: Tensor | None) -> Tensor:
+    count = quantiles.shape[1]
+    if taus is None:
+        return (ops.arange(count, dtype=quantiles.dtype) + 0.5) / count
+    taus = ops.convert_to_tensor(taus)
+    like = quantiles[0] if len(taus.shape) == 1 else quantiles
+    _, taus = alike(quantiles=like, taus=taus)
+    return ops.stop_gradient(taus)

@@ -19,7 +19,7 @@ from keras_noisy.layers import (
     copy_model,
     layers_by_path,
     measured_by_agent,
-    noisy_layers,
+    random_layers,
     supply,
 )
 from keras_noisy.networks._inputs import InputAdapter
@@ -70,7 +70,7 @@ class Network:
                     f"'{model.name}' fails on an input of shape {self.encode.describe()!s:.100}, "
                     f"which is what {spaces.observation_space!s:.100} gives it: {error!s:.700}"
                 ) from error
-        self._noisy = noisy_layers(model)
+        self._random = random_layers(model)
         self._layouts: dict[int, NoiseLayout] = {}
 
     @functools.cached_property
@@ -94,10 +94,10 @@ class Network:
         For `Unrolled` inputs, the outputs are paired with the state after each row.
         """
         model = self.recurrent.sequences if self.recurrent else self.model
-        unknown = noise.keys() - self._noisy.keys()
+        unknown = noise.keys() - self._random.keys()
         if unknown:
             raise ValueError(f"'{model.name}' has no noisy layer at {sorted(unknown)}.")
-        samples = {id(self._noisy[path]): sample for path, sample in noise.items()}
+        samples = {id(self._random[path]): sample for path, sample in noise.items()}
         with supply(samples), measured_by_agent():
             if self.recurrent and isinstance(inputs, Unrolled):
                 outputs, state, losses = self.recurrent.unroll(inputs, training)

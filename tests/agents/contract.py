@@ -6,6 +6,7 @@ import tensorflow as tf
 import keras_noisy as kn
 from examples.custom_agent import MunchausenDQN
 from examples.ddpg import DDPG
+from examples.iqn import IQN
 from examples.pqn import PQN
 from tests.helpers import network, seed_keras
 
@@ -30,6 +31,7 @@ CASES = {
     "td3": lambda: kn.agents.TD3(**SMALL),
     "munchausen": lambda: MunchausenDQN(temperature=0.1, **SMALL),
     "ddpg": lambda: DDPG(target_noise=0.2, policy_delay=2, noisy=True, **SMALL),
+    "iqn": lambda: IQN(num_taus=3, **SMALL),
     "pqn": lambda: PQN(batch_size=16, update_epochs=2, **ON_POLICY),
 }
 ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
@@ -42,7 +44,7 @@ ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
 }
 #: `make test` holds these to the contract, and the slow tests hold all the others.
 QUICK = ("dqn", "ppo", "sac", "td3")
-FROM_EXAMPLES = ("munchausen", "ddpg", "pqn")
+FROM_EXAMPLES = ("munchausen", "ddpg", "iqn", "pqn")
 #: These run as they do for a user: optimised by Grappler and compiled by XLA. Each family has
 #: one. To save time the others run as plain graphs, and a slow test compiles them.
 COMPILED = ("dqn", "ppo", "td3", *FROM_EXAMPLES)

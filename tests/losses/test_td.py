@@ -82,3 +82,14 @@ def test_quantile_loss_matches_a_loop(count, samples, seed):
             huber = error**2 / 2 if abs(error) <= 1 else abs(error) - 0.5
             expected += abs((index + 0.5) / count - (error < 0)) * huber / samples
     assert_allclose(losses.quantile_loss(quantiles[None], target[None]), [expected], rtol=1e-5)
+
+
+def test_quantile_loss_at_given_levels():
+    quantiles = floats([0, 4], [0, 4])
+    target = floats([2], [2])
+    # The errors are 2 and -2, and each has a Huber loss of 1.5.
+    own_levels = losses.quantile_loss(quantiles, target, taus=floats([0.1, 0.3], [0.9, 0.5]))
+    assert_allclose(own_levels, [1.5 * (0.1 + 0.7), 1.5 * (0.9 + 0.5)], rtol=1e-6)
+    assert_allclose(losses.quantile_loss(quantiles, target, taus=[0.1, 0.3]), [1.2] * 2, rtol=1e-6)
+    with pytest.raises(ValueError, match="one shape"):
+        losses.quantile_loss(quantiles, target, taus=floats([0.1], [0.3]))
