@@ -9,6 +9,7 @@ import keras
 from keras.layers import Layer
 
 from keras_noisy.layers._inspect import layers_by_path, own_weights, read, sublayers
+from keras_noisy.layers._stale_config import guard_config
 
 _TRAINING_ATTRIBUTES = ("compiled", "history", "loss", "optimizer")
 _MODEL_TRACES = dict.fromkeys(("train_function", "test_function", "predict_function"))
@@ -187,6 +188,7 @@ class _Copier:
             compiled = base is keras.Model and (name in _TRAINING_ATTRIBUTES or "compile" in name)
             if not (name in bookkeeping or compiled or "torch" in name):
                 setattr(copy, name, self._copy_value(value))
+        guard_config(layer, copy)
         return copy
 
     def _copy_value(self, value: Any) -> Any:
