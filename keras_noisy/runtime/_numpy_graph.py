@@ -133,7 +133,7 @@ class NumpyGraph:
             slot = self._emit(function, slots)
             self._slots[tensor.name] = slot
             if self._stages[slot] >= _Stage.HELD and function is not unchanged:
-                self._count_work(op.type, inputs, np.size(self._values[slot]))
+                self._count_work(op, inputs, np.size(self._values[slot]))
 
     def _expand_fixed(self, slots: list[int]) -> list[int]:
         """Broadcasts small weights and constants ahead of time, which halves an op's cost."""
@@ -172,13 +172,29 @@ class NumpyGraph:
         self._stages.append(stage)
         return len(self._values) - 1
 
-    def _count_work(self, op_type: str, inputs: list[np.ndarray], size: int) -> None:
-        depth = inputs[0].shape[-1] if "MatMul" in op_type else 10
-        if op_type == "Conv2D":
-            depth = math.prod(inputs[1].shape[:3])
-        self._work += size * depth
+    def _count_work(self, op: tf.Operation, inputs: list[np.ndarray], size: int) -> None:
+        self._work += size * _work_per_element(op, inputs)
         if self._work > _MOST_WORK:
             raise UntranslatableError("it is large enough for TensorFlow to be faster")
+
+
+def _work_per_element(op: tf.Operation, inputs: list[np.ndarray]) -> int:
+    if "MatMul" in op.type:
+        return inputs[0].shape[-1]
+    if op.type == "Conv2D":
+        return math.prod(inputs[1].shape[:3])
+    if op.type == "Einsum":
+        return _summed_length(op.get_attr("equation").decode(), inputs[0].shape)
+    return 10
+
+
+def _summed_length(equation: str, shape: tuple[int, ...]) -> int:
+    """Returns how many products an einsum adds for each result, given its first operand's shape."""
+    operands, result = equation.split("->")
+    leading, _, trailing = operands.split(",")[0].partition("...")
+    sizes = dict(zip(leading, shape, strict=False))
+    sizes.update(zip(reversed(trailing), reversed(shape), strict=False))
+    return math.prod(size for axis, size in sizes.items() if axis not in result)
 
 
 def _run(program: list[_Instruction], values: list[np.ndarray]) -> None:

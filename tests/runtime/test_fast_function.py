@@ -152,3 +152,16 @@ def test_an_agent_acts_greedily_whether_or_not_argmax_is_right(values, wrong, pa
 def test_a_large_network_runs_in_tensorflow():
     function, _ = fast(keras.Sequential([layers.Dense(512), layers.Dense(512)]), "graph")
     assert "TensorFlow to be faster" in function.description
+
+
+@pytest.mark.parametrize("equation", ["btf,bsf->bts", "...tf,...sf->...ts"])
+@pytest.mark.parametrize(("features", "is_large"), [(390, False), (410, True)])
+def test_an_einsum_counts_as_its_products(equation, features, is_large):
+    """100 x 100 results of 400 products each are the limit."""
+    function = FastFunction(
+        lambda x: [tf.einsum(equation, x, x)],
+        [np.ones((1, 100, features), np.float32)],
+        snapshot=Snapshot([], WeightsVersion()),
+        fallback="graph",
+    )
+    assert ("TensorFlow to be faster" in function.description) == is_large
