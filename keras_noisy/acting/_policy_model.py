@@ -73,7 +73,11 @@ def policy_model(
         checks.append(validity.check_floats(state))
     flags = [check.is_valid for check in checks if check.is_valid is not None]
 
-    outputs, next_state = network.forward([part.values for part in parts], state)
+    values = [part.values for part in parts]
+    if not runtime.has_float64:
+        for index in network.standardizers:
+            values[index] = ops.cast(values[index], "float32")
+    outputs, next_state = network.forward(values, state)
     decided = policy.decide(outputs, mask)
     chosen = decided["action"]
     if runtime.checks_floats:

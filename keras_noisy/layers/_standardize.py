@@ -186,6 +186,8 @@ class Standardize(keras.layers.Layer):
         centre = ops.where(count == 0, ops.median(ops.cast(batch, dtype), axis=0), centre)
         values = _without_wild(self._centred(batch, centre, ops.zeros_like(centre)))
         size = ops.cast(ops.shape(values)[0], dtype)
+        # A feature that has not varied yet is still to be measured.
+        count = ops.where(gain == 0, ops.minimum(count, size), count)
         share = size / (count + size)
         shift = ops.mean(values, axis=0) - remainder
         variance = ops.square(ops.divide_no_nan(self.spread * ops.ones_like(gain), gain))
@@ -233,6 +235,6 @@ def _without_wild(values: Tensor) -> Tensor:
     """Puts each column's median in place of the values that lie far beyond nearly all others."""
     median = ops.median(values, axis=0)
     distance = ops.abs(values - median)
-    reach = ops.quantile(distance, 0.9, axis=0, method="lower")
+    reach = ops.quantile(distance, 0.7, axis=0, method="lower")
     is_wild = ops.logical_and(reach > 0, distance > MOST_DEVIATIONS * reach)
     return ops.where(is_wild, median, values)

@@ -25,7 +25,7 @@ class Affine:
     """A layer that begins with `inputs @ kernel + bias`, or with such a convolution.
 
     Attributes:
-        hosts: The layer, and any RNN layer that runs it as its cell.
+        hosts: The layer, and any that runs it at each position: an RNN, or a `TimeDistributed`.
         kernels: The kernel, and its sigma.
         bias: `None` if it has none, or if none can stand for an offset of its inputs.
         others: The further weights that its outputs are proportional to.
@@ -106,15 +106,20 @@ def with_counterparts(affine: Affine, copies: Iterable[Counterparts]) -> list[Af
 def affines_of(model: layers.Layer) -> list[Affine]:
     """Returns the layers that have a kernel, and with no kernel those that scale by themselves."""
     every = list(layers_by_path(model).values())
-    rnns = [layer for layer in every if isinstance(layer, layers.RNN)]
+    runners = [(layer.cell, layer) for layer in every if isinstance(layer, layers.RNN)]
+    runners += [(x.layer, x) for x in every if isinstance(x, layers.TimeDistributed)]
     found = []
     for layer in every:
-        hosts = (layer, *(rnn for rnn in rnns if rnn.cell is layer))
+        hosts = (layer, *(runner for inner, runner in runners if inner is layer))
         kernels = _variables(layer, "kernel", "kernel_sigma")
         if isinstance(layer, Prior):
             found.append(Affine(hosts, (layer.frequency,), layer.phase, others=(), axis=0))
         elif isinstance(layer, SELF_SCALING):
             found.append(Affine(hosts, kernels=(), bias=None, others=(), axis=0))
+        elif _variables(layer, "depthwise_kernel"):
+            found.append(
+                Affine(hosts, (layer.depthwise_kernel,), bias=None, others=(), axis=layer.rank)
+            )
         elif _variables(layer, "kernel"):
             others = _variables(layer, "bias_sigma")
             if isinstance(layer, PosteriorHead):
@@ -123,6 +128,15 @@ def affines_of(model: layers.Layer) -> list[Affine]:
             axis = kernels[0].ndim - 2 if hasattr(layer, "strides") else 0
             found.append(Affine(hosts, kernels, bias, others, axis))
     return found
+
+
+def could_show_training(layer: layers.Layer) -> bool:
+    is_zero = isinstance(getattr(layer, "bias_initializer", None), keras.initializers.Zeros)
+    return is_zero and bool(_variables(layer, "bias"))
+
+
+def hosts_of(affines: list[Affine]) -> list[layers.Layer]:
+    return [host for affine in affines for host in affine.hosts]
 
 
 def shows_training(layer: layers.Layer) -> bool:

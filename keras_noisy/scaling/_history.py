@@ -25,8 +25,6 @@ _MOST_BYTES = 32_000_000
 # The fewest steps that count. With fewer, the scale would shrink to the spread of a good policy's
 # returns, while the values still span those of a poor one.
 _MEMORY = 100_000
-# A loop with a buffer of its own shows each step about a dozen times.
-_WEIGHT_IN_BATCH = 1 / 12
 # Wider observations are images or one-hots, whose entries have no units of their own.
 _WIDEST_TO_COMPARE = 1024
 _WINDOW_SIZE = 512
@@ -58,7 +56,7 @@ class History:
         self.stage_start = 0
         self._stages = Stages()
         self._has_new_stage = False
-        self._last_window_steps = 0
+        self._last_windows = [0, 0]
         self._start_window()
         self.discard_waiting()
 
@@ -107,15 +105,15 @@ class History:
         if self.observations:
             entries = self.observations.entries
             rows = entries.join({name: _joined(waiting, name) for name in entries.fields})
-        is_live = all(stream not in (BATCHES, LOGGED) for stream, _ in waiting)
-        change = self._watch_for_stage(waiting, rows) if is_live else None
+        streams = {stream for stream, _ in waiting}
+        change = None if BATCHES in streams else self._watch_for_stage(waiting, rows)
         # Steps in which the agent misread its observations say nothing about how it will fare.
         was_blind = change is not None and change.of_observations
         has_new_rewards = change is not None and change.of_rewards
         if self.observations and not was_blind:
             self.observations.add(rows, self.memory)
         if self.rewards and (has_new_rewards or not was_blind):
-            self.rewards.add(_stretches(waiting), self.memory)
+            self.rewards.add(_stretches(waiting, rows), self.memory)
         return True
 
     def discard_waiting(self) -> None:
@@ -135,7 +133,7 @@ class History:
 
     def get_state(self) -> dict[str, Any]:
         return {
-            "counts": [self.seen, self.stage_start, self._window_episodes, self._last_window_steps],
+            "counts": [self.seen, self.stage_start, self._window_episodes, *self._last_windows],
             "window": self._window.get_state(),
             "stages": self._stages.get_state(),
             "observations": self.observations and self.observations.get_state(),
@@ -151,12 +149,10 @@ class History:
         self._has_new_stage = False
         self.seen = 0
         self.stage_start = 0
-        self._last_window_steps = 0
+        self._last_windows = [0, 0]
         if state is None:
             return
-        self.seen, self.stage_start, self._window_episodes, self._last_window_steps = state[
-            "counts"
-        ]
+        self.seen, self.stage_start, self._window_episodes, *self._last_windows = state["counts"]
         self._window.set_state(state["window"])
         self._stages.set_state(state["stages"])
         for name, part in {"observations": self.observations, "rewards": self.rewards}.items():
@@ -177,12 +173,16 @@ class History:
         ends = _joined(waiting, "terminated") | _joined(waiting, "truncated")
         self._window_episodes += int(ends.sum())
         envs = sum({stream: steps["valid"].shape[1] for stream, steps in waiting}.values())
+        is_logged = any(stream == LOGGED for stream, _ in waiting)
         if not self._stages.is_full(self._window.count, self._window_episodes, envs):
             return None
         window = self._window
-        mixed_steps = self._last_window_steps + window.count - count
-        self._last_window_steps = window.count
+        mixed_steps = sum(self._last_windows) + window.count - count
+        self._last_windows = [self._last_windows[-1], window.count]
         self._start_window()
+        if is_logged:
+            self._stages.start_from(window.columns["rows"], window.columns["reward"])
+            return None
         change = self._stages.change_in(window.columns["rows"], window.columns["reward"])
         if change is None:
             return None
@@ -199,19 +199,31 @@ def _joined(waiting: list[_Waiting], name: str) -> np.ndarray:
     return np.concatenate([steps[name][steps["valid"]] for _, steps in waiting])
 
 
-def _stretches(waiting: list[_Waiting]) -> list[Stretch]:
-    """Returns the steps of each environment, in order."""
+def _stretches(waiting: list[_Waiting], rows: np.ndarray) -> list[Stretch]:
+    """Returns the steps of each environment, in order. `rows` are their observations."""
     groups: dict[tuple[Hashable, int], list[Arrays]] = {}
+    start = 0
     for stream, steps in waiting:
+        marks = np.full(steps["valid"].shape, np.nan)
+        end = start + np.count_nonzero(steps["valid"])
+        if stream == BATCHES:
+            weights = np.sqrt(np.arange(2, 2 + rows.shape[1]))
+            marks[steps["valid"]] = (rows[start:end] * weights).sum(1)
+        start = int(end)
+        steps = steps | {"mark": marks}
         groups.setdefault((stream, steps["valid"].shape[1]), []).append(steps)
     stretches = []
     for (stream, envs), group in groups.items():
-        joined = {name: np.concatenate([x[name] for x in group]) for name in (*_ENDS, "valid")}
-        weight = _WEIGHT_IN_BATCH if stream == BATCHES else 1.0
+        names = (*_ENDS, "mark", "valid")
+        joined = {name: np.concatenate([steps[name] for steps in group]) for name in names}
         for env in range(envs):
-            rewards, terminated, truncated = (
-                joined[x][joined["valid"][:, env], env] for x in _ENDS
+            own = {name: column[joined["valid"][:, env], env] for name, column in joined.items()}
+            stretch = Stretch(
+                source=(stream, env),
+                rewards=own["reward"].astype(float),
+                terminated=own["terminated"],
+                truncated=own["truncated"],
+                marks=own["mark"],
             )
-            stretch = Stretch((stream, env), rewards.astype(float), terminated, truncated, weight)
             stretches.append(stretch)
     return stretches

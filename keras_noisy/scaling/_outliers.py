@@ -12,6 +12,7 @@ _AT_LEAST = 8
 _SAME_SIZE = 1.25
 # A reward is wild if it lies this many times as far from the usual one as any that recurs.
 _WILD = 10.0
+_WEIGHT_OF_REPEAT = 1 / 256
 # The few rewards of a hand-made batch are too few to call one of them wild.
 FEWEST_TO_JUDGE = 16
 
@@ -41,24 +42,27 @@ class Limits(NamedTuple):
 
 
 class Extremes:
-    """Keeps the highest and the lowest rewards, with the step and the weight of each.
+    """Keeps the highest and the lowest rewards, each with its step, its weight and its mark.
 
-    A reward's weight is how surely it is a new event: a batch may show the same step again.
+    A loop with a buffer of its own shows a step again and again. So a row of a batch has a mark,
+    which is made from its observation, and one that repeats a reward and a mark adds little weight.
+    Any other step has the mark NaN, which equals no other.
     """
 
     def __init__(self) -> None:
-        self._table = np.zeros((3, 0))
+        self._table = np.zeros((4, 0))
 
     @property
     def values(self) -> np.ndarray:
         """The rewards, from the lowest to the highest."""
         return self._table[0]
 
-    def add(self, rewards: np.ndarray, steps: np.ndarray, weight: float, oldest: float) -> None:
+    def add(self, rewards: np.ndarray, steps: np.ndarray, marks: np.ndarray, oldest: float) -> None:
         """Takes rewards, and forgets those from before the step `oldest`."""
-        new = np.stack([rewards, steps, np.full(len(rewards), weight)])
+        new = np.stack([rewards, steps, np.ones(len(rewards)), marks])
         table = np.concatenate([self._table, new], axis=1)
-        values, steps, _ = table = table[:, table[1] >= oldest]
+        table = _merged(table[:, table[1] >= oldest])
+        values, steps, *_ = table
         # Of equal rewards the latest are kept, since they are the last to be forgotten.
         lowest = np.lexsort((-steps, values))[:_KEPT]
         highest = np.lexsort((-steps, -values))[:_KEPT]
@@ -85,7 +89,7 @@ class Extremes:
         order = np.argsort(-np.abs(offsets), kind="stable")[: np.count_nonzero(offsets)]
         offsets = offsets[order]
         weights = self._table[2, order]
-        if len(offsets) < _ALIKE and usual:  # All other rewards are equal.
+        if weights.sum() < _ALIKE and usual:  # All other rewards are equal.
             return float(np.abs(offsets).min(initial=abs(usual)))
         if not len(offsets):
             return 0.0
@@ -95,3 +99,16 @@ class Extremes:
         ratios = offsets / offsets[:, None]
         recurs |= ((ratios <= 1) & (ratios >= 1 / _SAME_SIZE)) @ weights >= _ALIKE
         return float(abs(offsets[recurs.argmax()]))
+
+
+def _merged(table: np.ndarray) -> np.ndarray:
+    """Joins the columns that have the same reward and the same mark into the earliest of them."""
+    if np.isnan(table[3]).all():
+        return table
+    table = table[:, np.lexsort((table[1], table[3], table[0]))]
+    values, _, weights, marks = table
+    is_first = np.append(True, (values[1:] != values[:-1]) | (marks[1:] != marks[:-1]))
+    added = np.where(is_first, weights, _WEIGHT_OF_REPEAT)
+    merged = table[:, is_first]
+    merged[2] = np.add.reduceat(added, np.flatnonzero(is_first))
+    return merged

@@ -189,11 +189,22 @@ class OutsideOutput(Output):
         change: _Change,
         copies: Sequence[Counterparts],
     ) -> None:
+        if not old.seen and self.is_inherited and self._lacks(move.offset):
+            old = old._replace(level=old.level + move.offset)
+            change = change._replace(amount=change.amount + move.offset / new.scale)
+            move = move._replace(old_offset=move.offset)
         old_bias = (old.level - move.old_offset) / old.scale
         new_bias = (new.level - move.offset) / new.scale
         amount = change.amount + new_bias - change.factor * old_bias
         self._rewrite(*self._for_weights(change.factor, amount, old, new), copies)
         self.layer.write(new)
+
+    def _lacks(self, offset: float) -> bool:
+        """Whether weights from another agent give their values less the offset, as these will."""
+        biases = [x.shifting.bias for x in self.writers or () if x.shifting is not None]
+        return any(
+            abs(bias.numpy().mean()) < abs(offset) / 2 for bias in biases if bias is not None
+        )
 
     def _for_weights(
         self, factor: float, amount: float, old: OutputUnits, new: OutputUnits

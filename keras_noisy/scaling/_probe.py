@@ -123,7 +123,8 @@ def find_readers(affines: list[Affine], calls: dict[int, Call], codes: Codes) ->
     """Returns those of `affines` that got some of `codes`, and whose weights can follow them."""
     readers = []
     for affine in affines:
-        call = calls.get(id(affine.layer))
+        host = next((x for x in reversed(affine.hosts) if id(x) in calls), affine.layer)
+        call = calls.get(id(host))
         if call is None or call.is_repeated or not tf.is_tensor(call.arguments[0]):
             continue
         inputs = np.asarray(call.arguments[0])
@@ -137,7 +138,7 @@ def find_readers(affines: list[Affine], calls: dict[int, Call], codes: Codes) ->
         members = np.where((members >= 0).all(0), members, -1)
         if (members >= 0).any():
             candidates = (affine, dataclasses.replace(affine, bias=None))
-            following = next((x for x in candidates if _follows_inputs(x, call)), None)
+            following = next((x for x in candidates if _follows_inputs(x, host, call)), None)
             if following is not None:
                 readers.append(Reader(following, members))
     return readers
@@ -212,7 +213,7 @@ def along_features(affine: Affine, values: Tensor, inputs: Tensor) -> Tensor:
     return values
 
 
-def _follows_inputs(affine: Affine, call: Call) -> bool:
+def _follows_inputs(affine: Affine, host: Layer, call: Call) -> bool:
     """Whether the layer gives the same for inputs in other units, once its weights have moved."""
     if not affine.kernels:
         return True
@@ -230,10 +231,10 @@ def _follows_inputs(affine: Affine, call: Call) -> bool:
     try:
         affine.for_new_inputs(moved, ratio, offset)
         with keras.StatelessScope(list(weights.values())):
-            before = affine.layer(inputs, *further)
+            before = host(inputs, *further)
         centred = inputs - along_features(affine, offset, inputs)
         with keras.StatelessScope(list(moved.values())):
-            after = affine.layer(centred / along_features(affine, ratio, inputs), *further)
+            after = host(centred / along_features(affine, ratio, inputs), *further)
     except _UNFIT:
         return False
     return agree(before, after)

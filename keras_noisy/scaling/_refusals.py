@@ -15,9 +15,12 @@ from keras_noisy.scaling._observations import Entries, Measured, ObservationHist
 # A layer cannot learn from inputs that are larger than this, or that vary by less than the next.
 _LARGEST = 100.0
 _SMALLEST = 0.003
+# Nor can it if they lie this many of their deviations from 0.
+_MOST_OFFSET = 32.0
 # An entry needs a deviation of this many steps of its dtype.
 _FEWEST_STEPS = 4
 _PRECISIONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
+_SMALLEST_IN_FLOAT16 = 1e-4
 _MOST_TRIED = 64
 _ADVICE = (
     "Put `kn.layers.Standardize()` straight after its input. Pass `normalize_observations=False` "
@@ -33,7 +36,9 @@ def require_digits(history: ObservationHistory, members: np.ndarray, dtype: str)
     precision = _PRECISIONS[dtype]
     is_lost = measured.deviation < _FEWEST_STEPS * precision * np.abs(measured.centre)
     # An entry near 1 that hardly moves is a constant with rounding errors, as a cosine may be.
-    is_lost &= (np.abs(measured.centre) > _LARGEST) & (measured.deviation > 0)
+    is_lost &= np.abs(measured.centre) > _LARGEST
+    is_lost |= (dtype == "float16") & (measured.deviation < _SMALLEST_IN_FLOAT16)
+    is_lost &= measured.deviation > 0
     for feature in np.flatnonzero(is_lost):
         entry = members[0, feature]
         own = entries.spaces.leaves[entries.leaf_of(entry)].space.dtype
@@ -51,7 +56,7 @@ def require_centre(history: ObservationHistory, fold: FoldedInput) -> None:
         return
     members = fold.members[:, fold.members[0] >= 0]
     measured = history.measure(members)
-    is_buried = np.abs(measured.centre) > _LARGEST * measured.deviation
+    is_buried = np.abs(measured.centre) > _MOST_OFFSET * measured.deviation
     for feature in np.flatnonzero(is_buried & (measured.deviation > 0)):
         if history.rows.dtype != np.uint8:
             described = _describe(history.entries, members[0, feature], measured, feature)
@@ -93,9 +98,9 @@ def require_reach(
         for values in inputs:
             change = np.abs(values[row] - values[0])
             if change.any():
-                is_large = np.abs(values[row][change > 0]).max() > _LARGEST
-                is_small = change.max() < _SMALLEST and not np.isin(members, covered).all()
-                if is_large or is_small:
+                size = np.abs(values[row][change > 0]).max()
+                is_faint = change.max() < _SMALLEST or size > _LARGEST * max(change.max(), 0.1)
+                if size > _LARGEST or (is_faint and not np.isin(members, covered).all()):
                     _refuse(network, _describe(entries, members[0], found, feature))
                 break
 
@@ -114,11 +119,13 @@ def _inputs_of_layers(
     found = [] if calls else keras.tree.flatten(outputs)
     for key, call in calls.items():
         if isinstance(affines[key].layer, keras.layers.BatchNormalization):
-            break  # It scales only once it has trained.
+            # Once it has trained it takes off any size, though its epsilon drowns a small one.
+            found.append(np.clip(np.asarray(call.arguments[0], np.float64), -1, 1))
+            break
         if affines[key].kernels and key not in folded:
             found.append(call.arguments[0])
     rows = len(leaves[0])
-    arrays = [np.asarray(values, np.float64) for values in found]
+    arrays = [np.nan_to_num(np.asarray(x, np.float64), nan=1e9).clip(-1e9, 1e9) for x in found]
     return [values.reshape(rows, -1) for values in arrays if values.size % rows == 0]
 
 
@@ -141,5 +148,6 @@ def _describe(entries: Entries, entry: int, measured: Measured, feature: np.intp
 def _refuse(network: Network, described: str) -> NoReturn:
     raise ValueError(
         f"'{network.model.name}' cannot learn in these units: {described}, and does not go "
-        f"straight into a dense or convolutional layer, where the agent could scale it. {_ADVICE}"
+        f"straight into a plain dense, convolutional or recurrent layer, where the agent could "
+        f"scale it. {_ADVICE}"
     )

@@ -34,13 +34,13 @@ _FEWEST_FLOAT32_STEPS = 2
 
 
 class Stretch(NamedTuple):
-    """Consecutive steps of the environment `source`. `weight` is as in `Extremes`."""
+    """Consecutive steps of the environment `source`. `marks` are as in `Extremes`."""
 
     source: Hashable
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    weight: float
+    marks: np.ndarray
 
 
 class Returns(NamedTuple):
@@ -108,8 +108,8 @@ class RewardHistory:
         steps = self._sample.count + np.arange(len(rewards))
         known = np.concatenate([self._sample.columns.get("reward", rewards[:0]), rewards])
         self._note_events(rewards, terminated, steps, known)
-        weight = min(stretch.weight for stretch in stretches)
-        self._extremes.add(rewards, steps, weight, oldest=steps[-1] + 1 - memory)
+        marks = np.concatenate([stretch.marks for stretch in stretches])
+        self._extremes.add(rewards, steps, marks, oldest=steps[-1] + 1 - memory)
         self.limits = self._extremes.limits(_lower_median(known), self._trusted(steps[-1]))
         _require_digits(known)
         sums, horizons = np.concatenate([self._running_sums(x) for x in stretches], axis=1)

@@ -11,7 +11,7 @@ from keras_noisy.envs import View
 from keras_noisy.layers import layers_by_path
 from keras_noisy.networks import Networks
 from keras_noisy.runtime import Arrays
-from keras_noisy.scaling._affine import Counterparts, shows_training
+from keras_noisy.scaling._affine import Counterparts, could_show_training, shows_training
 from keras_noisy.scaling._folded import FoldedInput
 from keras_noisy.scaling._folds import Folds
 from keras_noisy.scaling._history import History
@@ -255,6 +255,8 @@ class Scaling:
         if isinstance(site, FoldedInput):
             models = [x.model for x in self._networks.online.values()]
             evidence = [x for x in models if site.affine.layer in layers_by_path(x).values()]
+            if could_show_training(site.affine.layer):  # It may be new beside a trunk that is not.
+                evidence = [site.affine.layer]
         elif isinstance(site, StandardizedInput):
             evidence = site.models if site.count > self.history.seen else []
         elif isinstance(site, FoldedOutput) and not site.count:

@@ -19,8 +19,8 @@ _SAME_UNITS = 2.0
 _DECIMAL_SLACK = 0.15
 # A column with fewer values than this that are not 0, or that differ, shows no units.
 _FEWEST_VALUES = 8
-# After each new stage, windows are this many times as long. Phases that alternate then soon fall
-# into one window, and count as one stage.
+# After a change that goes back on the one before, windows are this many times as long. Phases that
+# alternate then soon fall into one window, and count as one stage.
 _BACK_OFF = 4
 
 
@@ -56,34 +56,60 @@ class Stages:
     def __init__(self) -> None:
         self._patience = 1
         self._summaries: list[_Summary] = []
+        self._has_waited = False
+        # For each column, whether the last change made it larger, smaller or neither.
+        self._directions = np.zeros(1)
 
     def is_full(self, steps: int, episodes: int, envs: int) -> bool:
         """Whether a window of this length can be judged."""
         fewest = _FEWEST_STEPS * self._patience
-        has_episodes = episodes >= max(_FEWEST_EPISODES, 2 * envs)
+        has_episodes = episodes >= max(_FEWEST_EPISODES, envs)
         return steps >= fewest and (has_episodes or steps >= _LONG * fewest * envs)
+
+    def start_from(self, observations: np.ndarray, rewards: np.ndarray) -> None:
+        """Takes the columns of a data set as the stage that later steps are compared with."""
+        self._summaries = [_summarize(observations, rewards)]
 
     def change_in(self, observations: np.ndarray, rewards: np.ndarray) -> Change | None:
         """Takes the columns of a full window, and returns the change if a new stage has begun."""
-        summary = _summarize(observations, rewards)
-        earlier = self._summaries
-        self._summaries = [*earlier[-1:], summary]
-        if len(earlier) < 2:
-            return None
-        differs = _differ(earlier[0], summary)
+
+        def summarize(start: float, end: float) -> _Summary:
+            rows = slice(int(start * len(rewards)), int(end * len(rewards)))
+            return _summarize(observations[rows], rewards[rows])
+
+        # A change in the first fifth leaves the rest in one stage.
+        summary = summarize(0.2, 1)
+        earlier = self._summaries[0] if self._summaries else summary
+        differs = _differ(earlier, summary)
+        if differs.any() and not self._has_waited:
+            self._has_waited = bool(_differ(summarize(0.1, 0.2), summarize(0.9, 1)).any())
+            if self._has_waited:  # The change lies within this window, and the next will show it.
+                return None
+        self._has_waited = False
         if not differs.any():
+            self._summaries = [*self._summaries[-1:], summary]
             return None
-        self._patience *= _BACK_OFF
+        directions = differs * np.sign(np.nan_to_num(summary.typical - earlier.typical))
+        if (directions * self._directions).sum() < 0:
+            self._patience *= _BACK_OFF
+        self._directions = directions
         self._summaries = [summary]
-        factor, shift = _conversion(earlier[0], summary)
+        factor, shift = _conversion(earlier, summary)
         return Change(bool(differs[-1]), bool(differs[:-1].any()), factor[:-1], shift[:-1])
 
     def get_state(self) -> dict[str, Any]:
-        return {"patience": self._patience, "summaries": [np.stack(x) for x in self._summaries]}
+        return {
+            "patience": self._patience,
+            "summaries": [np.stack(summary) for summary in self._summaries],
+            "has_waited": self._has_waited,
+            "directions": self._directions,
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._patience = state["patience"]
         self._summaries = [_Summary(*np.array(summary)) for summary in state["summaries"]]
+        self._has_waited = state["has_waited"]
+        self._directions = np.array(state["directions"])
 
 
 def _summarize(observations: np.ndarray, rewards: np.ndarray) -> _Summary:

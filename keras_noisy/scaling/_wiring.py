@@ -4,16 +4,24 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_noisy.layers import Standardize
 from keras_noisy.networks import Network
 from keras_noisy.scaling import _probe as probe
-from keras_noisy.scaling._affine import Values, affines_of
+from keras_noisy.scaling._affine import Values, affines_of, hosts_of
 from keras_noisy.scaling._intercept import Interceptor, intercepting
 from keras_noisy.scaling._observations import Entries
 from keras_noisy.scaling._probe import Codes, Reader
+
+_DISTURBING = (
+    keras.layers.AlphaDropout,
+    keras.layers.Dropout,
+    keras.layers.GaussianDropout,
+    keras.layers.GaussianNoise,
+)
 
 
 class Wiring:
@@ -70,7 +78,7 @@ class Wiring:
         affines = [affine for affine in affines_of(self.network.model) if affine.kernels]
         calls = probe.record(
             lambda: probe.forward(self.network, self._example(), {}),
-            [affine.layer for affine in affines],
+            hosts_of(affines),
             replacing=self._replacing(outputs),
         )
         every = probe.find_readers(affines, calls, codes)
@@ -85,10 +93,12 @@ class Wiring:
         codes = Codes(self._entries.size)
         leaves = probe.coded_leaves(self.network, codes, self._entries.places)
         affines = affines_of(self.network.model)
+        # These pass an entry on as it is only outside training.
+        disturbing = [layer for layer in self.network.members if isinstance(layer, _DISTURBING)]
         calls = probe.record(
             lambda: probe.forward(self.network, leaves, {}),
-            [affine.layer for affine in affines],
-            replacing=[(layer, functools.partial(_zeros)) for layer in self.layers],
+            hosts_of(affines),
+            replacing=[(layer, functools.partial(_zeros)) for layer in self.layers + disturbing],
         )
         return probe.find_readers(affines, calls, codes)
 

@@ -40,14 +40,24 @@ def test_fit_measures_dirty_data_and_a_saved_model_keeps_that(tmp_path):
     keras.utils.set_random_seed(0)
     clean = RNG(0).normal(size=(1024, 2))
     x = (clean * [50, 1e-4] + [5000, 0]).astype(np.float32)
-    x[5] = -9999
+    x[::20] = -9999
     stack = [keras.Input((2,)), kn.layers.Standardize(), keras.layers.Dense(1)]
     model = keras.Sequential(stack)
     model.compile(keras.optimizers.Adam(0.05), "mae")
     model.fit(x, clean.sum(1), epochs=4, verbose=0)
-    assert np.abs(model.predict(x, verbose=0)[6:, 0] - clean.sum(1)[6:]).mean() < 0.15
+    assert_allclose(run(model.layers[0], x)[1::20], clean[1::20], atol=0.2)
+    assert np.abs(model.predict(x, verbose=0)[:, 0] - clean.sum(1))[1::20].mean() < 0.4
     model.save(tmp_path / "model.keras")
     assert_allclose(run(keras.saving.load_model(tmp_path / "model.keras"), x), run(model, x))
+
+
+def test_a_feature_that_varies_late_is_measured_then():
+    layer = kn.layers.Standardize()
+    layer(np.full((20_000, 1), 5, np.float32), training=True)
+    x = RNG(0).normal(5, 2, (5000, 1)).astype(np.float32)
+    for _ in range(2):
+        layer(x, training=True)
+    assert run(layer, x).std() == pytest.approx(1, abs=0.5)
 
 
 def test_training_calls_leave_an_adapted_or_frozen_layer_as_it_is():

@@ -235,6 +235,9 @@ def test_inputs_near_one_and_those_that_the_model_scales_are_left_alone(first):
     [
         (lambda: layers.Activation("relu"), UNITS["offset"]),
         (lambda: layers.Activation("tanh"), UNITS["small"]),
+        (lambda: layers.Dropout(0.1), UNITS["offset"]),
+        (lambda: layers.Rescaling(0.01), {"gain": 10.0, "shift": 5000.0}),
+        (layers.BatchNormalization, {"gain": 1e-4}),
         (lambda: layers.Dense(4, use_bias=False), {"shift": 5000.0}),
         (layers.Identity, {"gain": 30.0, "shift": 1.7e9, "dtype": np.float64}),
     ],
@@ -423,3 +426,36 @@ def test_an_agent_that_was_saved_without_its_steps_goes_on_in_any_units(gain, pa
     # Narrower readings are a part of the old task, and far smaller ones are that task again.
     shown = observations if pay == 1 else gain * observations
     assert np.median(np.abs(agent.predict(shown) / pay - first.predict(observations))) < 0.25
+
+
+@pytest.mark.parametrize(
+    "first", [lambda: layers.LSTM(8), lambda: layers.TimeDistributed(layers.Dense(8))]
+)
+def test_a_layer_that_runs_at_each_position_of_a_window_is_folded(first):
+    model = plain_network(first(), shape=(3, 2))
+    agent = learner(model)
+    env = Sign(**UNITS["offset"], shape=(3, 2))
+    agent.fit(env, 600, verbose=0)
+    observations, right = env.examples()
+    assert np.mean(np.argmax(model(observations), 1) == right) >= 0.9
+
+
+def test_weights_that_lack_the_values_offset_go_on_in_another_agent():
+    env = Sign(bonus=1000.0)
+    first = learner(plain_network())
+    first.fit(env, 500, verbose=0)
+    agent = learner(plain_network())
+    agent.build_for(env)
+    agent.set_weights(first.get_weights())
+    agent.compile(keras.optimizers.Adam(1e-6))
+    agent.fit(env, 200, verbose=0)
+    observations, _ = env.examples()
+    assert_allclose(agent.predict(observations), first.predict(observations), atol=1)
+
+
+@pytest.mark.slow
+def test_litert_takes_float64_observations_that_the_agent_standardizes(tmp_path):
+    agent = learner(hidden_units=4, normalize_observations=True)
+    agent.fit(Sign(dtype=np.float64), 110, verbose=0)
+    agent.export(tmp_path / "policy.tflite", "litert")
+    assert (tmp_path / "policy.tflite").exists()

@@ -95,9 +95,11 @@ def test_penalties_of_all_sizes_count_once_they_are_many():
 
 def test_a_step_that_batches_show_again_does_not_recur_by_that():
     rewards = RNG(0).integers(2, size=20_000) * 1.0
-    rewards[::2000] = -1000
+    rewards[::500] = -1000
     assert counted(history_of(rewards, stream=BATCHES), -1000) >= -1
     assert counted(history_of(rewards), -1000) == -1000
+    rewards[::50] = -1000
+    assert counted(history_of(rewards.repeat(2), stream=BATCHES), -1000) == -1000
 
 
 @pytest.mark.parametrize("cost", [0, 0.0005])
@@ -140,7 +142,7 @@ def test_the_scale_forgets_rewards_that_shrink_at_once_or_slowly():
 
 def test_phases_that_alternate_soon_count_as_one_stage():
     rewards = RNG(0).uniform(size=100_000) * np.where(np.arange(100_000) // 3000 % 2, 1, 1000)
-    assert 0 < history_of(rewards).stage_start < 30_000
+    assert 0 < history_of(rewards).stage_start < 40_000
 
 
 def test_a_stage_says_how_each_entry_converts():
@@ -152,6 +154,27 @@ def test_a_stage_says_how_each_entry_converts():
     assert change.of_observations and not change.of_rewards
     assert_allclose(change.factor, [1e-3, 1e-3, 1, 1])
     assert_allclose(change.shift, [0, 0, -273, 0], atol=2)
+
+
+@pytest.mark.parametrize("old_rows", [0, 30, 90, 200, 400, 480])
+def test_an_offset_that_begins_within_a_window_is_read_as_an_offset(old_rows):
+    stages = Stages()
+    rows = RNG(0).uniform(-1, 1, (2500, 1))
+    rows[1000 + old_rows :] += 273
+    changes = [stages.change_in(window, np.zeros(500)) for window in np.split(rows, 5)]
+    [change] = filter(None, changes)
+    assert_allclose([change.factor, change.shift], [[1], [273]], atol=0.2)
+
+
+def test_each_of_several_stages_is_noticed_as_soon():
+    rewards = RNG(0).uniform(size=16_000) * np.repeat([1e6, 1e3, 1, 1e-3], 4000)
+    assert 12_000 <= history_of(rewards).stage_start <= 14_000
+
+
+def test_glitches_and_a_sentinel_are_left_out_beside_a_few_whole_numbers():
+    clean = RNG(0).integers(-2, 4, (2000, 1)) * 1.0
+    dirty = np.concatenate([clean, [[1e6], [7e5], [-3e4]], np.full((100, 1), -9999)])
+    assert_allclose(measure_spread(dirty), [[clean.mean()], [clean.std()]])
 
 
 def test_a_stuck_sensor_is_no_stage():
