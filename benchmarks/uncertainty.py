@@ -3,7 +3,7 @@
     python benchmarks/uncertainty.py
     python benchmarks/uncertainty.py regression
 
-The first draws the figures of docs/reading-sigma.md. The second runs
+The first draws the last figure of docs/reading-sigma.md. The second runs
 examples/regression_uncertainty.py on five seeds, and prints the ranges of its results.
 """
 
@@ -20,15 +20,6 @@ import keras_noisy as kn
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs/images"
 SIZE, SEED = 20, 100
-
-
-def noisy_dqn() -> None:
-    agent = kn.agents.DQN(exploration=kn.exploration.LayerNoise(), seed=SEED)
-    callbacks = [kn.callbacks.SigmaLogger()]
-    history = agent.fit("CartPole-v1", 50_000, callbacks=callbacks, verbose=0)
-    kn.plots.sigma(history).savefig(IMAGES / "sigma.png", dpi=90)
-    for key in ("episode_return", "action_disagreement"):
-        print(key, np.round(history.history[key], 2).tolist())
 
 
 def spread(agent: kn.agents.PosteriorDQN) -> np.ndarray:
@@ -89,5 +80,4 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["regression"]:
         regression()
     else:
-        noisy_dqn()
         posterior_dqn()

@@ -94,6 +94,9 @@ class OnPolicyAgent(Agent):
         """Returns the length of a rollout that begins after `env_steps`, up to `rollout_steps`."""
         return self.rollout_steps
 
+    def begin_stage(self) -> None:
+        """Called when the task has gone on in other units, where the best policy may be another."""
+
     def _make_feed(
         self, networks: Networks, scaling: Scaling, policies: Policies, strategies: list[Strategy]
     ) -> RolloutFeed:
@@ -114,6 +117,7 @@ class OnPolicyAgent(Agent):
             sequence_length=self.sequence_length,
             state_size=policy.network.state_size,
             rollout_length=self.rollout_length,
+            begin_stage=self.begin_stage,
             counter=self._progress,
         )
 

@@ -131,6 +131,11 @@ class PolicyGradient(OnPolicyAgent):
     def default_exploration(self) -> list[Strategy]:
         return [LayerNoise(self.rollout_steps)]
 
+    def begin_stage(self) -> None:
+        # A narrow Gaussian would find its way to another policy far more slowly than a new one.
+        if self.log_stddev is not None:
+            self.log_stddev.assign(tf.maximum(self.log_stddev, self.first_log_stddev))
+
     def prepare(self, rollout: Any, step: Step) -> dict[str, Tensor]:
         outputs, after = step.unroll(
             "network", rollout.observation, rollout.state, rollout.starts, noise=rollout.noise

@@ -52,6 +52,7 @@ class RolloutFeed(Feed):
         gamma, steps, batch_size, epochs, sequence_length: As in `OnPolicyAgent`.
         state_size: The width of the acting network's recurrent state.
         rollout_length: The algorithm's, which may make a rollout shorter than `steps`.
+        begin_stage: The algorithm's too.
     """
 
     spaces: Spaces
@@ -67,6 +68,7 @@ class RolloutFeed(Feed):
     sequence_length: int | None
     state_size: int
     rollout_length: Callable[[int], int]
+    begin_stage: Callable[[], None]
     counter: StepCounter
 
     shares_steps = True
@@ -199,6 +201,7 @@ class RolloutFeed(Feed):
             # The policy that acted read the old units. One faint update brings the new ones in.
             burst = burst._replace(inputs={name: x[:1] for name, x in burst.inputs.items()})
             share = _FAINT
+            self.begin_stage()
         burst.inputs["weight"] *= share
         self._unprobed_rows = rows
         chosen = spread_rows(len(rows["action"]))

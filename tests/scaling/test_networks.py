@@ -459,3 +459,15 @@ def test_litert_takes_float64_observations_that_the_agent_standardizes(tmp_path)
     agent.fit(Sign(dtype=np.float64), 110, verbose=0)
     agent.export(tmp_path / "policy.tflite", "litert")
     assert (tmp_path / "policy.tflite").exists()
+
+
+@pytest.mark.slow
+def test_a_gaussian_policy_widens_again_in_a_new_stage():
+    agent = PPO(hidden_units=4, rollout_steps=600, update_epochs=1, seed=0)
+    agent.compile(jit_compile=False)
+    agent.fit(Sign(pay=1000.0, box=True), 1200, verbose=0)
+    agent.log_stddev.assign([-3.0])
+    agent.fit(Sign(pay=1000.0, box=True), 600, verbose=0)
+    assert float(agent.log_stddev[0]) < -2.9
+    agent.fit(Sign(box=True), 1200, verbose=0)
+    assert float(agent.log_stddev[0]) == pytest.approx(agent.first_log_stddev, abs=0.1)
