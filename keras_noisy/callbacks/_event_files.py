@@ -94,6 +94,8 @@ class EventLog:
 
     def _write(self) -> None:
         try:
+            if self._writer is not None and not _event_files(self.folder):
+                self._drop_writer()  # Its file was deleted, and it would write on into nothing.
             if self._writer is None:
                 end = _end_of(self.folder)  # A failed write may be partly on disk.
                 self._waiting = [summary for summary in self._waiting if not end.holds(summary)]

@@ -47,6 +47,7 @@ class SigmaCallback(keras.callbacks.Callback, Generic[Curve]):
         self._watched: Watched | None = None
         self._curve: Curve | None = None
         self._start: tuple[int, Any] | None = None
+        self._first_step = 0
         self._layer_logs: Logs = {}
         self._written: list[_Written] = []
 
@@ -137,7 +138,7 @@ class SigmaCallback(keras.callbacks.Callback, Generic[Curve]):
     def on_train_abort(self) -> None:
         self.on_train_end()
 
-    def _running(self) -> tuple[Curve, Watched]:
+    def _running(self, logs: Logs | None = None) -> tuple[Curve, Watched]:
         """Returns the curve and the model of the hooks. The first call logs where they began."""
         if self._watched is None or self._watched.model is not self.model:
             self.on_train_begin()
@@ -146,10 +147,19 @@ class SigmaCallback(keras.callbacks.Callback, Generic[Curve]):
         if self._curve is None:
             step, reading = self._start or (self._clock.at_start(), self._read(watched))
             self._curve = self._open(begin_fit(self.model, self.params), step, reading)
+            self._first_step = step
+        if logs and "step" in logs and not isinstance(self.model, Agent):
+            step = checked_step(logs["step"])
+            if step < self._first_step:  # The loop counts otherwise than the optimizer does.
+                self._close(self._curve)
+                fit = begin_fit(self.model, self.params)
+                self._curve = self._open(fit, step, self._read(watched))
+                self._first_step = step
         return self._curve, watched
 
     def _curve_for_write(self, watched: Watched, step: int) -> Curve:
         curve = None
+        has_fallen = False
         for each in self._written.copy():
             is_same = each.model() is watched.model
             if is_same or each.model() is None:
@@ -157,10 +167,13 @@ class SigmaCallback(keras.callbacks.Callback, Generic[Curve]):
                 if is_same and step >= each.step:
                     curve = each.curve
                 else:
+                    has_fallen |= is_same
                     self._close(each.curve)
         if curve is None:
             self._prepare()
             fit = begin_fit(watched.model, {"step_unit": "steps"})
+            if has_fallen:  # It goes on with none of the curves that this model had before.
+                fit.earlier_fits.intersection_update({fit.fit_id})
             curve = self._open(fit, step, self._read(watched))
         self._written.append(_Written(weakref.ref(watched.model), step, curve))
         return curve

@@ -75,7 +75,7 @@ class SigmaLogger(SigmaCallback[SigmaCurve | None]):
             super().on_layer_logs(measure)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        curve, watched = self._running()
+        curve, watched = self._running(logs)
         self._add_point(curve, watched, self._clock.after_epoch(logs or {}), logs or {})
         if self._table is None and logs is not None:
             logs.update(self._layer_logs | watched.sigma_logs())

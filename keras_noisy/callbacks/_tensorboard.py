@@ -80,13 +80,13 @@ class NoisyTensorBoard(SigmaCallback[BoardCurve]):
         self._describe_once(*self._running())
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        curve, watched = self._running()
+        curve, watched = self._running(logs)
         step = self._clock.after_epoch(logs or {})
         if step > curve.log.last_step:  # A resumed run repeats steps.
             self._add_point(curve, watched, step, self._layer_logs | (logs or {}), number=epoch)
 
     def _write_if_due(self, batch: int, logs: Logs | None = None) -> None:
-        curve, watched = self._running()
+        curve, watched = self._running(logs)
         step = self._clock.after_batch(logs or {})
         every = 1 if isinstance(self.update_freq, str) else self.update_freq
         if step // every > max(0, curve.sigma_step) // every:
@@ -162,7 +162,7 @@ class NoisyTensorBoard(SigmaCallback[BoardCurve]):
 def _add_graph(log: EventLog, model: keras.Model) -> None:
     try:
         definition, folders = traced_graph(model)
-    except (TypeError, ValueError) as error:
+    except Exception as error:  # A model that runs only eagerly may fail in any way.
         if isinstance(model, Agent):
             raise
         warnings.warn(f"NoisyTensorBoard writes no graph: {error}", stacklevel=2)

@@ -12,6 +12,8 @@ from keras_noisy.layers._inspect import layers_by_path, own_weights, read, subla
 from keras_noisy.layers._stale_config import guard_config
 
 _TRAINING_ATTRIBUTES = ("compiled", "history", "loss", "optimizer")
+# These have no weight to train, and their config lacks a vocabulary that `adapt` has found.
+_LOOKUPS = keras.layers.IntegerLookup, keras.layers.StringLookup, keras.layers.TextVectorization
 _MODEL_TRACES = dict.fromkeys(("train_function", "test_function", "predict_function"))
 
 
@@ -21,7 +23,11 @@ def copy_model(model: Layer, replacements: dict[int, Layer] | None = None) -> La
     `keras.models.clone_model` needs a working `get_config` on every layer, and cannot reach
     into a subclassed model. `replacements` maps a layer's `id` to the layer that takes its place.
     """
-    copy = _Copier(replacements or {}).copy(model)
+    copier = _Copier(replacements or {})
+    copy = copier.copy(model)
+    for layer in layers_by_path(model).values():
+        if layer.trainable:  # Some of its weights may be frozen one by one.
+            copier.freeze_as(layer)
     refresh_statistics(copy)
     return copy
 
@@ -117,7 +123,17 @@ class _Copier:
             self._copies[id(layer)] = self._choose(layer)(layer)
         return self._copies[id(layer)]
 
+    def freeze_as(self, layer: Layer) -> None:
+        """Freezes those weights of a layer's copy that are frozen in the layer."""
+        frozen = {weight.name for weight in own_weights(layer) if not weight.trainable}
+        if frozen and id(layer) in self._copies:
+            for weight in own_weights(self._copies[id(layer)]):
+                if weight.name in frozen:
+                    weight.trainable = False
+
     def _choose(self, layer: Layer) -> Callable[[Layer], Layer]:
+        if isinstance(layer, _LOOKUPS):
+            return lambda lookup: lookup
         if isinstance(layer, keras.Sequential):
             return self._copy_sequential
         if is_graph_model(layer):

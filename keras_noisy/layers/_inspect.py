@@ -1,7 +1,10 @@
 """Finds a model's layers by path, and summarises their sigma."""
 
+import inspect
+
 import keras
 import numpy as np
+import tensorflow as tf
 from keras.layers import Layer
 
 from keras_noisy.layers._noisy import NoisyLayer
@@ -120,3 +123,15 @@ def _summarize(sigma: keras.Variable) -> dict[str, float]:
         "min": float(values.min()),
         "max": float(values.max()),
     }
+
+
+def require_untraced(model: Layer) -> None:
+    """Refuses a model in which a `tf.function` would keep the noise of its first call for good."""
+    for layer in (model, *layers_by_path(model).values()):
+        call = inspect.getattr_static(layer, "call", None)
+        if isinstance(call, tf.types.experimental.PolymorphicFunction) and noisy_layers(layer):
+            raise ValueError(
+                f"The `call` of '{layer.name}' is a `tf.function`, whose trace cannot be given "
+                "other noise. Take that decorator off, and put `tf.function` round your own "
+                "function that calls the model."
+            )

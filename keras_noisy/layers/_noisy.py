@@ -190,8 +190,18 @@ def _config_for(layer_class: type, layer: keras.layers.Layer) -> dict[str, Any]:
     known = _argument_names(layer_class)
     config = {name: value for name, value in layer.get_config().items() if name in known}
     if "activation" in config:  # A plain function has no config, so it is passed as it is.
-        config["activation"] = layer.activation
+        config["activation"] = _own_activation(layer.activation)
     return config
+
+
+def _own_activation(activation: Any) -> Any:
+    """An activation that is a layer, as `PReLU` is, may have weights that must not be shared."""
+    if not (isinstance(activation, keras.layers.Layer) and activation.weights):
+        return activation
+    copy = type(activation).from_config(activation.get_config())
+    copy.build_from_config(activation.get_build_config())
+    copy.set_weights(activation.get_weights())
+    return copy
 
 
 def spread(noise: Tensor, rank: int, axis: int = -1) -> Tensor:

@@ -12,7 +12,7 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.seeds import fresh_seed
-from keras_noisy.layers._inspect import built_random_layers, random_layers
+from keras_noisy.layers._inspect import built_random_layers, random_layers, require_untraced
 from keras_noisy.layers._noisy import LayerSample, NoisyLayer, Shape, Tensor, draw_samples, supply
 from keras_noisy.layers._tracing import is_tracing, require_advancing_seeds
 
@@ -86,6 +86,7 @@ def call_with_noise(
             "A functional model would not keep the noise of `call_with_noise`. To wire in a noisy "
             "model, call `kn.layers.HeldNoise(model)` on the `keras.Input`."
         )
+    require_untraced(model)
     if isinstance(noise, str):
         checks.choice("noise", noise, ("fresh",))
         supplying = supply(_fresh_samples(model), others_draw=True)
@@ -149,6 +150,7 @@ class NoiseLayout:
     def __init__(
         self, model: keras.layers.Layer, per_sample_rows: int = 1, draws: int | None = None
     ) -> None:
+        require_untraced(model)
         self.size = 0
         self._slots: list[_Slot] = []
         for path, layer in built_random_layers(model).items():

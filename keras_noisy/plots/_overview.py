@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import keras
+
 from keras_noisy.plots._curves import (
     Curve,
     SigmaCurves,
@@ -35,12 +37,16 @@ def overview_figure(sources: Sequence[Source]) -> Figure:
     logs: dict[str, Curve] = {}
     sigma: SigmaCurves = {}
     unit = ""
+    in_history: SigmaCurves = {}
     for source in sources:
         curves, its_unit, has_sigma = log_curves(source, _is_drawn)
         logs = _merged(logs, curves)
         unit = unit or its_unit
-        if has_sigma:
+        if has_sigma and isinstance(source, keras.callbacks.History):
+            in_history = _only_run(sigma_curves(source), in_history)
+        elif has_sigma:
             sigma = _only_run(sigma_curves(source), sigma)
+    sigma = sigma or in_history  # A file has step 0 too.
     if not logs:
         raise ValueError(
             "An overview needs an agent's logs. Pass the `History` of its `fit`, or a "

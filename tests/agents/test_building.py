@@ -211,4 +211,4 @@ def test_the_parts_hold_nothing_of_the_agent_but_its_hooks(agent_class, env):
     agent.build_for(env)
     held = methods_held(agent._parts, agent)
     assert "decide" in held
-    assert held <= {"decide", "scale_outputs", "prepare", "rollout_length"}
+    assert held <= {"decide", "scale_outputs", "prepare", "rollout_length", "begin_stage"}
