@@ -196,11 +196,12 @@ def _config_for(layer_class: type, layer: keras.layers.Layer) -> dict[str, Any]:
 
 def _own_activation(activation: Any) -> Any:
     """An activation that is a layer, as `PReLU` is, may have weights that must not be shared."""
-    if not (isinstance(activation, keras.layers.Layer) and activation.weights):
+    if not isinstance(activation, keras.layers.Layer):
         return activation
     copy = type(activation).from_config(activation.get_config())
-    copy.build_from_config(activation.get_build_config())
-    copy.set_weights(activation.get_weights())
+    if activation.weights:
+        copy.build_from_config(activation.get_build_config())
+        copy.set_weights(activation.get_weights())
     return copy
 
 

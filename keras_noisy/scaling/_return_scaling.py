@@ -284,8 +284,5 @@ def _has_returns(network: Network, scale_outputs: ScaleOutputs) -> bool:
 def _can_fold(fold: FoldedOutput, earlier: list[FoldedOutput]) -> bool:
     taken = {id(affine.layer) for other in earlier for affine in other.affines}
     return bool(fold.affines) and all(
-        affine.kernels[0].trainable
-        and id(affine.layer) not in taken
-        and "16" not in affine.layer.compute_dtype  # Raw returns may not fit in half precision.
-        for affine in fold.affines
+        affine.kernels[0].trainable and id(affine.layer) not in taken for affine in fold.affines
     )
