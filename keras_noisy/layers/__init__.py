@@ -31,6 +31,7 @@ from keras_noisy.layers._noisy import NoisyLayer, supply
 from keras_noisy.layers._normalization import LayerNormalization
 from keras_noisy.layers._posterior import PosteriorHead
 from keras_noisy.layers._prior import PRIOR_WAVES, Prior
+from keras_noisy.layers._products import Conv2D as ProductConv2D
 from keras_noisy.layers._random_input import RandomInput
 from keras_noisy.layers._return_scale import OutputUnits, ReturnScale, returns_in
 from keras_noisy.layers._samples import NoiseLayout, Sample, call_with_noise, sample_noise

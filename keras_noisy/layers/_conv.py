@@ -10,6 +10,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.layers._affine import NoisyAffine
 from keras_noisy.layers._arguments import Activation
 from keras_noisy.layers._noisy import Shape, Tensor
+from keras_noisy.layers._products import Conv2D as ProductConv2D
 
 _GEOMETRY = (
     "filters",
@@ -144,5 +145,5 @@ class NoisyConv2D(_NoisyConv):
         (2, 5, 5, 8)
     """
 
-    plain_classes = (keras.layers.Conv2D,)
+    plain_classes = (keras.layers.Conv2D, ProductConv2D)
     _rank = 2

@@ -6,6 +6,7 @@ import numpy as np
 from keras import initializers, layers
 
 from keras_noisy.envs import Leaf
+from keras_noisy.layers import ProductConv2D
 from keras_noisy.networks._encoders import Encoder
 from keras_noisy.networks._images import image_axes, is_image
 
@@ -26,6 +27,7 @@ class ImageEncoder(Encoder):
     """
 
     convolutions: tuple[Convolution, ...] = (Convolution(filters=16, size=3, stride=1),)
+    convolution_class: type[layers.Conv2D] = ProductConv2D
     may_be_one_hot = False
 
     @classmethod
@@ -39,7 +41,7 @@ class ImageEncoder(Encoder):
     def image_layers(self) -> list[layers.Layer]:
         """Returns the layers from a prepared image to its feature maps."""
         return [
-            layers.Conv2D(
+            self.convolution_class(
                 convolution.filters,
                 convolution.size,
                 strides=convolution.stride,
@@ -75,6 +77,7 @@ class ScreenEncoder(ImageEncoder):
         Convolution(filters=64, size=4, stride=2),
         Convolution(filters=64, size=3, stride=1),
     )
+    convolution_class = layers.Conv2D
     is_screen = True
 
     @classmethod

@@ -105,6 +105,11 @@ def test_the_summary_says_how_a_default_network_reads_each_image():
     assert "Image 'board'" not in Summary(own).describe()
 
 
+@pytest.mark.parametrize("settings", [{}, {"sequence_length": 2}])
+def test_the_bursts_of_a_grid_compile_whole(settings):
+    assert Summary(built(pixels(7, 7, 3), **settings)).learner().mode() == "xla"
+
+
 def test_a_recurrent_agent_learns_from_frames():
     space = Dict(grey=pixels(16, 16), stacked=pixels(2, 3, 6, 6), seed=0)
     agent = DQN(
