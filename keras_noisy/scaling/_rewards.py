@@ -27,6 +27,7 @@ _FIRST_TERMINALS = 8
 # The steps that decide whether `min_return_scale="auto"` expects an unseen reward, and its size.
 _FIRST_STEPS = 1000
 _EXPECTED_REWARD = 1.0
+_FEW_VALUES = 8
 # Fewer steps than these say nothing about how rewards are spread.
 _SOME_STEPS = 100
 # With fewer steps of float32 than this between the rewards, their differences are lost.
@@ -171,8 +172,10 @@ class RewardHistory:
         early = rewards[steps < _FIRST_STEPS]
         if len(early) and events.expects_reward:
             is_best_common = len(known) < _SOME_STEPS or np.mean(known == known.max()) >= _COMMON
+            # A cost of moving has a few values. Costs that follow the state are the task itself.
+            has_few_values = len(np.unique(known)) <= _FEW_VALUES
             is_small = early.max() <= 0 and early.min() > -_EXPECTED_REWARD / 2
-            events.expects_reward = bool(is_small and is_best_common)
+            events.expects_reward = bool(is_small and is_best_common and has_few_values)
         events.terminals += int(terminated.sum())
         events.last_terminal = int(steps[terminated].max(initial=events.last_terminal))
         events.last_other = int(steps[~terminated].max(initial=events.last_other))

@@ -190,6 +190,7 @@ def test_a_stuck_sensor_is_no_stage():
         ([0, -0.0005], True),  # Deep Sea before its treasure is found.
         ([0, 0.001], False),
         (-np.linspace(0.002, 0.05, 30), False),
+        ([*[-0.002] * 30, *-np.linspace(0.003, 0.05, 30)], False),  # The least cost is common.
         ([0, -1], False),
     ],
 )
