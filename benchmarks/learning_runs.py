@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from natural_tasks import NATURAL_TASKS, reference_returns
+from rare_tasks import RARE_TASKS
 from tasks import (
     VARIANTS,
     DelayedCue,
@@ -63,6 +64,12 @@ TASKS = {
     "Scheduling": Task(None, 0.95, half=HELD_OUT),
     "SparseSwingUp": Task(60_000, 100, 20, half=TUNING),
     "SparseMaze": Task(60_000, 1, 1, half=HELD_OUT),
+    "Chain": Task(40_000, 10, 1),
+    "Corridor": Task(60_000, 0.9, 20),
+    "NoisyDeepSea": Task(40_000, 0.8),
+    "DoorKey-5x5": Task(40_000, 0.9, 30),
+    "DoorKey-8x8": Task(300_000, 0.9, 30),
+    "Empty-16x16": Task(40_000, 0.9, 1),
     "MountainCarContinuous-v0": Task(50_000, 90),
     "LunarLanderContinuous-v3": Task(150_000, 200, 30),
     "Hopper-v5": Task(100_000, 1500, 10),
@@ -74,6 +81,7 @@ TASKS = {
     "DeepSea-14": Task(35_000, 0.98, 1),
     "DeepSea-20": Task(100_000, 0.98, 1),
     "DeepSea-30": Task(200_000, 0.98, 1, stops=True),
+    "DeepSea-40": Task(200_000, 0.98, 1),
     "DeepSea-50": Task(250_000, 0.98, 1, stops=True),
     "DeepSea-100": Task(1_000_000, 0.98, 1, stops=True),
 }
@@ -155,6 +163,8 @@ def make_env(name: str, seed: int = 0) -> gym.Env:
         return in_units(
             kn.envs.DeepSea(int(task.removeprefix("DeepSea-")), mapping_seed=seed), units
         )
+    if task in RARE_TASKS:
+        return in_units(RARE_TASKS[task](seed), units)
     own = {kind.__name__: kind for kind in (DelayedCue, LinearQuadratic, SparseMaze, SparseSwingUp)}
     own |= NATURAL_TASKS | {"BlindCartPole": blind_cart_pole}
     return in_units(own[task]() if task in own else gym.make(task), units)

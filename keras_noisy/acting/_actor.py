@@ -78,6 +78,7 @@ class Actor:
             arguments = [*view, self.state]
         if explore:
             context.step = step + self._head_start
+            context.observation = view
             context.mask = view[-1] if len(view) > self._leaves else None
             if self._unannounced:
                 for hook in self._begin_episode:

@@ -107,7 +107,12 @@ class Policy:
 
     @property
     def traits(self) -> Traits:
-        return Traits(self.spaces.actions, self.names, self.noise_layout.size > 0)
+        return Traits(
+            actions=self.spaces.actions,
+            outputs=self.names,
+            noisy_layers=self.noise_layout.size > 0,
+            leaves=self.spaces.leaves,
+        )
 
     def predict(
         self, observations: object, batch_size: int, convert: Callable[[Outputs], Outputs]

@@ -19,7 +19,7 @@ from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.agents._support import SupportCheck
 from keras_noisy.agents._td_loss import TDLoss, logging_q_value
 from keras_noisy.envs import Spaces
-from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Strategy
+from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Novelty, Strategy
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import AddOn, DecayingAdam, Objective
 from keras_noisy.networks import Builder, Target, require_scores
@@ -227,7 +227,7 @@ class DQN(OffPolicyAgent):
         # Noise that is redrawn at each step only dithers. Sigma may shrink before the task is
         # learned, so epsilon stays above 0. It is small, since one slip may end an episode.
         epsilon = [(0, 1.0), (10_000, 0.1), (40_000, 0.005)]
-        return [LayerNoise(32, per_env=True), EpsilonZGreedy(epsilon)]
+        return [LayerNoise(32, per_env=True), EpsilonZGreedy(epsilon), Novelty()]
 
     def default_optimizer(self) -> keras.Optimizer:
         # High at first, then low enough to resolve small gaps between actions. A shorter decay

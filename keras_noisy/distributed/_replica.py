@@ -67,7 +67,7 @@ class ParameterSync:
         for strategy in self._replica.strategies:
             config = strategy.config_for_worker(sharing)
             settings = {name: value for name, value in config.items() if _is_plain(value)}
-            strategies.append(StrategyParameters(settings, strategy.get_state()))
+            strategies.append(StrategyParameters(settings, strategy.state_for_worker()))
         return Parameters(self._read_weights(), strategies)
 
     def write(self, parameters: Parameters) -> None:

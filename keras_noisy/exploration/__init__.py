@@ -7,11 +7,13 @@ from keras_noisy.exploration._action_noise import (
     PrecisionNoise,
 )
 from keras_noisy.exploration._layer_noise import LayerNoise
+from keras_noisy.exploration._novelty import Novelty
 from keras_noisy.exploration._own_loop import require_moving
 from keras_noisy.exploration._parameter_noise import ParameterNoise
 from keras_noisy.exploration._pink import next_pink, restart_pink
 from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy, EpsilonZGreedy
-from keras_noisy.exploration._strategy import Context, Needs, Probe, Strategy, Traits, as_strategies
+from keras_noisy.exploration._steps import Steps
+from keras_noisy.exploration._strategy import (Context, Needs, Probe, Strategy, Traits, as_strategies, show_steps)
 
 __all__ = [
     "Boltzmann",
@@ -21,10 +23,12 @@ __all__ = [
     "GaussianNoise",
     "LayerNoise",
     "Needs",
+    "Novelty",
     "OrnsteinUhlenbeck",
     "ParameterNoise",
     "PinkNoise",
     "PrecisionNoise",
+    "Steps",
     "Strategy",
 ]
 

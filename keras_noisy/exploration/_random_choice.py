@@ -8,7 +8,11 @@ from gymnasium.spaces import Discrete
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
+from keras_noisy.exploration._cells import checksum
 from keras_noisy.exploration._strategy import Context, Needs, Strategy
+
+# A repeat is its action, its remaining steps, and the checksums of the observations that it met.
+_NO_REPEAT = (0, 0, ())
 
 
 @register
@@ -48,8 +52,10 @@ class EpsilonGreedy(Strategy):
 class EpsilonZGreedy(EpsilonGreedy):
     """Repeats each random action for `n` steps, with `P(n) ~ 1 / n**2` (Dabney et al., 2021).
 
-    Single random actions cancel out, and repeated ones take the agent somewhere new. A repeat ends
-    early with its episode, or when a mask forbids the action.
+    Single random actions cancel out, and repeated ones take the agent somewhere new. An action that
+    comes back to an observation which it has already met, as pushing a wall or turning round does,
+    gives the rest of its steps to another. A repeat ends early with its episode, or when a mask
+    forbids the action.
 
     Args:
         epsilon: The fraction of steps that are random. A number, or `(step, value)` points.
@@ -88,15 +94,21 @@ class EpsilonZGreedy(EpsilonGreedy):
         start = epsilon / (epsilon + (1 - epsilon) * self._mean_duration)
         repeats = context.memory(self)
         for env in range(context.num_envs):
-            action, left = repeats.pop(str(env), (0, 0)) if repeats else (0, 0)
+            action, left, met = repeats.pop(str(env), _NO_REPEAT) if repeats else _NO_REPEAT
             goes_on = left and epsilon and (context.mask is None or context.mask[env, action])
             if not goes_on:
                 if random() >= start:
                     continue
                 action = _random_action(context, env)
                 left = 1 + int(self._cumulative[:-1].searchsorted(random()))
-            if left > 1:
-                repeats[str(env)] = action, left - 1
+                met = ()
+            if goes_on or left > 1:
+                place = [checksum(part[env]) for part in context.observation]
+                if place in met:
+                    action = _random_action(context, env)
+                    met = ()
+                if left > 1:
+                    repeats[str(env)] = action, left - 1, (*met, place)
             actions = actions.copy()
             actions[env] = action
         return actions

@@ -1,7 +1,7 @@
 """The base of exploration strategies, and what their hooks are given."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ from gymnasium.spaces import Box, Discrete
 
 from keras_noisy._common.parts import Part
 from keras_noisy.actions import Actions
+from keras_noisy.envs import Leaf, Spaces
+from keras_noisy.exploration._steps import Steps
 from keras_noisy.layers import NoiseLayout
 
 _USUAL_AGENTS: dict[type, str] = {
@@ -37,6 +39,7 @@ class Traits(NamedTuple):
     actions: Actions
     outputs: Sequence[str]
     noisy_layers: bool
+    leaves: Sequence[Leaf] = ()
 
     def require(self, needs: Needs, strategy_name: str) -> None:
         """Refuses a strategy that needs anything which the agent lacks."""
@@ -82,6 +85,8 @@ class Context:
         action_size: The number of discrete actions `A`, or the dimension of a continuous one.
         step: The agent's count of environment steps, for schedules.
         rng: Draw from this generator alone, so that a run repeats and resumes exactly.
+        observation: What the environments show at this step: an array of `N` rows for each part
+            of the observation, in the space's order, and then any mask.
         mask: The legal actions at this step, `(N, A)`, or `None`.
         outputs: What the network gave at this step. `"values"` holds the Q-values `(N, A)`, and
             NAF gives `"cholesky"`.
@@ -99,6 +104,7 @@ class Context:
         self.action_size = actions.size
         self.step = 0
         self.rng = rng
+        self.observation: list[np.ndarray] = []
         self.mask: np.ndarray | None = None
         self.outputs: dict[str, np.ndarray] = {}
         # The next two are inputs of the network, with a row for each environment. The collector
@@ -155,6 +161,9 @@ class Strategy(Part):
         """
         return actions
 
+    def observe(self, steps: Steps) -> None:
+        """Called with the steps of training, from every environment and worker, some at a time."""
+
     def logs(self, step: int) -> dict[str, float]:
         """Returns values for an epoch's logs, with the same keys each time."""
         return {}
@@ -171,6 +180,10 @@ class Strategy(Part):
         """Returns the settings for a worker's copy, which sees `1 / sharing` of the steps."""
         return self.get_config()
 
+    def state_for_worker(self) -> dict[str, Any]:
+        """Returns what a worker's copy gets in `set_state`. That copy only acts."""
+        return self.get_state()
+
 
 def as_strategies(exploration: Any) -> list[Strategy] | None:
     if exploration is None:
@@ -182,3 +195,14 @@ def as_strategies(exploration: Any) -> list[Strategy] | None:
             f"list of them. Received: {exploration!r}"
         )
     return strategies
+
+
+def show_steps(
+    strategies: Sequence[Strategy], columns: Mapping[str, np.ndarray], spaces: Spaces
+) -> None:
+    """Calls each `observe` that does something, with `(time, env, ...)` columns as `Steps`."""
+    watching = [each for each in strategies if type(each).observe is not Strategy.observe]
+    if watching and columns["valid"].any():
+        steps = Steps(columns, spaces)
+        for strategy in watching:
+            strategy.observe(steps)

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.acting import Actor, Experience, Policy
-from keras_noisy.exploration import Strategy
+from keras_noisy.exploration import Strategy, show_steps
 from keras_noisy.learning._add_ons import AddOns
 from keras_noisy.learning._flat import FlatWeights
 from keras_noisy.learning._gradients import GradientList, Gradients
@@ -142,6 +142,7 @@ class Learner:
             self.feed.add(experience)
         if isinstance(steps, dict):
             self._scaling.add(steps, experience.stream)
+            show_steps(self._strategies, steps, self._networks.spaces)
         return None
 
     def learn(self, actor: Actor | None) -> Iterator[Arrays]:

@@ -1,0 +1,172 @@
+"""Keeps a map of a task for as long as its rewards are rare."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_noisy.exploration._cells import Tiles
+from keras_noisy.exploration._map import END, Moves, Ways, find_ways
+from keras_noisy.exploration._survey import Trail, needs_guide, usual_reward
+
+# The tiles are fitted to this many steps, which also show whether rewards are rare.
+_SURVEY_STEPS = 1000
+# The ways are found again after so many steps, or later if the map is so large that it takes long.
+_FEWEST_STEPS_BETWEEN_PLANS = 256
+_MOVES_FOR_EACH_STEP_BETWEEN_PLANS = 25
+# A map with more entries than this, moves times options, is drawn anew.
+_MOST_ENTRIES = 1_000_000
+# Once a gain is found, the need for a guide halves in so many steps, and ends after some halvings.
+_HALF_LIFE = 10_000
+_HALVINGS = 5
+# A gain this many times the largest so far is a new find.
+_NEW_FIND = 2
+# After so many steps with no gain, a task that needed no guide is surveyed again.
+_QUIET_STEPS = 10_000
+# Under a cost for each step, ending an episode saves the cost of so many.
+_HORIZON = 99
+
+
+class Guidance(NamedTuple):
+    """All that acting needs of a map. `need` runs from 0 to 1."""
+
+    tiles: Tiles
+    ways: Ways
+    need: float
+
+
+@dataclasses.dataclass
+class _Record:
+    """The numbers that an atlas keeps."""
+
+    usual_reward: float = 0.0
+    best_gain: float = 0.0
+    steps_since_find: int = 0
+    is_resting: bool = False
+    quiet_steps: int = 0
+    waiting_steps: int = 0
+
+
+class Atlas:
+    """Surveys a task, maps it while rewards are rare, and rests once they come.
+
+    Attributes:
+        guidance: `None` while it surveys or rests.
+    """
+
+    def __init__(self) -> None:
+        self._restart()
+
+    @property
+    def is_resting(self) -> bool:
+        return self._record.is_resting
+
+    def rest_through(self, rewards: np.ndarray) -> None:
+        """Takes the place of `add` while it rests, and notices if the rewards have dried up."""
+        record = self._record
+        record.quiet_steps += len(rewards)
+        if rewards.any():
+            record.quiet_steps = 0
+        if record.quiet_steps >= _QUIET_STEPS:
+            self._restart()
+
+    def add(self, trail: Trail) -> None:
+        record = self._record
+        self._waiting.append(trail)
+        record.waiting_steps += len(trail.reward)
+        if record.waiting_steps < self._steps_between_plans():
+            return
+        trail = Trail.join(self._waiting)
+        self._waiting = []
+        record.waiting_steps = 0
+        if self.guidance is not None:
+            self._extend(trail, self.guidance.tiles)
+            return
+        tiles = Tiles.fit(trail.before, trail.after)
+        record.usual_reward = usual_reward(trail.reward)
+        if needs_guide(trail, tiles.cells(trail.before)):
+            self._extend(trail, tiles)
+        else:
+            self._rest()
+
+    def only_guidance(self) -> "Atlas":
+        """Returns an atlas that guides alike, without what this one learns from."""
+        other = Atlas()
+        other.guidance = self.guidance
+        return other
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "record": dataclasses.asdict(self._record),
+            "waiting": [list(Trail.join(self._waiting))] if self._waiting else [],
+            "moves": [list(moves) for moves in self._moves],
+            "guidance": _guidance_to_state(self.guidance),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._record = _Record(**state["record"])
+        self._waiting = [Trail(*trail) for trail in state["waiting"]]
+        self._moves = [Moves(*moves) for moves in state["moves"]]
+        self.guidance = _guidance_from_state(state["guidance"])
+
+    def _restart(self) -> None:
+        self.guidance: Guidance | None = None
+        self._record = _Record()
+        self._waiting: list[Trail] = []
+        self._moves: list[Moves] = []
+
+    def _rest(self) -> None:
+        self._restart()
+        self._record.is_resting = True
+
+    def _steps_between_plans(self) -> int:
+        if not self._moves:
+            return _SURVEY_STEPS
+        for_size = len(self._moves[0].cell) // _MOVES_FOR_EACH_STEP_BETWEEN_PLANS
+        return max(_FEWEST_STEPS_BETWEEN_PLANS, for_size)
+
+    def _extend(self, trail: Trail, tiles: Tiles) -> None:
+        record = self._record
+        usual = record.usual_reward
+        gains = trail.reward - usual + _HORIZON * max(-usual, 0) * trail.terminated
+        new = Moves(
+            cell=np.array(tiles.cells(trail.before)),
+            option=trail.option,
+            next_cell=np.where(trail.terminated, END, tiles.cells(trail.after)),
+            count=np.ones(len(gains), np.int64),
+            gain=gains,
+            legal=trail.legal,
+            next_legal=trail.next_legal & ~trail.terminated[:, None],
+        )
+        moves = Moves.join([*self._moves, new]).merged()
+        self._moves = [moves]
+        self._count_finds(gains)
+        halvings = record.steps_since_find / _HALF_LIFE
+        if halvings >= _HALVINGS:
+            self._rest()
+        elif moves.legal.size > _MOST_ENTRIES:
+            self._restart()
+        else:
+            ways = find_ways(moves, seeks_gain=record.best_gain > 0)
+            self.guidance = Guidance(tiles, ways, need=0.5**halvings)
+
+    def _count_finds(self, gains: np.ndarray) -> None:
+        record = self._record
+        if gains.max() > _NEW_FIND * record.best_gain:
+            record.best_gain = float(gains.max())
+            record.steps_since_find = 0
+        elif record.best_gain:
+            record.steps_since_find += len(gains)
+
+
+def _guidance_to_state(guidance: Guidance | None) -> list[Any]:
+    if guidance is None:
+        return []
+    return [list(guidance.tiles), list(guidance.ways), guidance.need]
+
+
+def _guidance_from_state(state: list[Any]) -> Guidance | None:
+    if not state:
+        return None
+    tiles, ways, need = state
+    return Guidance(Tiles(*tiles), Ways(*ways), need)
