@@ -992,4 +992,5 @@ class Agent(keras.Model):
             optimizer=optimizer,
             feed=parts.feed,
             scaling=parts.scaling,
+            average=parts.average,
         )

@@ -18,7 +18,7 @@ from keras_noisy.envs import Spaces
 from keras_noisy.exploration import Strategy
 from keras_noisy.feeds import Feed
 from keras_noisy.layers import refresh_statistics
-from keras_noisy.learning import AddOns, Learner
+from keras_noisy.learning import AddOns, Learner, WeightAverage
 from keras_noisy.networks import Builder, Networks
 from keras_noisy.runtime import CompileOptions, Snapshot
 from keras_noisy.scaling import ReturnSettings, Scaling
@@ -63,6 +63,7 @@ class Parts:
     networks: Networks
     scaling: Scaling
     add_ons: AddOns
+    average: WeightAverage
     policy: Policy
     policies: Policies
     strategies: list[Strategy]
@@ -175,6 +176,11 @@ def build(
         networks=networks,
         scaling=scaling,
         add_ons=add_ons,
+        average=WeightAverage(
+            network=policy.network.model,
+            span=settings.values.get("average_updates"),
+            version=networks.version,
+        ),
         policy=policy,
         policies=policies,
         strategies=strategies,

@@ -92,6 +92,7 @@ class Compilation:
             optimizers=self.optimizers,
             variables=agent.variables,
             add_ons=parts.add_ons,
+            average=parts.average,
             policy=parts.policy,
             strategies=parts.strategies,
             progress=progress,

@@ -57,9 +57,11 @@ class DQN(OffPolicyAgent):
         target_update_interval: The updates between moves of the target. `None` leaves those to
             `update_target`.
         tau: How far the target moves each time; 1 copies.
+        average_updates: When an epoch ends, the network holds the average of its weights over about
+            so many updates, and training then goes on from the latest ones. `None` is no average.
         replay: A `kn.replay.Replay`, such as `Prioritized`. `None` is the last 100,000 transitions.
-        exploration: A strategy or a list of them; `[]` is none. `None` is `EpsilonZGreedy`, with
-            `LayerNoise` if the network has noisy layers.
+        exploration: A strategy or a list of them; `[]` is none. `None` is `EpsilonZGreedy` and
+            `Novelty`, after `LayerNoise` if the network has noisy layers.
         hidden_units: The widths of the default network's hidden layers.
         noisy: Whether it is noisy. `None` is yes, unless `exploration` has no `LayerNoise`.
         dueling: Whether it ends in a `DuelingHead`. `None` is yes.
@@ -94,6 +96,7 @@ class DQN(OffPolicyAgent):
         updates_per_step: float = 0.5,  # Updates then take about as long as collecting.
         target_update_interval: int | None = 25,  # A slower target delays long tasks.
         tau: float = 1.0,
+        average_updates: int | None = 2000,  # A greedy policy's dips last some hundreds.
         replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         hidden_units: int | Sequence[int] | None = None,
@@ -139,6 +142,7 @@ class DQN(OffPolicyAgent):
             double=checks.flag("double", double),
             huber_delta=checks.optional_positive("huber_delta", huber_delta),
             distribution=distribution,
+            average_updates=checks.optional_integer("average_updates", average_updates),
             sequence_length=checks.optional_integer("sequence_length", sequence_length),
             burn_in=checks.integer("burn_in", burn_in, 0),
             **checks.shaping(network, dueling=dueling),

@@ -35,6 +35,8 @@ class PolicyGradient(OnPolicyAgent):
     policy_activation = "relu"
     # With the range at [-1, 1], nine first actions in ten lie inside it.
     first_log_stddev = -0.5
+    # The strategies whose steps it can learn from.
+    _strategy_classes: tuple[type[Strategy], ...] = (LayerNoise,)
 
     def __init__(
         self,
@@ -57,11 +59,12 @@ class PolicyGradient(OnPolicyAgent):
         if value_network is not None and baseline == "linear":
             raise ValueError("`baseline='linear'` uses no `value_network`. Leave one of them out.")
         for strategy in self.exploration or ():
-            if not isinstance(strategy, LayerNoise):
+            if not isinstance(strategy, self._strategy_classes):
+                names = " and ".join(f"`{each.__name__}`" for each in self._strategy_classes)
                 raise ValueError(
                     "A policy-gradient agent explores by sampling its policy, and cannot learn "
                     "from actions that were chosen otherwise. `exploration` takes only "
-                    f"`LayerNoise`; for more, raise `entropy_coef`. Received: {strategy!r}"
+                    f"{names}; for more, raise `entropy_coef`. Received: {strategy!r}"
                 )
         if entropy_coef is not None:
             entropy_coef = checks.number("entropy_coef", entropy_coef)
@@ -215,8 +218,8 @@ class PolicyGradient(OnPolicyAgent):
     def _entropy_coef(self) -> float:
         if self.entropy_coef is not None:
             return self.entropy_coef
-        if self.exploration:  # Noisy layers learn their own variance.
-            return 0.0
+        if any(strategy.sets_noise for strategy in self.exploration or ()):
+            return 0.0  # Noisy layers learn their own variance.
         return self._distribution.entropy_coef
 
 

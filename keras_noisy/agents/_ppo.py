@@ -10,7 +10,7 @@ from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.agents._policy_gradient import PolicyGradient
-from keras_noisy.exploration import Strategy
+from keras_noisy.exploration import LayerNoise, Novelty, Strategy
 from keras_noisy.learning import DecayingAdam, Step
 
 # Far outside any clip range, yet neither the ratio nor its squared gradient overflows.
@@ -56,6 +56,8 @@ class PPO(PolicyGradient):
 
     # With wider noise a walker keeps falling, and learns to stand still or to run on its back.
     first_log_stddev = -1.0
+    # Its clipping limits how far a guided step can move the policy.
+    _strategy_classes = (LayerNoise, Novelty)
 
     def __init__(
         self,

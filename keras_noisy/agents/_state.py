@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_noisy.exploration import Strategy
 from keras_noisy.feeds import Feed
+from keras_noisy.learning import WeightAverage
 from keras_noisy.scaling import Scaling
 from keras_noisy.training import Progress, Streams
 
@@ -60,6 +61,7 @@ class TrainingState(NamedTuple):
     optimizer: OptimizerState | None
     feed: Feed
     scaling: Scaling
+    average: WeightAverage
 
     def get(self, copy: bool) -> State:
         """Without `copy`, the replay's arrays are valid only until the agent trains again."""
@@ -70,7 +72,7 @@ class TrainingState(NamedTuple):
             state["optimizer"] = self.optimizer.get()
         state["scaling"] = self.scaling.get_state()
         state["history"] = self.scaling.history.get_state()
-        return state | self.feed.get_state(copy)
+        return state | self.average.get_state() | self.feed.get_state(copy)
 
     def check(self, state: State) -> None:
         """Refuses a state that does not fit, and changes nothing."""
@@ -92,6 +94,7 @@ class TrainingState(NamedTuple):
         self.counters.set(state)
         has_learned = self.counters.progress.updates > 0
         self.scaling.set_state(state.get("scaling"), state.get("history"), has_learned)
+        self.average.set_state(state)
         _set_strategies(self.strategies, state["exploration"])
         if self.optimizer is not None and "optimizer" in state:
             self.optimizer.set(state["optimizer"])

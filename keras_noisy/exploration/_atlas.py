@@ -16,6 +16,8 @@ _FEWEST_STEPS_BETWEEN_PLANS = 256
 _MOVES_FOR_EACH_STEP_BETWEEN_PLANS = 25
 # A map with more entries than this, moves times options, is drawn anew.
 _MOST_ENTRIES = 1_000_000
+# A map has run out of places if it finds none in so many steps for each move that it knows.
+_STALE = 2
 # Once a gain is found, the need for a guide halves in so many steps, and ends after some halvings.
 _HALF_LIFE = 10_000
 _HALVINGS = 5
@@ -43,6 +45,7 @@ class _Record:
     best_gain: float = 0.0
     steps_since_find: int = 0
     is_resting: bool = False
+    stale_steps: int = 0
     quiet_steps: int = 0
     waiting_steps: int = 0
 
@@ -80,7 +83,7 @@ class Atlas:
         self._waiting = []
         record.waiting_steps = 0
         if self.guidance is not None:
-            self._extend(trail, self.guidance.tiles)
+            self._extend(trail, self._tiles_for(trail, self.guidance.tiles))
             return
         tiles = Tiles.fit(trail.before, trail.after)
         record.usual_reward = usual_reward(trail.reward)
@@ -125,6 +128,19 @@ class Atlas:
         for_size = len(self._moves[0].cell) // _MOVES_FOR_EACH_STEP_BETWEEN_PLANS
         return max(_FEWEST_STEPS_BETWEEN_PLANS, for_size)
 
+    def _tiles_for(self, trail: Trail, tiles: Tiles) -> Tiles:
+        """Starts a finer map if this one has run out of places, and has not shown a reward."""
+        record = self._record
+        moves = self._moves[0]
+        if record.best_gain or record.stale_steps < max(_SURVEY_STEPS, _STALE * len(moves.cell)):
+            return tiles
+        record.stale_steps = 0
+        finer = tiles.finer()
+        if len(set(finer.cells(trail.before))) == len(set(tiles.cells(trail.before))):
+            return tiles
+        self._moves = []
+        return finer
+
     def _extend(self, trail: Trail, tiles: Tiles) -> None:
         record = self._record
         usual = record.usual_reward
@@ -148,6 +164,8 @@ class Atlas:
             self._restart()
         else:
             ways = find_ways(moves, seeks_gain=record.best_gain > 0)
+            has_grown = self.guidance is None or len(ways.cells) != len(self.guidance.ways.cells)
+            record.stale_steps = 0 if has_grown else record.stale_steps + len(gains)
             self.guidance = Guidance(tiles, ways, need=0.5**halvings)
 
     def _count_finds(self, gains: np.ndarray) -> None:

@@ -20,8 +20,10 @@ _LEAST_WIDTH = 0.1
 # The tiles grow until the steps that they are fitted to visit a cell this often, on average.
 _VISITS_A_CELL = 4
 _MOST_DOUBLINGS = 3
-# An entry that resembles its last value less than this is noise, which no action steers.
+# An entry that resembles its last value less than this has shown only noise so far. One tile
+# holds all of that, so that only a real move leaves it.
 _LEAST_CORRELATION = 0.3
+_NOISE_WIDTH = 10
 # The share at each end of an entry's values that may be glitches.
 _TAIL = 0.01
 # An entry that has never moved has no known unit. It is rounded to so many steps for each octave.
@@ -62,7 +64,7 @@ class Tiles(NamedTuple):
 
     Attributes:
         centres: The middle of one tile.
-        widths: 0 is an entry that has never moved, and infinity one that is ignored.
+        widths: 0 is an entry that has never moved.
     """
 
     centres: np.ndarray
@@ -81,6 +83,9 @@ class Tiles(NamedTuple):
                 break
             widths = np.where(has_steps, widths, 2 * widths)
         return cls(centres, widths)
+
+    def finer(self) -> Self:
+        return self._replace(widths=self.widths / 2)
 
     def coordinates(self, readings: Readings) -> np.ndarray:
         """Returns where each row lies, in tiles. It stays the same while nothing moves."""
@@ -121,4 +126,4 @@ def _width(values: np.ndarray, following: np.ndarray) -> float:
         return max(np.quantile(gaps, 0.5, method="lower"), _LEAST_WIDTH * deviation)
     change = np.clip(following, *usual) - np.clip(values, *usual)
     is_noise = change.var() > 2 * (1 - _LEAST_CORRELATION) * deviation**2
-    return math.inf if is_noise else _TILE_WIDTH * deviation
+    return deviation * (_NOISE_WIDTH if is_noise else _TILE_WIDTH)

@@ -5,7 +5,7 @@ import numpy as np
 from keras_noisy.exploration._map import Ways
 
 # An option is held until the cell changes, but for no more steps than these.
-_MOST_HELD_STEPS = 8
+_MOST_HELD_STEPS = 4
 # Scores that differ by less than this share are a tie, which chance decides.
 _TIE = 0.001
 

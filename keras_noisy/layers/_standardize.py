@@ -63,7 +63,8 @@ class Standardize(keras.layers.Layer):
     measure them. Wild readings are left out of them. No epsilon is used, so any units will do.
 
     With `keras.Input(shape, dtype="float64")` the mean is taken off in float64, so that an offset
-    such as that of a Unix time costs no digits.
+    such as that of a Unix time costs no digits. On JAX and PyTorch, Keras's default is to narrow
+    such an input to float32 before any layer sees it.
 
     Args:
         axis: The axis, or the axes, of the features. All positions along the other axes share

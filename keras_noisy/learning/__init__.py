@@ -16,3 +16,4 @@ from keras_noisy.learning._optimizers import (
     unbuilt_copy,
 )
 from keras_noisy.learning._step import Step
+from keras_noisy.learning._weight_average import WeightAverage

@@ -35,6 +35,7 @@ from keras_noisy.learning._plan import DryRun, Plan, PlannedRun, Plans, Supplier
 from keras_noisy.learning._probes import make_probe
 from keras_noisy.learning._step import Penalties, Step
 from keras_noisy.learning._traces import LoadedBurst, Traces, UpdateFunctions
+from keras_noisy.learning._weight_average import WeightAverage
 from keras_noisy.networks import Networks
 from keras_noisy.runtime import Arrays, CompileOptions, Mode, Tensors
 from keras_noisy.scaling import Scaling
@@ -55,6 +56,7 @@ class Learner:
         optimizers: Has the objectives, and the optimizer and the trained variables of each.
         variables: All the agent's variables.
         add_ons: May change each batch, and add to its results.
+        average: Follows the weights, and stands in for them between epochs.
         policy: Gets the new weights after each burst.
         strategies: May try the policy after updates.
         progress: Counts the updates.
@@ -74,6 +76,7 @@ class Learner:
         optimizers: Optimizers,
         variables: Sequence[keras.Variable],
         add_ons: AddOns,
+        average: WeightAverage,
         policy: Policy,
         strategies: Sequence[Strategy],
         progress: LearnerProgress,
@@ -95,6 +98,7 @@ class Learner:
             name for name, x in self._objectives.items() if not isinstance(x, AddOnObjective)
         ]
         self._add_ons = add_ons
+        self._average = average
         self._policy = policy
         self._strategies = strategies
         self._progress = progress
@@ -184,11 +188,14 @@ class Learner:
 
     def _record(self, burst: Burst, results: Arrays) -> None:
         self._progress.updates += len(results["loss"])
+        self._average.add(self._progress.updates)
         self.feed.feedback(burst, results)
         self._after_updates(results)
 
     def _load(self, burst: Burst) -> LoadedBurst:
-        self._scaling.before_updates(self._optimizers.learns)
+        if self._scaling.may_move:
+            with self._average.forgetting_if_changed():
+                self._scaling.before_updates(self._optimizers.learns)
         return self._traces.load(burst, self._rng, self._progress.updates)
 
     # One update, traced.
@@ -381,7 +388,19 @@ class Learner:
             results = self._overlap.release()
         return results
 
-    # The ends of episodes and of a `fit`.
+    # The ends of episodes, of epochs and of a `fit`.
+
+    def begin_epoch(self) -> None:
+        """Goes on from the weights that the last update left, unless no update can change any."""
+        if self._optimizers.learns():
+            self._average.resume()
+        else:
+            self._average.forget()
+
+    def end_epoch(self) -> None:
+        """Puts the average of the weights into the network, for validation and for callbacks."""
+        if not self._optimizers.keeps_averages:
+            self._average.show()
 
     def cut_episodes(self) -> None:
         """Counts the open episodes as truncated, within a `fit` that goes on with new ones."""
@@ -422,6 +441,7 @@ class Learner:
         self._scaling.before_updates(self._optimizers.learns)
         weights = self._traces.apply_gradients(columns, self._progress.updates)
         self._progress.updates += 1
+        self._average.forget()
         self._policy.snapshot.publish(weights)
 
     def _compute_gradients(

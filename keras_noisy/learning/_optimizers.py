@@ -198,6 +198,11 @@ class Optimizers:
         if self.shown not in self._own.values():
             inner_optimizer(self.shown).variables[0].assign_add(1)
 
+    @property
+    def keeps_averages(self) -> bool:
+        """Whether the user has asked the optimizer for averages of the weights."""
+        return any(inner_optimizer(optimizer).use_ema for optimizer in self._own.values())
+
     def assign_averages(self) -> None:
         """Puts the average of each trained weight in its place, where an optimizer keeps one."""
         for name, trained in self.trained.items():

@@ -87,6 +87,11 @@ class Scaling:
         """Whether rewards are to be scaled, and none has been counted."""
         return any(not output.count for output in self.returns.outputs[:1])
 
+    @property
+    def may_move(self) -> bool:
+        """Whether `before_updates` has anything to do."""
+        return self._is_due or not self._has_learned
+
     def statistics(self) -> set[int]:
         """Returns the `id` of each weight that it writes to a network and its target alike."""
         layers = [site.layer for site in self._inputs.standardized]

@@ -125,6 +125,8 @@ class Run:
 
         callbacks("on_epoch_begin", number, {})
         self._learner = self.get_learner()
+        with uninterrupted():
+            self._learner.begin_epoch()
         if self.source is None:
             self.source = open_source()
         budget.begin_epoch(end)
@@ -144,6 +146,8 @@ class Run:
         epoch.flush()
         if is_last:
             epoch.end_episodes()
+        with uninterrupted():
+            self._learner.end_epoch()
         self._logs = epoch.logs()
         for watcher in self.watchers:
             self._logs |= watcher.end_epoch()
@@ -155,7 +159,10 @@ class Run:
         yield
         was_closed_in_pause = budget.is_over(end) and not (is_last or self.progress.stopping)
         if was_closed_in_pause:
-            epoch.end_episodes()
+            with uninterrupted():
+                self._learner.begin_epoch()
+                epoch.end_episodes()
+                self._learner.end_epoch()
             epoch.logs()  # The last measured values then count these updates, as after a `fit`.
 
     def _close(self) -> None:

@@ -43,8 +43,8 @@ def test_fit_measures_dirty_data_and_a_saved_model_keeps_that(tmp_path):
     x[::20] = -9999
     stack = [keras.Input((2,)), kn.layers.Standardize(), keras.layers.Dense(1)]
     model = keras.Sequential(stack)
-    model.compile(keras.optimizers.Adam(0.05), "mae")
-    model.fit(x, clean.sum(1), epochs=4, verbose=0)
+    model.compile(keras.optimizers.Adam(0.02), "mae")
+    model.fit(x, clean.sum(1), epochs=8, verbose=0)
     assert_allclose(run(model.layers[0], x)[1::20], clean[1::20], atol=0.2)
     assert np.abs(model.predict(x, verbose=0)[:, 0] - clean.sum(1))[1::20].mean() < 0.4
     model.save(tmp_path / "model.keras")
@@ -70,7 +70,7 @@ def test_training_calls_leave_an_adapted_or_frozen_layer_as_it_is():
         assert_allclose(run(layer, x), before)
 
 
-@pytest.mark.skipif(keras.backend.backend() == "jax", reason="JAX narrows float64 inputs itself.")
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="Keras narrows the inputs.")
 def test_a_float64_offset_costs_no_digits():
     x = 1.7e9 + np.float64([[-30], [30]])
     model = keras.Sequential([keras.Input((1,), dtype="float64"), kn.layers.Standardize()])
