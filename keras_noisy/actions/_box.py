@@ -147,6 +147,12 @@ class DiagonalGaussian(Distribution):
         log_stddev = ops.cast(self.layer.log_stddev, outputs.dtype)
         return losses.gaussian_entropy(ops.zeros_like(outputs) + log_stddev)
 
+    def overshoot(self, outputs: Tensor) -> Tensor:
+        low = ops.cast(self._low, outputs.dtype)
+        high = ops.cast(self._high, outputs.dtype)
+        nearest = ops.stop_gradient(ops.minimum(ops.maximum(outputs, low), high))
+        return ops.sum(ops.square(outputs - nearest), -1)
+
 
 class Deterministic(Distribution):
     """The outputs are the action. It copies a teacher's action by squared error."""

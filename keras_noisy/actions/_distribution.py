@@ -42,6 +42,10 @@ class Distribution:
         """Returns each row's entropy, `(B,)`."""
         raise NotImplementedError
 
+    def overshoot(self, outputs: Tensor) -> Tensor | None:
+        """Returns each row's squared distance from the range of the actions, if they have one."""
+        return None
+
     def imitation_loss(self, outputs: Tensor, labels: Any, mask: Tensor | None) -> Tensor:
         """Returns each row's loss, `(B,)`. `labels` has the columns of `Actions.labels`."""
         raise NotImplementedError

@@ -23,6 +23,7 @@ class ActorCritic(PolicyGradient):
     """A policy gradient with a baseline: one update for each rollout (Mnih et al., 2016).
 
     The loss is `-log pi(a|s) * advantage + value_coef * (V - target)**2 - entropy_coef * entropy`.
+    For a `Box`, it adds the squared distance of the means from the range of the actions.
     With `workers`, each worker computes gradients of its own rollouts, as in A3C.
 
     Args:
@@ -64,6 +65,9 @@ class ActorCritic(PolicyGradient):
     pushes_gradients = True
     # Nothing limits its policy updates, so ReLU units can collapse onto one action early on.
     policy_activation = "tanh"
+    # Nor does anything stop a mean from running far past a bound. All its samples are then clipped
+    # to one action, and no gradient brings it back.
+    overshoot_coef = 1.0
 
     def __init__(
         self,

@@ -194,6 +194,7 @@ class OffPolicyAgent(Agent):
             spaces=networks.spaces,
             rng=self._streams.learn,
             scaling=scaling,
+            strategies=strategies,
             dtype=self.network.variable_dtype,
             may_grow=self._settings.values["replay"] is None,
             gamma=self.gamma,

@@ -35,6 +35,8 @@ class PolicyGradient(OnPolicyAgent):
     policy_activation = "relu"
     # With the range at [-1, 1], nine first actions in ten lie inside it.
     first_log_stddev = -0.5
+    # The weight of a penalty on means that lie outside the range of the actions.
+    overshoot_coef = 0.0
     # The strategies whose steps it can learn from.
     _strategy_classes: tuple[type[Strategy], ...] = (LayerNoise,)
 
@@ -200,6 +202,9 @@ class PolicyGradient(OnPolicyAgent):
         loss = sums["policy_loss"] - self._entropy_coef() * sums["entropy"]
         if not self._linear:
             loss += self.value_coef * sums["value_loss"]
+        overshoot = self._distribution.overshoot(outputs) if self.overshoot_coef else None
+        if overshoot is not None:
+            loss += self.overshoot_coef * tf.reduce_sum(overshoot * weight)
         means = {name: total / tf.reduce_sum(weight) for name, total in sums.items()}
         return {"loss": loss} | means | self._rollout_logs(batch, taken=means)
 

@@ -13,7 +13,15 @@ from keras_noisy.exploration._parameter_noise import ParameterNoise
 from keras_noisy.exploration._pink import next_pink, restart_pink
 from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy, EpsilonZGreedy
 from keras_noisy.exploration._steps import Steps
-from keras_noisy.exploration._strategy import (Context, Needs, Probe, Strategy, Traits, as_strategies, show_steps)
+from keras_noisy.exploration._strategy import (
+    Context,
+    Needs,
+    Probe,
+    Strategy,
+    Traits,
+    as_strategies,
+    show_steps,
+)
 
 __all__ = [
     "Boltzmann",

@@ -57,6 +57,11 @@ class Atlas:
         guidance: `None` while it surveys or rests.
     """
 
+    guidance: Guidance | None
+    # The steps since the last plan, and one merged `Moves` of those before, if there is a map.
+    _waiting: list[Trail]
+    _moves: list[Moves]
+
     def __init__(self) -> None:
         self._restart()
 
@@ -113,10 +118,10 @@ class Atlas:
         self.guidance = _guidance_from_state(state["guidance"])
 
     def _restart(self) -> None:
-        self.guidance: Guidance | None = None
+        self.guidance = None
         self._record = _Record()
-        self._waiting: list[Trail] = []
-        self._moves: list[Moves] = []
+        self._waiting = []
+        self._moves = []
 
     def _rest(self) -> None:
         self._restart()
@@ -149,7 +154,7 @@ class Atlas:
             cell=np.array(tiles.cells(trail.before)),
             option=trail.option,
             next_cell=np.where(trail.terminated, END, tiles.cells(trail.after)),
-            count=np.ones(len(gains), np.int64),
+            visits=np.ones(len(gains), np.int64),
             gain=gains,
             legal=trail.legal,
             next_legal=trail.next_legal & ~trail.terminated[:, None],

@@ -14,9 +14,8 @@ from keras_noisy.envs import Leaf, View
 _MOST_TILED_ENTRIES = 64
 # An entry takes whole steps, as a position on a board does, if its values come this often each.
 _REPEATS_OF_A_VALUE = 8
-# The width of a tile, and the least width for whole steps, in standard deviations.
+# The width of any other tile, in standard deviations.
 _TILE_WIDTH = 0.5
-_LEAST_WIDTH = 0.1
 # The tiles grow until the steps that they are fitted to visit a cell this often, on average.
 _VISITS_A_CELL = 4
 _MOST_DOUBLINGS = 3
@@ -117,13 +116,13 @@ def _takes_whole_steps(values: np.ndarray) -> bool:
 
 
 def _width(values: np.ndarray, following: np.ndarray) -> float:
-    usual = np.quantile(values, (_TAIL, 1 - _TAIL), method="nearest")
-    deviation = np.clip(values, *usual).std()
     if _takes_whole_steps(values):
         gaps = np.diff(np.unique(values))
         if len(gaps) < 2:  # One jump may be a glitch, so it shows no unit.
             return 0.0
-        return max(np.quantile(gaps, 0.5, method="lower"), _LEAST_WIDTH * deviation)
+        return np.quantile(gaps, 0.5, method="lower")
+    usual = np.quantile(values, (_TAIL, 1 - _TAIL), method="nearest")
+    deviation = np.clip(values, *usual).std()
     change = np.clip(following, *usual) - np.clip(values, *usual)
     is_noise = change.var() > 2 * (1 - _LEAST_CORRELATION) * deviation**2
     return deviation * (_NOISE_WIDTH if is_noise else _TILE_WIDTH)

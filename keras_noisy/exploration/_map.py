@@ -18,7 +18,7 @@ class Moves(NamedTuple):
 
     Attributes:
         cell, option, next_cell: Where the step began, what was done, and where it led.
-        count: How often it was taken.
+        visits: How often it was taken.
         gain: The sum over those steps of what they brought beyond the usual reward.
         legal, next_legal: The options that the two cells allowed, `(N, options)`.
     """
@@ -26,7 +26,7 @@ class Moves(NamedTuple):
     cell: np.ndarray
     option: np.ndarray
     next_cell: np.ndarray
-    count: np.ndarray
+    visits: np.ndarray
     gain: np.ndarray
     legal: np.ndarray
     next_legal: np.ndarray
@@ -48,7 +48,7 @@ class Moves(NamedTuple):
             cell=moves.cell[firsts],
             option=moves.option[firsts],
             next_cell=moves.next_cell[firsts],
-            count=np.add.reduceat(moves.count, firsts),
+            visits=np.add.reduceat(moves.visits, firsts),
             gain=np.add.reduceat(moves.gain, firsts),
             legal=np.logical_or.reduceat(moves.legal, firsts),
             next_legal=np.logical_or.reduceat(moves.next_legal, firsts),
@@ -82,9 +82,9 @@ def find_ways(moves: Moves, seeks_gain: bool) -> Ways:
     def total(weights: np.ndarray) -> np.ndarray:
         return np.bincount(pairs, weights, minlength=shape[0] * shape[1]).reshape(shape)
 
-    counts = total(moves.count)
+    counts = total(moves.visits)
     tries = counts.ravel()[pairs]
-    chances = _DISCOUNT * moves.count / tries * (moves.next_cell != END)
+    chances = _DISCOUNT * moves.visits / tries * (moves.next_cell != END)
     legal = np.zeros(shape, bool)
     for places, allowed in ((sources, moves.legal), (targets, moves.next_legal)):
         rows, options = allowed.nonzero()

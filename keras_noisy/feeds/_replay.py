@@ -1,7 +1,7 @@
 """Feeds updates from a replay, at a fixed number for each step."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from fractions import Fraction
 from typing import Any
@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_noisy import replay as replays
 from keras_noisy.acting import Experience
 from keras_noisy.envs import Spaces, View
+from keras_noisy.exploration import Strategy, show_steps
 from keras_noisy.feeds._feed import PROBE_ROWS, PROBE_STEPS, Feed, spread_rows
 from keras_noisy.feeds._traced_columns import (
     ChangeObservations,
@@ -39,6 +40,7 @@ class ReplayFeed(Feed):
     Args:
         rng: The stream that the replay draws from.
         scaling: Gets the steps of a data set, and those of a user's own loop.
+        strategies: Observe the steps of a user's own loop.
         dtype: That in which a loss gets the rewards.
         may_grow: Whether the replay is a default one, which makes room for a data set.
     """
@@ -52,6 +54,7 @@ class ReplayFeed(Feed):
         spaces: Spaces,
         rng: np.random.Generator,
         scaling: Scaling,
+        strategies: Sequence[Strategy],
         dtype: str,
         may_grow: bool,
         gamma: float,
@@ -65,6 +68,7 @@ class ReplayFeed(Feed):
         self.replay = replay
         self.prioritized = replay.prioritized
         self._scaling = scaling
+        self._strategies = strategies
         self._dtype = dtype
         self._batch_size = batch_size
         self._learning_starts = learning_starts
@@ -252,6 +256,7 @@ class ReplayFeed(Feed):
 
     def _count_user_steps(self, steps: Arrays) -> None:
         self._scaling.add(steps, replays.OWN_LOOP)
+        show_steps(self._strategies, steps, self._setup.spaces)
         self._leave_earlier_stages()
         self._unprobed_steps += len(steps["reward"])
 

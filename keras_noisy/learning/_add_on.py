@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_noisy._common import configs
 from keras_noisy._common.parts import constructor_arguments
 from keras_noisy.envs import Spaces
+from keras_noisy.exploration import Strategy
 from keras_noisy.learning._objective import Objective
 from keras_noisy.learning._step import Nest, Step
 from keras_noisy.networks import Builder, Networks, Target
@@ -116,6 +117,8 @@ def checked_add_ons(add_ons: object) -> list[AddOn] | None:
     if add_ons is None:
         return None
     listed: list[Any] = list(add_ons) if isinstance(add_ons, list | tuple) else [add_ons]
+    if any(isinstance(add_on, Strategy) for add_on in listed):
+        raise TypeError(f"A strategy goes into `exploration`. Received: add_ons={add_ons!r}")
     if not all(isinstance(add_on, AddOn) for add_on in listed):
         raise TypeError(
             "`add_ons` must be a list of instances of `kn.agents.AddOn` subclasses. "

@@ -270,3 +270,17 @@ def test_a_final_sigmoid_is_refused_for_binary_actions():
         kn.agents.PPO(network).build_for(
             observation_space=gym.spaces.Box(-1, 1, (1,)), action_space=gym.spaces.MultiBinary(3)
         )
+
+
+def test_a_mean_that_has_run_past_its_bound_comes_back():
+    env = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda _: 0.0)
+    policy = keras.Sequential(
+        [keras.Input((3,)), keras.layers.Dense(1, kernel_initializer="zeros")]
+    )
+    policy.layers[0].bias.assign([-9.0])
+    agent = kn.agents.ActorCritic(policy, baseline="linear", rollout_steps=16, seed=0)
+    agent.compile(keras.optimizers.SGD(0.1), jit_compile=False)
+    with pytest.warns(UserWarning, match="Every reward"):
+        agent.fit(env, 16, verbose=0)
+    # The gradient of (mean + 1) ** 2 is -16, and no reward adds to it.
+    assert float(policy(np.zeros((1, 3)))[0, 0]) == pytest.approx(-9 + 1.6, abs=0.05)

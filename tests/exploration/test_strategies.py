@@ -40,9 +40,25 @@ def test_discrete_strategies_have_their_distribution_over_legal_actions(strategy
     assert_allclose(counts / ROWS, expected, atol=0.01)
 
 
+def choose_at(place, strategy, seen):
+    seen.observation = [np.full((seen.num_envs, 1), place)]
+    return strategy.choose(seen, np.zeros(seen.num_envs, int))
+
+
+@pytest.mark.parametrize("period", [1, 4])
+def test_a_lasting_action_that_leads_nowhere_gives_way_to_another(period):
+    """A wall shows the same at once, and a turn after four steps."""
+    strategy = exploration.EpsilonZGreedy(0.2)
+    seen = context(spaces.Discrete(10**6), rows=50)
+    taken = np.array([choose_at(step % period, strategy, seen) for step in range(2000)]).T
+    durations = [len(list(run)) for row in taken for action, run in groupby(row) if action]
+    assert max(durations) == period
+    assert np.mean(taken != 0) == pytest.approx(0.2, abs=0.02)
+
+
 def test_lasting_actions_have_their_durations_and_their_share_of_the_steps():
     strategy, seen = exploration.EpsilonZGreedy(0.2, 3), context(spaces.Discrete(10**6), rows=50)
-    taken = np.array([strategy.choose(seen, np.zeros(50, int)) for _ in range(2000)]).T
+    taken = np.array([choose_at(place, strategy, seen) for place in range(2000)]).T
     durations = [len(list(run)) for row in taken for action, run in groupby(row) if action]
     assert np.mean(taken != 0) == pytest.approx(0.2, abs=0.01)
     assert_allclose(
@@ -53,7 +69,7 @@ def test_lasting_actions_have_their_durations_and_their_share_of_the_steps():
 @pytest.mark.parametrize("cause", ["episode", "mask", "epsilon"])
 def test_a_lasting_action_ends_early(cause):
     strategy, seen = exploration.EpsilonZGreedy(1.0), context(spaces.Discrete(1000), rows=500)
-    first, second = (strategy.choose(seen, np.zeros(500, int)) for _ in range(2))
+    first, second = (choose_at(place, strategy, seen) for place in range(2))
     assert np.mean(first == second) > 0.3
     if cause == "episode":
         strategy.on_episode_begin(seen, range(500))
@@ -61,7 +77,7 @@ def test_a_lasting_action_ends_early(cause):
         seen.mask = np.arange(1000) != second[:, None]
     else:
         strategy.epsilon = 0.0
-    assert np.mean(strategy.choose(seen, np.zeros(500, int)) == second) < 0.01
+    assert np.mean(choose_at(2, strategy, seen) == second) < 0.01
 
 
 def test_precision_noise_has_the_inverse_of_the_precision():

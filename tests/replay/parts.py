@@ -43,6 +43,7 @@ def feed_of(replay, observation_space=SEEN, **changes):
         "spaces": Spaces(observation_space, ACTIONS, None),
         "rng": np.random.default_rng(0),
         "scaling": NoStatistics(),
+        "strategies": [],
         "dtype": "float32",
         "may_grow": False,
         "gamma": GAMMA,

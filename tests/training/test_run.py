@@ -87,7 +87,11 @@ def test_an_epoch_logs_the_means_of_its_own_steps():
     assert logs["episode_return"][0] == 7.5
     assert math.isnan(logs["episode_return"][1])
     endings = [call for call in learner.calls if call not in ("wait", "join")]
-    assert endings == ["end_episodes", "discard_waiting", "close", "assign_averages"]
+    assert endings == [
+        *("begin_epoch", "end_epoch"),
+        *("begin_epoch", "end_episodes", "end_epoch"),
+        *("discard_waiting", "close", "assign_averages"),
+    ]
 
 
 def test_a_second_run_goes_on_counting():

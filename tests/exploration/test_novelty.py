@@ -1,0 +1,259 @@
+"""`Novelty` and its parts. Most tests run it on random play, with no network."""
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import keras_noisy as kn
+from keras_noisy.envs import Spaces
+from keras_noisy.exploration import Context, Novelty, Traits, show_steps
+from keras_noisy.exploration._cells import Readings, Tiles
+from keras_noisy.exploration._map import END, Moves, find_ways
+from tests.helpers import assert_same, quick
+
+RNG = np.random.default_rng
+
+
+class Player:
+    """Plays at random with a `Novelty` on top, and shows it the steps a hundred at a time."""
+
+    def __init__(self, env, novelty=None, mask_key=None):
+        self.env = env
+        self.spaces = Spaces(env.observation_space, env.action_space, mask_key)
+        self.novelty = novelty or Novelty()
+        self.novelty.attach(Traits(self.spaces.actions, ["action"], False, self.spaces.leaves))
+        self.context = Context(1, self.spaces.actions, RNG(0), noise_layout=None)
+        self.env.action_space.seed(0)
+        self.view = self._view(*env.reset(seed=0))
+
+    def _view(self, observation, info):
+        masks = [info["action_mask"]] if self.spaces.mask_in_info else None
+        return self.spaces.stack([observation], masks)
+
+    def play(self, steps):
+        """Returns the columns of the steps."""
+        rows = [self._step() for _ in range(min(steps, 100))]
+        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        show_steps([self.novelty], columns, self.spaces)
+        if steps <= 100:
+            return columns
+        pieces = [columns, *(self.play(100) for _ in range(steps // 100 - 1))]
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in columns}
+
+    def _step(self):
+        context = self.context
+        context.observation = self.view
+        if self.spaces.mask_key is None:
+            drawn = self.env.action_space.sample()
+        else:
+            context.mask = self.view[-1]
+            drawn = self.env.action_space.sample(np.int8(context.mask[0]))
+        action = self.novelty.choose(context, np.array([drawn]))
+        observation, reward, terminated, truncated, info = self.env.step(action[0])
+        following = self._view(observation, info)
+        row = dict(zip(self.spaces.fields, self.view, strict=True))
+        row |= dict(zip(self.spaces.next_fields, following, strict=True))
+        row |= {"action": action, "reward": [reward], "terminated": [terminated], "valid": [True]}
+        self.view = following
+        if terminated or truncated:
+            self.view = self._view(*self.env.reset())
+            self.novelty.on_episode_begin(context, [0])
+        return row
+
+    @property
+    def share(self):
+        return self.novelty.logs(0)["novelty_share"]
+
+
+def moves_of(rows, options=2):
+    """Each row is a cell, an option, the next cell, the visits and their summed gain."""
+    columns = [np.array(column) for column in zip(*rows, strict=True)]
+    legal = np.ones((len(rows), options), bool)
+    return Moves(*columns, legal=legal, next_legal=legal & (columns[2] != END)[:, None])
+
+
+def test_the_ways_by_hand():
+    moves = moves_of(
+        [
+            (10, 0, 10, 3, 0.0),
+            (10, 1, 20, 3, 0.0),
+            (10, 1, END, 1, 0.0),
+            (20, 0, END, 2, 6.0),
+            (20, 0, END, 2, 2.0),
+        ]
+    )
+    ways = find_ways(moves.merged(), seeks_gain=True)
+    assert ways.cells.tolist() == [END, 10, 20]
+    # From cell 10, option 1 reaches cell 20 three times in four, and option 0 stays.
+    onwards = 0.99 * 0.75
+    assert_allclose(ways.to_novelty[1:], [[0.99 * onwards, onwards], [1 / 5, 1]])
+    assert_allclose(ways.to_gain[1:], [[0.99 * onwards * 2, onwards * 2], [2, 0]])
+
+
+def test_an_option_that_was_never_legal_is_not_sought():
+    moves = moves_of([(10, 0, 20, 9, 0.0), (20, 0, END, 9, 0.0)])
+    moves.legal[:, 1] = False
+    moves.next_legal[:, 1] = False
+    assert_allclose(find_ways(moves, seeks_gain=False).to_novelty[1:], [[0.1, 0], [0.1, 0]])
+
+
+def cells_of(values, fitted_to):
+    def readings(x):
+        return Readings(np.zeros(len(x), np.uint32), np.float64(x).reshape(len(x), -1))
+
+    return Tiles.fit(readings(fitted_to[:-1]), readings(fitted_to[1:])).cells(readings(values))
+
+
+def groups(cells):
+    return [cells.index(cell) for cell in cells]
+
+
+@given(st.integers(-30, 30), st.sampled_from([0.0, 2.0**20]))
+def test_cells_depend_on_no_unit(exponent, offset):
+    walk = np.round(RNG(0).normal(size=(1001, 2)).cumsum(axis=0) * 64)
+    other = (walk + offset) * 2.0**exponent
+    assert groups(cells_of(other, other)) == groups(cells_of(walk, walk))
+    assert 10 < len(set(cells_of(walk, walk))) <= 251
+
+
+def test_a_board_has_a_cell_for_each_square_in_spite_of_a_glitch():
+    seen = 0.25 * np.abs(RNG(0).choice([-1, 1], 1001).cumsum())
+    seen[500] = -9999
+    assert len(set(cells_of(0.25 * np.arange(200), seen))) == 200
+
+
+def test_an_entry_that_was_still_or_mere_noise_counts_once_it_moves():
+    assert len(set(cells_of([7, 8, 9, 10, 6], np.full(1001, 7)))) == 5
+    jitter = RNG(0).normal(100, 1, 1001)
+    assert groups(cells_of([98, 100, 102, 150], jitter)) == [0, 0, 0, 3]
+
+
+def test_it_finds_the_treasure_goes_back_for_it_and_then_fades():
+    player = Player(kn.envs.DeepSea(16))
+    assert np.count_nonzero(player.play(8000)["reward"] > 0) > 20
+    assert 0.2 < player.share < 0.5
+    assert player.novelty.logs(0)["novelty_cells"] == 16 * 17 // 2
+    player.play(50_000)
+    assert player.share == 0
+
+
+def test_a_share_of_zero_is_random_play():
+    player = Player(kn.envs.DeepSea(16), Novelty(0))
+    assert player.play(8000)["reward"].max() == 0
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+def test_it_steps_back_where_rewards_come_often(name):
+    player = Player(gym.make(name))
+    player.play(1500)
+    assert player.share == 0
+
+
+def test_it_steps_back_where_no_cell_recurs():
+    space = spaces.Box(0, 1, (100,))
+    noise = RNG(0)
+    env = gym.wrappers.TransformObservation(
+        kn.envs.DeepSea(4), lambda _: noise.random(100, np.float32), space
+    )
+    player = Player(env)
+    player.play(1500)
+    assert player.share == 0
+
+
+def test_noise_in_the_rewards_is_no_reason_to_step_back():
+    noise = RNG(0)
+    player = Player(gym.wrappers.TransformReward(kn.envs.DeepSea(16), lambda _: noise.normal()))
+    player.play(1500)
+    assert player.share > 0.4
+
+
+def test_it_comes_back_when_the_rewards_dry_up():
+    factor = [1.0]
+    player = Player(gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: factor[0]))
+    player.play(1500)
+    factor[0] = 0.0
+    player.play(11_500)
+    assert player.share == 0.5
+
+
+def test_a_guide_keeps_to_the_mask():
+    player = Player(gym.make("Taxi-v4"), Novelty(1), mask_key="action_mask")
+    steps = player.play(3000)
+    assert player.share > 0.5
+    assert np.take_along_axis(steps["action_mask"], steps["action"][..., None], -1).all()
+
+
+def test_it_drives_a_box_to_a_far_goal():
+    env = gym.make("MountainCarContinuous-v0")
+    assert not Player(env, Novelty(0)).play(8000)["terminated"].any()
+    assert Player(env, Novelty(1)).play(8000)["terminated"].sum() > 3
+
+
+def test_a_worker_guides_alike_without_the_moves():
+    player = Player(kn.envs.DeepSea(8), Novelty(1))
+    player.play(1300)
+    state = player.novelty.state_for_worker()
+    assert state["moves"] == []
+    actions = []
+    for given_state in (state, player.novelty.get_state()):
+        other = Player(kn.envs.DeepSea(8), Novelty(1))
+        other.novelty.set_state(given_state)
+        actions.append(other.play(96)["action"])
+    assert_same(*actions)
+
+
+@pytest.mark.parametrize("steps", [600, 1400])
+def test_a_saved_agent_goes_on_exactly_in_the_survey_and_with_a_map(steps, tmp_path):
+    agent = quick(learning_starts=10**6)
+    agent.fit(kn.envs.DeepSea(12), steps, verbose=0)
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    for each in (agent, loaded):
+        history = each.fit(kn.envs.DeepSea(12), 1000, verbose=0).history
+        assert history["novelty_cells"][-1] > 40
+    assert_same(loaded.get_state(), agent.get_state())
+
+
+def test_evaluation_counts_no_visit_and_a_users_own_loop_does():
+    env = kn.envs.DeepSea(10)
+    agent = quick(exploration=Novelty())
+    agent.build_for(env)
+    agent.evaluate(env, episodes=110, explore=True, verbose=0)
+    [novelty] = agent.exploration
+    assert novelty.get_state()["record"]["waiting_steps"] == 0
+    for _ in range(100):
+        observation, _ = env.reset()
+        for _ in range(10):
+            following, reward, terminated, truncated, _ = env.step(0)
+            agent.replay.add_step(observation, 0, reward, following, terminated, truncated)
+            observation = following
+    assert novelty.logs(0) == {"novelty_share": 0.5, "novelty_cells": 10}
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="share"):
+        Novelty(1.5)
+    with pytest.raises(TypeError, match="goes into `exploration`"):
+        kn.agents.DQN(add_ons=[Novelty()])
+    with pytest.raises(ValueError, match="takes only `LayerNoise`;"):
+        kn.agents.ActorCritic(exploration=Novelty())
+    with pytest.raises(ValueError, match="Discrete or Box"):
+        agent = kn.agents.PPO(exploration=Novelty())
+        agent.build_for(observation_space=spaces.Box(0, 1), action_space=spaces.MultiBinary(3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make_agent",
+    [lambda: kn.agents.DQN(seed=0), lambda: kn.agents.PPO(exploration=Novelty(), seed=0)],
+    ids=["dqn", "ppo"],
+)
+def test_an_agent_solves_deep_sea(make_agent):
+    agent = make_agent()
+    agent.fit(kn.envs.DeepSea(14), 24_000, verbose=0)
+    assert agent.evaluate(kn.envs.DeepSea(14), 1, verbose=0)["episode_return"] > 0.98
