@@ -18,8 +18,10 @@ _MOVES_FOR_EACH_STEP_BETWEEN_PLANS = 25
 _MOST_ENTRIES = 1_000_000
 # A map has run out of places if it finds none in so many steps for each move that it knows.
 _STALE = 2
-# Once a gain is found, the need for a guide halves in so many steps, and ends after some halvings.
-_HALF_LIFE = 10_000
+# Once a gain is found, the need for a guide halves each time that so many steps and so many more
+# gains have come. It ends after some halvings.
+_STEPS_A_HALVING = 10_000
+_GAINS_A_HALVING = 150
 _HALVINGS = 5
 # A gain this many times the largest so far is a new find.
 _NEW_FIND = 2
@@ -44,6 +46,7 @@ class _Record:
     usual_reward: float = 0.0
     best_gain: float = 0.0
     steps_since_find: int = 0
+    gains_since_find: int = 0
     is_resting: bool = False
     stale_steps: int = 0
     quiet_steps: int = 0
@@ -162,7 +165,9 @@ class Atlas:
         moves = Moves.join([*self._moves, new]).merged()
         self._moves = [moves]
         self._count_finds(gains)
-        halvings = record.steps_since_find / _HALF_LIFE
+        halvings = min(
+            record.steps_since_find / _STEPS_A_HALVING, record.gains_since_find / _GAINS_A_HALVING
+        )
         if halvings >= _HALVINGS:
             self._rest()
         elif moves.legal.size > _MOST_ENTRIES:
@@ -178,8 +183,10 @@ class Atlas:
         if gains.max() > _NEW_FIND * record.best_gain:
             record.best_gain = float(gains.max())
             record.steps_since_find = 0
+            record.gains_since_find = 0
         elif record.best_gain:
             record.steps_since_find += len(gains)
+            record.gains_since_find += int(np.count_nonzero(gains > 0))
 
 
 def _guidance_to_state(guidance: Guidance | None) -> list[Any]:

@@ -85,6 +85,9 @@ def find_ways(moves: Moves, seeks_gain: bool) -> Ways:
     counts = total(moves.visits)
     tries = counts.ravel()[pairs]
     chances = _DISCOUNT * moves.visits / tries * (moves.next_cell != END)
+    # An option that has only ever stayed in its cell, for nothing, is no way to anywhere.
+    is_idle = (moves.visits == tries) & (sources == targets) & (moves.gain <= 0)
+    chances[is_idle] = 0
     legal = np.zeros(shape, bool)
     for places, allowed in ((sources, moves.legal), (targets, moves.next_legal)):
         rows, options = allowed.nonzero()

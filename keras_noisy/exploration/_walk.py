@@ -8,6 +8,8 @@ from keras_noisy.exploration._map import Ways
 _MOST_HELD_STEPS = 4
 # Scores that differ by less than this share are a tie, which chance decides.
 _TIE = 0.001
+# On the way to a reward, novelty counts this much. It takes over where the known ways fail.
+_CURIOSITY = 0.02
 
 
 class Walk:
@@ -58,6 +60,7 @@ class Walk:
         row = ways.cells.searchsorted(cell)
         if row == len(ways.cells) or ways.cells[row] != cell:
             return self._untried
-        if self._seeks_gain and ways.to_gain[row].any():
-            return ways.to_gain[row]
+        best_gain = ways.to_gain[row].max() if self._seeks_gain else 0
+        if best_gain:
+            return ways.to_gain[row] / best_gain + _CURIOSITY * ways.to_novelty[row]
         return ways.to_novelty[row]

@@ -397,7 +397,7 @@ def constant(value):
     ("add_ons", "message"),
     [
         ([AddOn], "instances of `kn.agents.AddOn`"),
-        ([kn.exploration.EpsilonGreedy(0.1)], "instances of `kn.agents.AddOn`"),
+        ([kn.exploration.EpsilonGreedy(0.1)], "goes into `exploration`"),
         ([add_on(objectives=constant(None))], "`Mine.objectives` must return a list"),
         ([add_on(objectives=constant([Objective("a", descend("network"))]))], "train nothing"),
         ([with_network(Objective("td", descend("mine")))], "Mine has an objective named 'td'"),

@@ -91,8 +91,8 @@ def test_the_ways_by_hand():
     assert ways.cells.tolist() == [END, 10, 20]
     # From cell 10, option 1 reaches cell 20 three times in four, and option 0 stays.
     onwards = 0.99 * 0.75
-    assert_allclose(ways.to_novelty[1:], [[0.99 * onwards, onwards], [1 / 5, 1]])
-    assert_allclose(ways.to_gain[1:], [[0.99 * onwards * 2, onwards * 2], [2, 0]])
+    assert_allclose(ways.to_novelty[1:], [[1 / 4, onwards], [1 / 5, 1]])
+    assert_allclose(ways.to_gain[1:], [[0, onwards * 2], [2, 0]])
 
 
 def test_an_option_that_was_never_legal_is_not_sought():
