@@ -43,6 +43,7 @@ class PPO(PolicyGradient):
         first_rollout_steps: The length of the first rollouts. It doubles up to `rollout_steps`,
             each time when the agent has taken four times the new length in steps. `None` is 500
             if `rollout_steps` is `None` too and the baseline is a network, and else no shorter.
+        exploration: As in `ActorCritic`. It may also have a `Novelty`, for rare rewards.
         sequence_length: Makes the policy recurrent. A minibatch is then made of sequences of this
             many steps, which is as far as a gradient reaches back. The networks follow the rules
             of a recurrent `DQN`, though `value_network` may also be one with no memory.

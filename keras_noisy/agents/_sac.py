@@ -41,7 +41,8 @@ class SAC(WithCritics):
         target_entropy: What `"auto"` steers the entropy to, with each range taken as [-1, 1].
             `"auto"` is -0.5 for each entry of the action. The policy can reach from -5.58 to 0.68
             for each entry, and a target outside that is refused.
-        exploration: What is added to the sampling. `None` is `LayerNoise`, for noisy layers.
+        exploration: What is added to the sampling, such as `Novelty` for rare rewards. `None` is
+            `LayerNoise`, for noisy layers.
 
     Examples:
         >>> agent = kn.agents.SAC(seed=0)
