@@ -45,14 +45,15 @@ class Task(NamedTuple):
 TUNING, HELD_OUT = "tuning", "held-out"
 
 TASKS = {
-    "CartPole-v1": Task(50_000, 475, half=TUNING),
+    "CartPole-v1": Task(30_000, 475, half=TUNING),
     "Acrobot-v1": Task(100_000, -100, half=TUNING),
     "Pendulum-v1": Task(30_000, -200, half=TUNING),
     # Its figure is the optimal cost over the agent's, so 1 / 1.05 is within 5%.
     "LinearQuadratic": Task(30_000, 0.9524, half=TUNING),
     "LunarLander-v3": Task(300_000, 200, half=HELD_OUT),
     "Taxi-v4": Task(100_000, 7, half=HELD_OUT),
-    "FrozenLake-v1": Task(50_000, 0.7, half=HELD_OUT),
+    # The best policy returns 0.74, which fewer episodes could not tell from the goal.
+    "FrozenLake-v1": Task(50_000, 0.7, 1000, half=TUNING),
     "MountainCar-v0": Task(120_000, -110, half=TUNING),
     "InvertedPendulum-v5": Task(100_000, 950, half=HELD_OUT),
     # Their figure is (agent - random) / (rule - random), of returns on the same episodes.
@@ -60,16 +61,19 @@ TASKS = {
     "StockBox": Task(None, 0.95, half=TUNING),
     "Queue": Task(None, 0.95, half=TUNING),
     "Thermostat": Task(None, 0.95, half=TUNING),
-    "Battery": Task(None, 0.95, half=HELD_OUT),
+    "Battery": Task(None, 0.95, half=TUNING),
     "Scheduling": Task(None, 0.95, half=HELD_OUT),
     "SparseSwingUp": Task(60_000, 100, 20, half=TUNING),
-    "SparseMaze": Task(60_000, 1, 1, half=HELD_OUT),
-    "Chain": Task(40_000, 10, 1),
-    "Corridor": Task(60_000, 0.9, 20),
-    "NoisyDeepSea": Task(40_000, 0.8),
-    "DoorKey-5x5": Task(40_000, 0.9, 30),
+    "SparseMaze": Task(60_000, 1, 1, half=TUNING),
+    "Chain": Task(40_000, 10, 1, half=TUNING),
+    "Corridor": Task(60_000, 0.9, 20, half=TUNING),
+    "NoisyDeepSea": Task(40_000, 0.8, half=HELD_OUT),
+    "DoorKey-5x5": Task(40_000, 0.9, 30, half=TUNING),
     "DoorKey-8x8": Task(300_000, 0.9, 30),
-    "Empty-16x16": Task(40_000, 0.9, 1),
+    "Empty-16x16": Task(40_000, 0.9, 1, half=HELD_OUT),
+    "LavaGapS7": Task(60_000, 0.9, 30, half=HELD_OUT),
+    "DistShift1": Task(40_000, 0.9, 1, half=HELD_OUT),
+    "FrozenLake8x8-v1": Task(100_000, 0.8, 300, half=HELD_OUT),
     "MountainCarContinuous-v0": Task(50_000, 90),
     "LunarLanderContinuous-v3": Task(150_000, 200, 30),
     "Hopper-v5": Task(100_000, 1500, 10),
@@ -79,12 +83,25 @@ TASKS = {
     "BlindCartPole": Task(300_000, 450, 30),
     "DeepSea-10": Task(25_000, 0.98, 1),
     "DeepSea-14": Task(35_000, 0.98, 1),
-    "DeepSea-20": Task(100_000, 0.98, 1),
+    "DeepSea-20": Task(60_000, 0.98, 1),
     "DeepSea-30": Task(200_000, 0.98, 1, stops=True),
     "DeepSea-40": Task(200_000, 0.98, 1),
     "DeepSea-50": Task(250_000, 0.98, 1, stops=True),
     "DeepSea-100": Task(1_000_000, 0.98, 1, stops=True),
 }
+
+
+def dqn_without(part: str, kn: Any, **settings: Any) -> Any:
+    """The default DQN with one part of its exploration taken out."""
+    noise, lasting, novelty = kn.agents.DQN().default_exploration()
+    single = kn.exploration.EpsilonGreedy(lasting.get_config()["epsilon"])
+    others = {
+        "noise": [lasting, novelty],
+        "lasting": [noise, single, novelty],
+        "novelty": [noise, lasting],
+    }
+    return kn.agents.DQN(exploration=others[part], **settings)
+
 
 # Each takes the keras_noisy module and the constructor's arguments. None marks a peer.
 AGENTS: dict[str, Callable[..., Any] | None] = {
@@ -103,6 +120,9 @@ AGENTS: dict[str, Callable[..., Any] | None] = {
     "epsilon-greedy": lambda kn, **settings: kn.agents.DQN(
         exploration=kn.exploration.EpsilonGreedy([(0, 1.0), (10_000, 0.03)]), **settings
     ),
+    "no-noise": partial(dqn_without, "noise"),
+    "no-lasting": partial(dqn_without, "lasting"),
+    "no-novelty": partial(dqn_without, "novelty"),
     "noisy-net": lambda kn, **settings: kn.agents.DQN(
         exploration=kn.exploration.LayerNoise(), **settings
     ),

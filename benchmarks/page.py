@@ -24,6 +24,9 @@ BLOCK = re.compile(r"(<!-- (file|runs|grid) ([^\n]+) -->\n).*?(<!-- end -->)", r
 AGENT_NAMES = {
     "actor-critic": "ActorCritic",
     "epsilon-greedy": "DQN, `EpsilonGreedy`",
+    "no-lasting": "DQN without lasting actions",
+    "no-noise": "DQN without layer noise",
+    "no-novelty": "DQN without `Novelty`",
     "parameter-noise": "DQN, `ParameterNoise`",
     "posterior-dqn": "PosteriorDQN",
     "rainbow": "Rainbow",

@@ -98,4 +98,6 @@ RARE_TASKS: dict[str, Callable[[int], gym.Env]] = {
     "DoorKey-5x5": lambda seed: minigrid("DoorKey-5x5"),
     "DoorKey-8x8": lambda seed: minigrid("DoorKey-8x8"),
     "Empty-16x16": lambda seed: minigrid("Empty-16x16"),
+    "LavaGapS7": lambda seed: minigrid("LavaGapS7"),
+    "DistShift1": lambda seed: minigrid("DistShift1"),
 }

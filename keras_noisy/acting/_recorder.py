@@ -10,7 +10,7 @@ from keras_noisy.acting._actor import Actor
 from keras_noisy.acting._comparison import Comparison, gaps_and_shifts, share_that_differs
 from keras_noisy.acting._source import Episode, Experience
 from keras_noisy.envs import EpisodeInfos, Fault, NotFiniteError, Outcome, View
-from keras_noisy.replay import Columns
+from keras_noisy.replay import DEPARTS, Columns
 
 # Limits on the steps that are held as Python objects before they are stacked into arrays.
 _MOST_STEPS = 1024
@@ -26,8 +26,8 @@ _KEPT_BYTES = 64_000
 _LARGEST_FLOAT32 = np.float32(3e38)
 
 # One step of all environments: the view, the actions, the recurrent state, the noise, the policy's
-# results, and then the fields of its `Outcome`. It is one plain tuple, since each object that a
-# step keeps alive costs time in Python's garbage collector.
+# results, whether there is a guide, and then the fields of its `Outcome`. It is one plain tuple,
+# since each object that a step keeps alive costs time in Python's garbage collector.
 _Row = tuple[Any, ...]
 _STATE = 2
 _NOISE = 3
@@ -81,9 +81,9 @@ class Recorder:
     def add(self, view: View, actions: np.ndarray, outcome: Outcome) -> None:
         """Holds the step that the actor has just taken."""
         actor = self._actor
-        self._rows.append(
-            (view, actions, actor.seen_state, actor.context.noise, actor.results) + outcome
-        )
+        context = actor.context
+        choice = (view, actions, actor.seen_state, context.noise, actor.results, context.has_guide)
+        self._rows.append(choice + outcome)
 
     def end_episode(self, env: int, score: float | None = None) -> None:
         """Notes that an environment's episode ended at the last step."""
@@ -156,7 +156,7 @@ class Recorder:
 
     def _stack(self, rows: list[_Row]) -> Columns:
         """Returns `(time, env, ...)` columns."""
-        views, actions, states, noise, _, *outcomes = zip(*rows, strict=True)
+        views, actions, states, noise, results, has_guide, *outcomes = zip(*rows, strict=True)
         next_views, rewards, terminated, truncated, valid = outcomes
         spaces = self._spaces
         shape = (len(rows), self._num_envs)
@@ -173,6 +173,9 @@ class Recorder:
         columns["terminated"] = np.array(terminated, bool).reshape(shape)
         columns["truncated"] = np.array(truncated, bool).reshape(shape)
         columns["valid"] = np.array(valid, bool).reshape(shape)
+        if any(has_guide) and not self._on_policy:
+            differs = join(actions) != join([each[0] for each in results])
+            columns[DEPARTS] = differs.reshape(*shape, -1).any(-1) & np.array(has_guide)[:, None]
         if self._on_policy and noise[0] is not None:
             columns["noise"] = join(noise)
         if self._on_policy and states[0].size:

@@ -107,6 +107,14 @@ def checksum(values: np.ndarray, earlier: int = 0) -> int:
     return zlib.crc32(values.tobytes(), earlier)
 
 
+def row_checksum(view: View, row: int) -> int:
+    """Returns a number that recurs only if that row of every part does."""
+    result = 0
+    for part in view:
+        result = checksum(part[row], result)
+    return result
+
+
 def _is_tiled(leaf: Leaf) -> bool:
     return isinstance(leaf.space, Box) and math.prod(leaf.space.shape) <= _MOST_TILED_ENTRIES
 

@@ -8,18 +8,13 @@ from gymnasium.spaces import Box, Discrete
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.exploration._atlas import Atlas, Guidance
-from keras_noisy.exploration._cells import Reader, checksum
+from keras_noisy.exploration._atlas import Atlas
+from keras_noisy.exploration._cells import Reader, checksum, row_checksum
 from keras_noisy.exploration._options import options_for
 from keras_noisy.exploration._steps import Steps
 from keras_noisy.exploration._strategy import Context, Strategy, Traits
 from keras_noisy.exploration._survey import Trail
-from keras_noisy.exploration._walk import Walk
-
-# In an episode that goes on for longer, it is decided again after so many steps who acts.
-_LONGEST_TURN = 1000
-# The share of the guided episodes that go back to a reward, once one is known.
-_RETURNING = 0.5
+from keras_noisy.exploration._turns import Turns
 
 
 @register
@@ -27,7 +22,7 @@ class Novelty(Strategy):
     """Guides some episodes to the actions that were tried least, and back to the rewards found.
 
     It sorts observations into cells, counts where each action led from each cell, and plans on that
-    map. The agent learns from the guided steps as from any others, and no reward is changed. It
+    map. It also leads the policy out where that goes round in a circle. No reward is changed. It
     steps back where rewards come often or cells never recur, and fades once a reward is found.
 
     It overrules the strategies before it, so put it last in a list.
@@ -77,16 +72,19 @@ class Novelty(Strategy):
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
         guidance = self._atlas.guidance
+        context.has_guide = guidance is not None
         if guidance is None:
             return actions
         turns = context.memory(self)
         walks = {}
         for env in range(context.num_envs):
-            walk, steps_left = turns.get(str(env), (None, 0))
-            if not steps_left:
-                walk = self._draw_walk(guidance, context.rng)
-                steps_left = _LONGEST_TURN
-            turns[str(env)] = walk, steps_left - 1
+            if str(env) not in turns:
+                turns[str(env)] = Turns(self._options.count)
+            walk = turns[str(env)].next_walk(
+                observation=row_checksum(context.observation, env),
+                chance=self._share * guidance.need,
+                rng=context.rng,
+            )
             if walk is not None:
                 walks[env] = walk
         if not walks:
@@ -122,11 +120,6 @@ class Novelty(Strategy):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._atlas.set_state(state)
-
-    def _draw_walk(self, guidance: Guidance, rng: np.random.Generator) -> Walk | None:
-        if rng.random() >= self._share * guidance.need:
-            return None
-        return Walk(seeks_gain=rng.random() < _RETURNING, options=self._options.count)
 
     def _trail_of(self, steps: Steps) -> Trail:
         before = self._reader.read(steps.observation)

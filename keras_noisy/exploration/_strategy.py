@@ -90,6 +90,8 @@ class Context:
         mask: The legal actions at this step, `(N, A)`, or `None`.
         outputs: What the network gave at this step. `"values"` holds the Q-values `(N, A)`, and
             NAF gives `"cholesky"`.
+        has_guide: A strategy sets it while it takes long stretches of the episodes. An n-step sum
+            then ends before each action that is not the network's.
     """
 
     def __init__(
@@ -107,6 +109,7 @@ class Context:
         self.observation: list[np.ndarray] = []
         self.mask: np.ndarray | None = None
         self.outputs: dict[str, np.ndarray] = {}
+        self.has_guide = False
         # The next two are inputs of the network, with a row for each environment. The collector
         # keeps each step's arrays, so a strategy replaces them and never edits them in place.
         self.noise: Any = None

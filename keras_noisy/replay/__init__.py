@@ -3,6 +3,7 @@
 from keras_noisy.replay._coverage import uncertainty
 from keras_noisy.replay._dataset import Dataset
 from keras_noisy.replay._example import example_batches
+from keras_noisy.replay._n_step import DEPARTS
 from keras_noisy.replay._own_loop import OWN_LOOP, as_steps, drawn_slots
 from keras_noisy.replay._prioritized import Prioritized
 from keras_noisy.replay._replay import Replay

@@ -18,6 +18,10 @@ STEP_COLUMNS = {
     "source": np.dtype(np.int32),
 }
 
+#: Steps may have this column. It marks the actions that a sum must end before, since what follows
+#: them is not what the policy would have got (Watkins, 1989).
+DEPARTS = "departs"
+
 
 class Joined(NamedTuple):
     """Finished transitions.
@@ -52,6 +56,7 @@ class NStepWriter:
 
     def write(self, steps: Columns) -> Iterator[Joined]:
         """Yields the transitions that are complete, if any. The last `n_step - 1` steps wait."""
+        steps = {DEPARTS: np.zeros_like(steps["valid"])} | steps
         if self._waiting:
             steps = {name: np.concatenate((self._waiting[name], steps[name])) for name in steps}
         self.last_source = self._first_source + steps["reward"].shape[1] - 1
@@ -76,6 +81,7 @@ class NStepWriter:
             return
         has_ended = flat["terminated"] | flat["truncated"]
         goes_on = ~has_ended
+        goes_on[:-envs] &= ~flat[DEPARTS][envs:]
         goes_on[-envs:] = False
         reward, discount, last = n_step_sums(
             rewards=flat["reward"].astype(np.float64),

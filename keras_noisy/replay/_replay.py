@@ -162,7 +162,8 @@ class Replay(Part, abc.ABC):
         Args:
             steps: Columns of shape `(time, env, ...)`, which must stay unchanged. They are those of
                 a row, with `terminated`, `truncated` and `valid` in place of `discount`. A step
-                that only reset its environment is not `valid`.
+                that only reset its environment is not `valid`. They may have `departs`, which
+                marks the actions that a sum ends before.
             stream: Names a group of environments, such as a worker's. These steps follow the last
                 ones of the same stream. Steps of your own making need a stream of their own.
         """

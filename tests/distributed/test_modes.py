@@ -49,7 +49,9 @@ def test_actor_critic_learns_from_pushed_gradients():
     assert logs["step"] == [500, 1000, 1500, 1507]
     assert agent.updates == len(workers.requests) - 1
     assert logs["episode_return"][2] > 4.5  # So the workers had the weights and the statistics.
-    assert agent._parts.networks.normalizer.count.numpy() == 1507
+    history = agent._parts.scaling.history
+    history.flush()
+    assert history.seen == 1507
     assert {request.stream for request in workers.requests} == {0, 1, 2, 3}
 
 

@@ -14,6 +14,8 @@ from keras_noisy.envs import Spaces
 from keras_noisy.exploration import Context, Novelty, Traits, show_steps
 from keras_noisy.exploration._cells import Readings, Tiles
 from keras_noisy.exploration._map import END, Moves, find_ways
+from keras_noisy.exploration._turns import Turns
+from keras_noisy.replay._single_steps import noted_rows
 from tests.helpers import assert_same, quick
 
 RNG = np.random.default_rng
@@ -133,11 +135,13 @@ def test_an_entry_that_was_still_or_mere_noise_counts_once_it_moves():
     assert groups(cells_of([98, 100, 102, 150], jitter)) == [0, 0, 0, 3]
 
 
-def test_it_finds_the_treasure_goes_back_for_it_and_then_fades():
+def test_it_finds_the_treasure_goes_back_for_it_and_then_fades(monkeypatch):
     player = Player(kn.envs.DeepSea(16))
     assert np.count_nonzero(player.play(8000)["reward"] > 0) > 20
     assert 0.2 < player.share < 0.5
     assert player.novelty.logs(0)["novelty_cells"] == 16 * 17 // 2
+    # This player never learns, so the rewards come only from the guide.
+    monkeypatch.setattr("keras_noisy.exploration._atlas._GAINS_A_HALVING", 20)
     player.play(50_000)
     assert player.share == 0
 
@@ -233,6 +237,42 @@ def test_evaluation_counts_no_visit_and_a_users_own_loop_does():
             agent.replay.add_step(observation, 0, reward, following, terminated, truncated)
             observation = following
     assert novelty.logs(0) == {"novelty_share": 0.5, "novelty_cells": 10}
+
+
+def test_a_guide_leads_a_circling_policy_away_for_twelve_steps():
+    class Draws:
+        """The first draw leaves the episode to the policy, and every later one is for the guide."""
+
+        values = iter([0.9])
+
+        def random(self):
+            return next(self.values, 0.0)
+
+    circling = Turns(options=2)
+    draws = Draws()
+    guided = [circling.next_walk(step % 2, 0.5, draws) is not None for step in range(24)]
+    assert guided == [False] * 8 + [True] * 12 + [False] * 4
+    moving = Turns(options=2)
+    draws.values = iter([0.9])
+    assert not any(moving.next_walk(step, 0.5, draws) for step in range(100))
+
+
+def test_a_sum_ends_before_an_action_that_is_not_the_networks_once_there_is_a_map():
+    class AlwaysTheFirst(kn.agents.DQN):
+        def decide(self, outputs, mask):
+            decision = super().decide(outputs, mask)
+            return decision | {"action": 0 * decision["action"]}
+
+    agent = AlwaysTheFirst(hidden_units=4, learning_starts=10**6, seed=0)
+    agent.fit(kn.envs.DeepSea(10), 2000, verbose=0)
+    rows = noted_rows(agent.replay)
+    actions = rows["action"].reshape(200, 10)
+    spans = rows["steps"].reshape(200, 10)
+    assert (spans[:100, :8] == 3).all()
+    goes_on = actions[150:, 1:] == 0
+    expected = 1 + goes_on[:, :8] * (1 + goes_on[:, 1:])
+    assert set(expected.ravel()) == {1, 2, 3}
+    assert_same(spans[150:, :8].tolist(), expected.tolist())
 
 
 def test_refusals():
