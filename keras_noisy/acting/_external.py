@@ -25,6 +25,8 @@ class ExternalCollector(Source):
         self.is_open = False
         self._recorder = Recorder(actor, on_policy, episode_infos)
         self._is_cut = False
+        self._last_choice = np.zeros(0)
+        self._choices: list[np.ndarray] = []
         self._step = 0
         self._end = 0
 
@@ -39,7 +41,9 @@ class ExternalCollector(Source):
         self._is_cut = False
 
     def take(self) -> list[Experience]:
-        return super().take() + self._recorder.take()
+        choices = self._choices
+        self._choices = []
+        return super().take() + [_with_choices(each, choices) for each in self._recorder.take()]
 
     def act(self, view: View, started: list[int]) -> np.ndarray:
         actions = self.actor.act(view, started, self._step)
@@ -47,11 +51,13 @@ class ExternalCollector(Source):
         if bad_action is not None:
             _, fault = bad_action
             raise fault.within(f"There is no action for step {self._step + 1}")
+        self._last_choice = actions.copy()
         return actions
 
     def record(self, view: View, actions: np.ndarray, outcome: Outcome, ended: list[int]) -> None:
         """Takes a step, and the environments whose episode it ended."""
         self._recorder.add(view, actions, outcome)
+        self._choices.append(self._last_choice)
         for env in ended:
             self._recorder.end_episode(env)
         self._step += int(sum(outcome.valid))
@@ -66,3 +72,9 @@ class ExternalCollector(Source):
         self.received.append(self._recorder.close_episodes(envs))
         self._is_cut = True
         self.is_open = False
+
+
+def _with_choices(experience: Experience, choices: list[np.ndarray]) -> Experience:
+    if experience.data is None:
+        return experience
+    return experience._replace(chosen=np.stack(choices[: len(experience.data["action"])]))

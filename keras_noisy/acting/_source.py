@@ -3,6 +3,8 @@
 import contextlib
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keras_noisy.acting._actor import Actor
 from keras_noisy.acting._comparison import Comparison
 from keras_noisy.envs import Fault
@@ -38,6 +40,7 @@ class Experience(NamedTuple):
         measures: Further values for the epoch's logs.
         comparison: What the noisy layers did to some of the steps, if any were compared.
         info_keys: The logged keys of `info` that these environments have given so far.
+        chosen: The actions that the agent chose, if a user's loop may have taken others.
     """
 
     data: Any
@@ -49,6 +52,7 @@ class Experience(NamedTuple):
     measures: tuple[tuple[str, float], ...] = ()
     comparison: Comparison | None = None
     info_keys: tuple[str, ...] = ()
+    chosen: np.ndarray | None = None
 
 
 class Source:

@@ -64,8 +64,8 @@ class PolicyGradient(OnPolicyAgent):
             if not isinstance(strategy, self._strategy_classes):
                 names = " and ".join(f"`{each.__name__}`" for each in self._strategy_classes)
                 raise ValueError(
-                    "A policy-gradient agent explores by sampling its policy, and cannot learn "
-                    "from actions that were chosen otherwise. `exploration` takes only "
+                    f"{type(self).__name__} explores by sampling its policy, and cannot learn "
+                    "from the actions of this strategy. Its `exploration` takes only "
                     f"{names}; for more, raise `entropy_coef`. Received: {strategy!r}"
                 )
         if entropy_coef is not None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_noisy.exploration import Strategy
+from keras_noisy.exploration import FROM_STEPS, Strategy
 from keras_noisy.feeds import Feed
 from keras_noisy.learning import WeightAverage
 from keras_noisy.scaling import Scaling
@@ -101,8 +101,17 @@ class TrainingState(NamedTuple):
 
 
 def without_replay(state: State) -> State:
-    """Leaves out the steps: those of the replay, and the sample that the statistics keep."""
-    return {key: value for key, value in state.items() if key not in ("replay", "history")}
+    """Leaves out the steps: those of the replay, and those that statistics and strategies keep."""
+    rest = _without(state, "replay", "history")
+    if "exploration" in state:
+        rest["exploration"] = [
+            [name, _without(own, FROM_STEPS)] for name, own in state["exploration"]
+        ]
+    return rest
+
+
+def _without(state: State, *keys: str) -> State:
+    return {key: value for key, value in state.items() if key not in keys}
 
 
 def _set_strategies(strategies: Sequence[Strategy], saved: list[list[Any]]) -> None:

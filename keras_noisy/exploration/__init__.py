@@ -12,7 +12,7 @@ from keras_noisy.exploration._own_loop import require_moving
 from keras_noisy.exploration._parameter_noise import ParameterNoise
 from keras_noisy.exploration._pink import next_pink, restart_pink
 from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy, EpsilonZGreedy
-from keras_noisy.exploration._steps import Steps
+from keras_noisy.exploration._steps import FROM_STEPS, Steps
 from keras_noisy.exploration._strategy import (
     Context,
     Needs,

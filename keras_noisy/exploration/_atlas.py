@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_noisy.exploration._cells import Tiles
 from keras_noisy.exploration._map import END, Moves, Ways, find_ways
+from keras_noisy.exploration._steps import FROM_STEPS
 from keras_noisy.exploration._survey import Trail, needs_guide, usual_reward
 
 # The tiles are fitted to this many steps, which also show whether rewards are rare.
@@ -27,6 +28,11 @@ _HALVINGS = 5
 _NEW_FIND = 2
 # After so many steps with no gain, a task that needed no guide is surveyed again.
 _QUIET_STEPS = 10_000
+# A prize is a gain of at least this share of the largest.
+_PRIZE = 0.25
+# The task has changed if no prize comes for so many times the usual wait, and at least so long.
+_WAITS_IN_A_DROUGHT = 20
+_SHORTEST_DROUGHT = 2000
 # Under a cost for each step, ending an episode saves the cost of so many.
 _HORIZON = 99
 
@@ -47,9 +53,12 @@ class _Record:
     best_gain: float = 0.0
     steps_since_find: int = 0
     gains_since_find: int = 0
+    prizes_since_find: int = 0
+    steps_since_prize: int = 0
     is_resting: bool = False
     stale_steps: int = 0
     quiet_steps: int = 0
+    quiet_reward: float = 0.0
     waiting_steps: int = 0
 
 
@@ -72,11 +81,13 @@ class Atlas:
     def is_resting(self) -> bool:
         return self._record.is_resting
 
-    def rest_through(self, rewards: np.ndarray) -> None:
+    def rest_through(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
         """Takes the place of `add` while it rests, and notices if the rewards have dried up."""
         record = self._record
+        usual = min(record.quiet_reward, 0.0)
+        record.quiet_reward = float(rewards[-1])
         record.quiet_steps += len(rewards)
-        if rewards.any():
+        if _gains(rewards, terminated, usual).any():
             record.quiet_steps = 0
         if record.quiet_steps >= _QUIET_STEPS:
             self._restart()
@@ -109,16 +120,25 @@ class Atlas:
     def get_state(self) -> dict[str, Any]:
         return {
             "record": dataclasses.asdict(self._record),
-            "waiting": [list(Trail.join(self._waiting))] if self._waiting else [],
-            "moves": [list(moves) for moves in self._moves],
-            "guidance": _guidance_to_state(self.guidance),
+            FROM_STEPS: {
+                "waiting": [list(Trail.join(self._waiting))] if self._waiting else [],
+                "moves": [list(moves) for moves in self._moves],
+                "guidance": _guidance_to_state(self.guidance),
+            },
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._record = _Record(**state["record"])
-        self._waiting = [Trail(*trail) for trail in state["waiting"]]
-        self._moves = [Moves(*moves) for moves in state["moves"]]
-        self.guidance = _guidance_from_state(state["guidance"])
+        """A state that lacks its map begins with a survey, unless it was at rest."""
+        self._restart()
+        record = _Record(**state["record"])
+        if FROM_STEPS in state:
+            held = state[FROM_STEPS]
+            self._record = record
+            self._waiting = [Trail(*trail) for trail in held["waiting"]]
+            self._moves = [Moves(*moves) for moves in held["moves"]]
+            self.guidance = _guidance_from_state(held["guidance"])
+        elif record.is_resting:
+            self._record = record
 
     def _restart(self) -> None:
         self.guidance = None
@@ -151,8 +171,7 @@ class Atlas:
 
     def _extend(self, trail: Trail, tiles: Tiles) -> None:
         record = self._record
-        usual = record.usual_reward
-        gains = trail.reward - usual + _HORIZON * max(-usual, 0) * trail.terminated
+        gains = _gains(trail.reward, trail.terminated, record.usual_reward)
         new = Moves(
             cell=np.array(tiles.cells(trail.before)),
             option=trail.option,
@@ -170,7 +189,7 @@ class Atlas:
         )
         if halvings >= _HALVINGS:
             self._rest()
-        elif moves.legal.size > _MOST_ENTRIES:
+        elif moves.legal.size > _MOST_ENTRIES or self._is_in_a_drought():
             self._restart()
         else:
             ways = find_ways(moves, seeks_gain=record.best_gain > 0)
@@ -184,9 +203,27 @@ class Atlas:
             record.best_gain = float(gains.max())
             record.steps_since_find = 0
             record.gains_since_find = 0
+            record.prizes_since_find = 0
+            record.steps_since_prize = 0
         elif record.best_gain:
             record.steps_since_find += len(gains)
             record.gains_since_find += int(np.count_nonzero(gains > 0))
+            prizes = int(np.count_nonzero(gains >= _PRIZE * record.best_gain))
+            record.prizes_since_find += prizes
+            record.steps_since_prize = 0 if prizes else record.steps_since_prize + len(gains)
+
+    def _is_in_a_drought(self) -> bool:
+        """Whether the map no longer leads to the prizes that it did."""
+        record = self._record
+        # The survey's steps stand for the wait before the find itself.
+        waited = _SURVEY_STEPS + record.steps_since_find - record.steps_since_prize
+        usual_wait = waited / (1 + record.prizes_since_find)
+        return record.steps_since_prize > max(_SHORTEST_DROUGHT, _WAITS_IN_A_DROUGHT * usual_wait)
+
+
+def _gains(rewards: np.ndarray, terminated: np.ndarray, usual: float) -> np.ndarray:
+    """Returns what each step brought beyond the usual reward."""
+    return rewards - usual + _HORIZON * max(-usual, 0) * terminated
 
 
 def _guidance_to_state(guidance: Guidance | None) -> list[Any]:

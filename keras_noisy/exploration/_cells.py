@@ -23,6 +23,9 @@ _MOST_DOUBLINGS = 3
 # holds all of that, so that only a real move leaves it.
 _LEAST_CORRELATION = 0.3
 _NOISE_WIDTH = 10
+# An entry that follows the number of steps this closely is a clock, and says nothing of the place.
+_CLOCK_CORRELATION = 0.99
+_FEWEST_TICKS = 20
 # The share at each end of an entry's values that may be glitches.
 _TAIL = 0.01
 # An entry that has never moved has no known unit. It is rounded to so many steps for each octave.
@@ -63,7 +66,7 @@ class Tiles(NamedTuple):
 
     Attributes:
         centres: The middle of one tile.
-        widths: 0 is an entry that has never moved.
+        widths: 0 is an entry that has never moved, and infinity one that is left out.
     """
 
     centres: np.ndarray
@@ -123,7 +126,16 @@ def _takes_whole_steps(values: np.ndarray) -> bool:
     return len(np.unique(values)) * _REPEATS_OF_A_VALUE <= len(values)
 
 
+def _is_a_clock(values: np.ndarray) -> bool:
+    if len(np.unique(values)) < _FEWEST_TICKS:
+        return False
+    ranks = np.sort(values).searchsorted(values)
+    return bool(abs(np.corrcoef(ranks, np.arange(len(values)))[0, 1]) > _CLOCK_CORRELATION)
+
+
 def _width(values: np.ndarray, following: np.ndarray) -> float:
+    if _is_a_clock(values):
+        return math.inf
     if _takes_whole_steps(values):
         gaps = np.diff(np.unique(values))
         if len(gaps) < 2:  # One jump may be a glitch, so it shows no unit.

@@ -61,7 +61,7 @@ class Novelty(Strategy):
 
     def observe(self, steps: Steps) -> None:
         if self._atlas.is_resting:
-            self._atlas.rest_through(steps.reward)
+            self._atlas.rest_through(steps.reward, steps.terminated)
         elif self._share:
             self._atlas.add(self._trail_of(steps))
 

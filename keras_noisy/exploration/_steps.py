@@ -7,6 +7,9 @@ import numpy as np
 
 from keras_noisy.envs import MASK, Spaces
 
+#: `include_replay=False` leaves this key out of a strategy's state.
+FROM_STEPS = "from_steps"
+
 
 class Steps:
     """Steps that the agent has taken in training, a row for each, in the environment's units.
@@ -14,7 +17,8 @@ class Steps:
     A strategy gets copies, which it may keep. The observations are gathered only if it reads them.
 
     Attributes:
-        action: As in `Strategy.choose`.
+        action: As in `Strategy.choose`. It is what the agent chose, even if a user's loop took
+            another action in its place.
         reward, terminated: What the environment returned.
     """
 

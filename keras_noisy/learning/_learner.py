@@ -146,6 +146,8 @@ class Learner:
             self.feed.add(experience)
         if isinstance(steps, dict):
             self._scaling.add(steps, experience.stream)
+            if experience.chosen is not None:
+                steps = steps | {"action": experience.chosen}
             show_steps(self._strategies, steps, self._networks.spaces)
         return None
 

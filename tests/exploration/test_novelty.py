@@ -202,7 +202,7 @@ def test_a_worker_guides_alike_without_the_moves():
     player = Player(kn.envs.DeepSea(8), Novelty(1))
     player.play(1300)
     state = player.novelty.state_for_worker()
-    assert state["moves"] == []
+    assert state["from_steps"]["moves"] == []
     actions = []
     for given_state in (state, player.novelty.get_state()):
         other = Player(kn.envs.DeepSea(8), Novelty(1))
@@ -273,6 +273,96 @@ def test_a_sum_ends_before_an_action_that_is_not_the_networks_once_there_is_a_ma
     expected = 1 + goes_on[:, :8] * (1 + goes_on[:, 1:])
     assert set(expected.ravel()) == {1, 2, 3}
     assert_same(spans[150:, :8].tolist(), expected.tolist())
+
+
+class Lock(gym.Env):
+    """Eight digits of four. A wrong one goes back to the start, and the last pays 1."""
+
+    observation_space = spaces.Discrete(9)
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, code=0, cost=0.0):
+        self.code = RNG(code).integers(4, size=8)
+        self.cost = cost
+
+    def reset(self, *, seed=None, options=None):
+        self.place = self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.place = self.place + 1 if action == self.code[self.place] else 0
+        self.time += 1
+        is_open = self.place == 8
+        return self.place, is_open - self.cost, is_open, self.time == 30, {}
+
+
+def test_it_starts_a_new_map_when_the_task_changes():
+    player = Player(Lock())
+    assert (player.play(6000)["reward"] > 0).sum() > 50
+    player.env.code = Lock(code=1).code
+    player.play(6000)
+    assert (player.play(2000)["reward"] > 0).sum() > 20
+
+
+def test_it_comes_back_when_nothing_is_left_but_a_cost():
+    player = Player(gym.make("Pendulum-v1"))
+    player.play(1000)
+    assert player.share == 0
+    player.env = gym.wrappers.TransformReward(player.env, lambda _: -0.01)
+    player.play(11_500)
+    assert player.share == 0.5
+
+
+def test_a_clock_that_never_resets_makes_no_cell():
+    ticks = iter(range(10**6))
+    space = spaces.Box(0, np.inf, (2,))
+    env = gym.wrappers.TransformObservation(Lock(), lambda x: np.float32([x, next(ticks)]), space)
+    player = Player(env)
+    assert (player.play(6000)["reward"] > 0).sum() > 20
+    assert player.novelty.logs(0)["novelty_cells"] == 8
+
+
+def test_it_does_not_go_on_seeking_an_action_that_a_users_loop_replaces():
+    env = Lock()
+    banned, safe = (env.code[0] + [1, 2]) % 4
+    agent = quick(learning_starts=10**6)
+    wins = 0
+    with agent.interact(env.observation_space, env.action_space, verbose=0) as run:
+        place, _ = env.reset()
+        for _ in range(5000):
+            action = run.act(place)
+            if place == 0 and action == banned:
+                action = safe
+            place, reward, terminated, truncated, _ = env.step(action)
+            run.observe(reward, place, terminated, truncated, action=action)
+            wins += reward
+            if terminated or truncated:
+                place, _ = env.reset()
+    assert wins > 20
+    rows = noted_rows(agent.replay)
+    [field] = agent.replay.setup.spaces.fields
+    assert banned not in rows["action"][rows[field] == 0]
+
+
+@pytest.mark.parametrize("steps", [900, 1400])
+def test_a_file_without_the_replay_holds_no_observation(steps, tmp_path):
+    readings = []
+
+    def read(place):
+        readings.append(np.float64([place + RNG(len(readings)).normal() / 100]))
+        return readings[-1]
+
+    space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    env = gym.wrappers.TransformObservation(Lock(), read, space)
+    agent = quick(learning_starts=10**6)
+    agent.fit(env, steps, verbose=0)
+    path = tmp_path / "agent.weights.h5"
+    agent.save_weights(path, include_replay=False)
+    saved = path.read_bytes()
+    # A median or a limit of the statistics may be one of the readings.
+    assert sum(reading.tobytes() in saved for reading in readings) < 5
+    agent.load_weights(path)
+    assert agent.fit(env, 1000, verbose=0).history["novelty_share"][-1] == 0.5
 
 
 def test_refusals():
