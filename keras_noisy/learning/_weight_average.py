@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_noisy.runtime import WeightsVersion
+from keras_noisy.runtime import Snapshot, WeightsVersion
 
 # An average would lag behind a young network, which improves with every burst. So it begins after
 # these updates, and then spans at most this share of all.
@@ -43,6 +43,7 @@ class WeightAverage:
         self._network = network
         self._span = span
         self._version = version
+        self._snapshot = Snapshot(network.weights, WeightsVersion())
         self._state = _State()
 
     def add(self, updates: int) -> None:
@@ -106,7 +107,15 @@ class WeightAverage:
         self._state = _State(**state.get("average", {}))
 
     def _read(self) -> list[np.ndarray]:
-        return [np.asarray(weight.numpy()) for weight in self._network.trainable_weights]
+        # A snapshot reads in one call, where Keras takes a third of a millisecond for each weight.
+        # It holds none of a large network, whose updates take far longer than that.
+        snapshot = self._snapshot
+        snapshot.version.advance()
+        held = dict(zip(map(id, snapshot.variables), snapshot.values(), strict=True))
+        return [
+            held[id(weight)] if id(weight) in held else np.asarray(weight.numpy())
+            for weight in self._network.trainable_weights
+        ]
 
     def _write(self, values: list[np.ndarray]) -> None:
         for weight, value in zip(self._network.trainable_weights, values, strict=True):
