@@ -1,7 +1,7 @@
 """What logging, priorities, saving and scale cost. Run nothing else on the machine meanwhile.
 
     python benchmarks/costs.py logging priorities saving long-run scale sweep
-    python benchmarks/costs.py interact overlap update
+    python benchmarks/costs.py exploration interact overlap update
 
 Speeds are ratios of runs that take turns in one process.
 """
@@ -115,6 +115,17 @@ def logging(folder: str) -> None:
         agent.fit(ENV, 10, steps_per_epoch=1, callbacks=pair, verbose=0)
     early, late = (1e3 * statistics.median(each.calls[-20:]) for each in (new, old))
     print(f"- That callback's 10th call takes about {early:.0f} ms, its 1,000th {late:.0f} ms.")
+
+
+def exploration(_: str) -> None:
+    others = kn.agents.DQN().default_exploration()[:-1]
+    runs = {
+        "with": fitting(kn.agents.DQN(seed=0)),
+        "without": fitting(kn.agents.DQN(exploration=others, average_updates=None, seed=0)),
+    }
+    speed = speeds(runs, 20_000, rounds=7)
+    share = speed["with"] / speed["without"]
+    print(f"- With `Novelty` and the average of its weights, DQN keeps {share:.0%} of its speed.")
 
 
 def priorities(_: str) -> None:
@@ -268,6 +279,7 @@ def update(_: str) -> None:
 
 PARTS = {
     "logging": logging,
+    "exploration": exploration,
     "priorities": priorities,
     "saving": saving,
     "long-run": long_run,
