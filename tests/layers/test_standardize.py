@@ -37,14 +37,13 @@ def test_positions_off_its_axes_share_their_statistics(axis, shape):
 
 
 def test_fit_measures_dirty_data_and_a_saved_model_keeps_that(tmp_path):
-    keras.utils.set_random_seed(0)
     clean = RNG(0).normal(size=(1024, 2))
     x = (clean * [50, 1e-4] + [5000, 0]).astype(np.float32)
     x[::20] = -9999
-    stack = [keras.Input((2,)), kn.layers.Standardize(), keras.layers.Dense(1)]
-    model = keras.Sequential(stack)
+    head = keras.layers.Dense(1, kernel_initializer="zeros")
+    model = keras.Sequential([keras.Input((2,)), kn.layers.Standardize(), head])
     model.compile(keras.optimizers.Adam(0.02), "mae")
-    model.fit(x, clean.sum(1), epochs=8, verbose=0)
+    model.fit(x, clean.sum(1), epochs=8, shuffle=False, verbose=0)
     assert_allclose(run(model.layers[0], x)[1::20], clean[1::20], atol=0.2)
     assert np.abs(model.predict(x, verbose=0)[:, 0] - clean.sum(1))[1::20].mean() < 0.4
     model.save(tmp_path / "model.keras")
