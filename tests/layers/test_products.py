@@ -8,6 +8,8 @@ import keras_noisy as kn
 from keras_noisy.layers import ProductConv2D
 from keras_noisy.runtime import op_types, trace
 
+pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="It is traced.")
+
 IMAGES = np.random.default_rng(0).normal(size=(2, 7, 9, 3)).astype("float32")
 
 

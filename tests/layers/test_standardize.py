@@ -43,7 +43,8 @@ def test_fit_measures_dirty_data_and_a_saved_model_keeps_that(tmp_path):
     head = keras.layers.Dense(1, kernel_initializer="zeros")
     model = keras.Sequential([keras.Input((2,)), kn.layers.Standardize(), head])
     model.compile(keras.optimizers.Adam(0.02), "mae")
-    model.fit(x, clean.sum(1), epochs=8, shuffle=False, verbose=0)
+    is_valid = np.float32(x[:, 0] != -9999)  # The other rows say nothing about their targets.
+    model.fit(x, clean.sum(1), sample_weight=is_valid, epochs=8, shuffle=False, verbose=0)
     assert_allclose(run(model.layers[0], x)[1::20], clean[1::20], atol=0.2)
     assert np.abs(model.predict(x, verbose=0)[:, 0] - clean.sum(1))[1::20].mean() < 0.4
     model.save(tmp_path / "model.keras")
