@@ -68,5 +68,6 @@ def _weight_nodes(graph: tf.Graph, models: Iterable[tuple[str, keras.Model]]) ->
 def _name_of_read(name: str, weight: str) -> str:
     """Within its layer's box, the op that reads a weight takes that weight's name."""
     *_, layer, variable = weight.split("/")
-    outside, found, _ = name.rpartition(f"/{layer}/")
-    return f"{outside}/{layer}/{variable}" if found else name
+    # Keras 3.11 gives a layer's scope a number.
+    box = re.match(rf".*/{re.escape(layer)}(_\d+)?/", name)
+    return box[0] + variable if box else name

@@ -1,4 +1,5 @@
 import csv
+import re
 import sqlite3
 import types
 
@@ -137,7 +138,7 @@ def check_graph(agent, tmp_path):
         for layer in ("/hidden", "/head", "/advantage"):
             assert any(name.startswith(scope) and layer in name for name in names)
     for scope in ("update/online/", "update/target/"):
-        assert any(x.startswith(scope) and x.endswith("/hidden/kernel_sigma") for x in names)
+        assert any(re.fullmatch(rf"{scope}.*/hidden(_\d+)?/kernel_sigma", x) for x in names)
     inputs = {x.lstrip("^").split(":")[0] for node in nodes for x in node.input}
     boxes = {name.split("/")[1] for name in names if name.startswith("update/")}
     assert {"noise", "loss", "gradients", "optimizer"} <= boxes and len(boxes) < 12
