@@ -91,6 +91,21 @@ def frames_dqn():
     return DQN(keras.Sequential([keras.Input((32, 32, 2)), *stack]), seed=0, **EARLY)
 
 
+def screen_dqn():
+    agent = DQN(**EARLY, **SMALL)
+    agent.compile(keras.optimizers.SGD(1e-3))  # Adam's state would double the file.
+    return agent
+
+
+def large_screen():
+    space = spaces.Box(0, 255, (36, 36), np.uint8)
+    return gym.wrappers.TransformObservation(Screen(), lambda x: np.resize(x, (36, 36)), space)
+
+
+def screens():
+    return (np.arange(2 * 36 * 36).reshape(2, 36, 36) % 251).astype(np.uint8)
+
+
 def noisy_asnet():
     network = kn.planning.ASNet(
         domain_path("gripper"), hidden_units=2, proposition_layers=1, seed=0
@@ -251,6 +266,7 @@ AGENTS = {
     "0.2.0/asnet.keras": Recipe(
         heuristic_asnet, heuristic_gripper, lambda: first_state(heuristic_gripper())
     ),
+    "0.2.0/dqn_screen.weights.h5": Recipe(screen_dqn, large_screen, screens, steps=24),
     # This one is `v1/rainbow.keras`, which 0.2.0 loaded and saved again.
     "0.2.0/rainbow_saved_again.weights.h5": NORMALIZED_RAINBOW,
 }

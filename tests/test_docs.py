@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REGRESSION = ROOT / "examples/regression_uncertainty.py"
 GRADIENT_TAPE = ROOT / "examples/gradient_tape.py"
 EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {REGRESSION, GRADIENT_TAPE})
-#: The most that each argument may be. `None` counts as more.
+#: The most that each argument may be. `None` and "auto" count as more.
 LIMITS = {
     "steps": 32,
     "updates": 2,
@@ -51,7 +51,7 @@ def capped(method, limits):
         bound.apply_defaults()
         arguments = bound.arguments
         for name in limits.keys() & arguments.keys():
-            if arguments[name] is None or arguments[name] > limits[name]:
+            if arguments[name] in (None, "auto") or arguments[name] > limits[name]:
                 arguments[name] = limits[name]
         if "hidden_units" in arguments and arguments.get("network") is None:
             arguments["hidden_units"] = HIDDEN_UNITS

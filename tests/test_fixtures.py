@@ -203,6 +203,44 @@ def test_bare_weights_of_actor_critics_tanh_policy_act_as_they_did(tmp_path):
     assert_allclose(agent.act(observation), saved.act(observation), rtol=1e-5)
 
 
+SCREEN = "0.2.0/dqn_screen.weights.h5"
+
+
+def test_an_agent_with_no_arguments_takes_the_encoder_and_the_settings_of_a_screen():
+    agent = kn.agents.DQN()
+    agent.build_for(AGENTS[SCREEN].env)
+    agent.load_weights(FIXTURES / SCREEN)
+    assert (agent.encoder, agent.n_step, agent.double) == ("nature", 3, True)
+    assert_same(state_of(agent), migrated_state(SCREEN))
+    with pytest.raises(ValueError, match="saved with {'encoder': 'nature'}"):
+        kn.agents.DQN(encoder="patches").load_weights(FIXTURES / SCREEN)
+
+
+def test_bare_weights_for_a_screen_bring_their_encoder(tmp_path):
+    saved = opened(SCREEN)
+    saved.network.save_weights(tmp_path / "network.weights.h5")
+    keras.saving.save_weights(saved, tmp_path / "agent.weights.h5")
+    with h5py.File(tmp_path / "agent.weights.h5", "a") as file:
+        del file["vars/agent_state"]  # Format 1 had the weights alone.
+
+    def built(**settings):
+        agent = kn.agents.DQN(hidden_units=4, **settings)
+        agent.compile("sgd", jit_compile=False, run_eagerly=True)
+        agent.build_for(AGENTS[SCREEN].env)
+        return agent
+
+    agent = built()
+    keras.saving.load_weights(agent, tmp_path / "agent.weights.h5")
+    assert_predicts_as(agent, SCREEN)
+    agent = built()
+    network = agent.network
+    network.load_weights(tmp_path / "network.weights.h5")
+    assert_predicts_as(agent, SCREEN)
+    assert_allclose(np.ravel(network(recipes.screens())), recorded(SCREEN), atol=1e-4)
+    with pytest.raises(ValueError, match='not of a network with the encoder "patches"'):
+        built(encoder="patches").network.load_weights(tmp_path / "network.weights.h5")
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_weights_that_keras_wrote_open_and_train_on(release):
     name = f"{release}/{KERAS_WEIGHTS}"

@@ -12,6 +12,7 @@ from keras_noisy.agents._on_policy import OnPolicyAgent
 from keras_noisy.agents._posterior_dqn import PosteriorDQN
 from keras_noisy.agents._ppo import PPO
 from keras_noisy.agents._rainbow import Rainbow
+from keras_noisy.agents._random_shift import RandomShift
 from keras_noisy.agents._sac import SAC
 from keras_noisy.agents._summary import Summary
 from keras_noisy.agents._supervised import SupervisedAgent
@@ -39,6 +40,7 @@ __all__ = [
     "PosteriorDQN",
     "QuantileValues",
     "Rainbow",
+    "RandomShift",
     "Step",
     "SupervisedAgent",
     "Target",

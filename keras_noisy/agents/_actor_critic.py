@@ -11,6 +11,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.agents._policy_gradient import PolicyGradient
 from keras_noisy.exploration import Strategy
 from keras_noisy.learning import DecayingAdam
+from keras_noisy.networks import EncoderChoice
 
 # Short rollouts give many updates.
 _ROLLOUT_STEPS = 128
@@ -44,6 +45,7 @@ class ActorCritic(PolicyGradient):
         value_coef: The weight of the value loss.
         exploration: The policy is always sampled. This may add a `LayerNoise`. `None` does if
             the network has noisy layers, with one sample for each environment and rollout.
+        encoder: As in `Agent`. The policy and the value network share it.
         hidden_units: The widths of the default networks' hidden layers.
         noisy: Whether the default policy network is noisy. With `None`, only if `exploration` has
             `LayerNoise`.
@@ -83,6 +85,7 @@ class ActorCritic(PolicyGradient):
         entropy_coef: float | None = None,
         value_coef: float = 0.5,  # The usual weight. It matters only where layers are shared.
         exploration: Strategy | Sequence[Strategy] | None = None,
+        encoder: EncoderChoice = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         mask_key: str | None = "auto",
@@ -105,6 +108,7 @@ class ActorCritic(PolicyGradient):
             entropy_coef=entropy_coef,
             value_coef=value_coef,
             exploration=exploration,
+            encoder=encoder,
             hidden_units=hidden_units,
             noisy=noisy,
             mask_key=mask_key,

@@ -16,7 +16,7 @@ from keras_noisy._common import checks, configs
 from keras_noisy._common.paths import PathLike
 from keras_noisy._common.seeds import fresh_seed
 from keras_noisy.acting import Policies, Policy, Source
-from keras_noisy.agents import _loading, _runs, _saving
+from keras_noisy.agents import _bare_weights, _loading, _runs, _saving
 from keras_noisy.agents._additions import Additions, attributes_restored_on_error, swap_variables
 from keras_noisy.agents._build import (
     BuildConfig,
@@ -45,7 +45,15 @@ from keras_noisy.learning import (
     require_one_rate,
     unbuilt_copy,
 )
-from keras_noisy.networks import Builder, Networks, Target, require_no_keras_mask
+from keras_noisy.networks import (
+    Builder,
+    EncoderChoice,
+    Networks,
+    Target,
+    checked_encoder,
+    is_screen,
+    require_no_keras_mask,
+)
 from keras_noisy.runtime import (
     CompileOptions,
     claim_process,
@@ -91,8 +99,13 @@ class Agent(keras.Model):
 
     Args:
         network: A Keras model, which is trained in place. `None` makes one for the spaces.
+        encoder: What reads each image in a default network: `"patches"`, `"nature"`, `"impala"`,
+            or a function from an image's space, with its channels last, to a Keras layer. `None`
+            is `"patches"` for a screen, and one convolution for a small grid.
         exploration: A strategy or a list of them; `[]` is none. `None` picks for the network.
         add_ons: Instances of `kn.agents.AddOn`, such as a bonus on rewards or an augmentation.
+        augment: Whether to shift the screens of each batch at random, with a `RandomShift`.
+            `"auto"` does not, since that slows the default encoder's learning.
         mask_key: The entry of `info` or of the observation that holds the legal actions.
             `"auto"` uses `"action_mask"`, or else the environment's `action_masks()`, if there is
             one. `None` uses no mask.
@@ -141,8 +154,10 @@ class Agent(keras.Model):
         self,
         network: keras.Model | None = None,
         *,
+        encoder: EncoderChoice = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         add_ons: Sequence[AddOn] | None = None,
+        augment: bool | str = "auto",
         mask_key: str | None = "auto",
         normalize_observations: bool | str = "auto",
         normalize_rewards: bool | str = "auto",
@@ -177,8 +192,10 @@ class Agent(keras.Model):
         self._settings = Settings(self._constructor_call)
         self.add_settings(
             network=network,
+            encoder=checked_encoder(encoder, network),
             exploration=as_strategies(exploration),
             add_ons=checked_add_ons(add_ons),
+            augment=checks.flag_or_auto("augment", augment),
             mask_key=mask_key,
             normalize_observations=checks.flag_or_auto(
                 "normalize_observations", normalize_observations
@@ -553,6 +570,13 @@ class Agent(keras.Model):
         return self._parts is not None and self._parts.scaling.scales_rewards
 
     @property
+    def has_screen(self) -> bool:
+        """Whether the spaces are known, and the observation has an image with sides from 36 on."""
+        if self._additions is None:
+            return False
+        return any(map(is_screen, self._additions.networks.spaces.leaves))
+
+    @property
     def return_scale(self) -> Any:
         """What a loss's rewards are divided by: a tensor within a trace, else a float."""
         if self._parts is None:
@@ -656,6 +680,10 @@ class Agent(keras.Model):
         """Override it to list what an update minimises."""
         raise NotImplementedError(f"{type(self).__name__} must define `objectives()`.")
 
+    def default_settings(self) -> dict[str, Any]:
+        """Returns what `"auto"` means, for the settings that follow from `has_screen`."""
+        return {}
+
     def default_exploration(self) -> list[Strategy]:
         """Returns what `exploration=None` means. `LayerNoise` counts only with noisy layers."""
         return []
@@ -692,7 +720,7 @@ class Agent(keras.Model):
         The default is saved with the agent, so a file keeps it whatever later code would make.
         """
         saved = self._additions.saved if self._additions is not None else None
-        value = self._settings.resolve(name, make_default, saved["defaults"] if saved else {})
+        value = self._settings.resolve(name, make_default, saved)
         self._settings.show_on(self)
         return value
 
@@ -851,6 +879,7 @@ class Agent(keras.Model):
     def load_own_variables(self, store: Any) -> None:
         contents = saving.embedded(store)
         if contents is None:
+            _bare_weights.rebuild_for_agent_file(self, store)
             super().load_own_variables(store)
         else:
             _loading.load(self, contents, label="the file", compile_config=None)
@@ -898,8 +927,11 @@ class Agent(keras.Model):
         """Builds an unbuilt agent: a new one, or one that a file has `saved`."""
         claim_process()
         with compiling(), self._undone_on_error():
+            has_default_optimizer = saved is None and self._compilation.has_default_optimizer(self)
             self._settings = self._settings.copy()
             self._additions = Additions(empty_networks(spaces, self._settings), saved)
+            self._settings.fill_in(self.default_settings())
+            self._settings.show_on(self)
             self._parts = build(
                 self,
                 family=self._family,
@@ -910,6 +942,10 @@ class Agent(keras.Model):
                 options=self._compilation.options,
             )
             self.built = True
+            # `compile` may have chosen it before the spaces were known.
+            if has_default_optimizer and not self._compilation.has_default_optimizer(self):
+                self.optimizer = self.default_optimizer()
+            _bare_weights.watch_networks(self)
             self._compilation.options.check_xla([self, *self._parts.networks.models])
             self._build_optimizers()
 

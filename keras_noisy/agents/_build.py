@@ -12,6 +12,7 @@ from keras_noisy import saving
 from keras_noisy._common.seeds import seed_stream
 from keras_noisy.acting import Actor, OnePolicy, Policies, Policy, UserActors
 from keras_noisy.agents._additions import Additions
+from keras_noisy.agents._random_shift import RandomShift
 from keras_noisy.agents._settings import Settings, serialize
 from keras_noisy.distributed import Replica
 from keras_noisy.envs import Spaces
@@ -83,8 +84,13 @@ class Parts:
         }
 
     def config(self, settings: Settings) -> BuildConfig:
-        defaults = serialize(settings.resolved)
-        return {"spaces": self.spaces.get_config(), "defaults": defaults} | self.scaling_config()
+        return {
+            "spaces": self.spaces.get_config(),
+            "defaults": serialize(settings.resolved),
+            # Keras would load a layer that two networks share as two layers.
+            "shared_layers": settings.shared_layers(),
+            **self.scaling_config(),
+        }
 
     def exploring_actor(self, num_envs: int, rng: np.random.Generator, progress: Progress) -> Actor:
         return Actor(self.policy, num_envs, self.strategies, rng, progress.head_start)
@@ -215,6 +221,8 @@ def _add_networks(
         normalize_rewards=normalize_rewards,
         hidden_units=settings.values.get("hidden_units"),
         is_for_saved_agent=additions.saved is not None,
+        encoder=settings.values["encoder"],
+        may_share=additions.saved is None or bool(additions.saved["shared_layers"]),
     )
     is_recurrent = algorithm.sequence_length is not None
     builder = make_builder(recurrent=is_recurrent, noisy=_wants_noisy_layers(settings))
@@ -228,9 +236,10 @@ def _add_networks(
             "`build_networks` must add the network that acts, and use a given one: call "
             '`self.add_network("network", self.network or default)`.'
         )
-    add_ons = AddOns(
-        settings.values["add_ons"] or (), networks, make_builder(recurrent=False, noisy=False)
-    )
+    chosen = list(settings.values["add_ons"] or ())
+    if settings.values["augment"] is True:
+        chosen.append(RandomShift())
+    add_ons = AddOns(chosen, networks, make_builder(recurrent=False, noisy=False))
     for network in networks.online.values():
         if isinstance(network.model, keras.Model) and network.model not in settings.user_models():
             activation = getattr(algorithm, "policy_activation", None)

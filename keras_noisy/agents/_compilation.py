@@ -10,6 +10,7 @@ import numpy as np
 from keras_noisy._common import checks
 from keras_noisy._common.parts import plain_attributes
 from keras_noisy.agents._build import Parts
+from keras_noisy.agents._descriptions import described
 from keras_noisy.agents._settings import Plain
 from keras_noisy.layers import layers_by_path
 from keras_noisy.learning import Learner, Objective, Optimizers, inner_optimizer, rate_in_effect
@@ -50,6 +51,12 @@ class Compilation:
         if self.optimizers is None or self.optimizers.shown is not optimizer:
             return None
         return self.optimizers
+
+    def has_default_optimizer(self, agent: "Agent") -> bool:
+        """Whether the agent made its optimizer itself, and would make the same one now."""
+        if agent.optimizer is None or agent.optimizer.built or self.chosen_optimizer is not None:
+            return False
+        return described(agent.optimizer) == described(agent.default_optimizer())
 
     def build_optimizers(self, agent: "Agent", parts: Parts, objectives: MakeObjectives) -> None:
         """Makes whatever state each objective's optimizer still lacks."""

@@ -22,7 +22,7 @@ from keras_noisy.envs import Spaces
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Novelty, Strategy
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import AddOn, DecayingAdam, Objective
-from keras_noisy.networks import Builder, Target, require_scores
+from keras_noisy.networks import Builder, EncoderChoice, Target, require_scores
 from keras_noisy.replay import Dataset, Replay, Transition, uncertainty
 
 Tensor = Any
@@ -34,6 +34,24 @@ _CONSERVATISM = 1.0
 _STEPS_PER_CONSERVATISM = 10
 _MOST_CONSERVATISM = 3.0
 
+_SETTINGS = {
+    "n_step": 3,  # Rewards spread faster than with 1, and the bias is below that of 5.
+    "double": True,
+    "batch_size": 64,  # It costs little more than 32.
+    "learning_starts": 1000,  # Several episodes of most small tasks.
+    "updates_per_step": 0.5,  # Updates then take about as long as collecting.
+    "target_update_interval": 25,  # A slower target delays long tasks.
+}
+# On a screen, an update's time is that of the images that it reads.
+_SETTINGS_FOR_SCREENS = {
+    "n_step": 5,  # A reward often comes tens of frames after the action that earned it.
+    "double": False,  # It would read each next screen a second time.
+    "batch_size": 32,
+    "learning_starts": 5000,  # Several games.
+    "updates_per_step": 0.25,
+    "target_update_interval": 250,
+}
+
 
 @register
 class DQN(OffPolicyAgent):
@@ -41,6 +59,10 @@ class DQN(OffPolicyAgent):
 
     `Q(s, a)` is fitted to `R + discount * Q_target(s', a*)`, where `R` sums `n_step` rewards and
     `a*` is the best legal action at `s'`.
+
+    A setting that is `"auto"` gets its value when the agent is built: `n_step=3`, `double=True`,
+    `batch_size=64`, `learning_starts=1000`, `updates_per_step=0.5` and `target_update_interval=25`.
+    If the observation has a screen, they are 5, `False`, 32, 5000, 0.25 and 250.
 
     Args:
         network: Maps observations to Q-values `(B, A)`, or `(B, A, N)` with a `distribution`.
@@ -65,7 +87,7 @@ class DQN(OffPolicyAgent):
         hidden_units: The widths of the default network's hidden layers.
         noisy: Whether it is noisy. `None` is yes, unless `exploration` has no `LayerNoise`.
         dueling: Whether it ends in a `DuelingHead`. `None` is yes.
-        add_ons, mask_key: As in `Agent`.
+        encoder, add_ons, mask_key: As in `Agent`.
         sequence_length: For a recurrent network, the steps of a replayed sequence that it learns.
         burn_in: The steps before those, which only warm its state up.
         normalize_observations, normalize_rewards: As in `Agent`.
@@ -87,18 +109,19 @@ class DQN(OffPolicyAgent):
         network: keras.Model | None = None,
         *,
         gamma: float = 0.99,
-        n_step: int = 3,  # Rewards spread faster than with 1, and the bias is below that of 5.
-        double: bool = True,
+        n_step: int | str = "auto",
+        double: bool | str = "auto",
         huber_delta: float | None = None,  # A squared error learns rare large penalties in full.
         distribution: CategoricalValues | QuantileValues | None = None,
-        batch_size: int = 64,  # It costs little more than 32.
-        learning_starts: int = 1000,  # Several episodes of most small tasks.
-        updates_per_step: float = 0.5,  # Updates then take about as long as collecting.
-        target_update_interval: int | None = 25,  # A slower target delays long tasks.
+        batch_size: int | str = "auto",
+        learning_starts: int | str = "auto",
+        updates_per_step: float | str = "auto",
+        target_update_interval: int | str | None = "auto",
         tau: float = 1.0,
         average_updates: int | None = 2000,  # A greedy policy's dips last some hundreds.
         replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
+        encoder: EncoderChoice = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         dueling: bool | None = None,
@@ -122,6 +145,7 @@ class DQN(OffPolicyAgent):
             tau=tau,
             replay=replay,
             exploration=exploration,
+            encoder=encoder,
             hidden_units=hidden_units,
             noisy=noisy,
             add_ons=add_ons,
@@ -139,7 +163,7 @@ class DQN(OffPolicyAgent):
         if burn_in and sequence_length is None:
             raise ValueError("`burn_in` is for a recurrent network: pass `sequence_length` too.")
         self.add_settings(
-            double=checks.flag("double", double),
+            double=checks.flag_or_auto("double", double),
             huber_delta=checks.optional_positive("huber_delta", huber_delta),
             distribution=distribution,
             average_updates=checks.optional_integer("average_updates", average_updates),
@@ -227,6 +251,9 @@ class DQN(OffPolicyAgent):
         if self._support_check is not None:
             self._support_check.watch(results)
 
+    def default_settings(self) -> dict[str, Any]:
+        return dict(_SETTINGS_FOR_SCREENS if self.has_screen else _SETTINGS)
+
     def default_exploration(self) -> list[Strategy]:
         # Noise that is redrawn at each step only dithers. Sigma may shrink before the task is
         # learned, so epsilon stays above 0. It is small, since one slip may end an episode.
@@ -234,6 +261,8 @@ class DQN(OffPolicyAgent):
         return [LayerNoise(32, per_env=True), EpsilonZGreedy(epsilon), Novelty()]
 
     def default_optimizer(self) -> keras.Optimizer:
+        if self.has_screen:  # The decay takes 600,000 steps.
+            return DecayingAdam(5e-4, decay_updates=150_000, floor=0.2)
         # High at first, then low enough to resolve small gaps between actions. A shorter decay
         # would be over before a rare reward is found.
         return DecayingAdam(2e-3, decay_updates=30_000, floor=0.15)
@@ -289,8 +318,10 @@ class DQN(OffPolicyAgent):
         atoms = None if self.distribution is None else self.distribution.size
         outputs = actions * (atoms or 1)
         inputs, x = builder.observe()
+        # After patches, the hidden layer has nearly all the weights, and noise would double them.
+        has_noisy_hidden = noisy and not (is_recurrent or builder.reads_patches)
         # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
-        x = builder.hidden_layers(x, noisy=noisy and not is_recurrent)
+        x = builder.hidden_layers(x, noisy=has_noisy_hidden)
         if is_recurrent:
             x = builder.memory()(x)
         if self.dueling is not False:

@@ -16,7 +16,7 @@ from keras_noisy.envs import Spaces
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.imitation import PENALTIES, Labelled
 from keras_noisy.learning import AddOn, Objective, Step
-from keras_noisy.networks import Builder, require_policy
+from keras_noisy.networks import Builder, EncoderChoice, require_policy
 
 Tensor = Any
 
@@ -55,7 +55,7 @@ class Imitation(SupervisedAgent):
         l1, l2, group_lasso: The coefficient of each penalty on the weights.
         learning_rate_steps: `(epoch, rate)` pairs. Epochs count from 0, over all `fit` calls.
         hidden_units: The widths of the default network's hidden layers.
-        add_ons, mask_key: As in `Agent`.
+        encoder, add_ons, augment, mask_key: As in `Agent`.
         seed: As in `Agent`.
 
     Examples:
@@ -77,8 +77,10 @@ class Imitation(SupervisedAgent):
         l2: float = 0.0,
         group_lasso: float = 0.0,
         learning_rate_steps: Sequence[tuple[int, float]] | None = None,
+        encoder: EncoderChoice = None,
         hidden_units: int | Sequence[int] | None = None,
         add_ons: Sequence[AddOn] | None = None,
+        augment: bool | str = "auto",
         mask_key: str | None = "auto",
         seed: int | None = None,
         name: str | None = None,
@@ -89,8 +91,10 @@ class Imitation(SupervisedAgent):
             rollouts_per_epoch=rollouts_per_epoch,
             batches_per_epoch=batches_per_epoch,
             learning_rate_steps=learning_rate_steps,
+            encoder=encoder,
             hidden_units=hidden_units,
             add_ons=add_ons,
+            augment=augment,
             mask_key=mask_key,
             seed=seed,
             name=name,

@@ -65,8 +65,12 @@ def _build_and_check(agent: "Agent", contents: Contents) -> State:
     was_compiled = agent.compiled
     agent.compiled = False
 
-    left_out = agent._settings.left_to_file(contents)
     agent._settings = agent._settings.copy()
+    saved = contents["settings"]
+    agent._settings.fill_in(
+        {name: saved[name] for name in agent.default_settings() if name in saved}
+    )
+    left_out = agent._settings.left_to_file(contents)
     if agent.built:
         _unbuild_if_unlike(agent, contents, left_out)
     if left_out:
@@ -88,7 +92,7 @@ def _unbuild_if_unlike(agent: "Agent", contents: Contents, left_out: dict[str, A
     if keeps_networks and not left_out and not _has_other_defaults(settings, contents):
         return
     _require_same_spaces(parts.spaces, contents, left_out)
-    settings.resolved = _default_networks(settings) if keeps_networks else {}
+    settings.resolved = settings.default_networks() if keeps_networks else {}
     agent._unbuild()
     if agent.optimizer is not None:
         agent.optimizer = unbuilt_copy(agent.optimizer)
@@ -123,15 +127,12 @@ def _networks_fit(agent: "Agent", parts: Parts, contents: Contents) -> bool:
     saved = contents["build"]
     if any(saved[name] != value for name, value in parts.scaling_config().items()):
         return False
-    for name, network in _default_networks(agent._settings).items():
+    if saved["shared_layers"].keys() != agent._settings.shared_layers().keys():
+        return False
+    for name, network in agent._settings.default_networks().items():
         if name in saved["defaults"] and has_other_layers(network, saved["defaults"][name]):
             return False
     return agent._state().accepts(contents["state"])
-
-
-def _default_networks(settings: Settings) -> dict[str, keras.Model]:
-    defaults = settings.defaults()
-    return {name: value for name, value in defaults.items() if isinstance(value, keras.Model)}
 
 
 def _has_other_defaults(settings: Settings, contents: Contents) -> bool:
@@ -164,7 +165,7 @@ def _build_config(contents: Contents, settings: Settings) -> BuildConfig:
     saved_mask = config["spaces"]["mask_key"]
     if "mask_key" in differing and saved_mask is not None and settings.values["mask_key"] is None:
         raise ValueError(f"It learned with the mask {saved_mask!r}.")
-    if not differing.keys() & DECIDE_NETWORKS:
+    if not (differing.keys() & DECIDE_NETWORKS or settings.has_own_encoder()):
         return config
     # The file's default networks would overrule what the user asked for.
     defaults = {name: value for name, value in config["defaults"].items() if name in SAVED_WHOLE}

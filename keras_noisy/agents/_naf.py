@@ -17,7 +17,7 @@ from keras_noisy.envs import Spaces
 from keras_noisy.exploration import GaussianNoise, LayerNoise, ParameterNoise, Strategy
 from keras_noisy.layers import NAFHead, quadratic_advantage
 from keras_noisy.learning import DecayingAdam, Objective
-from keras_noisy.networks import Builder, Target
+from keras_noisy.networks import Builder, EncoderChoice, Target
 from keras_noisy.replay import Replay, Transition, Uniform
 
 Tensor = Any
@@ -79,6 +79,7 @@ class NAF(OffPolicyAgent):
         tau: float = 0.01,  # A horizon of 100 updates.
         replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
+        encoder: EncoderChoice = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         normalize_observations: bool | str = "auto",
@@ -97,6 +98,7 @@ class NAF(OffPolicyAgent):
             tau=tau,
             replay=replay,
             exploration=exploration,
+            encoder=encoder,
             hidden_units=hidden_units,
             noisy=noisy,
             normalize_observations=normalize_observations,

@@ -1,5 +1,6 @@
 """The base of algorithms that learn from a replay."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,11 +40,11 @@ class OffPolicyAgent(Agent):
         network: keras.Model | None = None,
         *,
         gamma: float = 0.99,
-        n_step: int = 1,
-        batch_size: int = 64,
-        learning_starts: int = 1000,
-        updates_per_step: float = 1.0,
-        target_update_interval: int | None = 1,
+        n_step: int | str = 1,
+        batch_size: int | str = 64,
+        learning_starts: int | str = 1000,
+        updates_per_step: float | str = 1.0,
+        target_update_interval: int | str | None = 1,
         tau: float = 0.01,
         replay: Replay | None = None,
         hidden_units: int | Sequence[int] | None = None,
@@ -57,13 +58,23 @@ class OffPolicyAgent(Agent):
                 "`kn.replay.Prioritized(capacity)` or another `kn.replay.Replay`. "
                 f"Received: {replay!r}"
             )
-        interval = checks.optional_integer("target_update_interval", target_update_interval)
+        provisional = self.default_settings()
+        self._settings.provisional = provisional
+
+        def checked(check: Callable[[str, Any], Any], name: str, value: object) -> Any:
+            is_open = isinstance(value, str) and value == "auto" and name in provisional
+            return value if is_open else check(name, value)
+
+        count = functools.partial(checks.integer, minimum=0)
+        interval = checked(
+            checks.optional_integer, "target_update_interval", target_update_interval
+        )
         self.add_settings(
             gamma=checks.number("gamma", gamma, 0, 1),
-            n_step=checks.integer("n_step", n_step),
-            batch_size=checks.integer("batch_size", batch_size),
-            learning_starts=checks.integer("learning_starts", learning_starts, 0),
-            updates_per_step=checks.positive("updates_per_step", updates_per_step),
+            n_step=checked(checks.integer, "n_step", n_step),
+            batch_size=checked(checks.integer, "batch_size", batch_size),
+            learning_starts=checked(count, "learning_starts", learning_starts),
+            updates_per_step=checked(checks.positive, "updates_per_step", updates_per_step),
             target_update_interval=interval,
             tau=checks.positive("tau", tau, 1),
             replay=replay,

@@ -107,7 +107,7 @@ class PolicyGradient(OnPolicyAgent):
             require_one_value(baseline, values, "value network")
 
     def _policy_network(self, actions: Actions, builder: Builder) -> keras.Model:
-        inputs, x = builder.observe()
+        inputs, x = builder.observe(shared=True)
         # A Gaussian cannot collapse onto one action, and a controller needs sharp switches.
         is_controller = actions.continuous and builder.standardizes
         activation = "relu" if builder.has_screen or is_controller else self.policy_activation
@@ -119,7 +119,7 @@ class PolicyGradient(OnPolicyAgent):
         return keras.Model(inputs, x, name="policy_network")
 
     def _value_network(self, builder: Builder) -> keras.Model:
-        inputs, x = builder.observe()
+        inputs, x = builder.observe(shared=True)
         # Scaled returns reach some tens, which tanh units are slow to fit.
         x = builder.hidden_layers(x, "relu", layer_norm=False, noisy=False, gain=math.sqrt(2))
         if self.sequence_length is not None:

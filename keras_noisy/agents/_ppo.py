@@ -12,6 +12,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.agents._policy_gradient import PolicyGradient
 from keras_noisy.exploration import LayerNoise, Novelty, Strategy
 from keras_noisy.learning import DecayingAdam, Step
+from keras_noisy.networks import EncoderChoice
 
 # Far outside any clip range, yet neither the ratio nor its squared gradient overflows.
 _LARGEST_LOG_RATIO = 20.0
@@ -79,6 +80,7 @@ class PPO(PolicyGradient):
         entropy_coef: float | None = None,
         value_coef: float = 0.5,  # The usual weight. It matters only where layers are shared.
         exploration: Strategy | Sequence[Strategy] | None = None,
+        encoder: EncoderChoice = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         mask_key: str | None = "auto",
@@ -108,6 +110,7 @@ class PPO(PolicyGradient):
             entropy_coef=entropy_coef,
             value_coef=value_coef,
             exploration=exploration,
+            encoder=encoder,
             hidden_units=hidden_units,
             noisy=noisy,
             mask_key=mask_key,

@@ -14,7 +14,7 @@ from keras_noisy.actions import read_as_squashed
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Step
-from keras_noisy.networks import Builder, Target
+from keras_noisy.networks import Builder, EncoderChoice, Target
 from keras_noisy.replay import Replay, Transition
 
 Tensor = Any
@@ -71,6 +71,7 @@ class SAC(WithCritics):
         tau: float = 0.02,  # Normalised critics stay stable with a fast target, and learn sooner.
         replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
+        encoder: EncoderChoice = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         normalize_observations: bool | str = "auto",
@@ -92,6 +93,7 @@ class SAC(WithCritics):
             tau=tau,
             replay=replay,
             exploration=exploration,
+            encoder=encoder,
             hidden_units=hidden_units,
             noisy=noisy,
             normalize_observations=normalize_observations,

@@ -14,7 +14,7 @@ from keras_noisy.layers import share_again, shared_paths
 Plain = bool | int | float | str | None
 
 #: These settings shape a default network, so they do not apply to a user's own.
-SHAPING = ("hidden_units", "noisy", "dueling")
+SHAPING = ("encoder", "hidden_units", "noisy", "dueling")
 #: With another value of any of these, a default network has other layers.
 DECIDE_NETWORKS = {*SHAPING, "normalize_observations", "normalize_rewards"}
 #: A file holds these settings whole, as the objects that were in use.
@@ -25,6 +25,8 @@ _OPEN_IF_NONE = (*SHAPING, "exploration", "rollouts_per_epoch", "seed")
 _OPEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
 # These are not plain, so a file holds a Keras config of each.
 _SAVED_AS_CONFIG = ("add_ons", "distribution", "learning_rate_steps")
+# A file holds this in place of an `encoder` that is a function. Its layers are in the networks.
+_FUNCTION = "function"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +73,13 @@ class Settings:
     Attributes:
         values: Each setting, as the constructor checked it. `None` asks for a default.
         resolved: What `resolve` has returned for each setting, but for a user's own network.
+        provisional: What the attribute of a setting that is "auto" shows until it is filled in.
     """
 
     call: ConstructorCall
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     resolved: dict[str, Any] = dataclasses.field(default_factory=dict)
+    provisional: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def copy(self) -> Self:
         return dataclasses.replace(
@@ -84,21 +88,60 @@ class Settings:
             resolved=dict(self.resolved),
         )
 
-    def resolve(self, name: str, make_default: Callable[[], Any], saved: Mapping[str, Any]) -> Any:
-        """Returns a setting. For `None` it returns an earlier, a `saved` or else a new default."""
+    def fill_in(self, defaults: Mapping[str, Any]) -> None:
+        """Gives the settings that are "auto" their values. Files then hold those values."""
+        for name, value in defaults.items():
+            if self.values.get(name) == "auto":
+                self.values[name] = value
+
+    def resolve(
+        self, name: str, make_default: Callable[[], Any], saved: Mapping[str, Any] | None
+    ) -> Any:
+        """Returns a setting. For `None` it returns an earlier, a saved or else a new default.
+
+        `saved` is the build config of the file that the agent is being built for, if any.
+        """
         value = self.values[name]
         if isinstance(value, keras.Model):
             return value
         if value is not None:
             self.resolved[name] = value
         elif name not in self.resolved:
-            is_saved = name in saved
-            self.resolved[name] = configs.deserialize(saved[name]) if is_saved else make_default()
+            if saved is not None and name in saved["defaults"]:
+                self.resolved[name] = self._saved_default(name, saved)
+            else:
+                self.resolved[name] = make_default()
         return self.resolved[name]
+
+    def _saved_default(self, name: str, saved: Mapping[str, Any]) -> Any:
+        default = configs.deserialize(saved["defaults"][name])
+        if name in saved["shared_layers"]:
+            return share_again(self.resolved["network"], default, saved["shared_layers"][name])
+        return default
+
+    def shared_layers(self) -> dict[str, list[list[str]]]:
+        """Returns the `shared_paths` of each default network that shares with the acting one."""
+        networks = self.default_networks()
+        acting = networks.pop("network", None)
+        if acting is None:
+            return {}
+        paths = {name: shared_paths(acting, network) for name, network in networks.items()}
+        return {name: pairs for name, pairs in paths.items() if pairs}
+
+    def default_networks(self) -> dict[str, keras.Model]:
+        defaults = self.defaults()
+        return {name: value for name, value in defaults.items() if isinstance(value, keras.Model)}
+
+    def has_own_encoder(self) -> bool:
+        """Whether the user has passed a function, which makes layers that no file need know."""
+        encoder = self.values["encoder"]
+        return callable(encoder) and encoder is not _saved_function
 
     def show_on(self, agent: object) -> None:
         """Makes each setting an attribute of the agent, unless a property shows it already."""
         for name, value in (self.values | self.resolved).items():
+            if name in self.provisional and value == "auto":
+                value = self.provisional[name]
             if not isinstance(getattr(type(agent), name, None), property):
                 object.__setattr__(agent, name, value)
 
@@ -116,9 +159,10 @@ class Settings:
 
     def config(self) -> dict[str, Any]:
         """Returns the settings as a Keras config, which `arguments_from_config` reads."""
-        config = serialize(self.values)
-        if config["add_ons"] is None:  # A subclass's constructor need not take the argument.
-            del config["add_ons"]
+        config = serialize(self._savable_values())
+        for name, default in {"add_ons": None, "augment": "auto", "encoder": None}.items():
+            if config[name] == default:  # A subclass's constructor need not take the argument.
+                del config[name]
         models = self.user_models()
         if len(models) > 1:
             # Keras would load a layer that two networks share as two layers.
@@ -128,7 +172,7 @@ class Settings:
     def plain(self) -> dict[str, Any]:
         """Returns the settings that JSON can hold, to compare with those of a file."""
         plain = {}
-        for name, value in self.values.items():
+        for name, value in self._savable_values().items():
             if type(value) is tuple:
                 value = list(value)
             if name == "distribution" and value:
@@ -139,6 +183,11 @@ class Settings:
             if all(isinstance(item, Plain) for item in items):
                 plain[name] = value
         return plain
+
+    def _savable_values(self) -> dict[str, Any]:
+        if callable(self.values["encoder"]):
+            return self.values | {"encoder": _FUNCTION}
+        return self.values
 
     def other_configs(self) -> dict[str, Any]:
         """Returns a config of each setting that is neither plain nor a part of the build."""
@@ -176,7 +225,7 @@ class Settings:
                 values[name] = configs.deserialize(config)
         return {
             name: value
-            for name, value in values.items()
+            for name, value in _with_function(values).items()
             if name not in fixed and self.call.takes(name)
         }
 
@@ -196,4 +245,19 @@ def arguments_from_config(config: dict[str, Any]) -> dict[str, Any]:
         names = [name for name, value in arguments.items() if isinstance(value, keras.Model)]
         first, second = names[:2]
         arguments[second] = share_again(arguments[first], arguments[second], shared_layers)
+    return _with_function(arguments)
+
+
+def _with_function(arguments: dict[str, Any]) -> dict[str, Any]:
+    if arguments.get("encoder") == _FUNCTION:
+        return arguments | {"encoder": _saved_function}
     return arguments
+
+
+def _saved_function(space: object) -> keras.layers.Layer:
+    """Stands for a user's `encoder` in a loaded agent, whose networks come from its file."""
+    raise ValueError(
+        "This agent had a function as its `encoder`, which no file or config holds, and it needs "
+        "that function to make a network. Make the agent with `encoder=` again, and use "
+        "`load_weights` for what it has learned."
+    )

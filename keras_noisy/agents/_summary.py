@@ -53,6 +53,12 @@ class Summary:
             del settings["add_ons"]
         if not self._has_default_network:
             settings.pop("hidden_units", None)
+        if not self._agent.has_screen:
+            del settings["augment"]
+        if settings["encoder"] is None:
+            del settings["encoder"]
+        elif callable(settings["encoder"]):
+            settings["encoder"] = "function"
         learner = self.learner()
         settings["steps_per_execution"] = learner.feed.burst_length
         settings["jit_compile"] = learner.mode() == "xla"

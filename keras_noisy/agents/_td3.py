@@ -13,7 +13,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, PinkNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Objective, Step
-from keras_noisy.networks import Builder, Target, require_policy
+from keras_noisy.networks import Builder, EncoderChoice, Target, require_policy
 from keras_noisy.replay import Replay, Transition
 
 Tensor = Any
@@ -45,6 +45,7 @@ class TD3(WithCritics):
         target_noise: The deviation of the noise on the target's action.
         num_critics: How many critics the target takes the lowest of.
         exploration: `None` is `PinkNoise`, with `LayerNoise` if the actor has noisy layers.
+        encoder: As in `Agent`. The actor and the critics share it, and the critics train it.
         hidden_units: The widths of the default actor's and critics' hidden layers.
         noisy: Whether those are noisy. With `None`, only if `exploration` has `LayerNoise`.
 
@@ -72,6 +73,7 @@ class TD3(WithCritics):
         tau: float = 0.01,
         replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
+        encoder: EncoderChoice = None,
         hidden_units: int | Sequence[int] | None = None,
         noisy: bool | None = None,
         normalize_observations: bool | str = "auto",
@@ -93,6 +95,7 @@ class TD3(WithCritics):
             tau=tau,
             replay=replay,
             exploration=exploration,
+            encoder=encoder,
             hidden_units=hidden_units,
             noisy=noisy,
             normalize_observations=normalize_observations,

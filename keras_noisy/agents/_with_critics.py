@@ -47,6 +47,7 @@ class WithCritics(OffPolicyAgent):
         super().__init__(network, **kwargs)
         if not isinstance(critic, keras.Model | None):
             raise TypeError(f"`critic` must be a Keras model or None. Received: {critic!r}")
+        self._has_default_networks = network is None and critic is None
         self.add_settings(
             critic=critic,
             num_critics=checks.integer("num_critics", num_critics),
@@ -64,19 +65,23 @@ class WithCritics(OffPolicyAgent):
         critic = self.resolve_setting("critic", lambda: self._default_critic(builder))
         _require_action_last(critic)
         for number, name in enumerate(self.critic_names):
-            model = _with_fresh_weights(critic, builder.seed()) if number else critic
+            model = critic
+            if number:
+                model = _with_fresh_weights(
+                    critic, builder.seed(), kept=self._encoder_layers(critic)
+                )
             values = self.add_network(
                 name, model, target=target, inputs=[self.box_actions.shape], estimates_returns=True
             )
             require_one_value(critic, values, "critic")
 
     def default_actor(self, builder: Builder, outputs: int) -> keras.Model:
-        inputs, x = builder.observe()
+        inputs, x = builder.observe(shared=True)
         x = builder.hidden_layers(x, hidden_units=self._widths(builder))
         return keras.Model(inputs, builder.dense(outputs, gain=0.01)(x), name="actor")
 
     def _default_critic(self, builder: Builder) -> keras.Model:
-        inputs, x = builder.observe()
+        inputs, x = builder.observe(shared=True)
         action = keras.Input(self.box_actions.shape, name="action")
         x = keras.layers.Concatenate(name="with_action")([x, action])
         # The head draws its seed before the hidden layers do.
@@ -88,11 +93,27 @@ class WithCritics(OffPolicyAgent):
     def _widths(self, builder: Builder) -> Sequence[int]:
         return self.hidden_units or (_WIDTHS_FOR_SCREENS if builder.has_screen else _WIDTHS)
 
+    def _encoder_layers(self, critic: keras.Model) -> list[keras.layers.Layer]:
+        """Returns the layers that the default actor shares with the default critics."""
+        if not self._has_default_networks:
+            return []
+        return [layer for layer in self.network.layers if layer in critic.layers]
+
     def objectives(self) -> list[Objective]:
         return [
             Objective("critic", self._critic_loss, trains=self.critic_names),
-            Objective("actor", self.actor_loss, trains=self.actor_names, every=self.policy_delay),
+            Objective(
+                "actor", self.actor_loss, trains=self._actor_parts(), every=self.policy_delay
+            ),
         ]
+
+    def _actor_parts(self) -> Sequence[str | keras.layers.Layer]:
+        """Only the critics train a shared encoder: the actor would bend it to flatter itself."""
+        shared = self._encoder_layers(self.get_network("critic_1"))
+        if not shared:
+            return self.actor_names
+        own = [layer for layer in self.network.layers if layer not in shared]
+        return [*own, *(name for name in self.actor_names if name != "network")]
 
     def _critic_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
         goal = losses.td_target(batch.reward, batch.discount, self.next_value(batch, step))
@@ -137,14 +158,20 @@ def _require_action_last(critic: keras.Model) -> None:
         raise ValueError(f"A critic takes [observation, action], in that order. Received: {names}")
 
 
-def _with_fresh_weights(model: keras.Model, seed: int | None) -> keras.Model:
+def _with_fresh_weights(
+    model: keras.Model, seed: int | None, kept: Sequence[keras.layers.Layer]
+) -> keras.Model:
     """Redraws each trainable weight of a copy, with its mean and its deviation.
 
-    A layer's own initializer would give the same weights again, if it has a seed.
+    A layer's own initializer would give the same weights again, if it has a seed. The copy shares
+    the layers in `kept` with `model`.
     """
-    copy = copy_model(model)
+    copy = copy_model(model, {id(layer): layer for layer in kept})
+    shared = set(map(id, model.weights))
     rng = np.random.default_rng(seed)
     for weight in copy.trainable_weights:
+        if id(weight) in shared:
+            continue
         values = weight.numpy().astype(np.float64)
         weight.assign(rng.normal(values.mean(), values.std(), values.shape))
     return copy

@@ -1,5 +1,6 @@
 """Environments that come with keras_noisy, and the way to add another kind."""
 
+from keras_noisy.envs._ale_stepper import AleStepper
 from keras_noisy.envs._atari import atari
 from keras_noisy.envs._checks import (
     Fault,

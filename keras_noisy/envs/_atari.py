@@ -1,11 +1,15 @@
 """Atari games with the standard preprocessing."""
 
+import collections
+
 import gymnasium as gym
 import numpy as np
 
 from keras_noisy._common import checks
 from keras_noisy.envs._row_stepper import Info, ResetResult, StepResult
 from keras_noisy.envs._stepper import SCORE
+
+_FRAMES = 4
 
 
 def atari(
@@ -29,15 +33,29 @@ def atari(
     checks.import_extra("cv2", "atari")
 
     def make() -> gym.Env:
-        screens: gym.Env = gym.wrappers.AtariPreprocessing(gym.make(id, frameskip=1))
+        game = _Unrendered(gym.make(id, frameskip=1, obs_type="ram"))
+        screens: gym.Env = gym.wrappers.AtariPreprocessing(game)
         if by_life:
             screens = _EpisodicLife(screens)
-        return _Clipped(gym.wrappers.FrameStackObservation(screens, 4))
+        return _StackedAndClipped(screens)
 
     num_envs = checks.integer("num_envs", num_envs)
     if num_envs == 1:
         return make()
     return gym.vector.SyncVectorEnv([make] * num_envs)
+
+
+class _Unrendered(gym.Wrapper):
+    """Declares a screen for a game that returns its RAM, which saves rendering every frame.
+
+    `AtariPreprocessing` takes only the size from that space. It drops what `step` returns, and asks
+    the emulator for the two screens that it needs.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        size = env.unwrapped.ale.getScreenDims()  # type: ignore[attr-defined]
+        self.observation_space = gym.spaces.Box(0, 255, size, np.uint8)
 
 
 class _EpisodicLife(gym.Wrapper):
@@ -65,21 +83,25 @@ class _EpisodicLife(gym.Wrapper):
         return screen, reward, terminated or has_died, truncated, info
 
 
-class _Clipped(gym.Wrapper):
-    """Moves the frame axis last and clips rewards. The unclipped score goes in `info`."""
+class _StackedAndClipped(gym.Wrapper):
+    """Stacks the last screens as channels, and clips rewards. The whole score goes in `info`."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.observation_space = gym.spaces.Box(0, 255, (84, 84, 4), np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, (84, 84, _FRAMES), np.uint8)
+        self._frames: collections.deque[np.ndarray] = collections.deque(maxlen=_FRAMES)
         self._score = 0.0
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> ResetResult:
-        frames, info = self.env.reset(seed=seed, options=options)
+        screen, info = self.env.reset(seed=seed, options=options)
+        self._frames.extend([screen] * _FRAMES)
         self._score = 0.0
-        return np.stack(frames, -1), info
+        return np.stack(self._frames, -1), info
 
     def step(self, action: int) -> StepResult:
-        frames, reward, terminated, truncated, info = self.env.step(action)
+        screen, reward, terminated, truncated, info = self.env.step(action)
+        self._frames.append(screen)
         self._score += float(reward)
         clipped = float(np.sign(float(reward)))
-        return np.stack(frames, -1), clipped, terminated, truncated, info | {SCORE: self._score}
+        info = info | {SCORE: self._score}
+        return np.stack(self._frames, -1), clipped, terminated, truncated, info

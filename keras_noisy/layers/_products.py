@@ -29,8 +29,8 @@ class Conv2D(keras.layers.Conv2D):
         if not (is_traced and self._is_usual()):
             return super().convolution_op(inputs, kernel)
         if self.strides == self.kernel_size:
-            windows = _tiles(inputs, *self.kernel_size)
-        elif self.strides == (1, 1) and inputs.shape[0] > 1:
+            windows = _tiles(inputs, *self.kernel_size, pads=self.padding == "same")
+        elif self.strides == (1, 1) and self.padding == "valid" and inputs.shape[0] > 1:
             windows = _sliding_windows(inputs, *self.kernel_size)
         else:  # For the one image of an action, NumPy's convolution is faster than the slices.
             return super().convolution_op(inputs, kernel)
@@ -41,11 +41,15 @@ class Conv2D(keras.layers.Conv2D):
 
     def _is_usual(self) -> bool:
         is_dense = self.groups == 1 and self.dilation_rate == (1, 1)
-        return is_dense and self.padding == "valid" and self.data_format == "channels_last"
+        return is_dense and self.data_format == "channels_last"
 
 
-def _tiles(images: tf.Tensor, height: int, width: int) -> tf.Tensor:
+def _tiles(images: tf.Tensor, height: int, width: int, pads: bool) -> tf.Tensor:
     """Returns the windows that lie side by side, each flat on the last axis."""
+    missing = [-images.shape[1] % height, -images.shape[2] % width]
+    if pads and any(missing):
+        margins = [(count // 2, count - count // 2) for count in missing]
+        images = tf.pad(images, [(0, 0), *margins, (0, 0)])
     batch, image_height, image_width, channels = images.shape
     rows = image_height // height
     columns = image_width // width

@@ -116,7 +116,7 @@ class Standardize(keras.layers.Layer):
         statistics = self.statistics
         dtype = self.variable_dtype
         centred = self._centred(inputs, statistics[0], statistics[3])
-        limit = statistics[2]
+        limit = self._limit()
         outputs = ops.minimum(ops.maximum(ops.multiply(centred, statistics[1]), -limit), limit)
         return outputs if self.compute_dtype == dtype else ops.cast(outputs, self.compute_dtype)
 
@@ -159,6 +159,9 @@ class Standardize(keras.layers.Layer):
         rows = InputUnits(*map(np.asarray, (rounded, gain, limit, remainder, seen)))
         values = [np.broadcast_to(row, self.statistics.shape[1:]) for row in rows]
         self.statistics.assign(np.stack(values).astype(self.variable_dtype))
+
+    def _limit(self) -> Tensor:
+        return self.statistics[2]
 
     def _centred(self, inputs: Tensor, centre: Tensor, remainder: Tensor) -> Tensor:
         dtype = self.variable_dtype

@@ -1,9 +1,10 @@
 """Internal: an agent's named models, their target networks, and observation encoding."""
 
 from keras_noisy.networks._builder import Builder
+from keras_noisy.networks._choice import EncoderChoice, checked_encoder
 from keras_noisy.networks._encoders import Encoder, has_units
-from keras_noisy.networks._image_encoders import ImageEncoder, ScreenEncoder
-from keras_noisy.networks._images import describe_images, is_image
+from keras_noisy.networks._image_encoders import ImageEncoder
+from keras_noisy.networks._images import background_layer, describe_images, image_axes, is_image, is_screen
 from keras_noisy.networks._inputs import encoded_shape, one_hot
 from keras_noisy.networks._network import (
     Network,

@@ -16,12 +16,14 @@ from keras_noisy.layers import (
     NoisyDense,
     ReturnScale,
 )
-from keras_noisy.networks._encoders import Encoder, encoder_class_for
+from keras_noisy.networks._choice import EncoderChoice, make_encoder
+from keras_noisy.networks._encoders import Encoder
+from keras_noisy.networks._images import is_image
 from keras_noisy.networks._inputs import encoded_shape, standardizer_for
+from keras_noisy.networks._patches import PatchEncoder
 
 _FLOAT_BYTES = 4
 _WIDTHS = (64, 64)
-_WIDTHS_FOR_SCREENS = (512,)
 _WIDTHS_BEFORE_MEMORY = (64,)
 
 
@@ -32,7 +34,8 @@ class Builder:
         hidden_units: The agent's setting, or else layer widths that suit the observation.
         noisy: Whether the user asked for noisy layers, by `noisy` or by `exploration`. `None`
             leaves it to the algorithm.
-        has_screen: Whether the observation has an image large enough for three convolutions.
+        has_screen: Whether the observation has an image whose sides are at least 36.
+        reads_patches: Whether an image goes through the encoder `"patches"`.
         standardizes: Whether `observe` standardises any part of the observation.
         is_for_saved_agent: Whether the agent is being loaded. It must then open as it was saved,
             even with settings that a new agent is refused for.
@@ -48,19 +51,29 @@ class Builder:
         hidden_units: Sequence[int] | None,
         noisy: bool | None,
         is_for_saved_agent: bool = False,
+        encoder: EncoderChoice = None,
+        may_share: bool = True,
     ) -> None:
         self._spaces = spaces
         self._seeds = seeds
         self._normalize_observations = normalize_observations
         self._normalize_rewards = normalize_rewards
         self._recurrent = recurrent
+        self._choice = encoder
+        self._may_share = may_share
+        self._shared_layers: dict[Encoder, list[layers.Layer]] = {}
         # A network does not read the mask, unless the mask is the whole observation.
         leaves = [leaf for leaf in spaces.leaves if leaf is not spaces.mask_leaf] or spaces.leaves
+        if encoder is not None and not any(map(is_image, leaves)):
+            raise ValueError(
+                "`encoder` reads images, and the observation has none. An image is a `Box` such as "
+                "`(height, width, channels)`, with sides of at least 5. Leave `encoder` out, or "
+                f"give the observation that form. Received: {spaces.observation_space!s:.200}"
+            )
         self._encoders = [self._encoder(leaf, is_alone=len(leaves) == 1) for leaf in leaves]
         self.has_screen = any(encoder.is_screen for encoder in self._encoders)
-        self.standardizes = normalize_observations == "auto" and any(
-            encoder.needs_standardizing for encoder in self._encoders
-        )
+        self.reads_patches = any(isinstance(each, PatchEncoder) for each in self._encoders)
+        self.standardizes = any(map(self._is_standardized, self._encoders))
         self.hidden_units = hidden_units or self._usual_widths()
         self.noisy = noisy
         self.is_for_saved_agent = is_for_saved_agent
@@ -71,8 +84,9 @@ class Builder:
         self._names: set[str] = set()
 
     def _encoder(self, leaf: Leaf, is_alone: bool) -> Encoder:
-        return encoder_class_for(leaf)(
+        return make_encoder(
             leaf,
+            self._choice,
             seeds=self._seeds,
             suffix="" if is_alone else f"_{leaf.name}",
             is_standardized=self._normalize_observations is not False,
@@ -80,7 +94,7 @@ class Builder:
 
     def _usual_widths(self) -> Sequence[int]:
         if self.has_screen:
-            return _WIDTHS_FOR_SCREENS
+            return max(encoder.screen_widths for encoder in self._encoders if encoder.is_screen)
         if self._recurrent:
             return _WIDTHS_BEFORE_MEMORY
         return _WIDTHS
@@ -89,11 +103,15 @@ class Builder:
         """Returns a new seed for a layer or an initializer, derived from the agent's."""
         return next(self._seeds)
 
-    def observe(self, spread: float = 1.0) -> tuple[Any, keras.KerasTensor]:
+    def observe(
+        self, spread: float = 1.0, *, shared: bool = False
+    ) -> tuple[Any, keras.KerasTensor]:
         """Returns new Keras inputs for the observation, and one feature vector computed from them.
 
         Discrete parts are one-hot, and images go through convolutions. Under
         `normalize_observations="auto"`, quantities are scaled to a standard deviation of `spread`.
+        All calls with `shared=True` use the same layers for a screen, and for any image if the
+        agent has an `encoder`.
         """
         self._kernel_bytes = 0
         self._names.clear()
@@ -102,15 +120,13 @@ class Builder:
         features = []
         for encoder in self._encoders:
             leaf = encoder.leaf
-            standardizes = self._normalize_observations == "auto" and encoder.needs_standardizing
             # An offset comes off before the cast to float32.
-            dtype = "float64" if standardizes and leaf.space.dtype.name in WIDE_DTYPES else None
+            is_wide = self._is_standardized(encoder) and leaf.space.dtype.name in WIDE_DTYPES
+            dtype = "float64" if is_wide else None
             shape = encoded_shape(leaf) or (1,)
             x = keras.Input((*time, *shape), dtype=dtype, name=f"input_{leaf.name}")
             inputs.append(x)
-            if standardizes:
-                x = standardizer_for(leaf, f"standardize{encoder.suffix}", spread)(x)
-            features.append(self._encode(x, encoder))
+            features.append(self._encode(x, encoder, spread, shared))
         if len(inputs) > 1:
             return inputs, layers.Concatenate(name="features")(features)
         is_wide = features[0].shape[-1] >= LOOKUP_WIDTH
@@ -118,12 +134,33 @@ class Builder:
             self._one_hot_features = features[0]
         return inputs[0], features[0]
 
-    def _encode(self, x: keras.KerasTensor, encoder: Encoder) -> keras.KerasTensor:
+    def _is_standardized(self, encoder: Encoder) -> bool:
+        return self._normalize_observations == "auto" and encoder.needs_standardizing
+
+    def _encode(
+        self, x: keras.KerasTensor, encoder: Encoder, spread: float, shared: bool
+    ) -> keras.KerasTensor:
+        # A grid's one convolution costs too little to be worth sharing.
+        is_large = encoder.is_screen or (self._choice is not None and is_image(encoder.leaf))
+        shares = shared and is_large and self._may_share
+        if shares and encoder in self._shared_layers:
+            for layer in self._shared_layers[encoder]:
+                x = layer(x)
+            return x
+
+        stack = []
+        if self._is_standardized(encoder):
+            name = f"standardize{encoder.suffix}"
+            stack.append(standardizer_for(encoder.leaf, name, spread, encoder.standardizer_class))
+            x = stack[0](x)
         for layer in encoder.feature_layers():
             # A layer for vectors takes a time axis as it is. Any other runs on each step.
             if self._recurrent and len(x.shape) > 3:
                 layer = layers.TimeDistributed(layer, name=f"each_{layer.name}")
+            stack.append(layer)
             x = layer(x)
+        if shares:
+            self._shared_layers[encoder] = stack
         return x
 
     def hidden_layers(

@@ -6,6 +6,7 @@ from gymnasium.spaces import Box
 from keras import layers
 
 from keras_noisy.envs import Leaf
+from keras_noisy.layers import Standardize
 from keras_noisy.networks._inputs import encoded_shape
 
 # Every subclass of `Encoder`, in the order of definition.
@@ -25,8 +26,10 @@ class Encoder:
         is_standardized: Whether a `Box` of quantities is standardised before these layers get it.
     """
 
-    #: Whether the part is so rich that it needs wider hidden layers.
-    is_screen = False
+    #: The layer that comes before the others, if the part `needs_standardizing`.
+    standardizer_class: type[Standardize] = Standardize
+    #: The usual widths of the hidden layers, if the part `is_screen`.
+    screen_widths: tuple[int, ...] = (256,)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -43,6 +46,11 @@ class Encoder:
     @classmethod
     def takes(cls, leaf: Leaf) -> bool:
         """Whether this class is the encoder for `leaf`."""
+        return False
+
+    @property
+    def is_screen(self) -> bool:
+        """Whether the part is so rich that it needs wider hidden layers."""
         return False
 
     @property

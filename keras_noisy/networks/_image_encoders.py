@@ -1,4 +1,4 @@
-"""The convolutions that read images."""
+"""The base of the encoders that read images, which is also the one for small grids."""
 
 from typing import NamedTuple
 
@@ -8,16 +8,13 @@ from keras import initializers, layers
 from keras_noisy.envs import Leaf
 from keras_noisy.layers import ProductConv2D
 from keras_noisy.networks._encoders import Encoder
-from keras_noisy.networks._images import image_axes, is_image
-
-# The shortest side that the three convolutions of a screen can take.
-_SCREEN_SIDE = 36
+from keras_noisy.networks._images import image_axes, is_image, is_screen
 
 
 class Convolution(NamedTuple):
     filters: int
-    size: int
-    stride: int
+    size: int | tuple[int, ...]
+    stride: int | tuple[int, ...]
 
 
 class ImageEncoder(Encoder):
@@ -34,32 +31,52 @@ class ImageEncoder(Encoder):
     def takes(cls, leaf: Leaf) -> bool:
         return is_image(leaf)
 
+    @property
+    def is_screen(self) -> bool:
+        return is_screen(self.leaf)
+
     def feature_layers(self) -> list[layers.Layer]:
         flatten = layers.Flatten(name=f"flatten{self.suffix}")
-        return [*self._preparing_layers(), *self.image_layers(), flatten]
+        return [*self.rescaling_layers(), *self._arranging_layers(), *self.image_layers(), flatten]
 
     def image_layers(self) -> list[layers.Layer]:
         """Returns the layers from a prepared image to its feature maps."""
         return [
-            self.convolution_class(
-                convolution.filters,
-                convolution.size,
-                strides=convolution.stride,
-                activation="relu",
-                kernel_initializer=initializers.HeUniform(next(self.seeds)),
-                data_format="channels_last",
-                name=f"conv_{number}{self.suffix}",
-            )
+            self.convolve(convolution, f"conv_{number}")
             for number, convolution in enumerate(self.convolutions, 1)
         ]
 
-    def _preparing_layers(self) -> list[layers.Layer]:
-        """Returns the layers that scale bytes to 0..1, and put all channels on the last axis."""
+    def convolve(
+        self,
+        convolution: Convolution,
+        name: str,
+        padding: str = "valid",
+        activation: str | None = "relu",
+    ) -> layers.Layer:
+        """Returns a seeded convolution, whose weights start at the size that keeps a variance."""
+        initializer_class = initializers.HeUniform if activation else initializers.GlorotUniform
+        return self.convolution_class(
+            convolution.filters,
+            convolution.size,
+            strides=convolution.stride,
+            padding=padding,
+            activation=activation,
+            kernel_initializer=initializer_class(next(self.seeds)),
+            data_format="channels_last",
+            name=f"{name}{self.suffix}",
+        )
+
+    def rescaling_layers(self) -> list[layers.Layer]:
+        """Returns the layer that scales bytes to 0..1, where no statistics scale them."""
         space = self.leaf.space
-        axes = image_axes(space.shape)
-        stack = []
         if space.dtype == np.uint8 and space.high.max() > 1 and not self.is_standardized:
-            stack.append(layers.Rescaling(1 / int(space.high.max()), name=f"rescale{self.suffix}"))
+            return [layers.Rescaling(1 / int(space.high.max()), name=f"rescale{self.suffix}")]
+        return []
+
+    def _arranging_layers(self) -> list[layers.Layer]:
+        """Returns the layers that put all channels on the last axis."""
+        axes = image_axes(self.leaf.space.shape)
+        stack = []
         if axes.order != sorted(axes.order):
             order = [axis + 1 for axis in axes.order]
             stack.append(layers.Permute(order, name=f"channels_last{self.suffix}"))
@@ -69,17 +86,9 @@ class ImageEncoder(Encoder):
         return stack
 
 
-class ScreenEncoder(ImageEncoder):
-    """The three convolutions of Mnih et al. (2015), for an image that is large enough."""
-
-    convolutions = (
-        Convolution(filters=32, size=8, stride=4),
-        Convolution(filters=64, size=4, stride=2),
-        Convolution(filters=64, size=3, stride=1),
-    )
-    convolution_class = layers.Conv2D
-    is_screen = True
+class NamedEncoder(ImageEncoder):
+    """An encoder that only an agent's argument `encoder` selects."""
 
     @classmethod
     def takes(cls, leaf: Leaf) -> bool:
-        return is_image(leaf) and image_axes(leaf.space.shape).shorter_side >= _SCREEN_SIDE
+        return False

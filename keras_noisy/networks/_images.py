@@ -8,12 +8,14 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from keras_noisy.envs import Leaf, Spaces
-from keras_noisy.layers import layers_by_path
+from keras_noisy.layers import SubtractBackground, layers_by_path
 
 # The shortest side of an image.
 _GRID_SIDE = 5
 # An array of two axes needs longer sides, since a few stacked byte vectors have two axes too.
 _GREY_FRAME_SIDE = 16
+# The shortest side of a screen. A smaller image is a grid.
+_SCREEN_SIDE = 36
 
 
 class ImageAxes(NamedTuple):
@@ -47,6 +49,29 @@ def is_image(leaf: Leaf) -> bool:
         return image_axes(space.shape).shorter_side >= _GRID_SIDE
     pixels = space.dtype.kind in "iu" and np.all((space.low == 0) & (space.high == 255))
     return bool(pixels) and min(space.shape) >= _GREY_FRAME_SIDE
+
+
+def is_screen(leaf: Leaf) -> bool:
+    """Whether `leaf` is an image of pixels, each of which says little, and not a grid of cells."""
+    return is_image(leaf) and image_axes(leaf.space.shape).shorter_side >= _SCREEN_SIDE
+
+
+def channels_last_space(space: Box) -> Box:
+    """Returns an image's space in the form `(height, width, channels)`."""
+    axes = image_axes(space.shape)
+    shape = (axes.height, axes.width, axes.channels)
+    low = space.low.transpose(axes.order).reshape(shape)
+    high = space.high.transpose(axes.order).reshape(shape)
+    return Box(low, high, dtype=space.dtype.type)
+
+
+def background_layer(network: keras.Model, leaf: Leaf) -> SubtractBackground | None:
+    """Returns the layer with which a default network takes the background off `leaf`, if any."""
+    for layer in network.layers:
+        is_for_leaf = layer.name in ("standardize", f"standardize_{leaf.name}")
+        if is_for_leaf and isinstance(layer, SubtractBackground):
+            return layer
+    return None
 
 
 def describe_images(spaces: Spaces, network: keras.Model) -> dict[str, str]:

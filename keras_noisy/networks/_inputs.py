@@ -165,10 +165,12 @@ class InputAdapter:
         return values if values.dtype == route.dtype else ops.cast(values, route.dtype)
 
 
-def standardizer_for(leaf: Leaf, name: str, spread: float = 1.0) -> Standardize:
+def standardizer_for(
+    leaf: Leaf, name: str, spread: float = 1.0, kind: type[Standardize] = Standardize
+) -> Standardize:
     """Returns a layer with statistics for each entry of a `Box`. An agent may tie some together."""
     shape = leaf.space.shape or (1,)
-    layer = Standardize(range(-len(shape), 0), spread=spread, name=name)
+    layer = kind(range(-len(shape), 0), spread=spread, name=name)
     layer.build((None, *shape))
     object.__setattr__(layer, "space", leaf.space)
     return layer

@@ -11,6 +11,8 @@ from keras_noisy.saving import ByteRows
 _SMALLEST_FRAME = 1024
 # Equal frames are found among the last few thousand: enough for many environments and steps.
 _RECENT_FRAMES = 2048
+# Interleaving frames writes to an image once for each. So many bytes stay in the cache meanwhile.
+_CACHED_BYTES = 250_000
 
 
 class Frames:
@@ -21,6 +23,7 @@ class Frames:
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape = shape
         self._axis = _stack_axis(shape)
         self.depth = shape[self._axis]
         self._frame_shape = shape[: self._axis] + shape[self._axis + 1 :]
@@ -42,12 +45,16 @@ class Frames:
         return references.reshape(-1, self.depth)
 
     def unpack(self, references: np.ndarray) -> np.ndarray:
-        planes = [
-            np.frombuffer(b"".join(column), np.uint8).reshape(-1, *self._frame_shape)
-            for column in references.reshape(-1, self.depth).T.tolist()
-        ]
-        images = np.stack(planes, self._axis + 1)
-        return images.reshape(*references.shape[:-1], *images.shape[1:])
+        stacks = references.reshape(-1, self.depth)
+        images = np.empty((len(stacks), *self._shape), np.uint8)
+        planes = np.moveaxis(images, self._axis + 1, 0)
+        count = max(1, _CACHED_BYTES // (self.depth * self.frame_bytes))
+        for start in range(0, len(stacks), count):
+            some = slice(start, start + count)
+            for plane, frames in zip(planes, stacks[some].T.tolist(), strict=True):
+                joined = np.frombuffer(b"".join(frames), np.uint8)
+                plane[some] = joined.reshape(-1, *self._frame_shape)
+        return images.reshape(*references.shape[:-1], *self._shape)
 
     def _shared(self, frame: bytes) -> bytes:
         if len(self._recent) >= _RECENT_FRAMES:

@@ -181,6 +181,8 @@ class NumpyGraph:
 def _work_per_element(op: tf.Operation, inputs: list[np.ndarray]) -> int:
     if "MatMul" in op.type:
         return inputs[0].shape[-1]
+    if op.type == "Reshape":
+        return 0
     if op.type == "Conv2D":
         return math.prod(inputs[1].shape[:3])
     if op.type == "Einsum":

@@ -13,6 +13,8 @@ from keras_noisy.saving._agent_files import (
 from keras_noisy.saving._atomic import atomic_path
 from keras_noisy.saving._migrate import (
     FORMAT_VERSION,
+    SCREEN_ENCODER_OF_FORMAT_1,
+    has_nature_network,
     has_new_layers,
     migrate_asnet_config,
     migrate_build_config,
@@ -23,6 +25,7 @@ from keras_noisy.saving._migrate import (
     missing_sigma_columns,
     note_default_network,
     note_outside_layers,
+    require_background,
     runs_without_ids,
 )
 from keras_noisy.saving._state_file import (

@@ -15,6 +15,9 @@ import numpy as np
 #: Of every file. Read docs/file-formats.md before changing what is saved.
 FORMAT_VERSION = 2
 
+#: What a default network read a screen with. No two networks shared it.
+SCREEN_ENCODER_OF_FORMAT_1 = "nature"
+
 Config = dict[str, Any]
 
 
@@ -48,6 +51,7 @@ def _migrate_agent(contents: Config) -> Config:
     if contents["settings"].get("normalize_observations") is True and contents["build"]:
         _replace_normalizer(contents["state"]["variables"], contents["build"])
     contents["build"] = migrate_build_config(contents["build"])
+    contents["settings"] = {"encoder": _encoder_of(contents["build"])} | contents["settings"]
     contents["compile"] = migrate_compile_config(contents["compile"])
     state = contents["state"]
     match state.get("replay"):
@@ -56,6 +60,14 @@ def _migrate_agent(contents: Config) -> Config:
         case list() as problems:  # The data set of an agent that imitates.
             state["replay"] = _migrate_examples(problems)
     return contents
+
+
+def _encoder_of(build: Config) -> str | None:
+    """Format 1 had no `encoder`, and gave every screen the Nature network."""
+    network = build.get("defaults", {}).get("network")
+    layers = network["config"].get("layers", []) if network else []
+    has_screen = any(layer["name"].removeprefix("each_").startswith("conv_3") for layer in layers)
+    return SCREEN_ENCODER_OF_FORMAT_1 if has_screen else None
 
 
 def _replace_normalizer(variables: list[np.ndarray], build: Config) -> None:
@@ -163,7 +175,8 @@ def migrate_build_config(config: Config) -> Config:
     if not config:
         return {}
     # With no `scales_rewards`, 0.1.0 built this agent, even if 0.2.0 saved it again.
-    return {"optimized": {}, "scales_rewards": False, "may_fold_returns": False} | config
+    missing = {"scales_rewards": False, "may_fold_returns": False}
+    return missing | {"optimized": {}, "shared_layers": {}} | config
 
 
 def migrate_compile_config(config: Config) -> Config:
@@ -229,12 +242,39 @@ def note_default_network(model: keras.Model, policy_activation: str | None) -> N
         _HAD_TANH.update(dict.fromkeys(scaling, hidden))
         return
     has_changed = model.name in ("value_network", "naf_network")
-    if model.name == "policy_network":  # In 0.1.0, PPO's had tanh units.
+    # In 0.1.0, PPO's had tanh units, except on a screen.
+    if model.name == "policy_network" and not is_for_screen:
         activations = [getattr(layer, "activation", None) for layer in model.layers]
         is_normalized = any(layer.name.startswith("norm_") for layer in model.layers)
         has_changed = keras.activations.relu in activations and not is_normalized
     if has_changed:
         _LAYERS_OF_CHANGED_NETWORKS.update(model.layers)
+
+
+def has_nature_network(store: Any) -> bool:
+    """Whether a `store` is of a file that has the Nature network's weights, and nothing else."""
+    if getattr(store, "archive", None):
+        return False
+    items = _items(store)
+    shapes = {getattr(item, "shape", None) for item in items.values()}
+    return "vars/agent_state" not in items and {(4, 4, 32, 64), (3, 3, 64, 64)} <= shapes
+
+
+def _items(store: Any) -> dict[str, Any]:
+    """Returns every group and array of the file that `store` belongs to, by its path."""
+    items: dict[str, Any] = {}
+    if hasattr(store, "h5_file"):
+        store.h5_file.visititems(items.__setitem__)
+    return items
+
+
+def require_background(store: Any) -> None:
+    if not len(store.keys()):
+        raise ValueError(
+            'These bare weights are not of a network with the encoder "patches". Load them into '
+            "a new agent that has the `encoder` that they were trained with. For a screen, that "
+            f'of keras_noisy 0.2.0 was "{SCREEN_ENCODER_OF_FORMAT_1}".'
+        )
 
 
 def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
@@ -254,7 +294,8 @@ def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
         return store
     if layer in _OUTSIDE_LAYERS:
         return {"0": _from_normalizer(store.h5_file["layers/normalizer/vars"], layer)}
-    if layer in _LAYERS_OF_CHANGED_NETWORKS:
+    # 0.2.0 had no such layer for a uint8 image either, but it had one for the returns.
+    if layer in _LAYERS_OF_CHANGED_NETWORKS and not any("return_scale" in x for x in _items(store)):
         raise ValueError(
             "These bare weights are of a default network of keras_noisy 0.1.0, whose layers "
             "were others. Load the file that the agent itself saved, which has its networks."

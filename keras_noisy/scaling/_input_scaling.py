@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from keras_noisy.layers import Standardize
+from keras_noisy.layers import Standardize, SubtractBackground
 from keras_noisy.networks import Networks, has_units, layers_of
 from keras_noisy.scaling import _refusals as refusals
+from keras_noisy.scaling._background import BackgroundInput
 from keras_noisy.scaling._folded import FoldedInput
 from keras_noisy.scaling._observations import Entries, ObservationHistory
 from keras_noisy.scaling._standardized import StandardizedInput
@@ -48,7 +49,9 @@ class InputScaling:
         for layer in every.values():
             if layer.trainable:
                 users = [wiring for wiring in wirings if layer in wiring.layers]
-                self.standardized.append(StandardizedInput(layer, users))
+                has_background = isinstance(layer, SubtractBackground)
+                site_class = BackgroundInput if has_background else StandardizedInput
+                self.standardized.append(site_class(layer, users))
         self._raw = [wiring for wiring in wirings if len(wiring.layers) < len(leaves)]
         readers = {id(x.affine.layer): x for wiring in self._raw for x in wiring.raw_readers()}
         self.folded = [FoldedInput(reader) for reader in readers.values()]

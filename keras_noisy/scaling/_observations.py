@@ -129,11 +129,7 @@ class ObservationHistory:
             return Measured(
                 np.zeros(len(hot)), hot, half_range, is_one_hot=hot > 0, drifts=hot == 0
             )
-        values = self.rows[:, members].reshape(-1, members.shape[1])
-        if len(values) > _MOST_VALUES:
-            thinned = Sample(_MOST_VALUES)
-            thinned.add({"values": values}, math.inf)
-            values = thinned.columns["values"]
+        values = _thinned(self.rows[:, members].reshape(-1, members.shape[1]))
         centre, deviation = measure_spread(values.astype(np.float64))
         span = self._highest[members].max(0) - self._lowest[members].min(0)
         deviation = np.where(deviation > 0, deviation, span / 5)
@@ -144,6 +140,31 @@ class ObservationHistory:
             half_range=half_range,
             is_one_hot=hot > 0,
             drifts=_drifts(values, centre, deviation) & (hot == 0),
+        )
+
+    def medians(self, entries: np.ndarray) -> np.ndarray:
+        """Returns, for each of these entries, a value of the sample that is its median."""
+        ordered = np.sort(self.rows[:, entries], axis=0)
+        return ordered[len(ordered) // 2].astype(np.float64)
+
+    def measure_around(self, members: np.ndarray, centres: np.ndarray) -> Measured:
+        """As `measure`, for how far the features lie from `centres`, which has one for each entry.
+
+        The deviation counts the mean distance too, and so the returned centre is 0.
+        """
+        offsets = self.rows[:, members] - centres[members]
+        mean, deviation = measure_spread(_thinned(offsets.reshape(-1, members.shape[1])))
+        deviation = np.hypot(mean, deviation)
+        farthest = np.maximum(self._highest - centres, centres - self._lowest)[members].max(0)
+        deviation = np.where(deviation > 0, deviation, farthest / 5)
+        size = np.abs(centres[members]).max(0)
+        nowhere = np.zeros(members.shape[1], bool)
+        return Measured(
+            centre=np.zeros(members.shape[1]),
+            deviation=np.where(deviation > _ROUNDING * size, deviation, 0),
+            half_range=self._half_ranges[members].max(0),
+            is_one_hot=nowhere,
+            drifts=nowhere,
         )
 
     def get_state(self) -> dict[str, Any]:
@@ -169,6 +190,14 @@ class ObservationHistory:
             ):
                 values[places] = abs(float(part[is_set][0]))
         return values
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    if len(values) <= _MOST_VALUES:
+        return values
+    sample = Sample(_MOST_VALUES)
+    sample.add({"values": values}, math.inf)
+    return sample.columns["values"]
 
 
 def _drifts(values: np.ndarray, centre: np.ndarray, deviation: np.ndarray) -> np.ndarray:

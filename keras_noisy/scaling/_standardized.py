@@ -93,7 +93,7 @@ class StandardizedInput:
         if old is None:
             return False
         centre, gain, limit = old
-        measured = history.measure(groups.members)
+        measured = self._measure(history)
         wanted_centre, wanted_gain = self._wanted(measured, centre, gain, phase is Phase.NEW)
         drifts = groups.is_measured & measured.drifts.any() & (not self.is_inherited)
         spread = self.layer.spread
@@ -133,16 +133,28 @@ class StandardizedInput:
         assign(values)
         cells = groups.of_cell
         for layer in (self.layer, *(x[id(self.layer)] for x in copies if id(self.layer) in x)):
-            layer.write(new_centre[cells], new_gain[cells], wanted_limit[cells], seen=seen)
+            self._write(layer, new_centre[cells], new_gain[cells], wanted_limit[cells], seen)
         return True
+
+    def _measure(self, history: ObservationHistory) -> Measured:
+        return history.measure(self._groups.members)
+
+    def _centres(self) -> np.ndarray:
+        """Returns what the layer takes off in each cell."""
+        units = self.layer.read()
+        return units.centre + self.is_wide * units.remainder
+
+    def _write(
+        self, layer: Standardize, centre: np.ndarray, gain: np.ndarray, limit: np.ndarray, seen: int
+    ) -> None:
+        layer.write(centre, gain, limit, seen=seen)
 
     def _read(self) -> tuple[np.ndarray, ...] | None:
         """Returns the centre, gain and limit of each group, or `None` if its cells differ."""
         units = self.layer.read()
-        centre = units.centre + self.is_wide * units.remainder
         cells = self._groups.of_cell
         _, first = np.unique(cells, return_index=True)
-        rows = centre, units.gain, units.limit
+        rows = self._centres(), units.gain, units.limit
         grouped = tuple(row.ravel()[first] for row in rows)
         is_shared = all(np.array_equal(x[cells], row) for x, row in zip(grouped, rows, strict=True))
         return grouped if is_shared and self._groups.is_measured.any() else None

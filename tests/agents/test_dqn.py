@@ -309,7 +309,7 @@ def test_summary_says_how_it_runs(capsys):
     pixels = DQN(hidden_units=4, noisy=False, dueling=False)
     pixels.build_for(Random(spaces.Box(0, 255, (84, 84, 4), np.uint8)))
     pixels.summary()
-    assert "Learns with: graph, up to 8 updates" in capsys.readouterr().out
+    assert "Learns with: XLA, up to 17 updates" in capsys.readouterr().out
 
 
 def atoms_network():

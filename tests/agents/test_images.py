@@ -45,10 +45,10 @@ def convolutions(network):
 @pytest.mark.parametrize(
     ("space", "seen", "depth"),
     [
-        (pixels(4, 40, 40, 3), (40, 40, 12), 3),
-        (pixels(4, 3, 40, 48), (40, 48, 12), 3),
-        (pixels(40, 48, 3, 4), (40, 48, 12), 3),
-        (pixels(40, 40), (40, 40, 1), 3),
+        (pixels(4, 40, 40, 3), (40, 40, 12), 2),
+        (pixels(4, 3, 40, 48), (40, 48, 12), 2),
+        (pixels(40, 48, 3, 4), (40, 48, 12), 2),
+        (pixels(40, 40), (40, 40, 1), 2),
         (pixels(8, 8, 8, 3), (8, 8, 24), 1),
         (Box(0, 1, (4, 12, 8, 8), bool), (8, 8, 48), 1),
         (Box(0, 1, (2, 2, 9, 7, 1)), (9, 7, 4), 1),
@@ -86,7 +86,7 @@ def test_stacked_frames_become_channels_with_each_pixel_in_its_place():
 @pytest.mark.parametrize(
     ("shape", "names"),
     [
-        ((4, 36, 36), ["standardize", "channels_last", "conv_1", "conv_2", "conv_3", "flatten"]),
+        ((4, 36, 36), ["standardize", "channels_last", "conv_1", "conv_2", "flatten"]),
         ((12, 8, 8), ["standardize", "conv_1", "flatten"]),
     ],
 )

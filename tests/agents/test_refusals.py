@@ -17,7 +17,7 @@ SMALL = spaces.Box(0, 1, (2,))
         (DQN, spaces.Discrete(10**8), spaces.Discrete(2), "25,600,000,000"),
         (DQN, SMALL, spaces.Discrete(10**8), "25,600,016,896"),
         (PPO, SMALL, spaces.Discrete(10**8), "25,600,016,896"),
-        (DQN, spaces.Box(0, 255, (1080, 1920, 3), np.uint8), spaces.Discrete(2), "4,052,221,952"),
+        (DQN, spaces.Box(0, 255, (1080, 1920, 3), np.uint8), spaces.Discrete(2), "1,592,524,800"),
         (PPO, spaces.Box(0, 1, (100_000,)), spaces.Discrete(2), "1,600,000,000"),
     ],
 )

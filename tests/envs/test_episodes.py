@@ -1,4 +1,5 @@
 import gymnasium as gym
+import keras
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
@@ -110,6 +111,39 @@ def test_a_partial_reset_spares_the_records_of_other_episodes():
     assert evaluated(env, 3) == [3, 7, 5]
     episodes = collected(45, env).episodes
     assert {(total, length) for total, length, *_ in episodes} == {(3, 3), (7, 7), (5, 5)}
+
+
+def test_atari_shows_what_gymnasiums_own_wrappers_do():
+    ours = kn.envs.atari("ALE/Pong-v5")
+    screens = gym.wrappers.AtariPreprocessing(gym.make("ALE/Pong-v5", frameskip=1))
+    stock = gym.wrappers.FrameStackObservation(screens, 4)
+    pairs = [(ours.reset(seed=0)[0], stock.reset(seed=0)[0])]
+    pairs += [(ours.step(step % 6)[0], stock.step(step % 6)[0]) for step in range(20)]
+    for found, frames in pairs:
+        np.testing.assert_array_equal(found, np.stack(frames, -1))
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_the_emulators_vector_environment_gives_clipped_rewards_and_whole_scores(mode):
+    gym.register_envs(pytest.importorskip("ale_py"))
+    options = {"autoreset_mode": mode, "max_num_frames_per_episode": 600}
+    layers = [keras.Input((4, 84, 84)), keras.layers.GlobalMaxPooling2D(), keras.layers.Dense(6)]
+    runs = []
+    for clips in (True, False):
+        env = gym.make_vec("ALE/SpaceInvaders-v5", 2, **options, reward_clipping=clips)
+        random = kn.exploration.EpsilonGreedy(1.0)
+        network = keras.Sequential(layers)
+        agent = kn.agents.DQN(network, n_step=1, exploration=random, seed=0)
+        scores = []
+        callback = keras.callbacks.Callback()
+        callback.on_episode_end = lambda _, logs, scores=scores: scores.append(
+            logs["episode_return"]
+        )
+        agent.fit(env, 640, callbacks=[callback], verbose=0)
+        runs.append((scores, agent.replay.get_state()["columns"]["reward"]))
+    (scores, rewards), (true_scores, true_rewards) = runs
+    assert scores == true_scores and len(scores) == 4 and min(scores) >= 5
+    np.testing.assert_array_equal(rewards, np.sign(true_rewards))
 
 
 def test_an_atari_life_may_be_an_episode_of_a_game_that_goes_on():
