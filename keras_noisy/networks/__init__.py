@@ -4,7 +4,13 @@ from keras_noisy.networks._builder import Builder
 from keras_noisy.networks._choice import EncoderChoice, checked_encoder
 from keras_noisy.networks._encoders import Encoder, has_units
 from keras_noisy.networks._image_encoders import ImageEncoder
-from keras_noisy.networks._images import background_layer, describe_images, image_axes, is_image, is_screen
+from keras_noisy.networks._images import (
+    background_layer,
+    describe_images,
+    image_axes,
+    is_image,
+    is_screen,
+)
 from keras_noisy.networks._inputs import encoded_shape, one_hot
 from keras_noisy.networks._network import (
     Network,

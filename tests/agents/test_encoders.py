@@ -196,7 +196,9 @@ def test_the_background_comes_off_and_later_statistics_change_no_output():
     screens = np.stack([env.reset()[0] for _ in range(4)])
     values = agent.predict(screens)
     # The spot's 9 pixels are all that is left. Rare values lie five deviations out.
-    assert_allclose(np.sort(np.reshape(layer(screens), (4, -1)))[:, -10:], [[0] + [5] * 9] * 4, rtol=0.02)
+    assert_allclose(
+        np.sort(np.reshape(layer(screens), (4, -1)))[:, -10:], [[0] + [5] * 9] * 4, rtol=0.02
+    )
 
     env.brightness = 70
     agent.fit(env, 10, verbose=0)
