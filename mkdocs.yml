@@ -14,6 +14,7 @@ nav:
   - logged-data.md
   - continuous-control.md
   - policy-gradient.md
+  - pixels.md
   - exploration.md
   - reading-sigma.md
   - replay.md

@@ -19,6 +19,8 @@ agent = kn.agents.Rainbow(
     distribution=kn.agents.CategoricalValues(51, -10, 10),
     replay=kn.replay.Prioritized(1_000_000, beta=[(0, 0.4), (steps, 1.0)]),
     exploration=kn.exploration.LayerNoise(),
+    encoder="nature",
+    n_step=3,
     batch_size=32,
     learning_starts=20_000,
     updates_per_step=0.25,

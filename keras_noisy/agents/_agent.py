@@ -105,7 +105,7 @@ class Agent(keras.Model):
         exploration: A strategy or a list of them; `[]` is none. `None` picks for the network.
         add_ons: Instances of `kn.agents.AddOn`, such as a bonus on rewards or an augmentation.
         augment: Whether to shift the screens of each batch at random, with a `RandomShift`.
-            `"auto"` does not, since that slows the default encoder's learning.
+            `"auto"` does not.
         mask_key: The entry of `info` or of the observation that holds the legal actions.
             `"auto"` uses `"action_mask"`, or else the environment's `action_masks()`, if there is
             one. `None` uses no mask.

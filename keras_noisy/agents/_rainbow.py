@@ -34,5 +34,8 @@ class Rainbow(DQN):
     ) -> None:
         super().__init__(network, distribution=distribution, **kwargs)
 
+    def default_settings(self) -> dict[str, Any]:
+        return super().default_settings() | {"double": True}
+
     def default_replay(self, capacity: int) -> Uniform:
         return Prioritized(capacity)
