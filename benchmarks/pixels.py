@@ -1,5 +1,6 @@
-"""Learning from pixels on MinAtar, and the replay's memory on real Atari.
+"""Learning from pixels on MinAtar and on Atari, and the replay's memory.
 
+    python benchmarks/pixels.py atari ALE/Pong-v5 600000 100
     python benchmarks/pixels.py minatar breakout
     python benchmarks/pixels.py minatar space_invaders
     python benchmarks/pixels.py replay
@@ -15,6 +16,7 @@ import tracemalloc
 
 import gymnasium as gym
 import numpy as np
+import origin
 
 import keras_noisy as kn
 
@@ -51,6 +53,21 @@ def learn_minatar(game: str) -> None:
     )
 
 
+def learn_atari(game: str, steps: str, seed: str) -> None:
+    agent = kn.agents.DQN(seed=int(seed))
+    start = time.perf_counter()
+    history = agent.fit(kn.envs.atari(game), int(steps), steps_per_epoch=50_000, verbose=0)
+    minutes = (time.perf_counter() - start) / 60
+    greedy = agent.evaluate(kn.envs.atari(game), episodes=5, seed=10_000, verbose=0)
+    curve = "; ".join(f"{value:.1f}" for value in history.history["episode_return"])
+    print(
+        f"- On `{game}` with seed {seed}, {int(steps):,} steps take {minutes:.0f} minutes, and the "
+        f"greedy policy then returns {greedy['episode_return']:.1f} over five games. In each "
+        f"50,000 steps of training it returns {curve}. That is at commit {origin.commit()}, on "
+        f"{origin.processor()}."
+    )
+
+
 def replay_bytes(steps: int = 4000) -> None:
     """Counts what is freed with the replay, the fixed arrays of its capacity included."""
     tracemalloc.start()
@@ -66,4 +83,5 @@ def replay_bytes(steps: int = 4000) -> None:
 
 
 if __name__ == "__main__":
-    {"minatar": learn_minatar, "replay": replay_bytes}[sys.argv[1]](*sys.argv[2:])
+    parts = {"atari": learn_atari, "minatar": learn_minatar, "replay": replay_bytes}
+    parts[sys.argv[1]](*sys.argv[2:])

@@ -29,7 +29,7 @@ class Conv2D(keras.layers.Conv2D):
         if not (is_traced and self._is_usual()):
             return super().convolution_op(inputs, kernel)
         if self.strides == self.kernel_size:
-            windows = _tiles(inputs, *self.kernel_size, pads=self.padding == "same")
+            windows = _tiles(inputs, self.kernel_size, pads=self.padding == "same")
         elif self.strides == (1, 1) and self.padding == "valid" and inputs.shape[0] > 1:
             windows = _sliding_windows(inputs, *self.kernel_size)
         else:  # For the one image of an action, NumPy's convolution is faster than the slices.
@@ -44,8 +44,9 @@ class Conv2D(keras.layers.Conv2D):
         return is_dense and self.data_format == "channels_last"
 
 
-def _tiles(images: tf.Tensor, height: int, width: int, pads: bool) -> tf.Tensor:
+def _tiles(images: tf.Tensor, size: tuple[int, int], pads: bool) -> tf.Tensor:
     """Returns the windows that lie side by side, each flat on the last axis."""
+    height, width = size
     missing = [-images.shape[1] % height, -images.shape[2] % width]
     if pads and any(missing):
         margins = [(count // 2, count - count // 2) for count in missing]
