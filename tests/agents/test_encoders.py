@@ -190,7 +190,7 @@ def test_the_background_comes_off_and_later_statistics_change_no_output():
     env = Spot()
     env.brightness = 40
     agent = eager(DQN(hidden_units=4, seed=0, **EARLY | {"learning_starts": 40}))
-    agent.compile(keras.optimizers.SGD(1e-30))
+    agent.compile(keras.optimizers.SGD(1e-3, clipvalue=1e-20))  # Updates count, and move nothing.
     agent.fit(env, 42, verbose=0)
     layer = agent.network.get_layer("standardize")
     screens = np.stack([env.reset()[0] for _ in range(4)])
@@ -216,7 +216,7 @@ def settings_of(agent):
 def test_the_settings_follow_the_space_unless_they_are_given():
     usual = [3, True, 64, 1000, 0.5, 25]
     assert settings_of(DQN()) == settings_of(built(DQN, Box(0, 9, (7, 7, 3)))) == usual
-    assert settings_of(built(kn.agents.Rainbow)) == [5, False, 32, 5000, 0.25, 250]
+    assert settings_of(built(kn.agents.Rainbow)) == [5, True, 32, 5000, 0.25, 250]
     agent = DQN.from_config(DQN(n_step=3, target_update_interval=None).get_config())
     agent.build_for(Random(SCREEN))
     assert settings_of(agent) == [3, False, 32, 5000, 0.25, None]
