@@ -9,6 +9,7 @@ from keras_noisy.exploration._cells import Tiles
 from keras_noisy.exploration._map import END, Moves, Ways, find_ways
 from keras_noisy.exploration._steps import FROM_STEPS
 from keras_noisy.exploration._survey import Trail, needs_guide, usual_reward
+from keras_noisy.exploration._tables import join_rows
 
 # The tiles are fitted to this many steps, which also show whether rewards are rare.
 _SURVEY_STEPS = 1000
@@ -98,7 +99,7 @@ class Atlas:
         record.waiting_steps += len(trail.reward)
         if record.waiting_steps < self._steps_between_plans():
             return
-        trail = Trail.join(self._waiting)
+        trail = join_rows(self._waiting)
         self._waiting = []
         record.waiting_steps = 0
         if self.guidance is not None:
@@ -121,7 +122,7 @@ class Atlas:
         return {
             "record": dataclasses.asdict(self._record),
             FROM_STEPS: {
-                "waiting": [list(Trail.join(self._waiting))] if self._waiting else [],
+                "waiting": [list(join_rows(self._waiting))] if self._waiting else [],
                 "moves": [list(moves) for moves in self._moves],
                 "guidance": _guidance_to_state(self.guidance),
             },
@@ -181,7 +182,7 @@ class Atlas:
             legal=trail.legal,
             next_legal=trail.next_legal & ~trail.terminated[:, None],
         )
-        moves = Moves.join([*self._moves, new]).merged()
+        moves = join_rows([*self._moves, new]).merged()
         self._moves = [moves]
         self._count_finds(gains)
         halvings = min(

@@ -1,6 +1,6 @@
 """Where each action has led from each cell, and the best ways through those moves."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,10 +30,6 @@ class Moves(NamedTuple):
     gain: np.ndarray
     legal: np.ndarray
     next_legal: np.ndarray
-
-    @classmethod
-    def join(cls, pieces: list[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def merged(self) -> "Moves":
         """Returns one row for each kind."""

@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
-from keras_noisy.exploration._cells import checksum
+from keras_noisy.exploration._cells import row_checksum
 from keras_noisy.exploration._strategy import Context, Needs, Strategy
 
 # A repeat is its action, its remaining steps, and the checksums of the observations that it met.
@@ -103,7 +103,7 @@ class EpsilonZGreedy(EpsilonGreedy):
                 left = 1 + int(self._cumulative[:-1].searchsorted(random()))
                 met = ()
             if goes_on or left > 1:
-                place = [checksum(part[env]) for part in context.observation]
+                place = row_checksum(context.observation, env)
                 if place in met:
                     action = _random_action(context, env)
                     met = ()

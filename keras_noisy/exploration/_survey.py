@@ -1,6 +1,6 @@
 """What the first steps on a task say about its cells and its rewards."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,10 +28,6 @@ class Trail(NamedTuple):
     terminated: np.ndarray
     legal: np.ndarray
     next_legal: np.ndarray
-
-    @classmethod
-    def join(cls, pieces: list[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
     @property
     def before(self) -> Readings:
