@@ -12,7 +12,8 @@ from keras_noisy.exploration import Context, Strategy
 from keras_noisy.layers import Sample
 from keras_noisy.runtime import FastFunction
 
-# `decide` pads a batch to one of these sizes.
+#: A larger observation, such as a screen, takes as long in a batch as it does alone.
+LARGE_VIEW_BYTES = 16_000
 _FEW_ROWS = 8
 _MANY_ROWS = 64
 
@@ -110,7 +111,8 @@ class Actor:
     def hold(self) -> None:
         """Keeps the present weights until the snapshot is released, whatever a burst writes."""
         self._reads_copy = not self.exploring.reads_snapshot
-        largest = Variant(rows=_MANY_ROWS, masked=self.policy.spaces.mask_key is not None)
+        masked = self.policy.spaces.mask_key is not None
+        largest = Variant(rows=self._decided_rows[-1], masked=masked)
         self._greedy_reads_copy = not self.policy.function(largest).reads_snapshot
         if self._reads_copy or self._greedy_reads_copy:
             self.policy.copy_weights()
@@ -120,6 +122,14 @@ class Actor:
     def exploring(self) -> FastFunction:
         """The function that runs the policy while exploring."""
         return self.policy.function(self._variant(len(self.policy.spaces.fields), explore=True))
+
+    @functools.cached_property
+    def _decided_rows(self) -> tuple[int, ...]:
+        """The sizes that `decide` pads a batch to."""
+        if self.policy.spaces.view_bytes > LARGE_VIEW_BYTES:
+            return (1,)
+        # For a policy that is small enough for NumPy, padding costs less than a second trace.
+        return (_MANY_ROWS,) if self.exploring.reads_snapshot else (_FEW_ROWS, _MANY_ROWS)
 
     def graph(self) -> tuple[Callable[..., Any], list[np.ndarray]]:
         """Returns the exploring policy as a function of tensors, and typical arguments for it."""
@@ -142,9 +152,7 @@ class Actor:
         It has the weights that `act` has, also while a burst changes the variables.
         """
         lagging = self._greedy_reads_copy and self.policy.snapshot.is_held
-        # For a policy that is small enough for NumPy, padding costs less than a second trace.
-        sizes = (_MANY_ROWS,) if self.exploring.reads_snapshot else (_FEW_ROWS, _MANY_ROWS)
-        return self.policy.decide_on(arguments, sizes=sizes, lagging=lagging)
+        return self.policy.decide_on(arguments, sizes=self._decided_rows, lagging=lagging)
 
     def decide_with_noise(
         self, arguments: list[np.ndarray], noise: np.ndarray

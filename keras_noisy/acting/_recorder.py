@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_noisy.acting._actor import Actor
+from keras_noisy.acting._actor import LARGE_VIEW_BYTES, Actor
 from keras_noisy.acting._comparison import Comparison, gaps_and_shifts, share_that_differs
 from keras_noisy.acting._source import Episode, Experience
 from keras_noisy.envs import EpisodeInfos, Fault, NotFiniteError, Outcome, View
@@ -18,9 +18,7 @@ _MOST_BYTES = 32_000_000
 # Disagreement is estimated from a sample of the steps, since it runs the policy again.
 _FEWEST_BETWEEN_COMPARISONS = 16
 _MOST_COMPARED = 64
-# Where the compared steps lie, as shares of all. Multiples of the golden ratio shift each within
-# its stretch, so that the sample keeps in step with no rhythm of the task.
-_PLACES = (np.arange(_MOST_COMPARED) + np.arange(_MOST_COMPARED) * 0.618034 % 1) / _MOST_COMPARED
+_MOST_LARGE_VIEWS_COMPARED = 4
 # A comparison keeps this many bytes of its observations, or else one.
 _KEPT_BYTES = 64_000
 _LARGEST_FLOAT32 = np.float32(3e38)
@@ -70,6 +68,8 @@ class Recorder:
         self._steps_since_comparison = 0
         self._has_compared = False
         self._disagreement = 0.0
+        is_large = self._spaces.view_bytes > LARGE_VIEW_BYTES
+        self._places = _spread_places(_MOST_LARGE_VIEWS_COMPARED if is_large else _MOST_COMPARED)
         step_bytes = 2 * self._spaces.view_bytes
         self.capacity = max(1, min(_MOST_STEPS, _MOST_BYTES // step_bytes))
         self.fault: Fault | None = None
@@ -216,8 +216,8 @@ class Recorder:
         self._steps_since_comparison = 0
         self._has_compared = True
         chosen = valid
-        if len(valid) > _MOST_COMPARED:
-            chosen = valid[(_PLACES * len(valid)).astype(np.intp)]
+        if len(valid) > len(self._places):
+            chosen = valid[(self._places * len(valid)).astype(np.intp)]
 
         def pick(name: str) -> np.ndarray:
             column = columns[name]
@@ -258,6 +258,15 @@ class Recorder:
             for place, name in enumerate(actor.policy.names)
             if name in ("action", "values", "logits")
         }
+
+
+def _spread_places(count: int) -> np.ndarray:
+    """Returns where the compared steps lie, as shares of all.
+
+    Multiples of the golden ratio shift each within its stretch, so that the sample keeps in step
+    with no rhythm of the task.
+    """
+    return (np.arange(count) + np.arange(count) * 0.618034 % 1) / count
 
 
 def first_bad_action(actions: np.ndarray) -> tuple[int, Fault] | None:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from keras_noisy._common import configs
 from keras_noisy._common.parts import register
+from keras_noisy.layers._gradients import custom_gradient
 from keras_noisy.layers._noisy import Tensor
 
 
@@ -36,12 +37,25 @@ class Conv2D(keras.layers.Conv2D):
             return super().convolution_op(inputs, kernel)
         depth = windows.shape[-1]
         matrix = tf.reshape(tf.cast(kernel, inputs.dtype), (depth, self.filters))
-        outputs = tf.reshape(windows, (-1, depth)) @ matrix
+        outputs = _tall_product(tf.reshape(windows, (-1, depth)), matrix)
         return tf.reshape(outputs, (*windows.shape[:-1], self.filters))
 
     def _is_usual(self) -> bool:
         is_dense = self.groups == 1 and self.dilation_rate == (1, 1)
         return is_dense and self.data_format == "channels_last"
+
+
+@custom_gradient
+def _tall_product(windows: tf.Tensor, matrix: tf.Tensor) -> Any:
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        # With few filters, the transpose of the kernel's gradient is formed twice as fast. A product
+        # turns it back, since XLA would merge a transposition with the product before it.
+        transposed = tf.matmul(upstream, windows, transpose_a=True)
+        identity = tf.eye(matrix.shape[1], dtype=matrix.dtype)
+        of_matrix = tf.matmul(transposed, identity, transpose_a=True)
+        return tf.matmul(upstream, matrix, transpose_b=True), of_matrix
+
+    return windows @ matrix, gradients
 
 
 def _tiles(images: tf.Tensor, size: tuple[int, int], pads: bool) -> tf.Tensor:

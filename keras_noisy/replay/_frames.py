@@ -11,8 +11,6 @@ from keras_noisy.saving import ByteRows
 _SMALLEST_FRAME = 1024
 # Equal frames are found among the last few thousand: enough for many environments and steps.
 _RECENT_FRAMES = 2048
-# Interleaving frames writes to an image once for each. So many bytes stay in the cache meanwhile.
-_CACHED_BYTES = 250_000
 
 
 class Frames:
@@ -45,16 +43,14 @@ class Frames:
         return references.reshape(-1, self.depth)
 
     def unpack(self, references: np.ndarray) -> np.ndarray:
-        stacks = references.reshape(-1, self.depth)
-        images = np.empty((len(stacks), *self._shape), np.uint8)
-        planes = np.moveaxis(images, self._axis + 1, 0)
-        count = max(1, _CACHED_BYTES // (self.depth * self.frame_bytes))
-        for start in range(0, len(stacks), count):
-            some = slice(start, start + count)
-            for plane, frames in zip(planes, stacks[some].T.tolist(), strict=True):
-                joined = np.frombuffer(b"".join(frames), np.uint8)
-                plane[some] = joined.reshape(-1, *self._frame_shape)
-        return images.reshape(*references.shape[:-1], *self._shape)
+        """Returns images whose frames lie one after another in memory, whatever their shape.
+
+        Interleaving the frames would take six times as long, and a burst takes them as they lie.
+        """
+        joined = np.frombuffer(bytearray().join(references.ravel().tolist()), np.uint8)
+        stacks = joined.reshape(*references.shape, *self._frame_shape)
+        leading = references.ndim - 1
+        return np.moveaxis(stacks, leading, leading + self._axis)
 
     def _shared(self, frame: bytes) -> bytes:
         if len(self._recent) >= _RECENT_FRAMES:

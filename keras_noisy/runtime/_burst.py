@@ -1,6 +1,7 @@
 """Runs many updates in one call into TensorFlow."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
@@ -9,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy._common.interrupts import compiling
-from keras_noisy.runtime._compiling import eagerly_on_arrays, on_arrays, trace
+from keras_noisy.runtime._compiling import eagerly_on_arrays, on_tensors, trace
 from keras_noisy.runtime._options import Mode
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot
@@ -68,7 +69,7 @@ class BurstRunner:
         self._mode = mode
         self._prepare = prepare
         self._prefetched = prefetched
-        self._function: Callable[..., list[np.ndarray]] | None = None
+        self._function: Callable[[], list[np.ndarray]] | None = None
         self._result_shapes: dict[str, list[int]] = {}
 
     @property
@@ -94,10 +95,10 @@ class BurstRunner:
         count = len(next(iter(rows.values())))
         views[_COUNT][...] = count
         for key, values in rows.items():
-            views[key][:count] = values
+            self._rows[key][:count] = values
         for key, value in shared.items():
             views[key][...] = value
-        [flat] = self._function(*self._packing.flats)
+        [flat] = self._function()
         return self._read(flat)
 
     def _read(self, flat: np.ndarray) -> tuple[Arrays, np.ndarray]:
@@ -127,16 +128,25 @@ class BurstRunner:
         specs: dict[Hashable, tuple[tuple[int, ...], np.dtype]] = {
             _COUNT: ((), np.dtype("float32"))
         }
-        specs |= {key: ((self._length, *x.shape[1:]), x.dtype) for key, x in rows.items()}
+        # A row is packed in the order in which it lies in memory, and the update turns it back.
+        self._axes: dict[Hashable, list[int]] = {}
+        for key, values in rows.items():
+            order = _memory_order(values[0])
+            self._axes[key] = np.argsort(order).tolist()
+            specs[key] = (self._length, *(values.shape[1 + axis] for axis in order)), values.dtype
         specs |= {key: (x.shape, x.dtype) for key, x in shared.items()}
         self._packing = Packing(specs)
-        self._row_keys = list(rows)
+        self._rows = {
+            key: self._packing.views[key].transpose(0, *(1 + axis for axis in axes))
+            for key, axes in self._axes.items()
+        }
         self._shared_keys = list(shared)
         if self._mode == "eager":
-            self._function = eagerly_on_arrays(self._burst)
+            self._function = functools.partial(eagerly_on_arrays(self._burst), *self._packing.flats)
         else:
             concrete = trace(self._burst, self._packing.flats, jit=self._mode == "xla")
-            self._function = on_arrays(concrete)
+            tensors = self._packing.shared_tensors()
+            self._function = functools.partial(on_tensors(concrete), *tensors)
 
     def _burst(self, *flats: tf.Tensor) -> tf.Tensor:
         tensors = self._packing.unpack(flats)
@@ -155,8 +165,8 @@ class BurstRunner:
         dtype = self._snapshot.dtype
         count = tf.cast(tensors[_COUNT], tf.int32)
         shared = self._prepare({key: tensors[key] for key in self._shared_keys})
-        early_keys = [key for key in self._row_keys if key in self._prefetched]
-        late_keys = [key for key in self._row_keys if key not in self._prefetched]
+        early_keys = [key for key in self._rows if key in self._prefetched]
+        late_keys = [key for key in self._rows if key not in self._prefetched]
 
         def prefetch(index: tf.Tensor) -> list[tf.Tensor]:
             return [tf.gather(tensors[key], index) for key in early_keys]
@@ -164,7 +174,8 @@ class BurstRunner:
         def update(index: tf.Tensor, fetched: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
             early = dict(zip(early_keys, fetched, strict=True))
             late = {key: tf.gather(tensors[key], index) for key in late_keys}
-            results = self._update(shared | early | late)
+            row = {key: _transposed(x, self._axes[key]) for key, x in (early | late).items()}
+            results = self._update(shared | row)
             goes_on = tf.logical_not(results.pop("stop", False))
             results = {"loss": results.pop("loss"), **results}
             self._result_shapes = {name: value.shape.as_list() for name, value in results.items()}
@@ -187,6 +198,17 @@ class BurstRunner:
             parallel_iterations=1,
         )
         return done, table.stack()
+
+
+def _memory_order(array: np.ndarray) -> list[int]:
+    """Returns the axes from the one with the longest stride to the one with the shortest."""
+    if array.flags.c_contiguous:
+        return list(range(array.ndim))
+    return sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+
+
+def _transposed(tensor: tf.Tensor, axes: list[int]) -> tf.Tensor:
+    return tensor if axes == sorted(axes) else tf.transpose(tensor, axes)
 
 
 def _all_finite(tensors: list[tf.Tensor]) -> tf.Tensor:

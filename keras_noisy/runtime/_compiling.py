@@ -47,14 +47,20 @@ def as_tensors(arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
 
 
 def on_arrays(concrete: ConcreteFunction) -> Callable[..., list[np.ndarray]]:
-    """Calls a concrete function on arrays of the traced shapes, without its 150 µs of checks."""
+    """As `on_tensors`, for arrays."""
+    call = on_tensors(concrete)
+    return lambda *arrays: call(*as_tensors(arrays))
+
+
+def on_tensors(concrete: ConcreteFunction) -> Callable[..., list[np.ndarray]]:
+    """Calls a concrete function on tensors of the traced shapes, without its 150 µs of checks."""
     if not hasattr(getattr(concrete, "inference_fn", None), "call_flat"):  # It is experimental.
-        return eagerly_on_arrays(concrete)
+        return lambda *tensors: [x.numpy() for x in tf.nest.flatten(concrete(*tensors))]
     is_xla = concrete.function_def.attr.get("_XlaMustCompile")
     function = earliest_equal(concrete) if is_xla and is_xla.b else concrete.inference_fn
     call = function.call_flat
     captured = concrete.captured_inputs
-    return lambda *arrays: [tensor.numpy() for tensor in call(*as_tensors(arrays), *captured)]
+    return lambda *tensors: [result.numpy() for result in call(*tensors, *captured)]
 
 
 def eagerly_on_arrays(function: Callable[..., Any]) -> Callable[..., list[np.ndarray]]:

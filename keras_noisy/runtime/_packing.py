@@ -13,6 +13,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 # Past this size, copying an array into the pack costs more than an argument of its own.
 _LARGE_BYTES = 1 << 18
+# TensorFlow's kernels expect a tensor to start at a multiple of this many bytes.
+_ALIGNMENT = 64
 
 
 class Packing(Generic[Key]):
@@ -39,11 +41,15 @@ class Packing(Generic[Key]):
         for keys in self._groups:
             shapes = [specs[key][0] for key in keys]
             sizes = [math.prod(shape) for shape in shapes]
-            flat = np.zeros(sum(sizes), dtype=specs[keys[0]][1])
+            flat = _aligned_zeros(sum(sizes), dtype=specs[keys[0]][1])
             self.flats.append(flat)
             pieces = np.split(flat, np.cumsum(sizes)[:-1])
             for key, piece, shape in zip(keys, pieces, shapes, strict=True):
                 self.views[key] = piece.reshape(shape)
+
+    def shared_tensors(self) -> list[tf.Tensor]:
+        """Returns a tensor on the memory of each of `flats`, which so needs no copy for a call."""
+        return [tf.experimental.dlpack.from_dlpack(flat.__dlpack__()) for flat in self.flats]
 
     def pack(self, tensors: Mapping[Key, tf.Tensor]) -> list[tf.Tensor]:
         """Returns the flat tensors that `unpack` takes."""
@@ -69,6 +75,12 @@ def flatten(tensors: Sequence[tf.Tensor], dtype: DTypeLike | tf.DType) -> tf.Ten
         tensor = tf.cast(tensor, dtype)
         vectors.append(tensor if tensor.shape.rank == 1 else tf.reshape(tensor, [-1]))
     return tf.concat(vectors, 0)
+
+
+def _aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
+    memory = np.zeros(size * dtype.itemsize + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size * dtype.itemsize].view(dtype)
 
 
 def _reshaped(vector: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
