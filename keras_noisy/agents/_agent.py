@@ -51,6 +51,7 @@ from keras_noisy.networks import (
     Networks,
     Target,
     checked_encoder,
+    is_large_image,
     is_screen,
     require_no_keras_mask,
 )
@@ -577,6 +578,13 @@ class Agent(keras.Model):
         return any(map(is_screen, self._additions.networks.spaces.leaves))
 
     @property
+    def has_large_image(self) -> bool:
+        """As `has_screen`, for an image with sides from 8 on."""
+        if self._additions is None:
+            return False
+        return any(map(is_large_image, self._additions.networks.spaces.leaves))
+
+    @property
     def return_scale(self) -> Any:
         """What a loss's rewards are divided by: a tensor within a trace, else a float."""
         if self._parts is None:
@@ -681,7 +689,7 @@ class Agent(keras.Model):
         raise NotImplementedError(f"{type(self).__name__} must define `objectives()`.")
 
     def default_settings(self) -> dict[str, Any]:
-        """Returns what `"auto"` means, for the settings that follow from `has_screen`."""
+        """Returns what `"auto"` means, for the settings that follow from the observation."""
         return {}
 
     def default_exploration(self) -> list[Strategy]:

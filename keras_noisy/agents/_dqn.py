@@ -23,7 +23,7 @@ from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Novelty, Strateg
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import AddOn, DecayingAdam, Objective
 from keras_noisy.networks import Builder, EncoderChoice, Target, require_scores
-from keras_noisy.replay import Dataset, Replay, Transition, uncertainty
+from keras_noisy.replay import Dataset, Prioritized, Replay, Transition, uncertainty
 
 Tensor = Any
 
@@ -42,6 +42,13 @@ _SETTINGS = {
     "updates_per_step": 0.5,  # Updates then take about as long as collecting.
     "target_update_interval": 25,  # A slower target delays long tasks.
 }
+# On a grid, an update costs several times as much, and a task takes more steps.
+_SETTINGS_FOR_GRIDS = _SETTINGS | {
+    "double": False,
+    "batch_size": 32,
+    "updates_per_step": 0.25,
+    "target_update_interval": 100,
+}
 # On a screen, an update's time is that of the images that it reads.
 _SETTINGS_FOR_SCREENS = {
     "n_step": 5,  # A reward often comes tens of frames after the action that earned it.
@@ -51,6 +58,9 @@ _SETTINGS_FOR_SCREENS = {
     "updates_per_step": 0.25,
     "target_update_interval": 250,
 }
+# The weight and the temperature of Munchausen's term in its paper. The second is in a loss's units.
+_MUNCHAUSEN = 0.9
+_TEMPERATURE = 0.03
 
 
 @register
@@ -62,7 +72,7 @@ class DQN(OffPolicyAgent):
 
     A setting that is `"auto"` gets its value when the agent is built: `n_step=3`, `double=True`,
     `batch_size=64`, `learning_starts=1000`, `updates_per_step=0.5` and `target_update_interval=25`.
-    If the observation has a screen, they are 5, `False`, 32, 5000, 0.25 and 250.
+    An image with sides from 8 on has other values, which the manual's page on pixels lists.
 
     Args:
         network: Maps observations to Q-values `(B, A)`, or `(B, A, N)` with a `distribution`.
@@ -73,6 +83,10 @@ class DQN(OffPolicyAgent):
         double: Whether the online network chooses `a*` (van Hasselt et al., 2016).
         huber_delta: The error at which the loss turns from squared to linear. `None` is never.
         distribution: A `CategoricalValues` or `QuantileValues`, to learn the whole distribution.
+        munchausen: The weight of the policy's log-probability in each reward (Vieillard et al.,
+            2020). It keeps the best action, and makes the others' Q-values lie up to
+            `1 / (1 - munchausen)` times as far below. `None` is 0.9 for an image with sides from 8
+            on, and otherwise 0.
         batch_size: The transitions, or sequences, of an update.
         learning_starts: The steps that are collected before updates begin.
         updates_per_step: The updates for each later step; 0.25 is one in four steps.
@@ -81,7 +95,8 @@ class DQN(OffPolicyAgent):
         tau: How far the target moves each time; 1 copies.
         average_updates: When an epoch ends, the network holds the average of its weights over about
             so many updates, and training then goes on from the latest ones. `None` is no average.
-        replay: A `kn.replay.Replay`, such as `Prioritized`. `None` is the last 100,000 transitions.
+        replay: A `kn.replay.Replay`, such as `Prioritized`. `None` is the last 100,000 transitions,
+            with priorities for an image with sides from 8 on.
         exploration: A strategy or a list of them; `[]` is none. `None` is `EpsilonZGreedy` and
             `Novelty`, after `LayerNoise` if the network has noisy layers.
         hidden_units: The widths of the default network's hidden layers.
@@ -113,6 +128,7 @@ class DQN(OffPolicyAgent):
         double: bool | str = "auto",
         huber_delta: float | None = None,  # A squared error learns rare large penalties in full.
         distribution: CategoricalValues | QuantileValues | None = None,
+        munchausen: float | None = None,
         batch_size: int | str = "auto",
         learning_starts: int | str = "auto",
         updates_per_step: float | str = "auto",
@@ -162,10 +178,13 @@ class DQN(OffPolicyAgent):
             )
         if burn_in and sequence_length is None:
             raise ValueError("`burn_in` is for a recurrent network: pass `sequence_length` too.")
+        if munchausen is not None:
+            munchausen = checks.number("munchausen", munchausen, 0, 0.99)
         self.add_settings(
             double=checks.flag_or_auto("double", double),
             huber_delta=checks.optional_positive("huber_delta", huber_delta),
             distribution=distribution,
+            munchausen=munchausen,
             average_updates=checks.optional_integer("average_updates", average_updates),
             sequence_length=checks.optional_integer("sequence_length", sequence_length),
             burn_in=checks.integer("burn_in", burn_in, 0),
@@ -182,6 +201,9 @@ class DQN(OffPolicyAgent):
         outputs = self.add_network("network", network, target=target)
         require_scores(network, outputs, shape, "Q-values", actions.space)
         self._has_q_network = True
+        # A file that names no weight has learned without the term.
+        pays = self.has_large_image and not builder.is_for_saved_agent
+        self.resolve_setting("munchausen", lambda: _MUNCHAUSEN if pays else 0.0)
 
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
         values = self.to_predictions(outputs)
@@ -198,7 +220,7 @@ class DQN(OffPolicyAgent):
     def compute_td_loss(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
-        taken, following = self._taken_and_following(batch, online, target)
+        batch, taken, following = self._target_terms(batch, online, target)
         if self.distribution is not None:
             loss = self.distribution.loss(taken, batch, following, self.return_scale)
             return loss, loss
@@ -209,15 +231,29 @@ class DQN(OffPolicyAgent):
         """Returns `huber_delta` in the units of a loss."""
         return None if self.huber_delta is None else self.huber_delta / self.return_scale
 
-    def _taken_and_following(
+    def _target_terms(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the outputs for the action taken, and the target's for the best next action."""
-        taken = losses.select(online(batch.observation), batch.action)
+    ) -> tuple[Transition, Tensor, Tensor]:
+        """Returns the batch with any bonus in its rewards, and the outputs for two actions.
+
+        Those are the network's for the action taken, and the target's for the best next action.
+        """
+        outputs = online(batch.observation)
         following = target(batch.next_observation)
         judge = online(batch.next_observation) if self.double else following
         best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
-        return taken, losses.select(following, best)
+        if self.munchausen:
+            batch = self._with_munchausen(batch, outputs, following)
+        return batch, losses.select(outputs, batch.action), losses.select(following, best)
+
+    def _with_munchausen(self, batch: Transition, outputs: Tensor, following: Tensor) -> Transition:
+        """The paper takes the policy from the target network, which would cost one more pass."""
+        values = self._scaled_values(outputs)
+        bonus = losses.munchausen_bonus(values, batch.action, _TEMPERATURE, batch.action_mask)
+        next_values = self._scaled_values(following)
+        softness = losses.soft_bonus(next_values, _TEMPERATURE, batch.next_action_mask)
+        reward = batch.reward + self.munchausen * bonus + batch.discount * softness
+        return batch._replace(reward=reward)
 
     def objectives(self) -> list[Objective]:
         objectives = super().objectives()
@@ -252,7 +288,15 @@ class DQN(OffPolicyAgent):
             self._support_check.watch(results)
 
     def default_settings(self) -> dict[str, Any]:
-        return dict(_SETTINGS_FOR_SCREENS if self.has_screen else _SETTINGS)
+        if self.has_screen:
+            return dict(_SETTINGS_FOR_SCREENS)
+        return dict(_SETTINGS_FOR_GRIDS if self.has_large_image else _SETTINGS)
+
+    def default_replay(self, capacity: int) -> Replay:
+        # Beside such updates, priorities cost little. A subclass's objectives may give none.
+        if self.has_large_image and type(self).objectives is DQN.objectives:
+            return Prioritized(capacity)
+        return super().default_replay(capacity)
 
     def default_exploration(self) -> list[Strategy]:
         # Noise that is redrawn at each step only dithers. Sigma may shrink before the task is
@@ -263,6 +307,8 @@ class DQN(OffPolicyAgent):
     def default_optimizer(self) -> keras.Optimizer:
         if self.has_screen:  # The decay takes 600,000 steps.
             return DecayingAdam(5e-4, decay_updates=150_000, floor=0.2)
+        if self.has_large_image:
+            return DecayingAdam(1e-3, decay_updates=150_000, floor=0.15)
         # High at first, then low enough to resolve small gaps between actions. A shorter decay
         # would be over before a rare reward is found.
         return DecayingAdam(2e-3, decay_updates=30_000, floor=0.15)
@@ -290,7 +336,7 @@ class DQN(OffPolicyAgent):
 
         The distribution's loss has a bounded gradient, which the CQL penalty would overpower.
         """
-        taken, following = self._taken_and_following(batch, online, target)
+        batch, taken, following = self._target_terms(batch, online, target)
         loss = self.distribution.loss(taken, batch, following, self.return_scale)
         goal = losses.td_target(batch.reward, batch.discount, self._scaled_values(following))
         added = losses.huber(goal - self._scaled_values(taken), None)

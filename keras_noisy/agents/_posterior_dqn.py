@@ -27,8 +27,8 @@ class PosteriorDQN(DQN):
     """Trains a `kn.layers.PosteriorHead`, and follows one sample of it for each episode.
 
     Every index is fitted to its own Bellman target, so the samples come to agree only where there
-    is data. It takes the arguments of `DQN`, but for `distribution`, `noisy`, `dueling` and
-    recurrence.
+    is data. It takes the arguments of `DQN`, but for `distribution`, `noisy`, `dueling`,
+    `munchausen` and recurrence.
 
     Args:
         network: Ends in a `PosteriorHead`. `None` makes one for the spaces.
@@ -63,7 +63,7 @@ class PosteriorDQN(DQN):
             target_update_interval=target_update_interval,
             **kwargs,
         )
-        for name in ("distribution", "noisy", "dueling", "sequence_length"):
+        for name in ("distribution", "noisy", "dueling", "munchausen", "sequence_length"):
             if kwargs.get(name) is not None:
                 raise ValueError(f"PosteriorDQN takes no `{name}`. Received: {kwargs[name]!r}")
         self.add_settings(

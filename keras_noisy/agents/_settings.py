@@ -21,8 +21,10 @@ DECIDE_NETWORKS = {*SHAPING, "normalize_observations", "normalize_rewards"}
 SAVED_WHOLE = ("exploration", "replay")
 
 # `None` or "auto" leaves each of these to the agent, so any value in a file agrees with it.
-_OPEN_IF_NONE = (*SHAPING, "exploration", "rollouts_per_epoch", "seed")
+_OPEN_IF_NONE = (*SHAPING, "exploration", "munchausen", "rollouts_per_epoch", "seed")
 _OPEN_IF_AUTO = ("normalize_observations", "normalize_rewards", "huber_delta")
+# A config leaves these out while they have these values. A subclass need not take them.
+_SAVED_IF_CHOSEN = {"add_ons": None, "augment": "auto", "encoder": None, "munchausen": None}
 # These are not plain, so a file holds a Keras config of each.
 _SAVED_AS_CONFIG = ("add_ons", "distribution", "learning_rate_steps")
 # A file holds this in place of an `encoder` that is a function. Its layers are in the networks.
@@ -160,9 +162,9 @@ class Settings:
     def config(self) -> dict[str, Any]:
         """Returns the settings as a Keras config, which `arguments_from_config` reads."""
         config = serialize(self._savable_values())
-        for name, default in {"add_ons": None, "augment": "auto", "encoder": None}.items():
-            if config[name] == default:  # A subclass's constructor need not take the argument.
-                del config[name]
+        for name, default in _SAVED_IF_CHOSEN.items():
+            if config.get(name, default) == default:
+                config.pop(name, None)
         models = self.user_models()
         if len(models) > 1:
             # Keras would load a layer that two networks share as two layers.

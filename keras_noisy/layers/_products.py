@@ -48,8 +48,8 @@ class Conv2D(keras.layers.Conv2D):
 @custom_gradient
 def _tall_product(windows: tf.Tensor, matrix: tf.Tensor) -> Any:
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        # With few filters, the transpose of the kernel's gradient is formed twice as fast. A product
-        # turns it back, since XLA would merge a transposition with the product before it.
+        # With few filters, the transpose of the kernel's gradient is formed twice as fast. A
+        # product turns it back, since XLA would merge a transposition with the product before it.
         transposed = tf.matmul(upstream, windows, transpose_a=True)
         identity = tf.eye(matrix.shape[1], dtype=matrix.dtype)
         of_matrix = tf.matmul(transposed, identity, transpose_a=True)

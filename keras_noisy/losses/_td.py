@@ -67,6 +67,26 @@ def conservative_penalty(values: Tensor, action: Tensor, mask: Tensor | None = N
     return -select(ops.log_softmax(mask_illegal(values, mask)), action)
 
 
+def munchausen_bonus(
+    values: Tensor, action: Tensor, temperature: float, mask: Tensor | None = None
+) -> Tensor:
+    """Returns `temperature * log pi(action)`, and at least -1, `(B,)`, with no gradient.
+
+    `pi` is the softmax of the legal `values / temperature`. Added to a reward, the bonus widens the
+    gap between the best action and the others (Vieillard et al., 2020).
+    """
+    [values] = with_rank(2, values=values)
+    log_policy = ops.log_softmax(mask_illegal(values / temperature, mask))
+    return ops.stop_gradient(ops.maximum(temperature * select(log_policy, action), -1.0))
+
+
+def soft_bonus(values: Tensor, temperature: float, mask: Tensor | None = None) -> Tensor:
+    """Returns how far the soft maximum of the legal `values (B, A)` exceeds their maximum."""
+    [values] = with_rank(2, values=values)
+    log_policy = ops.log_softmax(mask_illegal(values / temperature, mask))
+    return ops.stop_gradient(-temperature * ops.max(log_policy, axis=-1))
+
+
 def weighted_mean(loss: Tensor, weight: Tensor | None = None) -> Tensor:
     """Returns the mean of `loss * weight`, each `(B,)`."""
     [loss] = with_rank(1, loss=loss)

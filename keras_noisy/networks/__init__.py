@@ -9,6 +9,7 @@ from keras_noisy.networks._images import (
     describe_images,
     image_axes,
     is_image,
+    is_large_image,
     is_screen,
 )
 from keras_noisy.networks._inputs import encoded_shape, one_hot

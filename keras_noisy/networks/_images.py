@@ -14,6 +14,8 @@ from keras_noisy.layers import SubtractBackground, layers_by_path
 _GRID_SIDE = 5
 # An array of two axes needs longer sides, since a few stacked byte vectors have two axes too.
 _GREY_FRAME_SIDE = 16
+# The shortest side of an image that makes an update cost several times as much as a vector does.
+_LARGE_SIDE = 8
 # The shortest side of a screen. A smaller image is a grid.
 _SCREEN_SIDE = 36
 
@@ -54,6 +56,11 @@ def is_image(leaf: Leaf) -> bool:
 def is_screen(leaf: Leaf) -> bool:
     """Whether `leaf` is an image of pixels, each of which says little, and not a grid of cells."""
     return is_image(leaf) and image_axes(leaf.space.shape).shorter_side >= _SCREEN_SIDE
+
+
+def is_large_image(leaf: Leaf) -> bool:
+    """Whether `leaf` is a screen, or a grid whose sides are at least 8."""
+    return is_image(leaf) and image_axes(leaf.space.shape).shorter_side >= _LARGE_SIDE
 
 
 def channels_last_space(space: Box) -> Box:
