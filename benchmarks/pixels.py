@@ -1,13 +1,13 @@
-"""Learning from pixels on MinAtar and on Atari, and the replay's memory.
+"""Learning from pixels on Atari and on MinAtar, and the replay's memory.
 
-    python benchmarks/pixels.py atari ALE/Pong-v5 600000 100
-    python benchmarks/pixels.py minatar breakout
-    python benchmarks/pixels.py minatar space_invaders
+    python benchmarks/pixels.py atari DQN ALE/Pong-v5 600000 100
+    python benchmarks/pixels.py random ALE/Pong-v5
+    python benchmarks/pixels.py minatar breakout 100
     python benchmarks/pixels.py replay
 
-MinAtar's authors report training returns of about 9 and 33 for DQN on these games after 1M steps,
-with six actions, sticky actions and an epsilon of 0.1. This trains the default DQN for as long.
-MinAtar is under the GPL, so only this benchmark uses it.
+A run prints one row of its table. An Atari run also leaves its logs in a CSV file, for `kn.plots`.
+MinAtar has six actions and sticky actions here, as in its authors' runs. It is under the GPL, so
+only this benchmark uses it.
 """
 
 import sys
@@ -15,10 +15,13 @@ import time
 import tracemalloc
 
 import gymnasium as gym
+import keras
 import numpy as np
 import origin
 
 import keras_noisy as kn
+
+ORIGIN = f"{origin.commit()}, {origin.processor()}"
 
 
 class MinAtar(gym.Env):
@@ -42,29 +45,43 @@ class MinAtar(gym.Env):
         return self.game.state(), reward, over, False, {}
 
 
-def learn_minatar(game: str) -> None:
-    agent, start = kn.agents.DQN(seed=100), time.process_time()
+def learn_minatar(game: str, seed: str) -> None:
+    agent = kn.agents.DQN(seed=int(seed))
+    start = time.process_time()
     history = agent.fit(MinAtar(game), 1_000_000, steps_per_epoch=50_000, verbose=0)
-    greedy = agent.evaluate(MinAtar(game), 100, max_episode_steps=5000, verbose=0)
+    minutes = (time.process_time() - start) / 60
+    limited = gym.wrappers.TimeLimit(MinAtar(game), 5000)
+    greedy = agent.evaluate(limited, episodes=30, seed=10_000, verbose=0)
     print(
-        f"- On `{game}`, it returns {history.history['episode_return'][-1]:.1f} in the last 50,000 "
-        f"steps of training, and {greedy['episode_return']:.1f} when greedy. That takes "
-        f"{time.process_time() - start:.0f} CPU s."
+        f"| {game} | {seed} | {history.history['episode_return'][-1]:.1f} "
+        f"| {greedy['episode_return']:.1f} | {minutes:.1f} | {ORIGIN} |"
     )
 
 
-def learn_atari(game: str, steps: str, seed: str) -> None:
-    agent = kn.agents.DQN(seed=int(seed))
+def learn_atari(name: str, game: str, steps: str, seed: str) -> None:
+    agent = getattr(kn.agents, name)(seed=int(seed))
+    logs = f"{name}-{game.rpartition('/')[2]}-{seed}.csv"
+    callbacks = [kn.callbacks.SigmaLogger(), keras.callbacks.CSVLogger(logs)]
     start = time.perf_counter()
-    history = agent.fit(kn.envs.atari(game), int(steps), steps_per_epoch=50_000, verbose=0)
+    history = agent.fit(
+        kn.envs.atari(game), int(steps), steps_per_epoch=10_000, callbacks=callbacks, verbose=0
+    )
     minutes = (time.perf_counter() - start) / 60
-    greedy = agent.evaluate(kn.envs.atari(game), episodes=5, seed=10_000, verbose=0)
-    curve = "; ".join(f"{value:.1f}" for value in history.history["episode_return"])
+    greedy = agent.evaluate(kn.envs.atari(game), episodes=10, seed=10_000, verbose=0)
+    curve = np.nanmean(np.reshape(history.history["episode_return"], (-1, 10)), axis=1)
     print(
-        f"- On `{game}` with seed {seed}, {int(steps):,} steps take {minutes:.0f} minutes, and the "
-        f"greedy policy then returns {greedy['episode_return']:.1f} over five games. In each "
-        f"50,000 steps of training it returns {curve}. That is at commit {origin.commit()}, on "
-        f"{origin.processor()}."
+        f"| {game} | {name} | {seed} | {int(steps):,} | {'; '.join(f'{x:.1f}' for x in curve)} "
+        f"| {greedy['episode_return']:.1f} ± {greedy['episode_return_std']:.1f} "
+        f"| {minutes:.0f} | {ORIGIN} |"
+    )
+
+
+def play_at_random(game: str) -> None:
+    agent = kn.agents.DQN(exploration=kn.exploration.EpsilonGreedy(1.0), seed=0)
+    scores = agent.evaluate(kn.envs.atari(game), episodes=10, seed=10_000, explore=True, verbose=0)
+    print(
+        f"| {game} | Random play | | | "
+        f"| {scores['episode_return']:.1f} ± {scores['episode_return_std']:.1f} | | {ORIGIN} |"
     )
 
 
@@ -83,5 +100,10 @@ def replay_bytes(steps: int = 4000) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"atari": learn_atari, "minatar": learn_minatar, "replay": replay_bytes}
+    parts = {
+        "atari": learn_atari,
+        "random": play_at_random,
+        "minatar": learn_minatar,
+        "replay": replay_bytes,
+    }
     parts[sys.argv[1]](*sys.argv[2:])
