@@ -1,5 +1,6 @@
 """Chooses actions for a group of environments, and holds their state within an episode."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from keras_noisy.acting._policy import Policy, Variant
 from keras_noisy.envs import View
-from keras_noisy.exploration import Context, Strategy
+from keras_noisy.exploration import Choice, Context, Strategy, knows_chances
 from keras_noisy.layers import Sample
 from keras_noisy.runtime import FastFunction
 
@@ -16,6 +17,14 @@ from keras_noisy.runtime import FastFunction
 LARGE_VIEW_BYTES = 16_000
 _FEW_ROWS = 8
 _MANY_ROWS = 64
+
+
+@dataclasses.dataclass
+class _ReadsCopy:
+    """Whether each of an actor's policies reads a copy of the weights while a burst runs."""
+
+    exploring: bool = False
+    greedy: bool = False
 
 
 class Actor:
@@ -55,9 +64,8 @@ class Actor:
         self._leaves = len(policy.spaces.leaves)
         self._calls: dict[tuple[int, bool, bool], Callable[..., list[np.ndarray]]] = {}
         self._head_start = head_start
-        # Whether each of its policies reads a copy of the weights while a burst runs.
-        self._reads_copy = False
-        self._greedy_reads_copy = False
+        self._strategies = strategies
+        self._reads_copy = _ReadsCopy()
         self._unannounced: Sequence[int] = ()
         self.state = np.zeros((num_envs, policy.network.state_size), np.float32)
         self.seen_state = self.state
@@ -89,7 +97,7 @@ class Actor:
                 hook(context)
             if self.is_noisy:
                 arguments = [*arguments, context.noise]
-        key = len(view), explore, self._reads_copy and self.policy.snapshot.is_held
+        key = len(view), explore, self._reads_copy.exploring and self.policy.snapshot.is_held
         call = self._calls.get(key) or self._make_call(*key)
         results = call(*arguments)
         self.results = results
@@ -103,6 +111,38 @@ class Actor:
                 actions = choose(context, actions)
         return actions
 
+    def for_one_row(self) -> "Actor":
+        """Returns a like actor for one environment. A `hold` of either is one of both."""
+        other = Actor(self.policy, 1, self._strategies, self.context.rng, self._head_start)
+        other._reads_copy = self._reads_copy
+        return other
+
+    def announce_episode(self) -> None:
+        """Tells the strategies of a new episode at the next step, and keeps the recurrent state."""
+        self._unannounced = range(self.context.num_envs)
+
+    @functools.cached_property
+    def knows_chances(self) -> bool:
+        """Whether `chances_of` can tell how likely each action was."""
+        return self.policy.spaces.actions.discrete and all(map(knows_chances, self._strategies))
+
+    def chances_of(
+        self, actions: np.ndarray, steps: np.ndarray, view: View, results: list[np.ndarray]
+    ) -> np.ndarray:
+        """Returns the probability of each of some exploring actions, given its noise."""
+        size = self.context.action_size
+        mask = view[-1] if len(view) > self._leaves else np.ones((len(actions), size), bool)
+        choice = Choice(steps, mask, dict(zip(self._names, results, strict=False)))
+        chances = (results[0][:, None] == np.arange(size)).astype(np.float64)
+        for strategy in self._strategies:
+            chances = strategy.chances(chances, choice)
+        return chances[np.arange(len(actions)), actions]
+
+    def last_chances(self, actions: np.ndarray) -> np.ndarray:
+        """As `chances_of`, for what the last `act` returned."""
+        steps = np.full(len(actions), self.context.step)
+        return self.chances_of(actions, steps, self.context.observation, self.results)
+
     def last_noise(self) -> Sample | None:
         """Returns the noise of the last exploring step as a sample, or `None`."""
         packed = self.context.noise
@@ -110,11 +150,11 @@ class Actor:
 
     def hold(self) -> None:
         """Keeps the present weights until the snapshot is released, whatever a burst writes."""
-        self._reads_copy = not self.exploring.reads_snapshot
+        self._reads_copy.exploring = not self.exploring.reads_snapshot
         masked = self.policy.spaces.mask_key is not None
         largest = Variant(rows=self._decided_rows[-1], masked=masked)
-        self._greedy_reads_copy = not self.policy.function(largest).reads_snapshot
-        if self._reads_copy or self._greedy_reads_copy:
+        self._reads_copy.greedy = not self.policy.function(largest).reads_snapshot
+        if self._reads_copy.exploring or self._reads_copy.greedy:
             self.policy.copy_weights()
         self.policy.snapshot.hold()
 
@@ -151,7 +191,7 @@ class Actor:
 
         It has the weights that `act` has, also while a burst changes the variables.
         """
-        lagging = self._greedy_reads_copy and self.policy.snapshot.is_held
+        lagging = self._reads_copy.greedy and self.policy.snapshot.is_held
         return self.policy.decide_on(arguments, sizes=self._decided_rows, lagging=lagging)
 
     def decide_with_noise(
@@ -159,7 +199,7 @@ class Actor:
     ) -> dict[str, np.ndarray]:
         """As `decide`, with a row of the layers' noise for each, and no perturbation."""
         masked = self.policy.spaces.mask_key is not None
-        lagging = self._reads_copy and self.policy.snapshot.is_held
+        lagging = self._reads_copy.exploring and self.policy.snapshot.is_held
         variant = Variant(rows=1, masked=masked, noisy=True, perturbed=True, lagging=lagging)
         call = self.policy.function(variant).call
         still = np.zeros((1, self.policy.perturbation_size), np.float32)

@@ -5,6 +5,8 @@ discrete action it is the Q-value or logit given up, over the usual gap between 
 action and the worst. So a near tie, which rounding may break either way, hardly counts.
 """
 
+from typing import Any
+
 import numpy as np
 
 from keras_noisy.actions import Actions, Reference
@@ -15,15 +17,16 @@ MOST_DIFFERENCE = 0.005
 MOST_MEAN_DIFFERENCE = 0.02
 
 
-def action_fault(
-    found: np.ndarray, reference: Reference, actions: Actions, is_lossy: bool
-) -> str | None:
+def action_fault(found: Any, reference: Reference, actions: Actions, is_lossy: bool) -> str | None:
     """Returns what is wrong with the actions that an export gave, or `None`."""
-    if found.shape != reference.actions.shape:
-        return f"its actions have shape {found.shape}, and not {reference.actions.shape}"
-    is_allowed = actions.contains(found)
-    if not is_allowed.all():
-        return f"it gave the action {found[~is_allowed][0]}, which is not in {actions.space}"
+    for (_, kind), own, wanted in zip(
+        actions.parts, actions.split(found), actions.split(reference.actions), strict=True
+    ):
+        if own.shape != wanted.shape:
+            return f"its actions have shape {own.shape}, and not {wanted.shape}"
+        is_allowed = kind.contains(own)
+        if not is_allowed.all():
+            return f"it gave the action {own[~is_allowed][0]}, which is not in {kind.space}"
 
     masks = reference.masks
     if masks is not None and not actions.are_legal(actions.from_env(found), masks).all():
@@ -36,9 +39,13 @@ def action_fault(
     if fault is None:
         return None
     row = differences.max(axis=1).argmax()
+    own, wanted = (
+        actions.nest([part[row] for part in actions.split(each)])
+        for each in (found, reference.actions)
+    )
     return (
-        f"its actions differ from those of `act` {fault}. In one state it gave {found[row]}, and "
-        f"`act` gave {reference.actions[row]}"
+        f"its actions differ from those of `act` {fault}. In one state it gave {own}, and "
+        f"`act` gave {wanted}"
     )
 
 

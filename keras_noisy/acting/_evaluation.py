@@ -12,7 +12,7 @@ from keras_noisy.acting._policy import require_defined
 from keras_noisy.envs import Fault, Stepper
 
 # An episode this long is taken to have no end, unless its environment declares a higher limit.
-_LONGEST_EPISODE = 1_000_000
+LONGEST_EPISODE = 1_000_000
 
 
 def play(
@@ -42,7 +42,7 @@ def play(
     Raises:
         ValueError: If an episode has not ended after `limit` steps.
     """
-    limit = limit or max(_LONGEST_EPISODE, stepper.max_episode_steps or 0)
+    limit = limit or max(LONGEST_EPISODE, stepper.max_episode_steps or 0)
     bar = ProgressBar(verbose, episodes, "episode")
     returns: list[float] = []
     lengths: list[int] = []
@@ -88,7 +88,7 @@ class _Round:
         playing = list(range(len(self.returns)))
         while playing:
             if self.time >= limit:
-                raise _endless(stepper.name, limit)
+                raise endless(stepper.name, limit)
             if stepper.ended:  # A `VectorEnv` cannot step only the unfinished environments.
                 stepper.restart()
             self.time += 1
@@ -114,7 +114,7 @@ def _is_dead_end(stepper: Stepper, row: int) -> bool:
     return can_be_one and not stepper.view[-1][row].any()
 
 
-def _endless(name: str, limit: int) -> ValueError:
+def endless(name: str, limit: int) -> ValueError:
     return ValueError(
         f"An episode of {name} has not ended after {limit:,} steps, so it has no return to report. "
         "To score a fixed number of steps, wrap the environment in "

@@ -8,7 +8,7 @@ from typing import Any
 
 from keras_noisy._common import checks, paths
 from keras_noisy.acting import _litert, _onnx, _saved_model
-from keras_noisy.acting._naming import OUTPUT_NAMES
+from keras_noisy.acting._naming import output_names
 from keras_noisy.acting._policy import Policy
 from keras_noisy.acting._policy_model import TENSORFLOW, Runtime
 from keras_noisy.acting._proof import ProofError, prove
@@ -72,7 +72,7 @@ def _to_litert(
         has_float64=False,
         has_half_precision=False,
         checks_floats=not _litert.rounds_inputs(options),
-        output_names=OUTPUT_NAMES,
+        output_names=output_names(policy.spaces.actions),
     )
     signature = Signature(policy, input_signature, runtime)
     is_quantized = _litert.is_quantized(options)
@@ -85,7 +85,7 @@ def _to_litert(
     with atomic_path(path) as partial:
         _litert.write(signature, partial, verbose, options)
         with _refusing(path, "LiteRT", advice):
-            _litert.put_in_order(partial, signature.names)
+            _litert.put_in_order(partial, signature)
             prove(_litert.load(partial, signature), policy, seen, is_quantized)
 
 
@@ -98,7 +98,7 @@ def _to_onnx(
     options: dict[str, Any],
 ) -> None:
     _onnx.require_tools()
-    runtime = Runtime(has_half_precision=False, output_names=OUTPUT_NAMES)
+    runtime = Runtime(has_half_precision=False, output_names=output_names(policy.spaces.actions))
     signature = Signature(policy, input_signature, runtime)
     with atomic_path(path) as partial:
         _onnx.write(signature, partial, verbose, options)

@@ -42,7 +42,7 @@ def best_legal(scores: Tensor, mask: Tensor, actions: Actions) -> Tensor:
 
 def is_allowed(action: Tensor, mask: Tensor, actions: Actions) -> Tensor:
     """Returns for each row whether the mask allows every entry of the action."""
-    entries = ops.reshape(ops.cast(action, "int32"), (-1, len(actions.choices), 1))
+    entries = ops.reshape(ops.cast(actions.chosen(action), "int32"), (-1, len(actions.choices), 1))
     is_chosen = ops.equal(entries, np.arange(max(actions.choices), dtype=np.int32)[None, None])
     is_legal_choice = ops.logical_and(is_chosen, _mask_by_entry(mask, actions))
     return ops.all(ops.any(is_legal_choice, axis=2), axis=1)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy._common import checks
-from keras_noisy.acting._naming import OUTPUT_NAMES, with_named_outputs
+from keras_noisy.acting._naming import with_named_outputs
 from keras_noisy.acting._proof import Loaded
 from keras_noisy.acting._signature import Signature, names_in_file
 
@@ -45,7 +45,7 @@ def write(signature: Signature, path: Path, verbose: bool, options: dict[str, An
             "them, so that a NaN would give an action. Pass `inference_input_type=tf.int8` too, "
             "for a file that takes integers, or leave the data set out to quantise the weights."
         )
-    model = with_named_outputs(signature.model, OUTPUT_NAMES)
+    model = with_named_outputs(signature.model, signature.output_names)
     model.export(
         str(path), format="litert", verbose=verbose, input_signature=signature.arguments, **options
     )
@@ -60,7 +60,7 @@ def load(path: Path, signature: Signature) -> Loaded:
     def run(batch: Sequence[np.ndarray]) -> list[np.ndarray]:
         pairs = zip(names, batch, strict=True)
         results = runner(**{name: _quantize(values, inputs[name]) for name, values in pairs})
-        return [_dequantize(results[x], outputs[x]) for x in OUTPUT_NAMES if x in outputs]
+        return [_dequantize(results[x], outputs[x]) for x in signature.output_names]
 
     takes_floats = not any(
         spec.dtype.is_floating and np.dtype(inputs[name]["dtype"]).kind != "f"
@@ -85,14 +85,14 @@ def _open(path: Path) -> Any:
         return _interpreter_class()(model_content=path.read_bytes())
 
 
-def put_in_order(path: Path, input_names: Sequence[str]) -> None:
+def put_in_order(path: Path, signature: Signature) -> None:
     """Sorts the inputs and outputs by index as the model has them. The converter shuffles them."""
     runner = _open(path).get_signature_runner()
     inputs = runner.get_input_details()
     outputs = runner.get_output_details()
     orders = {
-        _INPUTS_SLOT: [inputs[name]["index"] for name in names_in_file(input_names, inputs)],
-        _OUTPUTS_SLOT: [outputs[name]["index"] for name in OUTPUT_NAMES if name in outputs],
+        _INPUTS_SLOT: [inputs[name]["index"] for name in names_in_file(signature.names, inputs)],
+        _OUTPUTS_SLOT: [outputs[name]["index"] for name in signature.output_names],
     }
     contents = bytearray(path.read_bytes())
     root = flatbuffers.Table(contents, int.from_bytes(contents[:4], "little"))

@@ -8,8 +8,28 @@ from typing import Any
 
 import keras
 
-#: The names of the outputs, in a format that names them. Only a recurrent policy has the second.
-OUTPUT_NAMES = ("action", "next_state")
+from keras_noisy.actions import Actions, Part
+
+
+def parts_in_order(actions: Actions) -> list[Part]:
+    """Returns the parts of an action in the order of a model's outputs, where keys are sorted."""
+    places = keras.tree.flatten(actions.nest(range(len(actions.parts))))
+    return [actions.parts[place] for place in places]
+
+
+def output_names(actions: Actions) -> tuple[str, ...]:
+    """Returns the names for a format that has them. Only a recurrent policy has the last output."""
+    names: list[str] = []
+    for part in parts_in_order(actions):
+        name = part_name("action", part)
+        while name in names:
+            name += "_"
+        names.append(name)
+    return (*names, "next_state")
+
+
+def part_name(stem: str, part: Part) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "_", "_".join(map(str, (stem, *part.path))))
 
 
 def named_model(
@@ -38,7 +58,9 @@ def named_model(
     named = keras.tree.map_structure(
         lambda x: keras.Input(x.shape[1:], dtype=x.dtype, name=names[id(x)]), inputs
     )
-    body = keras.Model(keras.tree.flatten(inputs), outputs, name=unused("greedy"))
+    body = keras.Model(
+        keras.tree.flatten(inputs), keras.tree.flatten(outputs), name=unused("greedy")
+    )
     if any(operation.name in taken for operation in body.operations):
         # In a model of their own, ops such as "stack" cannot clash with a key of the observation.
         results = body(keras.tree.flatten(named))
@@ -46,7 +68,7 @@ def named_model(
         results = keras.models.clone_model(body, keras.tree.flatten(named), lambda x: x).outputs
     action, *rest = keras.tree.flatten(results)
     action = keras.layers.Identity(name=unused("action"), autocast=False)(action)
-    return _model(named, [action, *rest] if rest else action)
+    return _model(named, keras.tree.pack_sequence_as(outputs, [action, *rest]))
 
 
 def plain_name(name: str) -> str:

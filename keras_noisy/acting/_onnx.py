@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_noisy._common import checks
-from keras_noisy.acting._naming import OUTPUT_NAMES, with_named_outputs
+from keras_noisy.acting._naming import with_named_outputs
 from keras_noisy.acting._proof import Loaded
 from keras_noisy.acting._signature import Signature, names_in_file
 
@@ -26,7 +26,7 @@ def require_tools() -> None:
 def write(signature: Signature, path: Path, verbose: bool, options: dict[str, Any]) -> None:
     _add_missing_ops()
     _keep_selections()
-    model = with_named_outputs(signature.model, OUTPUT_NAMES)
+    model = with_named_outputs(signature.model, signature.output_names)
     model.export(
         str(path), format="onnx", verbose=verbose, input_signature=signature.arguments, **options
     )
@@ -39,10 +39,9 @@ def load(path: Path, signature: Signature) -> Loaded:
     session = onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
     present = [each.name for each in session.get_inputs()]
     names = names_in_file([spec.name for spec in signature.specs], present)
-    output_names = list(OUTPUT_NAMES[: len(signature.model.outputs)])
 
     def run(batch: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return session.run(output_names, dict(zip(names, batch, strict=True)))
+        return session.run(signature.output_names, dict(zip(names, batch, strict=True)))
 
     return Loaded(run, signature.specs, raises=False)
 

@@ -20,6 +20,7 @@ from keras_noisy.runtime import (
     FastFunction,
     Mode,
     Snapshot,
+    WeightsVersion,
     as_tensors,
     compiling,
     on_arrays,
@@ -70,6 +71,7 @@ class Policy:
         scaling: Knows the units of the network's weights and outputs.
         snapshot: Holds the weights that all those read.
         options: Say how the policy runs where NumPy cannot run it.
+        stand_ins: Pairs of a weight and a variable that is read in its place.
 
     Attributes:
         names: What the results of its functions are called. "action" comes first.
@@ -80,6 +82,7 @@ class Policy:
     scaling: Scaling
     snapshot: Snapshot
     options: CompileOptions
+    stand_ins: Sequence[tuple[keras.Variable, tf.Variable]] = ()
 
     def __post_init__(self) -> None:
         self.spaces = self.network.spaces
@@ -150,6 +153,13 @@ class Policy:
             for place, name in enumerate(self.names)
         }
 
+    def step(self, arguments: View) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a recurrent policy's greedy action and its next state, for one row."""
+        variant = Variant(rows=1, masked=self.spaces.mask_key is not None)
+        results = self.function(variant).call(*arguments)
+        require_defined(results)
+        return self.spaces.actions.clip(results[0]), results[-1]
+
     def probabilities(self, view: View) -> np.ndarray:
         """Returns the softmax of the "logits", for each entry of a `MultiDiscrete` in turn."""
         results = self.decide_on(view)
@@ -200,6 +210,16 @@ class Policy:
             self._write_copies = on_arrays(trace(write_copies, []))
         self._write_copies()
 
+    def with_own_weights(self) -> "Policy":
+        """Returns a like policy whose `snapshot.source` are copies, which training leaves alone."""
+        weights = self.snapshot.source
+        copies = [keras.Variable(x.numpy(), dtype=x.dtype, trainable=False) for x in weights]
+        return dataclasses.replace(
+            self,
+            snapshot=Snapshot(copies, WeightsVersion()),
+            stand_ins=[(weight, own.value) for weight, own in zip(weights, copies, strict=True)],
+        )
+
     def forget_functions(self) -> None:
         self._functions.clear()
 
@@ -222,7 +242,7 @@ class Policy:
         def body(*arguments: Tensor) -> list[Tensor]:
             given = dict(zip(extras, arguments[leaves:], strict=True))
             # These lists hold pairs of a weight and the value that is read in its place.
-            lagging = []
+            lagging = list(self.stand_ins)
             perturbed = []
             folds = self._folds if variant.explores else Folds([], [])
             if variant.lagging:

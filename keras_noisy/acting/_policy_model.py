@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_noisy.acting import _validity as validity
 from keras_noisy.acting._legal_choice import best_legal, is_allowed, scores_in
-from keras_noisy.acting._naming import named_model
+from keras_noisy.acting._naming import named_model, part_name
 from keras_noisy.acting._policy import Policy
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import ReturnScale, copy_model, is_graph_model, layers_by_path, strip_noise
@@ -84,7 +84,7 @@ def policy_model(
         flags += validity.check_results(decided, spaces.actions)
         if state is not None:
             flags += validity.check_results({"next_state": next_state}, spaces.actions)
-    elif mask is not None:
+    elif mask is not None and spaces.actions.dtype.kind != "f":
         scores = scores_in(policy.decide(outputs, None), spaces.actions)
         if scores is not None:
             chosen = best_legal(scores, mask, spaces.actions)
@@ -102,8 +102,9 @@ def policy_model(
         results = [results, next_state]
 
     names = {id(tensor): each.name for tensor, each in zip(inputs, described, strict=True)}
-    if spaces.mask_in_info:  # Of two names that clash, the first is kept.
-        names = {id(inputs[len(leaves)]): "action_mask"} | names
+    # Of two names that clash, the first is kept.
+    masks = zip(inputs[len(leaves) :], _mask_inputs(spaces), strict=False)
+    names = {id(tensor): each.name for tensor, each in masks} | names
     return named_model(nest_inputs(policy, inputs), results, names, runtime.output_names)
 
 
@@ -120,11 +121,18 @@ def describe_inputs(policy: Policy) -> list[Input]:
     """Returns the leaves of the observation, then any mask from `info`, then any state."""
     spaces = policy.spaces
     inputs = [Input(leaf.name, leaf.space.shape, leaf.space.dtype.name) for leaf in spaces.leaves]
-    if spaces.mask_in_info:
-        inputs.append(Input("action_mask", (spaces.actions.size,), "int8"))
+    inputs += _mask_inputs(spaces)
     if policy.recurrent:
         inputs.append(Input("state", (policy.network.state_size,), "float32"))
     return inputs
+
+
+def _mask_inputs(spaces: Spaces) -> list[Input]:
+    """Returns an input for each discrete part of the action, if masks come from `info`."""
+    if not spaces.mask_in_info:
+        return []
+    parts = [part for part in spaces.actions.parts if part.actions.takes_masks]
+    return [Input(part_name("action_mask", part), (part.actions.size,), "int8") for part in parts]
 
 
 def nest_inputs(policy: Policy, inputs: Sequence[Any]) -> Any:
@@ -133,7 +141,9 @@ def nest_inputs(policy: Policy, inputs: Sequence[Any]) -> Any:
     observation = policy.spaces.nest(inputs[:count])
     if len(inputs) == count:
         return observation
-    return [observation, *inputs[count:]]
+    end = count + len(_mask_inputs(policy.spaces))
+    masks = [policy.spaces.actions.nest_masks(inputs[count:end])] if end > count else []
+    return [observation, *masks, *inputs[end:]]
 
 
 def _plain_network(policy: Policy, runtime: Runtime) -> Network:
@@ -170,7 +180,13 @@ def _with_float32_inputs(model: keras.Model) -> keras.Model:
 def _checked_mask(spaces: Spaces, inputs: list[Tensor]) -> validity.Checked:
     """Finds the mask, which is a part of the observation or else the input after those."""
     if spaces.mask_leaf is None:
-        mask = inputs[len(spaces.leaves)]
+        masks = inputs[len(spaces.leaves) :][: len(_mask_inputs(spaces))]
+        if len(masks) > 1:
+            parts = list(map(validity.check_mask, masks))
+            flags = ops.concatenate([ops.cast(part.values, "int32") for part in parts], axis=1)
+            is_valid = functools.reduce(ops.logical_and, [part.is_valid for part in parts])
+            return validity.Checked(ops.greater(flags, 0), is_valid)
+        [mask] = masks
     else:
         mask = spaces.newest_mask(inputs[spaces.leaves.index(spaces.mask_leaf)])
     if len(mask.shape) != 2:  # A row for each entry of a MultiDiscrete.

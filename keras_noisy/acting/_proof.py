@@ -1,8 +1,9 @@
 """Runs an exported file in its own runtime, and compares it with `act`."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -10,7 +11,7 @@ from keras_noisy.acting._agreement import action_fault, excess
 from keras_noisy.acting._legal_choice import scores_in
 from keras_noisy.acting._policy import Policy, Variant, require_defined
 from keras_noisy.acting._trial_inputs import invalid_rows, typical_states
-from keras_noisy.actions import Reference
+from keras_noisy.actions import Actions, Reference
 from keras_noisy.envs import Spaces, View
 from keras_noisy.layers import layers_by_path
 
@@ -69,7 +70,7 @@ def prove(file: Loaded, policy: Policy, seen: View | None, is_quantized: bool) -
     inputs = _as_inputs(file, policy.spaces, trial.view, trial.states)
     is_lossy = is_quantized or is_half or any(spec.dtype == tf.float16 for spec in file.specs)
 
-    actions, *found_states = _run_in_batches(file, inputs)
+    actions, found_states = _split_outputs(_run_in_batches(file, inputs), policy.spaces.actions)
     fault = action_fault(actions, reference, policy.spaces.actions, is_lossy)
     if fault is not None:
         raise ProofError(fault)
@@ -84,8 +85,30 @@ def prove(file: Loaded, policy: Policy, seen: View | None, is_quantized: bool) -
             _try_refused_state(file, policy, _as_inputs(file, policy.spaces, view, states))
 
 
+def _split_outputs(outputs: View, actions: Actions) -> tuple[Any, View]:
+    """Returns the actions in the environment's form, and any next state."""
+    count = len(actions.parts)
+    structure = actions.nest(range(count))
+    return keras.tree.pack_sequence_as(structure, outputs[:count]), outputs[count:]
+
+
+def _is_marked(outputs: View, actions: Actions) -> list[bool]:
+    """Returns for each row whether every part of its action says that there is none."""
+    markers = keras.tree.flatten(actions.no_action())
+    return [
+        all(
+            np.array_equal(part[row], marker, equal_nan=True)
+            for part, marker in zip(outputs, markers, strict=False)
+        )
+        for row in range(len(outputs[0]))
+    ]
+
+
 def _as_inputs(file: Loaded, spaces: Spaces, view: View, states: View) -> View:
-    columns = view if spaces.mask_in_info else view[: len(spaces.leaves)]
+    columns = view[: len(spaces.leaves)]
+    if spaces.mask_in_info:
+        sizes = [kind.size for _, kind in spaces.actions.parts if kind.takes_masks]
+        columns += np.split(view[-1], np.cumsum(sizes)[:-1], axis=1)
     return [
         column.astype(spec.dtype.as_numpy_dtype, copy=False)
         for column, spec in zip([*columns, *states], file.specs, strict=True)
@@ -159,33 +182,32 @@ def _run_in_batches(file: Loaded, inputs: View) -> View:
 
 def _try_invalid_inputs(file: Loaded, policy: Policy, inputs: View) -> None:
     rows = np.zeros(_fixed_batch_size(file) or 2, int)
-    marker = policy.spaces.actions.no_action()
     for index, spoiled, fault in invalid_rows(policy.spaces, [column[0, ...] for column in inputs]):
         if spoiled.dtype.kind == "f" and not file.takes_floats:
             continue
         batch = [column[rows] for column in inputs]
         batch[index][-1] = spoiled
         try:
-            actions = file.run(batch)[0]
+            outputs = file.run(batch)
         except tf.errors.InvalidArgumentError:
             continue
-        is_marked = [np.array_equal(x, marker, equal_nan=True) for x in actions]
+        is_marked = _is_marked(outputs, policy.spaces.actions)
         given = f"given {fault} in '{file.specs[index].name}'"
         if file.raises or not is_marked[-1]:
-            raise ProofError(f"{given}, which `act` refuses, it gave the action {actions[-1]}")
+            raise ProofError(f"{given}, which `act` refuses, it gave the action {outputs[0][-1]}")
         if any(is_marked[:-1]):
             raise ProofError(f"{given}, it gave no action for the other rows either")
 
 
 def _try_refused_state(file: Loaded, policy: Policy, row: View) -> None:
     try:
-        [action] = _run_in_batches(file, row)[0]
+        outputs = _run_in_batches(file, row)
     except tf.errors.InvalidArgumentError:
         return
-    if not np.array_equal(action, policy.spaces.actions.no_action(), equal_nan=True):
+    if not all(_is_marked(outputs, policy.spaces.actions)):
         raise ProofError(
-            f"it gave the action {action} in a state that `act` refuses, because the network gives "
-            "NaN or infinity there"
+            f"it gave the action {outputs[0][0]} in a state that `act` refuses, because the "
+            "network gives NaN or infinity there"
         )
 
 

@@ -10,7 +10,7 @@ from keras_noisy.acting._actor import LARGE_VIEW_BYTES, Actor
 from keras_noisy.acting._comparison import Comparison, gaps_and_shifts, share_that_differs
 from keras_noisy.acting._source import Episode, Experience
 from keras_noisy.envs import EpisodeInfos, Fault, NotFiniteError, Outcome, View
-from keras_noisy.replay import DEPARTS, Columns
+from keras_noisy.replay import DEPARTS, PROBABILITY, Columns
 
 # Limits on the steps that are held as Python objects before they are stacked into arrays.
 _MOST_STEPS = 1024
@@ -24,8 +24,8 @@ _KEPT_BYTES = 64_000
 _LARGEST_FLOAT32 = np.float32(3e38)
 
 # One step of all environments: the view, the actions, the recurrent state, the noise, the policy's
-# results, whether there is a guide, and then the fields of its `Outcome`. It is one plain tuple,
-# since each object that a step keeps alive costs time in Python's garbage collector.
+# results, whether there is a guide, its number, and then the fields of its `Outcome`. It is one
+# plain tuple, since each object that a step keeps alive costs time in the garbage collector.
 _Row = tuple[Any, ...]
 _STATE = 2
 _NOISE = 3
@@ -82,8 +82,8 @@ class Recorder:
         """Holds the step that the actor has just taken."""
         actor = self._actor
         context = actor.context
-        choice = (view, actions, actor.seen_state, context.noise, actor.results, context.has_guide)
-        self._rows.append(choice + outcome)
+        choice = (view, actions, actor.seen_state, context.noise, actor.results)
+        self._rows.append((*choice, context.has_guide, context.step, *outcome))
 
     def end_episode(self, env: int, score: float | None = None) -> None:
         """Notes that an environment's episode ended at the last step."""
@@ -109,6 +109,10 @@ class Recorder:
             self._returns[env] = 0
             self._lengths[env] = 0
         return Experience(data=None, steps=0, episodes=episodes, disagreement=self._disagreement)
+
+    def count_earlier_steps(self, steps: int) -> None:
+        """Adds to the length of the open episodes."""
+        self._lengths += steps
 
     def take(self) -> list[Experience]:
         """Returns the held steps as one experience, or none if there is nothing to tell."""
@@ -156,7 +160,9 @@ class Recorder:
 
     def _stack(self, rows: list[_Row]) -> Columns:
         """Returns `(time, env, ...)` columns."""
-        views, actions, states, noise, results, has_guide, *outcomes = zip(*rows, strict=True)
+        views, actions, states, noise, results, has_guide, steps, *outcomes = zip(
+            *rows, strict=True
+        )
         next_views, rewards, terminated, truncated, valid = outcomes
         spaces = self._spaces
         shape = (len(rows), self._num_envs)
@@ -176,6 +182,15 @@ class Recorder:
         if any(has_guide) and not self._on_policy:
             differs = join(actions) != join([each[0] for each in results])
             columns[DEPARTS] = differs.reshape(*shape, -1).any(-1) & np.array(has_guide)[:, None]
+        if self._actor.knows_chances and not self._on_policy:
+            columns[PROBABILITY] = self._actor.chances_of(
+                actions=columns["action"].ravel(),
+                steps=np.repeat(steps, self._num_envs),
+                view=[
+                    columns[name].reshape(-1, *columns[name].shape[2:]) for name in spaces.fields
+                ],
+                results=list(map(np.concatenate, zip(*results, strict=True))),
+            ).reshape(shape)
         if self._on_policy and noise[0] is not None:
             columns["noise"] = join(noise)
         if self._on_policy and states[0].size:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_noisy.actions import Distribution
-from keras_noisy.exploration import Context, Strategy
+from keras_noisy.exploration import Choice, Context, Strategy
 
 # Draws for many steps are made in one go, up to this many values.
 _VALUES_A_DRAW = 4096
@@ -22,3 +22,8 @@ class PolicySampling(Strategy):
             shape = (steps, context.num_envs, context.action_size)
             memory["drawn"] = list(self._distribution.draw(context.rng, shape))
         return self._distribution.sample(context.outputs, memory["drawn"].pop())
+
+    def chances(self, before: np.ndarray, choice: Choice) -> np.ndarray:
+        logits = choice.outputs["logits"].astype(np.float64)
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return weights / weights.sum(axis=1, keepdims=True)

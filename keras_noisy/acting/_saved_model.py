@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_noisy.acting._naming import output_names, parts_in_order
 from keras_noisy.acting._proof import Loaded
 from keras_noisy.acting._signature import Signature
 from keras_noisy.actions import Actions
@@ -41,14 +42,21 @@ def write(
     if sum(value.nbytes for _, value in frozen) > _MOST_CONSTANT_BYTES:
         frozen = []
 
+    first_part = parts_in_order(actions)[0].actions
+
     def serve(*inputs: Any) -> Any:
         with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in frozen]):
             outputs = model(*inputs, training=False)
-        with tf.control_dependencies([_assert_valid(keras.tree.flatten(outputs)[0], actions)]):
+        with tf.control_dependencies([_assert_valid(keras.tree.flatten(outputs)[0], first_part)]):
             return keras.tree.map_structure(tf.identity, outputs)
+
+    def serve_by_name(*inputs: Any) -> dict[str, tf.Tensor]:
+        return dict(zip(output_names(actions), keras.tree.flatten(serve(*inputs)), strict=False))
 
     archive = keras.export.ExportArchive()
     endpoint = archive.add_endpoint("serve", serve, signature.arguments, **options)
+    if actions.is_nested:  # A signature cannot have nested outputs.
+        archive.add_endpoint("serving_default", serve_by_name, signature.arguments, **options)
     captured = endpoint.get_concrete_function().captured_inputs
     if any(tensor.dtype == tf.resource for tensor in captured):  # Variables, or a look-up table.
         archive.track(model)

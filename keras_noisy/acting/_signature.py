@@ -22,6 +22,7 @@ class Signature:
         specs: A named spec for each input, in the order of `describe_inputs`.
         arguments: The same specs, as the `input_signature` that Keras takes.
         names: The names of the inputs as the model takes them, where a dict's keys are sorted.
+        output_names: Those of the outputs, in a format that names them.
     """
 
     def __init__(self, policy: Policy, given: object, runtime: Runtime) -> None:
@@ -41,6 +42,7 @@ class Signature:
             wishes = self._unsorted(flat)
             dtypes = [keras.backend.standardize_dtype(wish.dtype) for wish in wishes]
         self.model = policy_model(policy, dtypes, runtime)
+        self.output_names = list(runtime.output_names[: len(self.model.outputs)])
         tensors = self._unsorted(keras.tree.flatten(self.model.input))
         self.specs = [_spec(tensor, wish) for tensor, wish in zip(tensors, wishes, strict=True)]
         self.arguments = self.arrange(self.specs)

@@ -1,6 +1,7 @@
 """What the training loop gets its experience from, and the form of that experience."""
 
 import contextlib
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,19 @@ class Episode(NamedTuple):
     info: dict[str, float] | None = None
 
 
+class GameResult(NamedTuple):
+    """A finished game of several seats.
+
+    Attributes:
+        returns: Those of all its seats.
+        opponent, own_return: If the agent had only one seat: who had the others, and its return.
+    """
+
+    returns: tuple[float, ...]
+    opponent: str | None
+    own_return: float | None
+
+
 class Experience(NamedTuple):
     """Consecutive steps of one group of environments.
 
@@ -41,6 +55,9 @@ class Experience(NamedTuple):
         comparison: What the noisy layers did to some of the steps, if any were compared.
         info_keys: The logged keys of `info` that these environments have given so far.
         chosen: The actions that the agent chose, if a user's loop may have taken others.
+        games: The games of several seats that ended.
+        slack: How many steps its stream may bring beyond those that were asked for, besides one
+            for each further row.
     """
 
     data: Any
@@ -48,11 +65,13 @@ class Experience(NamedTuple):
     episodes: list[Episode]
     disagreement: float
     fault: Fault | None = None
-    stream: int = 0
+    stream: Hashable = 0
     measures: tuple[tuple[str, float], ...] = ()
     comparison: Comparison | None = None
     info_keys: tuple[str, ...] = ()
     chosen: np.ndarray | None = None
+    games: tuple[GameResult, ...] = ()
+    slack: int = 0
 
 
 class Source:

@@ -65,6 +65,12 @@ class SquashedGaussian(keras.layers.Layer):
         logs = -0.5 * (ops.square(normal) + math.log(math.tau)) - log_stddev
         return self._squash(raw), ops.sum(logs - self._where_bounded(log_slope, 0.0), -1)
 
+    @staticmethod
+    def stddev_of(spread: np.ndarray) -> np.ndarray:
+        """Returns the deviation that an actor's outputs stand for, in NumPy."""
+        share = (1 + np.tanh((spread + _SHIFT) / 2)) / 2
+        return np.exp(_LEAST_LOG_STDDEV + (_MOST_LOG_STDDEV - _LEAST_LOG_STDDEV) * share)
+
     def _moments(self, outputs: Any) -> tuple[Tensor, Tensor]:
         """Returns the mean and the log-deviation of the Gaussian, before the `tanh`."""
         parts = keras.tree.flatten(outputs)
@@ -94,7 +100,8 @@ class SquashedSampling(Strategy):
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         # Correlated noise on many joints tends to tip a body over, so fewer episodes get it.
-        restart_pink(context, context.memory(self), envs, 1 / context.action_size**2)
+        size = context.action_size
+        restart_pink(context, context.memory(self), envs, share=1 / size**2, size=size)
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
         outputs = context.outputs

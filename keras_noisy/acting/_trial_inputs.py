@@ -48,7 +48,10 @@ def invalid_rows(
     Yields:
         The index of an input, a row for it that `act` would refuse, and what is wrong with that.
     """
-    mask_index = len(spaces.leaves) if spaces.mask_in_info else None
+    mask_index = None
+    if spaces.mask_in_info:  # That of the last discrete part is spoiled.
+        masks = sum(kind.takes_masks for _, kind in spaces.actions.parts)
+        mask_index = len(spaces.leaves) + masks - 1
     if spaces.mask_leaf is not None:
         mask_index = spaces.leaves.index(spaces.mask_leaf)
     for index, row in enumerate(valid):

@@ -1,7 +1,7 @@
 """What every kind of action can do, and which kind an action space gets."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import keras
@@ -27,10 +27,17 @@ class Reference(NamedTuple):
         rounding: The relative error that the agent's own arithmetic leaves in a score.
     """
 
-    actions: np.ndarray
+    actions: Any
     scores: np.ndarray | None
     masks: np.ndarray | None
     rounding: float
+
+
+class Part(NamedTuple):
+    """A part of an action that is one array, and the keys that lead to it."""
+
+    path: tuple[str | int, ...]
+    actions: "Actions"
 
 
 class Actions(abc.ABC):
@@ -102,6 +109,32 @@ class Actions(abc.ABC):
     def require_finite_bounds(self) -> None:  # noqa: B027
         """Refuses a range that gives an agent no scale to explore on."""
 
+    # The parts of an action in the environment's form. Only a nest has several.
+
+    @property
+    def parts(self) -> list[Part]:
+        return [Part((), self)]
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(self.parts[0].path)
+
+    def nest(self, values: Sequence[Any]) -> Any:
+        """Arranges a value for each part as the space is nested."""
+        return values[0]
+
+    def nest_masks(self, masks: Sequence[Any]) -> Any:
+        """As `nest`, for the discrete parts alone."""
+        return masks[0]
+
+    def split(self, actions: Any) -> list[Any]:
+        """Returns each part's column of a batch, which may be a nest or a list of rows."""
+        return [actions]
+
+    def split_mask(self, mask: Any) -> list[Any]:
+        """Undoes `nest_masks`. A part's mask may be `None`, which allows every choice."""
+        return [mask]
+
     # The two forms of an action.
 
     @abc.abstractmethod
@@ -127,6 +160,10 @@ class Actions(abc.ABC):
 
     def clip(self, actions: np.ndarray) -> np.ndarray:
         """Returns the actions that the environment executes, in the network's form."""
+        return actions
+
+    def chosen(self, actions: Tensor) -> Tensor:
+        """Returns the discrete entries of a batch in the network's form."""
         return actions
 
     def are_legal(self, actions: np.ndarray, masks: np.ndarray) -> np.ndarray:
@@ -178,7 +215,7 @@ class Actions(abc.ABC):
         """
 
     @abc.abstractmethod
-    def no_action(self) -> np.ndarray:
+    def no_action(self) -> Any:
         """Returns what an export gives for an invalid row: a value outside the space."""
 
     @abc.abstractmethod
@@ -206,8 +243,8 @@ def actions_for(space: spaces.Space) -> Actions:
         if kind.takes(space):
             return kind(space)  # type: ignore[call-arg]
     raise ValueError(
-        "Actions must be Discrete, MultiDiscrete, MultiBinary or a Box of floats: wrap the "
-        f"environment in an ActionWrapper. Received: {space}"
+        "Actions must be Discrete, MultiDiscrete, MultiBinary, a Box of floats, or a Dict or Tuple "
+        f"of those: wrap the environment in an ActionWrapper. Received: {space}"
     )
 
 

@@ -62,7 +62,7 @@ class BoxActions(Actions):
                 f"Received: {self.space}"
             )
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
+    def to_env(self, actions: np.ndarray) -> Any:
         space = self.space
         actions = (actions * self.scale + self.offset).reshape(-1, *space.shape)
         return np.minimum(np.maximum(actions, space.low), space.high, dtype=space.dtype)

@@ -7,6 +7,7 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_noisy.actions._actions import Actions, Reference, share_of
+from keras_noisy.actions._decisions import ManyDecisions, OneDecision
 from keras_noisy.actions._distribution import Distribution
 
 Tensor = Any
@@ -25,8 +26,10 @@ class ChoiceActions(Actions):
 
     Attributes:
         offset: The environment's action is `action + offset`.
+        decisions: Reads Q-values for these actions.
     """
 
+    description = "discrete actions"
     output_name = "action scores"
 
     def __init__(
@@ -35,6 +38,7 @@ class ChoiceActions(Actions):
         choices = np.ravel(counts).tolist()
         super().__init__(space, shape=shape, dtype=np.int32, size=sum(choices), choices=choices)
         self.offset = np.ravel(first).astype(space.dtype)
+        self.decisions = ManyDecisions(choices) if shape else OneDecision()
 
     def to_env(self, actions: np.ndarray) -> Any:
         space = self.space

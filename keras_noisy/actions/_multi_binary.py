@@ -25,7 +25,7 @@ class MultiBinaryActions(ChoiceActions):
 
     space_class = spaces.MultiBinary
     description = "MultiBinary actions"
-    suitable_agents = "`kn.agents.PPO`"
+    suitable_agents = "`kn.agents.DQN` or `PPO`"
 
     def __init__(self, space: spaces.MultiBinary) -> None:
         entries = math.prod(space.shape)

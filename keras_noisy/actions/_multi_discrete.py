@@ -19,7 +19,7 @@ class MultiDiscreteActions(ChoiceActions):
 
     space_class = spaces.MultiDiscrete
     description = "MultiDiscrete actions"
-    suitable_agents = "`kn.agents.PPO`"
+    suitable_agents = "`kn.agents.DQN` or `PPO`"
 
     def __init__(self, space: spaces.MultiDiscrete) -> None:
         super().__init__(space, shape=(space.nvec.size,), counts=space.nvec, first=space.start)
@@ -42,19 +42,20 @@ class MultiCategorical(Categorical):
         ]
 
     def best(self, scores: Tensor) -> Tensor:
-        return ops.stack([losses.best_action(entry) for entry in self._split(scores)], -1)
+        return ops.stack([losses.best_action(entry) for entry in self.split(scores)], -1)
 
     def sample(self, decided: dict[str, np.ndarray], drawn: np.ndarray) -> np.ndarray:
         scores = decided["logits"] + drawn
-        return np.stack([entry.argmax(-1) for entry in self._split(scores)], -1)
+        return np.stack([entry.argmax(-1) for entry in self.split(scores)], -1)
 
     def log_probability(self, outputs: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
         taken = ops.unstack(action, axis=1)
-        logits = self._split(self.logits(outputs, mask))
+        logits = self.split(self.logits(outputs, mask))
         return sum(map(losses.categorical_log_probability, logits, taken))
 
     def entropy(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
-        return sum(map(losses.categorical_entropy, self._split(self.logits(outputs, mask))))
+        return sum(map(losses.categorical_entropy, self.split(self.logits(outputs, mask))))
 
-    def _split(self, scores: Tensor) -> list[Tensor]:
+    def split(self, scores: Tensor) -> list[Tensor]:
+        """Returns the scores of each entry's choices."""
         return [scores[:, columns] for columns in self._columns]

@@ -16,7 +16,7 @@ from keras_noisy._common import checks, configs
 from keras_noisy._common.paths import PathLike
 from keras_noisy._common.seeds import fresh_seed
 from keras_noisy.acting import Policies, Policy, Source
-from keras_noisy.agents import _bare_weights, _loading, _runs, _saving
+from keras_noisy.agents import _bare_weights, _loading, _offline, _runs, _saving
 from keras_noisy.agents._additions import Additions, attributes_restored_on_error, swap_variables
 from keras_noisy.agents._build import (
     BuildConfig,
@@ -24,6 +24,7 @@ from keras_noisy.agents._build import (
     Parts,
     build,
     empty_networks,
+    only_adds_goals,
     only_adds_mask,
     unique,
 )
@@ -55,6 +56,7 @@ from keras_noisy.networks import (
     is_screen,
     require_no_keras_mask,
 )
+from keras_noisy.replay import Dataset
 from keras_noisy.runtime import (
     CompileOptions,
     claim_process,
@@ -225,7 +227,8 @@ class Agent(keras.Model):
         """Trains for `steps` more transitions, from fresh episodes.
 
         Args:
-            env: A Gymnasium id, an `Env`, a `VectorEnv`, or a function that makes an `Env`.
+            env: A Gymnasium id, an `Env`, a `VectorEnv`, a PettingZoo environment, or a function
+                that makes one. In a game of several seats, a step is one seat's action.
             steps: Counted over all environments.
             num_envs: How many copies to make of an id or a function.
             steps_per_epoch: The steps between logs, 2,000 by default.
@@ -359,7 +362,7 @@ class Agent(keras.Model):
             _runs.build_for_spaces(self, observation_space, action_space, has_masks=None)
         elif env is not None and lacks_spaces and not isinstance(env, gym.Space):
             with contextlib.closing(open_stepper(env)) as stepper:
-                _runs.start(self, stepper)
+                _runs.start_to_learn(self, stepper)
         else:
             raise ValueError("Pass `env`, or else both `observation_space=` and `action_space=`.")
 
@@ -444,6 +447,7 @@ class Agent(keras.Model):
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
         info_keys: Sequence[str] | None = None,
+        opponent: Any = None,
     ) -> dict[str, Any]:
         """Plays episodes, and changes nothing about training.
 
@@ -456,10 +460,14 @@ class Agent(keras.Model):
                 million steps, or the environment's registered limit if that is higher.
             callbacks: Keras callbacks, whose test hooks are called.
             verbose, info_keys: As in `fit`.
+            opponent: Who has the other seats of a PettingZoo environment, while the agent takes
+                each seat in turn: `"random"`, an agent, or a function from an observation to an
+                action. With `None` the agent has them all.
 
         Returns:
             `episode_return`, `episode_return_std`, `episode_length`, and the list of `returns`.
-            Also each of `info_keys`, and `success_rate` if the environment reports success.
+            Also each of `info_keys`, and `success_rate` if the environment reports success. A game
+            of several seats adds `seat_returns`, the agent's mean return in each seat.
         """
         return _runs.evaluate(
             self,
@@ -468,10 +476,28 @@ class Agent(keras.Model):
             seed=seed,
             explore=explore,
             max_episode_steps=max_episode_steps,
+            opponent=opponent,
             callbacks=callbacks,
             verbose=verbose,
             info_keys=info_keys,
         )
+
+    def evaluate_offline(self, data: Dataset, *, horizon: int | None = None) -> dict[str, Any]:
+        """Estimates the greedy policy's return from a log, and changes nothing in the agent.
+
+        Args:
+            data: A `kn.Dataset` in time order. It should hold no rows that the agent has learned.
+            horizon: The most steps that a return sums. `None` is the log's longest episode.
+
+        Returns:
+            `episode_return`, which is not discounted; `low` and `high`, its 95% interval;
+            `logged_return`, what the log's own episodes earned; `method`; `horizon`; and
+            `coverage`, the share of the log's states near which it has tried the policy's action.
+
+        Raises:
+            ValueError: If the log is too short, or does not show its episodes.
+        """
+        return _offline.evaluate_offline(self, data, horizon)
 
     def predict(self, observations: Any, batch_size: int = 1024, verbose: Any = None) -> Any:
         """Returns the network's clean outputs for a batch of raw observations.
@@ -925,7 +951,9 @@ class Agent(keras.Model):
         """Returns the policy for an environment's spaces, and builds the agent if need be."""
         if self._parts is None:
             self._build(spaces, saved=None)
-        elif only_adds_mask(self._parts.spaces, spaces):
+        elif only_adds_mask(self._parts.spaces, spaces) or only_adds_goals(
+            self._parts.spaces, spaces
+        ):
             has_data = self.env_steps or self.updates or len(getattr(self, "replay", ()))
             if not has_data and self._progress.fit_end is None:
                 self._rebuild(spaces)
@@ -973,6 +1001,8 @@ class Agent(keras.Model):
         with self._undone_on_error():
             self.compiled = False
             self._unbuild()
+            self._settings = self._settings.copy()
+            self._settings.resolved.pop("replay", None)  # It is empty, and follows from the spaces.
             self._build(spaces, saved=None)
             # Default networks are kept, but `build_networks` may have made others anew.
             if was_compiled and set(map(id, variables)) != set(map(id, self.variables)):
@@ -1037,4 +1067,5 @@ class Agent(keras.Model):
             feed=parts.feed,
             scaling=parts.scaling,
             average=parts.average,
+            league=parts.league,
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_noisy import saving
 from keras_noisy._common.seeds import seed_stream
-from keras_noisy.acting import Actor, OnePolicy, Policies, Policy, UserActors
+from keras_noisy.acting import Actor, League, OnePolicy, Policies, Policy, UserActors
 from keras_noisy.agents._additions import Additions
 from keras_noisy.agents._random_shift import RandomShift
 from keras_noisy.agents._settings import Settings, serialize
@@ -65,6 +65,7 @@ class Parts:
     scaling: Scaling
     add_ons: AddOns
     average: WeightAverage
+    league: League
     policy: Policy
     policies: Policies
     strategies: list[Strategy]
@@ -119,6 +120,7 @@ class Parts:
             strategies=self.strategies,
             weights=[weight for weight in weights if id(weight) not in left_behind]
             + self.scaling.variables,
+            league=self.league,
             head_start=progress.head_start,
         )
 
@@ -187,6 +189,7 @@ def build(
             span=settings.values.get("average_updates"),
             version=networks.version,
         ),
+        league=League(policy),
         policy=policy,
         policies=policies,
         strategies=strategies,
@@ -281,10 +284,20 @@ def _attach_strategies(algorithm: "Agent", policy: Policy) -> list[Strategy]:
 
 def only_adds_mask(known: Spaces, wanted: Spaces) -> bool:
     """Whether `wanted` differs from `known` only by a mask that comes beside the observations."""
-    if known.mask_key is not None or not wanted.mask_in_info:
-        return False
+    adds_mask = known.mask_key is None and wanted.mask_in_info
+    return adds_mask and _are_alike(
+        known, Spaces(wanted.observation_space, wanted.actions.space, None)
+    )
+
+
+def only_adds_goals(known: Spaces, wanted: Spaces) -> bool:
+    """Whether `wanted` differs from `known` only in that an environment has shown its goals."""
+    return wanted.has_goals and not known.has_goals and _are_alike(known, wanted)
+
+
+def _are_alike(known: Spaces, wanted: Spaces) -> bool:
     try:
-        known.require_same(Spaces(wanted.observation_space, wanted.actions.space, None))
+        known.require_same(wanted)
     except ValueError:
         return False
     return True

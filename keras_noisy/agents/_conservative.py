@@ -7,13 +7,16 @@ from typing import Any
 from keras import ops
 
 from keras_noisy import losses
+from keras_noisy.actions import OneDecision
 from keras_noisy.agents._td_loss import TDLoss
 from keras_noisy.replay import Transition
 
 Tensor = Any
 
 
-def conservative(td: TDLoss, weight: float, to_values: Callable[[Any], Tensor]) -> TDLoss:
+def conservative(
+    td: TDLoss, weight: float, decisions: OneDecision, to_values: Callable[[Any], Tensor]
+) -> TDLoss:
     """Adds `weight` times the CQL penalty. `to_values` gives Q-values in the units of a loss."""
 
     def values_of(outputs: Tensor) -> Tensor:
@@ -21,7 +24,10 @@ def conservative(td: TDLoss, weight: float, to_values: Callable[[Any], Tensor]) 
         return ops.mean(values, 2) if len(values.shape) == 3 else values  # A posterior's draws.
 
     def penalty(batch: Transition, outputs: Tensor) -> Tensor:
-        return losses.conservative_penalty(values_of(outputs), batch.action, batch.action_mask)
+        values = values_of(outputs)
+        mask = decisions.mask_rows(batch.action_mask, like=values)
+        action = decisions.action_rows(batch.action)
+        return decisions.mean(losses.conservative_penalty(decisions.rows(values), action, mask))
 
     def compute_loss(
         batch: Transition, online: Any, target: Callable[..., Tensor]
@@ -35,10 +41,10 @@ def conservative(td: TDLoss, weight: float, to_values: Callable[[Any], Tensor]) 
 
     def value_logs(batch: Transition, outputs: Tensor) -> dict[str, Tensor]:
         values = values_of(outputs)
-        best = losses.best_action(values, batch.action_mask)
+        best = decisions.best(values, batch.action_mask)
         return {
-            "q_value": ops.mean(losses.select(values, batch.action)),
-            "policy_q_value": ops.mean(losses.select(values, best)),
+            "q_value": ops.mean(decisions.value_of(values, batch.action)),
+            "policy_q_value": ops.mean(decisions.value_of(values, best)),
         }
 
     return dataclasses.replace(

@@ -12,13 +12,14 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.actions import DiscreteActions
+from keras_noisy.actions import ChoiceActions, OneDecision
 from keras_noisy.agents._conservative import conservative
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues, ValueDistribution
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.agents._support import SupportCheck
 from keras_noisy.agents._td_loss import TDLoss, logging_q_value
 from keras_noisy.envs import Spaces
+from keras_noisy.estimates import uncertainty_nearby
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Novelty, Strategy
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import AddOn, DecayingAdam, Objective
@@ -75,7 +76,8 @@ class DQN(OffPolicyAgent):
     An image with sides from 8 on has other values, which the manual's page on pixels lists.
 
     Args:
-        network: Maps observations to Q-values `(B, A)`, or `(B, A, N)` with a `distribution`.
+        network: Maps observations to Q-values `(B, A)`, or `(B, A, N)` with a `distribution`. For
+            an action of several entries, `A` counts the choices of one entry after another.
             `None` makes a noisy dueling network for the spaces.
         gamma: The discount of one step.
         n_step: How many rewards a target sums before it bootstraps, for the steps that the agent
@@ -115,6 +117,8 @@ class DQN(OffPolicyAgent):
         [200]
     """
 
+    #: Reads the Q-values, of one decision or of several.
+    decisions = OneDecision()
     _support_check: SupportCheck | None = None
     # A subclass that builds its own networks may give their outputs any meaning.
     _has_q_network = False
@@ -192,8 +196,8 @@ class DQN(OffPolicyAgent):
         )
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
-        actions = spaces.actions.require_kind(DiscreteActions, algorithm=type(self).__name__)
-        network = self.resolve_setting("network", lambda: self._q_network(actions.size, builder))
+        actions = self.read_actions(spaces)
+        network = self.resolve_setting("network", lambda: self._q_network(actions, builder))
         shape = [actions.size]
         if self.distribution is not None:
             shape.append(self.distribution.size)
@@ -205,9 +209,15 @@ class DQN(OffPolicyAgent):
         pays = self.has_large_image and not builder.is_for_saved_agent
         self.resolve_setting("munchausen", lambda: _MUNCHAUSEN if pays else 0.0)
 
+    def read_actions(self, spaces: Spaces) -> ChoiceActions:
+        """Refuses actions that are not discrete, and sets `decisions`."""
+        actions = spaces.actions.require_kind(ChoiceActions, algorithm=type(self).__name__)
+        self.decisions = actions.decisions
+        return actions
+
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
         values = self.to_predictions(outputs)
-        return {"action": losses.best_action(values, mask), "values": values}
+        return {"action": self.decisions.best(values, mask), "values": values}
 
     def to_predictions(self, outputs: Tensor) -> Tensor:
         return outputs if self.distribution is None else self.distribution.mean(outputs)
@@ -241,18 +251,29 @@ class DQN(OffPolicyAgent):
         outputs = online(batch.observation)
         following = target(batch.next_observation)
         judge = online(batch.next_observation) if self.double else following
-        best = losses.best_action(self.to_predictions(judge), batch.next_action_mask)
+        best = self.decisions.best(self.to_predictions(judge), batch.next_action_mask)
         if self.munchausen:
             batch = self._with_munchausen(batch, outputs, following)
-        return batch, losses.select(outputs, batch.action), losses.select(following, best)
+        taken = self.decisions.value_of(outputs, batch.action)
+        return batch, taken, self.decisions.value_of(following, best)
 
     def _with_munchausen(self, batch: Transition, outputs: Tensor, following: Tensor) -> Transition:
         """The paper takes the policy from the target network, which would cost one more pass."""
+        decisions = self.decisions
         values = self._scaled_values(outputs)
-        bonus = losses.munchausen_bonus(values, batch.action, _TEMPERATURE, batch.action_mask)
-        next_values = self._scaled_values(following)
-        softness = losses.soft_bonus(next_values, _TEMPERATURE, batch.next_action_mask)
-        reward = batch.reward + self.munchausen * bonus + batch.discount * softness
+        bonus = losses.munchausen_bonus(
+            decisions.rows(values),
+            decisions.action_rows(batch.action),
+            _TEMPERATURE,
+            decisions.mask_rows(batch.action_mask, like=values),
+        )
+        softness = losses.soft_bonus(
+            decisions.rows(self._scaled_values(following)),
+            _TEMPERATURE,
+            decisions.mask_rows(batch.next_action_mask, like=values),
+        )
+        reward = batch.reward + self.munchausen * decisions.mean(bonus)
+        reward += batch.discount * decisions.mean(softness)
         return batch._replace(reward=reward)
 
     def objectives(self) -> list[Objective]:
@@ -280,7 +301,7 @@ class DQN(OffPolicyAgent):
         is_plain = self._has_plain_loss() and loss.compute_loss == self.compute_td_loss
         if weight and is_plain and self.distribution is not None:
             loss = dataclasses.replace(loss, compute_loss=self._loss_with_mean)
-        loss = conservative(loss, weight, to_values=self._scaled_values)
+        loss = conservative(loss, weight, self.decisions, to_values=self._scaled_values)
         return [dataclasses.replace(first, loss=loss), *others]
 
     def after_updates(self, results: dict[str, np.ndarray]) -> None:
@@ -302,7 +323,9 @@ class DQN(OffPolicyAgent):
         # Noise that is redrawn at each step only dithers. Sigma may shrink before the task is
         # learned, so epsilon stays above 0. It is small, since one slip may end an episode.
         epsilon = [(0, 1.0), (10_000, 0.1), (40_000, 0.005)]
-        return [LayerNoise(32, per_env=True), EpsilonZGreedy(epsilon), Novelty()]
+        strategies = [LayerNoise(32, per_env=True), EpsilonZGreedy(epsilon)]
+        # Several decisions have too many combinations to count.
+        return [*strategies, Novelty()] if type(self.decisions) is OneDecision else strategies
 
     def default_optimizer(self) -> keras.Optimizer:
         if self.has_screen:  # The decay takes 600,000 steps.
@@ -317,6 +340,8 @@ class DQN(OffPolicyAgent):
         # Where the log shows every action often, no value is a guess, and the penalty would only
         # bias the values. For an agent with memory, equal observations need not be equal states.
         share = 1.0 if self.sequence_length else uncertainty(data, spaces)
+        if data.terminations.all():  # No value is bootstrapped, so like states may stand in.
+            share = min(share, uncertainty_nearby(data, spaces))
         ending = 1 - self.gamma * (1 - float(data.terminations.mean()))
         horizon = 1 / ending if ending else math.inf
         weight = min(max(horizon / _STEPS_PER_CONSERVATISM, _CONSERVATISM), _MOST_CONSERVATISM)
@@ -356,9 +381,10 @@ class DQN(OffPolicyAgent):
         # A subclass's `to_predictions` may give anything.
         if not ops.is_tensor(values) or len(values.shape) != 2:
             return None
-        return losses.select(values, batch.action)
+        return self.decisions.value_of(values, batch.action)
 
-    def _q_network(self, actions: int, builder: Builder) -> keras.Model:
+    def _q_network(self, kind: ChoiceActions, builder: Builder) -> keras.Model:
+        actions = kind.size
         is_recurrent = self.sequence_length is not None
         noisy = builder.noisy is not False
         atoms = None if self.distribution is None else self.distribution.size
@@ -373,7 +399,8 @@ class DQN(OffPolicyAgent):
         if self.dueling is not False:
             builder.require_room_for(outputs)
             seed = builder.seed()
-            x = DuelingHead(actions, num_atoms=atoms, noisy=noisy, seed=seed, name="head")(x)
+            streams = kind.choices if kind.shape else actions
+            x = DuelingHead(streams, num_atoms=atoms, noisy=noisy, seed=seed, name="head")(x)
         else:
             x = builder.dense(outputs, noisy=noisy)(x)
             if atoms:

@@ -17,7 +17,7 @@ from keras_noisy.exploration import Strategy
 from keras_noisy.feeds import ReplayFeed
 from keras_noisy.learning import Objective, move_target
 from keras_noisy.networks import Networks
-from keras_noisy.replay import Dataset, Replay, Transition, Uniform, row_bytes
+from keras_noisy.replay import Dataset, Hindsight, Replay, Transition, Uniform, row_bytes
 from keras_noisy.scaling import Scaling
 
 Tensor = Any
@@ -122,6 +122,7 @@ class OffPolicyAgent(Agent):
         *,
         conservatism: float | str = "auto",
         updates_per_epoch: int | None = None,
+        validation_data: Dataset | None = None,
         validation_env: Any = None,
         validation_episodes: int = 10,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
@@ -139,6 +140,8 @@ class OffPolicyAgent(Agent):
             conservatism: The weight of the term that keeps the policy to the logged actions. 0 is
                 none, and 1 is the papers' value. `"auto"` suits it to the log.
             updates_per_epoch: The updates between logs, 1,000 by default.
+            validation_data: Held-out rows, as from `data.split`. After each epoch they give
+                `val_episode_return`, as `evaluate_offline` estimates it.
             validation_env, validation_episodes, callbacks, verbose: As in `fit`.
 
         Raises:
@@ -152,6 +155,7 @@ class OffPolicyAgent(Agent):
             updates=updates,
             conservatism=conservatism,
             updates_per_epoch=updates_per_epoch,
+            validation_data=validation_data,
             validation_env=validation_env,
             validation_episodes=validation_episodes,
             callbacks=callbacks,
@@ -181,7 +185,7 @@ class OffPolicyAgent(Agent):
         return {}
 
     def default_replay(self, capacity: int) -> Replay:
-        """Returns what `replay=None` means, given a capacity that suits the observations."""
+        """Returns what `replay=None` means, for a task with no goals. The capacity suits it."""
         return Uniform(capacity)
 
     def default_conservatism(self, data: Dataset, spaces: Spaces) -> float | str:
@@ -200,8 +204,14 @@ class OffPolicyAgent(Agent):
     ) -> ReplayFeed:
         fitting = _DEFAULT_REPLAY_BYTES // row_bytes(networks.spaces)
         capacity = max(1, min(_DEFAULT_CAPACITY, fitting))
+
+        def default() -> Replay:
+            if networks.spaces.has_goals and self.sequence_length is None:
+                return Hindsight(capacity)
+            return self.default_replay(capacity)
+
         return ReplayFeed(
-            replay=self.resolve_setting("replay", lambda: self.default_replay(capacity)),
+            replay=self.resolve_setting("replay", default),
             spaces=networks.spaces,
             rng=self._streams.learn,
             scaling=scaling,

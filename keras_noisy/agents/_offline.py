@@ -1,4 +1,4 @@
-"""Sets up `fit_offline`: a run that takes no step, and learns from a data set in the replay."""
+"""Sets up `evaluate_offline`, and `fit_offline`: a run that learns from a data set alone."""
 
 import dataclasses
 from collections.abc import Callable
@@ -11,11 +11,13 @@ from keras_noisy.acting import NoSource
 from keras_noisy.agents._runs import (
     TrainingTask,
     UserCallbacks,
+    Validation,
     build_for_spaces,
     make_run,
     open_validation,
 )
 from keras_noisy.envs import Spaces
+from keras_noisy.estimates import Judge
 from keras_noisy.feeds import LoggedFeed, ReplayFeed, ValueLimits
 from keras_noisy.learning import Learner, Objective
 from keras_noisy.replay import Dataset
@@ -23,6 +25,7 @@ from keras_noisy.runtime import uninterrupted
 from keras_noisy.training import EpochMetrics, Logs, UpdateBudget
 
 if TYPE_CHECKING:
+    from keras_noisy.agents._agent import Agent
     from keras_noisy.agents._off_policy import OffPolicyAgent
 
 _UPDATES_PER_EPOCH = 1000
@@ -48,16 +51,19 @@ def fit_offline(
     *,
     conservatism: float | str,
     updates_per_epoch: int | None,
+    validation_data: Dataset | None,
     validation_env: Any,
     validation_episodes: int,
     callbacks: UserCallbacks,
     verbose: int | str,
 ) -> keras.callbacks.History:
-    if not isinstance(data, Dataset):
-        raise TypeError(
-            "`data` must be a `kn.Dataset`, which `Dataset.load` and `Dataset.from_minari` "
-            f"make too. Received: {data!r:.200}"
-        )
+    _require_dataset("data", data)
+    if validation_data is not None:
+        _require_dataset("validation_data", validation_data)
+        if validation_env is not None:
+            raise ValueError(
+                "`validation_data` and `validation_env` both give `val_episode_return`. Pass one."
+            )
     per_epoch = checks.optional_integer("updates_per_epoch", updates_per_epoch)
     budget = UpdateBudget(
         agent._progress,
@@ -83,11 +89,15 @@ def fit_offline(
                 "updates_per_second": metrics.updates / metrics.seconds,
             }
 
+        validation = open_validation(agent, lock, validation_env, validation_episodes)
+        if validation_data is not None:
+            judge = Judge(validation_data, _build_for(agent, validation_data))
+            validation = Validation(lambda: judge.score(agent._built_parts().policy), None)
         task = TrainingTask(
             name="logged data",
             describe=lambda: {"data_checksum": data.log.checksum, "conservatism": conservatism},
             logs=logs,
-            validation=open_validation(agent, lock, validation_env, validation_episodes),
+            validation=validation,
         )
         lock.objectives = _OfflineObjectives(agent.offline_objectives, conservatism)
         run = make_run(
@@ -95,6 +105,31 @@ def fit_offline(
         )
         _store(agent, data)
         return run.complete(NoSource)
+
+
+def evaluate_offline(agent: "Agent", data: Dataset, horizon: int | None) -> dict[str, Any]:
+    _require_dataset("data", data)
+    horizon = checks.optional_integer("horizon", horizon)
+    parts = agent._built_parts()
+    has_masks = data.action_masks is not None
+    if parts.spaces.mask_in_info and not has_masks:
+        raise ValueError("This agent acts with masks. Give the data set `action_masks`.")
+    if has_masks and parts.spaces.mask_key is None and not data.action_masks.all():
+        raise ValueError(
+            "This agent has no masks, so it may choose actions that the log forbids, whose rewards "
+            "are not known. Judge an agent that was trained with the masks."
+        )
+    wanted = Spaces(data.observation_space, data.action_space, parts.spaces.mask_key)
+    policy = parts.policies.of(wanted)
+    return Judge(data, policy.spaces, horizon).report(policy)
+
+
+def _require_dataset(name: str, data: object) -> None:
+    if not isinstance(data, Dataset):
+        raise TypeError(
+            f"`{name}` must be a `kn.Dataset`, which `Dataset.load` and `Dataset.from_minari` "
+            f"make too. Received: {data!r:.200}"
+        )
 
 
 def _build_for(agent: "OffPolicyAgent", data: Dataset) -> Spaces:

@@ -109,7 +109,7 @@ class PolicyGradient(OnPolicyAgent):
     def _policy_network(self, actions: Actions, builder: Builder) -> keras.Model:
         inputs, x = builder.observe(shared=True)
         # A Gaussian cannot collapse onto one action, and a controller needs sharp switches.
-        is_controller = actions.continuous and builder.standardizes
+        is_controller = actions.dtype.kind == "f" and builder.standardizes
         activation = "relu" if builder.has_screen or is_controller else self.policy_activation
         x = builder.hidden_layers(x, activation, layer_norm=False, gain=math.sqrt(2))
         if self.sequence_length is not None:

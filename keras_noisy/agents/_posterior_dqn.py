@@ -9,7 +9,6 @@ from keras import ops
 from keras_noisy import losses
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.actions import DiscreteActions
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.agents._td_loss import logging_q_value
 from keras_noisy.envs import Spaces
@@ -72,7 +71,7 @@ class PosteriorDQN(DQN):
         )
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
-        actions = spaces.actions.require_kind(DiscreteActions, algorithm=type(self).__name__)
+        actions = self.read_actions(spaces)
         network = self.resolve_setting(
             "network", lambda: self._posterior_network(actions.size, builder)
         )
@@ -92,13 +91,15 @@ class PosteriorDQN(DQN):
     ) -> tuple[Tensor, Tensor]:
         # All passes share the indices, and give (B, A, index_samples).
         indices = online.noise()  # type: ignore[attr-defined]
-        taken = losses.select(online(batch.observation, noise=indices), batch.action)
+        taken = self.decisions.value_of(online(batch.observation, noise=indices), batch.action)
         following = target(batch.next_observation, noise=indices)
         judge = online(batch.next_observation, noise=indices) if self.double else following
-        mask = None if batch.next_action_mask is None else batch.next_action_mask[:, :, None]
-        judge = losses.mask_illegal(judge, mask)
+        mask = self.decisions.mask_rows(batch.next_action_mask, like=judge)
+        mask = None if mask is None else mask[:, :, None]
+        judge = losses.mask_illegal(self.decisions.rows(judge), mask)
         best = ops.cast(judge == ops.max(judge, axis=1, keepdims=True), judge.dtype)
-        following = ops.stop_gradient(ops.sum(best * following, axis=1) / ops.sum(best, axis=1))
+        following = ops.sum(best * self.decisions.rows(following), axis=1) / ops.sum(best, axis=1)
+        following = ops.stop_gradient(self.decisions.mean(following))
         error = batch.reward[:, None] + batch.discount[:, None] * following - taken
         loss = losses.huber(error, self.scaled_huber_delta())
         return ops.mean(loss, 1), ops.mean(ops.abs(error), 1)
@@ -107,7 +108,7 @@ class PosteriorDQN(DQN):
         objectives = super().objectives()
         if type(self).objectives is not PosteriorDQN.objectives:
             return objectives
-        return logging_q_value(objectives, _mean_over_indices)
+        return logging_q_value(objectives, self._mean_over_indices)
 
     def _posterior_network(self, actions: int, builder: Builder) -> keras.Model:
         # The prior's length scale is about 0.3, so make that one standard deviation.
@@ -125,9 +126,8 @@ class PosteriorDQN(DQN):
         # One-step targets need a lower final rate than DQN's to converge.
         return DecayingAdam(1e-3, decay_updates=25_000, floor=0.15)
 
-
-def _mean_over_indices(batch: Transition, outputs: Tensor) -> Tensor | None:
-    """Returns the value of each action taken, unless a subclass's outputs have another form."""
-    if not ops.is_tensor(outputs) or len(outputs.shape) != 3:
-        return None
-    return ops.mean(losses.select(outputs, batch.action), 1)
+    def _mean_over_indices(self, batch: Transition, outputs: Tensor) -> Tensor | None:
+        """Returns the value of each action taken, unless a subclass's outputs have another form."""
+        if not ops.is_tensor(outputs) or len(outputs.shape) != 3:
+            return None
+        return ops.mean(self.decisions.value_of(outputs, batch.action), 1)

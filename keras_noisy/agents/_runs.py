@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,17 +15,19 @@ from gymnasium.vector import AutoresetMode
 from keras_noisy import acting
 from keras_noisy._common import checks
 from keras_noisy._common.progress_bar import checked_verbose
-from keras_noisy.acting import Actor, Collector, ExternalCollector, Source
+from keras_noisy.acting import Actor, ExternalCollector, Source
 from keras_noisy.agents._descriptions import describe_choices
 from keras_noisy.distributed import Job, Ray, require_ray
-from keras_noisy.envs import MASK, EpisodeInfos, Spaces, Stepper, View, open_stepper
+from keras_noisy.envs import MASK, EpisodeInfos, GameStepper, Spaces, Stepper, View, open_stepper
 from keras_noisy.learning import LoopLearner, inner_optimizer
+from keras_noisy.replay import Hindsight
 from keras_noisy.training import (
     AgentFacts,
     Budget,
     Callbacks,
     Diagnosis,
     EpochMetrics,
+    GameLogs,
     InfoLogs,
     Interaction,
     Logs,
@@ -96,7 +99,7 @@ def fit(
     require_ray(workers)
     with agent._run_lock.open("fit") as lock:
         stepper = lock.closing(open_stepper(env, num_envs, keys))
-        start(agent, stepper)
+        start_to_learn(agent, stepper)
         task = TrainingTask(
             name=stepper.name,
             reward_thresholds={"episode_return": stepper.reward_threshold},
@@ -104,6 +107,7 @@ def fit(
             validation=open_validation(agent, lock, validation_env, validation_episodes, keys),
             watchers=[
                 InfoLogs(keys),
+                *_game_logs(agent, stepper),
                 _diagnosis(agent, has_time_limit=bool(stepper.max_episode_steps)),
             ],
         )
@@ -168,6 +172,7 @@ def evaluate(
     seed: int | None,
     explore: bool,
     max_episode_steps: int | None,
+    opponent: object,
     callbacks: UserCallbacks,
     verbose: int | str,
     info_keys: InfoKeys,
@@ -183,8 +188,7 @@ def evaluate(
     with contextlib.closing(open_stepper(env, info_keys=keys)) as stepper:
         hooks = _make_callbacks(agent, callbacks, params={"epochs": 1, "verbose": verbose})
         results = hooks.test(
-            lambda: acting.play(
-                stepper=stepper,
+            lambda: _play(stepper, opponent, first_seed)(
                 make_actor=lambda: _evaluating_actor(agent, stepper, first_seed, explore),
                 seed=first_seed,
                 step=agent.env_steps,
@@ -267,16 +271,19 @@ def open_validation(
     def play() -> Logs:
         # The episodes are the same each time, so that only the policy moves the score.
         seed = agent._streams.seed_for("validation")
-        results = acting.play(
-            stepper=stepper,
-            make_actor=lambda: _evaluating_actor(agent, stepper, seed, explore=False),
-            seed=seed,
-            step=agent.env_steps,
-            episodes=episodes,
-            info_keys=info_keys,
-        )
-        del results["episode_return_std"], results["returns"]
-        return results
+        arguments = {
+            "make_actor": lambda: _evaluating_actor(agent, stepper, seed, explore=False),
+            "seed": seed,
+            "step": agent.env_steps,
+            "episodes": episodes,
+            "info_keys": info_keys,
+        }
+        results = _play(stepper, None, seed)(**arguments)
+        if isinstance(stepper, GameStepper):  # Against itself, a zero-sum game always gives 0.
+            against_random = _play(stepper, "random", seed)(**arguments)
+            results["return_against_random"] = against_random["episode_return"]
+        left_out = ("episode_return_std", "returns", "seat_returns")
+        return {name: value for name, value in results.items() if name not in left_out}
 
     return Validation(play=play, reward_threshold=stepper.reward_threshold)
 
@@ -285,6 +292,12 @@ def start(agent: "Agent", stepper: Stepper) -> None:
     """Resets the environments, and builds the agent for them if need be."""
     stepper.reset(agent._streams.seed_for("envs", agent.env_steps))
     stepper.use(_policy_on(agent, stepper).spaces)
+
+
+def start_to_learn(agent: "Agent", stepper: Stepper) -> None:
+    """As `start`, for the environments whose steps the agent will learn from."""
+    start(agent, stepper)
+    agent._built_parts().feed.meet_environment(stepper.find_method)
 
 
 def build_for_spaces(
@@ -318,12 +331,44 @@ def _diagnosis(agent: "Agent", has_time_limit: bool) -> Diagnosis:
             replay = ReplayFacts(
                 name=type(agent.replay).__name__,
                 rows=len(agent.replay),
+                makes_rewards=isinstance(agent.replay, Hindsight),
                 learning_starts=agent.learning_starts,
                 updates_per_step=agent.updates_per_step,
             )
         return AgentFacts(spaces=policy.spaces, has_memory=policy.recurrent, replay=replay)
 
     return Diagnosis(agent._progress, get_facts, has_time_limit)
+
+
+def _game_logs(agent: "Agent", stepper: Stepper) -> list[Watcher]:
+    if not isinstance(stepper, GameStepper):
+        return []
+    return [GameLogs(lambda: agent._built_parts().league, agent._progress)]
+
+
+def _play(stepper: Stepper, opponent: object, seed: int) -> Callable[..., dict[str, Any]]:
+    """Returns `acting.play` for a stepper, or what stands for it in a game of several seats."""
+    if not isinstance(stepper, GameStepper):
+        if opponent is not None:
+            raise ValueError(f"{stepper.name} has one seat, so it takes no `opponent`.")
+        return functools.partial(acting.play, stepper)
+    make_opponent = None if opponent is None else functools.partial(_player, opponent, seed)
+    return functools.partial(acting.play_games, stepper, make_opponent=make_opponent)
+
+
+def _player(opponent: Any, seed: int, spaces: Spaces) -> acting.Player:
+    rng = np.random.default_rng([seed, 2])
+    if hasattr(opponent, "_built_parts"):
+        policy = opponent._built_parts().policies.of(spaces)
+        return acting.PolicyPlayer(lambda: Actor(policy, num_envs=1, strategies=[], rng=rng))
+    if callable(opponent):
+        return acting.FunctionPlayer(opponent, spaces)
+    if opponent != "random":
+        raise ValueError(
+            '`opponent` must be None, "random", an agent, or a function from an observation to an '
+            f"action. Received: {opponent!r:.200}"
+        )
+    return acting.RandomPlayer(spaces, rng)
 
 
 def _noisy_policy(agent: "Agent") -> acting.Policy | None:
@@ -336,11 +381,12 @@ def _open_source(agent: "Agent", stepper: Stepper, workers: Ray | None) -> Sourc
     if stepper.spaces is not agent._built_parts().spaces:
         stepper.use(_policy_on(agent, stepper).spaces)
     parts = agent._built_parts()
+    parts.feed.meet_environment(stepper.find_method)
     progress = agent._progress
     parts.scaling.start(stepper.view)
     if workers is None:
         actor = parts.exploring_actor(stepper.num_envs, agent._streams.explore, progress)
-        return Collector(stepper, actor, agent._family.is_on_policy)
+        return acting.collector_for(stepper, actor, agent._family.is_on_policy, parts.league)
     job = Job(
         workers=workers,
         replica=parts.replica(agent.weights, progress),

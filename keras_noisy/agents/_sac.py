@@ -9,8 +9,9 @@ from keras import ops
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
-from keras_noisy.acting import SquashedGaussian, SquashedSampling
-from keras_noisy.actions import read_as_squashed
+from keras_noisy.acting import MixedPolicy, MixedSampling, SquashedGaussian, SquashedSampling
+from keras_noisy.actions import Actions, MixedActions, read_as_squashed
+from keras_noisy.agents._mixed_sac import MixedLosses, critic_action
 from keras_noisy.agents._with_critics import WithCritics
 from keras_noisy.exploration import LayerNoise, Strategy
 from keras_noisy.learning import DecayingAdam, Step
@@ -35,7 +36,7 @@ class SAC(WithCritics):
         network: The actor. It gives a Gaussian's means and log-deviations, side by side as
             `(B, 2 * d)` or as a list of two `(B, d)`; or means alone, whose deviations are then
             learned apart. SAC applies the `tanh` itself, and so refuses a network that another
-            kind of agent has acted with.
+            kind of agent has acted with. The manual gives its form for mixed actions.
         entropy_coef: What a nat of entropy is worth, in the rewards' units. `"auto"` learns it.
             With an `n_step` above 1, a target counts the entropy of its last step only.
         target_entropy: What `"auto"` steers the entropy to, with each range taken as [-1, 1].
@@ -52,6 +53,7 @@ class SAC(WithCritics):
     """
 
     actor_names = ("network", "gaussian")
+    _mixed_actions: MixedActions | None = None
 
     def __init__(
         self,
@@ -106,10 +108,29 @@ class SAC(WithCritics):
             target_entropy=checks.number_or_auto("target_entropy", target_entropy, -math.inf),
         )
 
-    def decide(self, outputs: Any, mask: None) -> dict[str, Tensor]:
+    def read_actions(self, actions: Actions) -> tuple[int, ...]:
+        self._mixed_actions = actions if isinstance(actions, MixedActions) else None
+        if self._mixed_actions is None:
+            return super().read_actions(actions)
+        self.box_actions = self._mixed_actions.box_part
+        return (actions.size + self.box_actions.size,)
+
+    def critic_action(self, action: Tensor) -> Tensor:
+        mixed = self._mixed_actions
+        if mixed is None:
+            return action
+        return critic_action(
+            self.get_network("gaussian"), mixed.chosen(action), mixed.amounts(action)
+        )
+
+    def decide(self, outputs: Any, mask: Tensor | None) -> dict[str, Tensor]:
+        if self._mixed_actions is not None:
+            return self.get_network("gaussian").decide(outputs, mask)
         return self.get_network("gaussian").decide(outputs)
 
     def make_sampler(self) -> Strategy:
+        if self._mixed_actions is not None:
+            return MixedSampling(self._mixed_actions)
         return SquashedSampling(self.box_actions)
 
     def default_exploration(self) -> list[Strategy]:
@@ -121,6 +142,9 @@ class SAC(WithCritics):
     def add_actor(self, builder: Builder, target: Target) -> None:
         if not builder.is_for_saved_agent:
             self._require_reachable_entropy()
+        if self._mixed_actions is not None:
+            self._add_mixed_actor(self._mixed_actions, builder)
+            return
         size = self.box_actions.size
         network = self.resolve_setting("network", lambda: self.default_actor(builder, 2 * size))
         outputs = self.add_network("network", network)
@@ -128,6 +152,21 @@ class SAC(WithCritics):
         if gaussian.log_stddev is not None:  # Means alone have the shape of other agents' actions.
             read_as_squashed(network, is_saved=builder.is_for_saved_agent)
         self.add_network("gaussian", gaussian, inputs=None)
+
+    def _add_mixed_actor(self, actions: MixedActions, builder: Builder) -> None:
+        width = MixedPolicy.width(actions)
+        network = self.resolve_setting("network", lambda: self.default_actor(builder, width))
+        outputs = self.add_network("network", network)
+        policy = MixedPolicy(actions, outputs, _FIRST_COEF, network.variable_dtype)
+        self.add_network("gaussian", policy, inputs=None)
+
+    def _mixed_losses(self) -> MixedLosses:
+        return MixedLosses(
+            policy=self.get_network("gaussian"),
+            lowest_value=self.lowest_value,
+            entropy_coef=self.entropy_coef,
+            entropy_goal=self._entropy_goal(),
+        )
 
     def _require_reachable_entropy(self) -> None:
         """Refuses a target that would drive the coefficient up or down without end."""
@@ -160,6 +199,8 @@ class SAC(WithCritics):
         return -self.box_actions.size / 2
 
     def next_value(self, batch: Transition, step: Step) -> Tensor:
+        if self._mixed_actions is not None:
+            return self._mixed_losses().next_value(batch, step)
         action, log_density = self._sample(batch.next_observation, step)
         value = self.lowest_value(step.target, batch.next_observation, self.clip_action(action))
         # Measured from the target entropy. A negative bonus would reward ending an episode.
@@ -167,6 +208,8 @@ class SAC(WithCritics):
         return value - self._coef(step) * (log_density + goal)
 
     def actor_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
+        if self._mixed_actions is not None:
+            return self._mixed_losses().actor_loss(batch, step)
         wanted, log_density = self._sample(batch.observation, step)
         action = self.clip_action(wanted)
         coef = self._coef(step)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_noisy.acting import League
 from keras_noisy.exploration import FROM_STEPS, Strategy
 from keras_noisy.feeds import Feed
 from keras_noisy.learning import WeightAverage
@@ -62,6 +63,7 @@ class TrainingState(NamedTuple):
     feed: Feed
     scaling: Scaling
     average: WeightAverage
+    league: League
 
     def get(self, copy: bool) -> State:
         """Without `copy`, the replay's arrays are valid only until the agent trains again."""
@@ -72,6 +74,7 @@ class TrainingState(NamedTuple):
             state["optimizer"] = self.optimizer.get()
         state["scaling"] = self.scaling.get_state()
         state["history"] = self.scaling.history.get_state()
+        state |= self.league.get_state()
         return state | self.average.get_state() | self.feed.get_state(copy)
 
     def check(self, state: State) -> None:
@@ -95,6 +98,7 @@ class TrainingState(NamedTuple):
         has_learned = self.counters.progress.updates > 0
         self.scaling.set_state(state.get("scaling"), state.get("history"), has_learned)
         self.average.set_state(state)
+        self.league.set_state(state)
         _set_strategies(self.strategies, state["exploration"])
         if self.optimizer is not None and "optimizer" in state:
             self.optimizer.set(state["optimizer"])

@@ -71,6 +71,8 @@ class Summary:
         lines: dict[str, str] = {}
         if self._has_default_network:
             lines |= describe_images(self._parts.spaces, self._agent.network)
+        if self._parts.spaces.text_parts:
+            lines["Text, which no network gets"] = ", ".join(self._parts.spaces.text_parts)
         lines["Exploration"] = ", ".join(map(repr, self._parts.strategies)) or "none"
         add_ons = self._agent._settings.values["add_ons"]
         if add_ons:

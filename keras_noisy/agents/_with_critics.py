@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_noisy import losses
 from keras_noisy._common import checks
-from keras_noisy.actions import BoxActions
+from keras_noisy.actions import Actions, BoxActions
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.envs import Spaces
 from keras_noisy.layers import copy_model, is_graph_model
@@ -59,10 +59,10 @@ class WithCritics(OffPolicyAgent):
         return [f"critic_{number}" for number in range(1, self.num_critics + 1)]
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
-        self.box_actions = spaces.actions.require_kind(BoxActions, algorithm=type(self).__name__)
+        action_shape = self.read_actions(spaces.actions)
         target = Target(self.tau, self.target_update_interval)
         self.add_actor(builder, target)
-        critic = self.resolve_setting("critic", lambda: self._default_critic(builder))
+        critic = self.resolve_setting("critic", lambda: self._default_critic(builder, action_shape))
         _require_action_last(critic)
         for number, name in enumerate(self.critic_names):
             model = critic
@@ -71,18 +71,27 @@ class WithCritics(OffPolicyAgent):
                     critic, builder.seed(), kept=self._encoder_layers(critic)
                 )
             values = self.add_network(
-                name, model, target=target, inputs=[self.box_actions.shape], estimates_returns=True
+                name, model, target=target, inputs=[action_shape], estimates_returns=True
             )
             require_one_value(critic, values, "critic")
+
+    def read_actions(self, actions: Actions) -> tuple[int, ...]:
+        """Sets `box_actions`, and returns the shape of what `critic_action` gives for one row."""
+        self.box_actions = actions.require_kind(BoxActions, algorithm=type(self).__name__)
+        return self.box_actions.shape
+
+    def critic_action(self, action: Tensor) -> Tensor:
+        """Returns a batch of stored actions as the critics read them."""
+        return action
 
     def default_actor(self, builder: Builder, outputs: int) -> keras.Model:
         inputs, x = builder.observe(shared=True)
         x = builder.hidden_layers(x, hidden_units=self._widths(builder))
         return keras.Model(inputs, builder.dense(outputs, gain=0.01)(x), name="actor")
 
-    def _default_critic(self, builder: Builder) -> keras.Model:
+    def _default_critic(self, builder: Builder, action_shape: tuple[int, ...]) -> keras.Model:
         inputs, x = builder.observe(shared=True)
-        action = keras.Input(self.box_actions.shape, name="action")
+        action = keras.Input(action_shape, name="action")
         x = keras.layers.Concatenate(name="with_action")([x, action])
         # The head draws its seed before the hidden layers do.
         head = builder.dense(1, gain=0.1)
@@ -117,7 +126,7 @@ class WithCritics(OffPolicyAgent):
 
     def _critic_loss(self, batch: Transition, step: Step) -> dict[str, Tensor]:
         goal = losses.td_target(batch.reward, batch.discount, self.next_value(batch, step))
-        values = self._values(step.online, batch.observation, batch.action)
+        values = self._values(step.online, batch.observation, self.critic_action(batch.action))
         errors = [goal - value for value in values]
         return {
             "loss": sum(map(ops.square, errors)) / len(errors),

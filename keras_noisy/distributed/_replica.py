@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_noisy.acting import Policy
+from keras_noisy.acting import League, Policy, Version
 from keras_noisy.exploration import Strategy
 from keras_noisy.runtime import Packing, on_arrays, trace
 
@@ -23,12 +23,14 @@ class Replica:
         policy: Chooses the actions.
         strategies: Explore on top of the policy.
         weights: The weights that training changes, and that acting or a gradient reads.
+        league: Has the earlier version to play against, in a game of several seats.
         head_start: The steps that the strategies' schedules skip.
     """
 
     policy: Policy
     strategies: Sequence[Strategy]
     weights: Sequence[keras.Variable]
+    league: League
     head_start: int = 0
 
 
@@ -44,6 +46,7 @@ class Parameters(NamedTuple):
 
     weights: list[np.ndarray]
     strategies: list[StrategyParameters]
+    rival: Version | None
 
 
 class ParameterSync:
@@ -68,13 +71,14 @@ class ParameterSync:
             config = strategy.config_for_worker(sharing)
             settings = {name: value for name, value in config.items() if _is_plain(value)}
             strategies.append(StrategyParameters(settings, strategy.state_for_worker()))
-        return Parameters(self._read_weights(), strategies)
+        return Parameters(self._read_weights(), strategies, self._replica.league.rival)
 
     def write(self, parameters: Parameters) -> None:
         if self._write_weights is None:
             self._write_weights = on_arrays(trace(self._assign, self._packing.flats))
         self._write_weights(*parameters.weights)
         self._replica.policy.snapshot.version.advance()
+        self._replica.league.rival = parameters.rival
         for index, (settings, state) in enumerate(parameters.strategies):
             strategy = self._replica.strategies[index]
             _set_settings(strategy, settings)

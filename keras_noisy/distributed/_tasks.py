@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_noisy._common.seeds import derive_seed
-from keras_noisy.acting import Actor, Collector, Experience
+from keras_noisy.acting import Actor, Experience, Source, collector_for
 from keras_noisy.distributed._replica import Replica
 from keras_noisy.envs import Stepper
 from keras_noisy.feeds import RolloutFeed
@@ -39,7 +39,7 @@ class CollectingTask:
         self._seed = seed
         self._on_policy = on_policy
         self._stepper = open_stepper()
-        self.collector: Collector | None = None
+        self.collector: Source | None = None
 
     def run(self, request: StepRequest) -> list[Experience]:
         if self.collector is None:
@@ -48,24 +48,24 @@ class CollectingTask:
         done = 0
         while done < request.steps:
             self.collector.collect(request.steps - done, request.first_step + done)
-            [experience] = self.collector.take()
-            experiences.append(experience._replace(stream=request.stream))
-            done += experience.steps
-            if experience.fault:
+            for experience in self.collector.take():
+                experiences.append(experience._replace(stream=(request.stream, experience.stream)))
+                done += experience.steps
+            if experiences[-1].fault:
                 break
         return experiences
 
     def close(self) -> None:
         self._stepper.close()
 
-    def _begin(self, stream: int) -> Collector:
+    def _begin(self, stream: int) -> Source:
         replica = self._replica
         stepper = self._stepper
         stepper.reset(derive_seed(self._seed, stream, 0))
         stepper.use(replica.policy.spaces)
         rng = np.random.default_rng(derive_seed(self._seed, stream, 1))
         actor = Actor(replica.policy, stepper.num_envs, replica.strategies, rng, replica.head_start)
-        return Collector(stepper, actor, self._on_policy)
+        return collector_for(stepper, actor, self._on_policy, replica.league)
 
 
 class RolloutLearner(NamedTuple):
@@ -93,7 +93,8 @@ class GradientTask(CollectingTask):
         rollout = super().run(request)
         results = [experience._replace(data=None) for experience in rollout]
         if not rollout[-1].fault:
-            results[-1] = results[-1]._replace(data=self._gradients(rollout, request.stream))
+            with_steps = [experience for experience in rollout if experience.steps]
+            results[-1] = results[-1]._replace(data=self._gradients(with_steps, request.stream))
         return results
 
     def _gradients(self, rollout: list[Experience], stream: int) -> Gradients:

@@ -1,5 +1,13 @@
 """Environments that come with keras_noisy, and the way to add another kind."""
 
+from keras_noisy._common.tables import (
+    as_rows,
+    decode_categories,
+    in_order_of,
+    pick_column,
+    read_numbers,
+    row_of,
+)
 from keras_noisy.envs._ale_stepper import AleStepper
 from keras_noisy.envs._atari import atari
 from keras_noisy.envs._checks import (
@@ -12,6 +20,7 @@ from keras_noisy.envs._checks import (
     require_legal,
 )
 from keras_noisy.envs._deep_sea import DeepSea
+from keras_noisy.envs._games import Game, GameStepper, Turn
 from keras_noisy.envs._infos import SUCCESS, EpisodeInfos
 from keras_noisy.envs._list_stepper import ListStepper
 from keras_noisy.envs._opening import open_stepper, portable, register_stepper
@@ -19,7 +28,6 @@ from keras_noisy.envs._row_stepper import RowStepper
 from keras_noisy.envs._spaces import MASK, Leaf, Spaces, View
 from keras_noisy.envs._step_checker import StepChecker
 from keras_noisy.envs._stepper import Outcome, Stepper, reported_return
-from keras_noisy.envs._tables import as_rows, in_order_of, pick_column, read_numbers
 from keras_noisy.envs._vector_stepper import VectorStepper
 
 __all__ = ["DeepSea", "RowStepper", "atari", "register_stepper"]

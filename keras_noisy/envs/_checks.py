@@ -6,7 +6,7 @@ sentence fragments: the caller adds where the value came from.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import le
 from typing import Any
 
@@ -14,8 +14,8 @@ import numpy as np
 from gymnasium import spaces
 
 from keras_noisy._common.checks import LARGEST_VALUE
+from keras_noisy._common.tables import as_rows
 from keras_noisy.actions import Actions
-from keras_noisy.envs._tables import as_rows
 
 _FLOAT32_MAX = 3e38
 # Up to this many values, Python lists are faster than NumPy.
@@ -155,6 +155,8 @@ def read_masks(masks: Any, actions: Actions) -> np.ndarray:
         given = np.array(masks)
     except ValueError:
         given = np.zeros(0)
+    if actions.is_nested and not _is_flat(given, masks, actions):
+        return _read_nested_masks(masks, actions)
     if given.shape[1:] != (actions.size,) or given.dtype.kind == "O":
         rows = as_rows(masks) if np.iterable(masks) else [masks]
         given = np.array([_joined(row, actions) for row in rows]).reshape(-1, actions.size)
@@ -169,6 +171,35 @@ def read_masks(masks: Any, actions: Actions) -> np.ndarray:
             "`mask == 0`."
         )
     return legal
+
+
+def _is_flat(given: np.ndarray, masks: Any, actions: Actions) -> bool:
+    """Whether a nest's masks come as rows of all its choices. A tuple holds columns."""
+    is_numeric = given.dtype.kind != "O" and not isinstance(masks, tuple)
+    return is_numeric and given.shape[1:] == (actions.size,)
+
+
+def _read_nested_masks(masks: Any, actions: Actions) -> np.ndarray:
+    """Takes a list of nested rows, or a nest with a batch for each discrete part."""
+    kinds = [kind for _, kind in actions.parts if kind.takes_masks]
+    if isinstance(masks, Mapping | tuple):
+        columns = actions.split_mask(masks)
+        rows = max((len(column) for column in columns if column is not None), default=1)
+        columns = [[None] * rows if column is None else column for column in columns]
+    else:
+        by_row = [_mask_of_each_part(mask, actions, kinds) for mask in as_rows(masks)]
+        columns = [[row[place] for row in by_row] for place in range(len(kinds))]
+    parts = []
+    for kind, column in zip(kinds, columns, strict=True):
+        filled = [np.ones(kind.size, bool) if mask is None else mask for mask in column]
+        parts.append(read_masks(filled, kind))
+    return np.concatenate(parts, axis=1)
+
+
+def _mask_of_each_part(mask: Any, actions: Actions, kinds: list[Actions]) -> list[Any]:
+    if isinstance(mask, np.ndarray) and mask.shape == (actions.size,):
+        return np.split(mask, np.cumsum([kind.size for kind in kinds])[:-1])
+    return actions.split_mask(mask)
 
 
 def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()) -> None:

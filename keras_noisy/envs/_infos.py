@@ -18,12 +18,13 @@ class EpisodeInfos:
     Reading changes nothing, and may refuse a value. `keep` then stores what was read.
 
     Attributes:
+        asked: The user's `info_keys`.
         given: The keys that any step has had so far.
     """
 
     def __init__(self, num_envs: int, info_keys: Sequence[str] = ()) -> None:
         self.given: tuple[str, ...] = ()
-        self._asked = tuple(info_keys)
+        self.asked = tuple(info_keys)
         self._keys = tuple(dict.fromkeys([*info_keys, SUCCESS]))
         self._latest: list[dict[str, float]] = [{} for _ in range(num_envs)]
 
@@ -89,7 +90,7 @@ class EpisodeInfos:
 
     def _refuse(self, key: str, expected: str, value: object) -> None:
         """An environment may mean anything by a key that the user has not asked for."""
-        if key in self._asked:
+        if key in self.asked:
             raise ValueError(
                 f"`info[{key!r}]` must {expected}, since it is in `info_keys`. "
                 f"Received: {value!r:.200}."

@@ -94,14 +94,9 @@ def _class_for(env: object, classes: Sequence[Any]) -> Callable[[list[Any]], Ste
     for cls in classes:
         if cls.accepts(env):
             return cls
-    if hasattr(env, "possible_agents"):
-        raise TypeError(
-            "This is a PettingZoo environment, which has several agents, and an agent of this "
-            "library plays alone. Wrap one seat of it as a Gymnasium `Env` that also plays the "
-            f"others. Received: {type(env).__name__}"
-        )
     hint = OLD_API if hasattr(env, "step") else ""
     raise TypeError(
-        "`env` must be a Gymnasium id, an Env, a VectorEnv, or a function that makes one. For "
+        "`env` must be a Gymnasium id, an Env, a VectorEnv, a PettingZoo environment, or a "
+        "function that makes one. For "
         f"another kind, see `kn.envs.register_stepper`. Received: {env!r}. {hint}"
     )

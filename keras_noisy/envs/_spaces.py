@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
+from keras_noisy._common.tables import decode_categories, pick_column, read_numbers
 from keras_noisy.actions import actions_for
 from keras_noisy.envs._checks import LeafCheck, read_masks, require_legal
 from keras_noisy.envs._space_config import space_from_config, space_to_config
-from keras_noisy.envs._tables import pick_column, read_numbers
 
 #: A policy's input: a batch of each leaf of the observation, then of the action mask if any.
 View = list[np.ndarray]
@@ -64,11 +64,17 @@ class Spaces:
         fields: The name of each array of a view.
         specs: The shape and dtype of one row of each.
         view_bytes: The size of one row of all of them.
+        text_parts: The names of the parts of a `Dict` that hold text. `observation_space` lacks
+            those, since no network can read them.
+        has_goals: Whether an environment was seen to follow Gymnasium's convention for goals.
     """
 
     def __init__(
         self, observation_space: Any, action_space: spaces.Space, mask_key: str | None
     ) -> None:
+        self.text_parts: list[str] = []
+        self.has_goals = False
+        observation_space = _without_text(observation_space, left_out=self.text_parts)
         self.observation_space = observation_space
         self.mask_key = mask_key
         self.actions = actions_for(action_space)
@@ -156,6 +162,7 @@ class Spaces:
                 part = pick_column(batch, self.observation_space, leaf.path)
             except (LookupError, TypeError):
                 raise _lacks_part(leaf, batch) from None
+            part = decode_categories(leaf.name, part, leaf.space)
             try:
                 parts.append(read_numbers(field, part, leaf.space.shape))
             except ValueError:
@@ -280,13 +287,30 @@ class Spaces:
             "observation": space_to_config(self.observation_space),
             "action": space_to_config(self.actions.space),
             "mask_key": self.mask_key,
+            **({"text_parts": self.text_parts} if self.text_parts else {}),
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         observation_space = space_from_config(config["observation"])
         action_space = space_from_config(config["action"])
-        return cls(observation_space, action_space, config["mask_key"])
+        found = cls(observation_space, action_space, config["mask_key"])
+        found.text_parts = list(config.get("text_parts", ()))
+        return found
+
+
+def _without_text(space: Any, left_out: list[str]) -> Any:
+    """Returns a `Dict` without its text, unless that is all it has. Adds the keys to `left_out`."""
+    if not isinstance(space, spaces.Dict):
+        return space
+    # MiniGrid's mission is no `Text`, but it has the same dtype.
+    text = [key for key, part in space.items() if getattr(part.dtype, "kind", None) == "U"]
+    if len(text) == len(space):
+        return space
+    before = len(left_out)
+    left_out += map(str, text)
+    kept = [(key, _without_text(part, left_out)) for key, part in space.items() if key not in text]
+    return spaces.Dict(kept) if len(left_out) > before else space
 
 
 def _lacks_part(leaf: Leaf, given: Any) -> ValueError:

@@ -98,8 +98,7 @@ class StepChecker:
     def executed(self, action: Any, chosen: np.ndarray, view: View) -> np.ndarray:
         """Converts a user's actions to network actions. Unchanged ones equal `chosen` exactly."""
         kind = self.spaces.actions
-        given = np.asarray([action] if self._num_envs is None else action)
-        actions = kind.from_env(given)
+        actions = kind.from_env([action] if self._num_envs is None else action)
         if len(actions) != len(chosen):
             raise ValueError(f"`action` must have {len(chosen)} rows. Received: {len(actions)}")
         if not (np.abs(kind.clip(actions) - actions) < 1e-5).all():
@@ -111,7 +110,7 @@ class StepChecker:
                 raise ValueError(
                     f"`action` must be legal by the mask of `act`. Received: {action!r}"
                 )
-        is_same = (given == kind.to_env(chosen)).reshape(chosen.shape)
+        is_same = actions == kind.from_env(kind.to_env(chosen))
         return np.where(is_same, chosen, actions)
 
     def _repeats(self, observation: object, last: View) -> bool:

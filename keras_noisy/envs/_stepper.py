@@ -147,12 +147,18 @@ class Stepper:
         """Infers the spaces from the last reset."""
         info = self._reset_info()
         found = Spaces.detect(self.observation_space, self.action_space, info, mask_key)
-        if mask_key != "auto" or found.mask_key or not found.actions.takes_masks:
-            return found
-        if self._find_mask_methods():
-            return Spaces(self.observation_space, self.action_space, MASK)
-        self._expects_no_mask = True
+        if mask_key == "auto" and not found.mask_key and found.actions.takes_masks:
+            if self._find_mask_methods():
+                found = Spaces(self.observation_space, self.action_space, MASK)
+            else:
+                self._expects_no_mask = True
+        has_goal_parts = {("achieved_goal",), ("desired_goal",)} <= {x.path for x in found.leaves}
+        found.has_goals = has_goal_parts and self.find_method("compute_reward") is not None
         return found
+
+    def find_method(self, name: str) -> Callable[..., Any] | None:
+        """Returns the environment's method of this name, under any wrappers, if it has one."""
+        return method_of(self.envs[0], name)
 
     def use(self, spaces: Spaces) -> None:
         """Sets the spaces used to read the last reset's observations and all later ones."""
@@ -247,6 +253,13 @@ class Stepper:
         for array, values in zip(merged, replacements, strict=True):
             array[self.ended] = values
         return merged
+
+
+def method_of(env: Any, name: str) -> Callable[..., Any] | None:
+    while not hasattr(env, name) and isinstance(env, gym.Wrapper):
+        env = env.env
+    method = getattr(env, name, None)
+    return method if callable(method) else None
 
 
 def reported_return(info: object) -> float | None:

@@ -1,8 +1,7 @@
 """Steps a `VectorEnv`."""
 
 import contextlib
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -10,12 +9,19 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from keras_noisy.envs._checks import read_column
+from keras_noisy.envs._checks import read_column, read_masks
 from keras_noisy.envs._list_stepper import mask_method
 from keras_noisy.envs._opening import register_stepper
 from keras_noisy.envs._row_stepper import Info
 from keras_noisy.envs._spaces import View
-from keras_noisy.envs._stepper import SCORE, MaskMethod, Outcome, Stepper, reported_return
+from keras_noisy.envs._stepper import (
+    SCORE,
+    MaskMethod,
+    Outcome,
+    Stepper,
+    method_of,
+    reported_return,
+)
 
 # The attributes in which `RecordEpisodeStatistics` keeps a value for each row.
 _STATISTICS = ("episode_returns", "episode_lengths", "episode_start_times")
@@ -120,6 +126,14 @@ class VectorStepper(Stepper):
                 return score
         return None
 
+    def find_method(self, name: str) -> Callable[..., Any] | None:
+        core = self._env.unwrapped
+        if isinstance(core, SyncVectorEnv):
+            return method_of(core.envs[0], name)
+        if isinstance(core, AsyncVectorEnv) and all(core.call("has_wrapper_attr", name)):
+            return lambda *arguments: core.call(name, *arguments)[0]
+        return method_of(core, name)
+
     def _reset(self, seed: int) -> None:
         self._first_observations, self._first_info = self._env.reset(seed=seed)
         if not isinstance(self._first_info, dict):
@@ -154,7 +168,7 @@ class VectorStepper(Stepper):
             return []
         if not all_have_it:
             return []
-        return [functools.partial(core.call, "action_masks")]
+        return [lambda: list(core.call("action_masks"))]
 
     def _call_masks(self) -> Any:
         """Returns what `action_masks` gives, or `None` if the environment has no such method."""
@@ -183,7 +197,7 @@ class VectorStepper(Stepper):
         others = [row for row in range(self.num_envs) if row not in needing_mask]
         masks = self._masks_in(info.get("final_info", {}), excused=others)
         if masks is not None:
-            masks = [masks[row] for row in self.ended]
+            masks = read_masks(masks, self.spaces.actions)[self.ended]
         view = self.spaces.stack([info["final_obs"][row] for row in self.ended], masks)
         self._require_playable(view, excused=[self.ended.index(row) for row in excused])
         return view
@@ -222,7 +236,7 @@ class VectorStepper(Stepper):
         absent = (~np.broadcast_to(is_present, self.num_envs)).nonzero()[0].tolist()
         if any(row not in excused for row in absent):
             raise self._missing_mask()
-        if masks is not None and masks.dtype == object:  # The masks were not arrays.
+        if isinstance(masks, np.ndarray) and masks.dtype == object:  # The masks were not arrays.
             all_legal = np.ones(self.spaces.actions.size)
             return [all_legal if mask is None else mask for mask in masks]
         return masks

@@ -14,12 +14,14 @@ from keras_noisy.exploration._pink import next_pink, restart_pink
 from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy, EpsilonZGreedy
 from keras_noisy.exploration._steps import FROM_STEPS, Steps
 from keras_noisy.exploration._strategy import (
+    Choice,
     Context,
     Needs,
     Probe,
     Strategy,
     Traits,
     as_strategies,
+    knows_chances,
     show_steps,
 )
 

@@ -83,7 +83,7 @@ class PinkNoise(GaussianNoise):
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         share = 1 / context.action_size if self.share == "auto" else float(self.share)
-        restart_pink(context, context.memory(self), envs, share)
+        restart_pink(context, context.memory(self), envs, share, size=context.action_size)
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
         return actions + self._stddev(context.step) * next_pink(context, context.memory(self))

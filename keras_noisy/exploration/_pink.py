@@ -14,11 +14,11 @@ _WEIGHT = np.float32(len(_KEPT) ** -0.5)
 
 
 def restart_pink(
-    context: Context, memory: dict[str, Any], envs: Sequence[int], share: float
+    context: Context, memory: dict[str, Any], envs: Sequence[int], share: float, size: int
 ) -> None:
     """Restarts the noise in `envs`: pink with probability `share`, otherwise white."""
     rows = list(envs)
-    shape = (len(_KEPT), context.num_envs, context.action_size)
+    shape = (len(_KEPT), context.num_envs, size)
     parts = memory.setdefault("parts", np.zeros(shape, np.float32))
     kept = memory.setdefault("kept", np.zeros(shape, np.float32))
     parts[:, rows] = context.rng.standard_normal(parts[:, rows].shape, np.float32)
@@ -27,7 +27,7 @@ def restart_pink(
 
 
 def next_pink(context: Context, memory: dict[str, Any]) -> np.ndarray:
-    """Returns `(num_envs, action_size)` values, each standard normal."""
+    """Returns `(num_envs, size)` values, each standard normal."""
     drawn = context.rng.standard_normal(memory["parts"].shape, np.float32)
     memory["parts"] = memory["kept"] * memory["parts"] + memory["fresh"] * drawn
     return _WEIGHT * np.add.reduce(memory["parts"])

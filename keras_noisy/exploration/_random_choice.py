@@ -1,23 +1,28 @@
 """Random choices among discrete actions."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
 from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy._common.schedule import Schedule, Scheduled, ScheduleLike
 from keras_noisy.exploration._cells import row_checksum
-from keras_noisy.exploration._strategy import Context, Needs, Strategy
+from keras_noisy.exploration._entries import choose_each_entry
+from keras_noisy.exploration._strategy import Choice, Context, Needs, Strategy
 
 # A repeat is its action, its remaining steps, and the checksums of the observations that it met.
 _NO_REPEAT = (0, 0, ())
+_CHOICES = (Discrete, MultiDiscrete, MultiBinary)
 
 
 @register
 class EpsilonGreedy(Strategy):
     """Takes a random legal action with probability `epsilon`.
+
+    In an action of several entries, each entry is random with that probability.
 
     Args:
         epsilon: A number, or `(step, value)` points joined by straight lines.
@@ -27,7 +32,7 @@ class EpsilonGreedy(Strategy):
         {'epsilon': 0.75}
     """
 
-    needs = Needs(actions=Discrete)
+    needs = Needs(actions=_CHOICES)
     epsilon = Scheduled(0, 1)
     _epsilon: Schedule
     _config_names: tuple[str, ...] = ("epsilon",)
@@ -36,6 +41,10 @@ class EpsilonGreedy(Strategy):
         self.epsilon = epsilon
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
+        if actions.ndim > 1:
+            return choose_each_entry(
+                functools.partial(EpsilonGreedy.choose, self), context, actions
+            )
         epsilon = self._epsilon(context.step)
         random = context.rng.random
         for env in range(context.num_envs):  # For a few environments, faster than arrays.
@@ -43,6 +52,11 @@ class EpsilonGreedy(Strategy):
                 actions = actions.copy()
                 actions[env] = _random_action(context, env)
         return actions
+
+    def chances(self, before: np.ndarray, choice: Choice) -> np.ndarray:
+        epsilon = np.array([self._epsilon(step) for step in choice.steps.tolist()])[:, None]
+        legal = np.maximum(1, choice.mask.sum(axis=1, keepdims=True))
+        return (1 - epsilon) * before + epsilon * choice.mask / legal
 
     def logs(self, step: int) -> dict[str, float]:
         return {"epsilon": self._epsilon(step)}
@@ -84,10 +98,16 @@ class EpsilonZGreedy(EpsilonGreedy):
         self._mean_duration = float(chances @ durations)
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
+        entries = len(context.choices)
         for env in envs:
-            context.memory(self).pop(str(env), None)
+            for row in range(env * entries, (env + 1) * entries):
+                context.memory(self).pop(str(row), None)
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
+        if actions.ndim > 1:
+            return choose_each_entry(
+                functools.partial(EpsilonZGreedy.choose, self), context, actions
+            )
         epsilon = self._epsilon(context.step)
         random = context.rng.random
         # A repeat starts with this probability, so that `epsilon` of all steps are random.
@@ -133,7 +153,7 @@ class Boltzmann(Strategy):
         temperature: In the units of Q; 0 is greedy. A number, or `(step, value)` points.
     """
 
-    needs = Needs(actions=Discrete, outputs=("values",))
+    needs = Needs(actions=_CHOICES, outputs=("values",))
     temperature = Scheduled()
     _temperature: Schedule
     _config_names = ("temperature",)
@@ -142,12 +162,21 @@ class Boltzmann(Strategy):
         self.temperature = temperature
 
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
+        if actions.ndim > 1:
+            return choose_each_entry(functools.partial(Boltzmann.choose, self), context, actions)
         # The Gumbel-max trick samples from the softmax without any risk of overflow.
         values = context.outputs["values"]
         scores = values + self._temperature(context.step) * context.rng.gumbel(size=values.shape)
         if context.mask is not None:
             scores[~context.mask] = -np.inf
         return scores.argmax(-1)
+
+    def chances(self, before: np.ndarray, choice: Choice) -> np.ndarray:
+        temperature = np.array([self._temperature(step) for step in choice.steps.tolist()])
+        values = np.where(choice.mask, choice.outputs["values"], np.finfo(np.float32).min)
+        gaps = values - values.max(axis=1, keepdims=True).astype(np.float64)
+        weights = np.exp(gaps / np.maximum(temperature, 1e-200)[:, None])
+        return weights / weights.sum(axis=1, keepdims=True)
 
     def logs(self, step: int) -> dict[str, float]:
         return {"temperature": self._temperature(step)}

@@ -23,12 +23,12 @@ class Needs(NamedTuple):
     """What a strategy needs of an agent. An agent that lacks any of it refuses the strategy.
 
     Attributes:
-        actions: `gymnasium.spaces.Discrete` or `Box`; `None` is any.
+        actions: A class such as `gymnasium.spaces.Discrete` or `Box`, or several. `None` is any.
         outputs: The keys that it reads from `context.outputs`, which the agent's `decide` gives.
         noisy_layers: Whether the network must have noisy layers.
     """
 
-    actions: type | None = None
+    actions: type | tuple[type, ...] | None = None
     outputs: tuple[str, ...] = ()
     noisy_layers: bool = False
 
@@ -45,6 +45,7 @@ class Traits(NamedTuple):
         """Refuses a strategy that needs anything which the agent lacks."""
         wanted = needs.actions
         if wanted is not None and not issubclass(self.actions.space_class, wanted):
+            wanted = wanted[0] if isinstance(wanted, tuple) else wanted
             raise ValueError(
                 f"{strategy_name} is for {_USUAL_AGENTS.get(wanted, 'agents')} with "
                 f"{wanted.__name__} actions, and this one has {self.actions.space}. "
@@ -77,12 +78,21 @@ class Probe(NamedTuple):
     states: Callable[[], tuple[np.ndarray | None, Callable[[Any], dict[str, np.ndarray]]]]
 
 
+class Choice(NamedTuple):
+    """Some steps at which strategies chose, a row for each. The fields are as in `Context`."""
+
+    steps: np.ndarray
+    mask: np.ndarray
+    outputs: Mapping[str, np.ndarray]
+
+
 class Context:
     """One group of environments that an agent is exploring. The agent makes it.
 
     Attributes:
         num_envs: The number of environments, `N`.
         action_size: The number of discrete actions `A`, or the dimension of a continuous one.
+        choices: The number of choices of each discrete entry of an action.
         step: The agent's count of environment steps, for schedules.
         rng: Draw from this generator alone, so that a run repeats and resumes exactly.
         observation: What the environments show at this step: an array of `N` rows for each part
@@ -104,6 +114,7 @@ class Context:
     ) -> None:
         self.num_envs = num_envs
         self.action_size = actions.size
+        self.choices = actions.choices
         self.step = 0
         self.rng = rng
         self.observation: list[np.ndarray] = []
@@ -159,10 +170,19 @@ class Strategy(Part):
     def choose(self, context: Context, actions: np.ndarray) -> np.ndarray:
         """Returns the actions to take, given those of the network or of the strategy before.
 
-        Discrete actions are `(N,)` and count from 0. Continuous ones are `(N, d)`, with each
-        range scaled to [-1, 1], and are clipped afterwards. Leave `actions` unchanged.
+        Discrete actions are `(N,)` or `(N, entries)`, and count from 0. Continuous ones are
+        `(N, d)`, with each range scaled to [-1, 1], and are clipped afterwards. Leave `actions`
+        unchanged.
         """
         return actions
+
+    def chances(self, before: np.ndarray, choice: Choice) -> np.ndarray:
+        """Returns the probability `(B, A)` of each `Discrete` action after `choose`.
+
+        `before` has them for the action that `choose` gets. If a subclass defines `choose` and not
+        this method, its agent logs no probabilities.
+        """
+        return before
 
     def observe(self, steps: Steps) -> None:
         """Called with the steps of training, from every environment and worker, some at a time."""
@@ -198,6 +218,16 @@ def as_strategies(exploration: Any) -> list[Strategy] | None:
             f"list of them. Received: {exploration!r}"
         )
     return strategies
+
+
+def knows_chances(strategy: Strategy) -> bool:
+    """Whether `chances` describes its `choose`, and not that of a class which it derives from."""
+    for kind in type(strategy).__mro__:
+        if "chances" in vars(kind):
+            return True
+        if "choose" in vars(kind):
+            break
+    return False
 
 
 def show_steps(

@@ -37,6 +37,9 @@ class Feed:
     def set_burst_length(self, chosen: int | str, drawn_bytes: int) -> None:
         """Takes `steps_per_execution`, and the size of one update's random draws."""
 
+    def meet_environment(self, find_method: Callable[[str], Any]) -> None:
+        """As `Replay.meet_environment`."""
+
     def steps_until_due(self) -> int:
         """Returns how many steps to collect before `bursts` has work."""
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """Feeds updates from a replay, at a fixed number for each step."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -89,6 +90,7 @@ class ReplayFeed(Feed):
             burn_in=burn_in,
             may_grow=may_grow,
             on_user_steps=self._count_user_steps,
+            on_made_up_steps=functools.partial(scaling.add, stream="made up"),
         )
         replay.open(self._setup)
         scaling.history.remember(replay.capacity)
@@ -99,6 +101,9 @@ class ReplayFeed(Feed):
             most = _PRIORITIZED_BURST_UPDATES if self.prioritized else _BURST_UPDATES
             chosen = min(most, _BURST_BYTES // size, int(_BURST_STEPS * self._updates_per_step))
         self.burst_length = max(1, int(chosen))
+
+    def meet_environment(self, find_method: Callable[[str], Any]) -> None:
+        self.replay.meet_environment(find_method)
 
     def steps_until_due(self) -> int:
         missing = self.burst_length * self._credit_per_update - self._credit

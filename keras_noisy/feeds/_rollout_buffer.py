@@ -1,6 +1,7 @@
 """Gathers collected steps into a rollout."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -18,18 +19,20 @@ class RolloutBuffer:
 
     def __init__(self) -> None:
         self.steps = 0
-        self._pieces: dict[int, list[Columns]] = defaultdict(list)
+        self._pieces: dict[Hashable, list[Columns]] = defaultdict(list)
         # For each stream, how far each of its environments is into its episode.
-        self._ages: dict[int, np.ndarray] = {}
+        self._ages: dict[Hashable, np.ndarray] = {}
+        self._slack: dict[Hashable, int] = {}
 
     @property
     def overshoot(self) -> int:
         """By how many steps a rollout can pass its length, since environments step together."""
-        return sum(len(ages) - 1 for ages in self._ages.values())
+        return sum(len(ages) - 1 for ages in self._ages.values()) + sum(self._slack.values())
 
     def add(self, experience: Experience) -> None:
         self._pieces[experience.stream].append(experience.data)
         self._ages.setdefault(experience.stream, np.zeros(experience.data["valid"].shape[1]))
+        self._slack[experience.stream] = experience.slack
         self.steps += experience.steps
 
     def cut(self) -> None:
@@ -47,7 +50,7 @@ class RolloutBuffer:
         self._pieces = defaultdict(list)
         return _joined(streams)
 
-    def _flatten(self, stream: int, pieces: list[Columns]) -> Columns:
+    def _flatten(self, stream: Hashable, pieces: list[Columns]) -> Columns:
         columns = _joined(pieces)
         valid = columns.pop("valid")
         envs, times = valid.T.nonzero()

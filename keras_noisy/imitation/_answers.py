@@ -32,8 +32,11 @@ class AnswerReader:
         """Returns the answer as a batch of one action, in the network's format."""
         actions = self._actions
         try:
-            batch = np.asarray(answer, float).reshape(1, *actions.space.shape)
-            taken = actions.from_env(batch)
+            columns = [
+                np.asarray(column, float).reshape(1, *kind.space.shape)
+                for (_, kind), column in zip(actions.parts, actions.split([answer]), strict=True)
+            ]
+            taken = actions.from_env(actions.nest(columns))
         except (TypeError, ValueError):
             raise self._bad(f"{answer!r:.200}") from None
         if not np.isfinite(taken).all():

@@ -1,8 +1,11 @@
 """The dueling Q head."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_noisy._common import checks
@@ -20,7 +23,9 @@ class DuelingHead(Head):
     Outputs are `(batch, ..., num_actions)`, with a last axis of `num_atoms` if that is given.
 
     Args:
-        num_actions: Number of discrete actions.
+        num_actions: Number of discrete actions. A list has the number of choices of each of several
+            decisions. They share the value, each has an advantage stream of its own, and their
+            Q-values lie one after another on the axis of the actions.
         hidden_units: If given, each stream has its own hidden layer of this width.
         activation: Activation of those hidden layers.
         aggregation: `"mean"` or `"max"`.
@@ -40,7 +45,7 @@ class DuelingHead(Head):
 
     def __init__(
         self,
-        num_actions: int,
+        num_actions: int | Sequence[int],
         *,
         hidden_units: int | None = None,
         activation: Activation = "relu",
@@ -55,7 +60,8 @@ class DuelingHead(Head):
         super().__init__(
             noisy=noisy, sigma0=sigma0, kernel_regularizer=kernel_regularizer, seed=seed, **kwargs
         )
-        self.num_actions = checks.integer("num_actions", num_actions)
+        self.num_actions = _checked_actions(num_actions)
+        self._choices = tuple(np.ravel(self.num_actions).tolist())
         self.hidden_units = checks.optional_integer("hidden_units", hidden_units)
         self.activation = keras.activations.get(activation)
         self.aggregation = checks.choice("aggregation", aggregation, ("mean", "max"))
@@ -77,7 +83,7 @@ class DuelingHead(Head):
             input_shape = (*input_shape[:-1], self.hidden_units)
         atoms = self.num_atoms or 1
         self.value = self._dense("value", input_shape, atoms)
-        self.advantage = self._dense("advantage", input_shape, self.num_actions * atoms)
+        self.advantage = self._dense("advantage", input_shape, sum(self._choices) * atoms)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         value = inputs
@@ -92,13 +98,33 @@ class DuelingHead(Head):
             axis = -2
             value = ops.expand_dims(value, axis)
             leading = (-1, *ops.shape(inputs)[1:-1])
-            advantage = ops.reshape(advantage, (*leading, self.num_actions, self.num_atoms))
+            advantage = ops.reshape(advantage, (*leading, sum(self._choices), self.num_atoms))
+        if len(self._choices) == 1:
+            return value + self._centred(advantage, axis)
+        return value + self._centred_by_decision(advantage, axis)
+
+    def _centred(self, advantage: Tensor, axis: int) -> Tensor:
         centre = ops.mean if self.aggregation == "mean" else ops.max
-        return value + (advantage - centre(advantage, axis=axis, keepdims=True))
+        return advantage - centre(advantage, axis=axis, keepdims=True)
+
+    def _centred_by_decision(self, advantage: Tensor, axis: int) -> Tensor:
+        """Decisions in a row with as many choices are centred together, which takes fewer ops."""
+        leading = (-1, *ops.shape(advantage)[1:axis])
+        atoms = (self.num_atoms,) if self.num_atoms else ()
+        pieces = []
+        start = 0
+        for choices, alike in itertools.groupby(self._choices):
+            decisions = len(list(alike))
+            columns = slice(start, start + decisions * choices)
+            piece = advantage[..., columns, :] if atoms else advantage[..., columns]
+            piece = self._centred(ops.reshape(piece, (*leading, decisions, choices, *atoms)), axis)
+            pieces.append(ops.reshape(piece, (*leading, decisions * choices, *atoms)))
+            start = columns.stop
+        return pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         atoms = (self.num_atoms,) if self.num_atoms else ()
-        return (*input_shape[:-1], self.num_actions, *atoms)
+        return (*input_shape[:-1], sum(self._choices), *atoms)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -108,3 +134,11 @@ class DuelingHead(Head):
             "aggregation": self.aggregation,
             "num_atoms": self.num_atoms,
         }
+
+
+def _checked_actions(given: Any) -> int | tuple[int, ...]:
+    if not np.ndim(given):
+        return checks.integer("num_actions", given)
+    if not len(given):
+        raise ValueError(f"`num_actions` must list at least one decision. Received: {given!r}")
+    return tuple(checks.integer("num_actions", count) for count in given)

@@ -3,7 +3,8 @@
 from keras_noisy.replay._coverage import uncertainty
 from keras_noisy.replay._dataset import Dataset
 from keras_noisy.replay._example import example_batches
-from keras_noisy.replay._n_step import DEPARTS
+from keras_noisy.replay._hindsight import Hindsight
+from keras_noisy.replay._n_step import DEPARTS, PROBABILITY
 from keras_noisy.replay._own_loop import OWN_LOOP, as_steps, drawn_slots
 from keras_noisy.replay._prioritized import Prioritized
 from keras_noisy.replay._replay import Replay
@@ -19,7 +20,7 @@ from keras_noisy.replay._transition import (
 )
 from keras_noisy.replay._uniform import Uniform
 
-__all__ = ["Prioritized", "Replay", "Setup", "Uniform"]
+__all__ = ["Hindsight", "Prioritized", "Replay", "Setup", "Uniform"]
 
 
 def __dir__() -> list[str]:

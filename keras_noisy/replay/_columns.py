@@ -1,6 +1,6 @@
 """Reads the columns of logged data, and names the column and the row of anything bad."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from keras_noisy._common.checks import LARGEST_VALUE
 from keras_noisy.actions import Actions
-from keras_noisy.envs import Leaf, as_rows, pick_column, read_masks, read_numbers
+from keras_noisy.envs import Leaf, as_rows, decode_categories, pick_column, read_masks, read_numbers
 
 # Columns are checked in chunks, so that no temporary array is as large as the data.
 _PIECE_VALUES = 1 << 20
@@ -30,9 +30,17 @@ def read_leaf(name: str, given: Any, space: spaces.Space, leaf: Leaf) -> np.ndar
     return read_column(label, part, leaf.space)
 
 
-def read_actions(given: Any, space: spaces.Space, clip: bool = False) -> np.ndarray:
-    """Returns a copy in the space's dtype. With `clip`, a `Box`'s are moved into its bounds."""
-    column = read_column("actions", given, space)
+def read_actions(given: Any, actions: Actions, clip: bool = False) -> Any:
+    """Returns a copy in the space's form. With `clip`, a `Box`'s are moved into its bounds."""
+    columns = []
+    for (path, kind), column in zip(actions.parts, actions.split(given), strict=True):
+        name = "actions" + "".join(f"[{key!r}]" for key in path)
+        columns.append(_read_action_part(name, column, kind.space, clip))
+    return actions.nest(columns)
+
+
+def _read_action_part(name: str, given: Any, space: spaces.Space, clip: bool) -> np.ndarray:
+    column = read_column(name, given, space)
     if not isinstance(space, spaces.Box):
         return column
     if clip:
@@ -44,7 +52,7 @@ def read_actions(given: Any, space: spaces.Space, clip: bool = False) -> np.ndar
     )
     for rows in pieces(len(column), column[:1].size):
         piece = column[rows]
-        require("actions", (piece >= low) & (piece <= high), piece, rows, f"in {space}", advice)
+        require(name, (piece >= low) & (piece <= high), piece, rows, f"in {space}", advice)
     return column
 
 
@@ -52,6 +60,8 @@ def read_mask_column(name: str, given: Any, actions: Actions) -> np.ndarray:
     """Returns booleans `(rows, A)`. A row of a `MultiDiscrete` may be a tuple of masks."""
     if not actions.takes_masks:
         raise ValueError(f"`{name}` needs discrete actions, not {actions.space}.")
+    if actions.is_nested and isinstance(given, Mapping | tuple):
+        return read_masks(given, actions)
     try:
         return read_column(name, given, spaces.MultiBinary(actions.size)).view(bool)
     except ValueError:
@@ -69,7 +79,7 @@ def read_mask_column(name: str, given: Any, actions: Actions) -> np.ndarray:
 
 def read_column(name: str, given: Any, space: Any) -> np.ndarray:
     """Returns a copy in the space's dtype. A `Box`'s bounds need not hold."""
-    values = read_numbers(name, given, space.shape)
+    values = read_numbers(name, decode_categories(name, given, space), space.shape)
     column = np.empty(values.shape, space.dtype)
     for rows in pieces(len(values), values[:1].size):
         piece = values[rows]

@@ -28,8 +28,8 @@ def uncertainty(data: Dataset, spaces: Spaces) -> float:
 
     joined = np.concatenate([part.reshape(count, -1).view(np.uint8) for part in view], axis=1)
     _, states = np.unique(joined.view(f"V{joined.shape[1]}").ravel(), return_inverse=True)
-    actions = spaces.actions.from_env(data.actions[rows])
-    pairs, visits = np.unique(states * spaces.actions.size + actions, return_counts=True)
+    columns = data.log.network_actions(rows).reshape(count, -1) + spaces.actions.starts
+    pairs, visits = np.unique(states[:, None] * spaces.actions.size + columns, return_counts=True)
     pair_states = pairs // spaces.actions.size
     fewest = np.full(count, count)
     np.minimum.at(fewest, pair_states, visits)

@@ -31,7 +31,7 @@ class Log:
     spaces: Spaces
     observations: list[np.ndarray]
     next_observations: list[np.ndarray]
-    actions: np.ndarray
+    actions: Any
     rewards: np.ndarray
     terminations: np.ndarray
     truncations: np.ndarray
@@ -56,7 +56,12 @@ class Log:
             column.flags.writeable = False
 
     def __len__(self) -> int:
-        return len(self.actions)
+        return len(self.rewards)
+
+    def network_actions(self, rows: slice | np.ndarray) -> np.ndarray:
+        """Returns the actions of some rows in the network's form."""
+        kind = self.spaces.actions
+        return kind.from_env(kind.nest([column[rows] for column in kind.split(self.actions)]))
 
     def columns(self) -> dict[str, Any]:
         """Returns the arguments that make the same `Dataset`."""
@@ -99,6 +104,13 @@ class Log:
                 "mark the row in `terminations` if nothing more can be earned."
             )
 
+    def view(self, spaces: Spaces) -> View:
+        """Returns all the observations and masks, as a policy for `spaces` takes them."""
+        return _view(spaces, self.observations, self.action_masks, slice(None))
+
+    def next_view(self, spaces: Spaces) -> View:
+        return _view(spaces, self.next_observations, self.next_action_masks, slice(None))
+
     def steps(self, spaces: Spaces) -> Iterator[Columns]:
         """Yields all rows in `(time, 1, ...)` pieces, as a collector for `spaces` would."""
         return self._pieces(spaces, valid=np.ones(len(self), bool), truncated=self.truncations)
@@ -117,7 +129,7 @@ class Log:
         row_size = sum(leaf[0].size for leaf in self.observations)
         for rows in pieces(len(self), row_size):
             steps = {
-                "action": spaces.actions.from_env(self.actions[rows]),
+                "action": self.network_actions(rows),
                 "reward": self.rewards[rows],
                 "terminated": self.terminations[rows],
                 "truncated": truncated[rows],
@@ -171,8 +183,11 @@ class Log:
         actions = self.spaces.actions
         has_ended = self.terminations | self.truncations
         for rows in pieces(len(self), actions.size):
-            is_legal = actions.are_legal(actions.from_env(self.actions[rows]), masks[rows])
-            require("actions", is_legal, self.actions[rows], rows, "legal by its `action_masks`")
+            taken = self.network_actions(rows)
+            is_legal = actions.are_legal(taken, masks[rows])
+            if not is_legal.all():
+                shown = actions.to_list(taken)
+                require("actions", is_legal, shown, rows, "legal by its `action_masks`")
             following = next_masks[rows]
             is_playable = np.logical_or.reduceat(following, actions.starts, 1).all(1)
             wanted = "a mask that allows an action"

@@ -21,6 +21,8 @@ STEP_COLUMNS = {
 #: Steps may have this column. It marks the actions that a sum must end before, since what follows
 #: them is not what the policy would have got (Watkins, 1989).
 DEPARTS = "departs"
+#: Steps may have this column too: the probability of each action, or 0 where it is not known.
+PROBABILITY = "probability"
 
 
 class Joined(NamedTuple):
@@ -56,7 +58,7 @@ class NStepWriter:
 
     def write(self, steps: Columns) -> Iterator[Joined]:
         """Yields the transitions that are complete, if any. The last `n_step - 1` steps wait."""
-        steps = {DEPARTS: np.zeros_like(steps["valid"])} | steps
+        steps = with_optional_columns(steps)
         if self._waiting:
             steps = {name: np.concatenate((self._waiting[name], steps[name])) for name in steps}
         self.last_source = self._first_source + steps["reward"].shape[1] - 1
@@ -100,6 +102,8 @@ class NStepWriter:
             "first_reward": flat["reward"][first],
             "source": self._first_source + first % envs,
         }
+        if flat[PROBABILITY].any():
+            notes[PROBABILITY] = flat[PROBABILITY][first]
         yield Joined(self._setup.to_rows(rows), notes, has_ended[last])
 
 
@@ -108,11 +112,15 @@ class StreamWriter:
 
     Args:
         setup: The replay's.
+        n_step: The most steps that a row spans.
         highest_source: Returns the highest `source` among the rows that are already stored.
     """
 
-    def __init__(self, setup: Setup, highest_source: Callable[[], int] = lambda: 0) -> None:
+    def __init__(
+        self, setup: Setup, n_step: int, highest_source: Callable[[], int] = lambda: 0
+    ) -> None:
         self._setup = setup
+        self._n_step = n_step
         self._highest_source = highest_source
         self._writers: dict[Hashable, NStepWriter] = {}
 
@@ -120,9 +128,7 @@ class StreamWriter:
         if stream not in self._writers:
             used = [writer.last_source for writer in self._writers.values()]
             first_source = max([self._highest_source(), *used]) + 1
-            self._writers[stream] = NStepWriter(
-                self._setup, self._setup.steps_per_row, first_source
-            )
+            self._writers[stream] = NStepWriter(self._setup, self._n_step, first_source)
         return self._writers[stream].write(steps)
 
     def flush(self) -> Iterator[Joined]:
@@ -130,6 +136,11 @@ class StreamWriter:
         while self._writers:
             _, writer = self._writers.popitem()
             yield from writer.flush()
+
+
+def with_optional_columns(steps: Columns) -> Columns:
+    shape = steps["valid"].shape
+    return {DEPARTS: np.zeros(shape, bool), PROBABILITY: np.zeros(shape, np.float32)} | steps
 
 
 def n_step_sums(

@@ -1,7 +1,7 @@
 """The base of every replay."""
 
 import abc
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -130,7 +130,7 @@ class Replay(Part, abc.ABC):
             raise ValueError("The replay is empty: `add` transitions first, or call `agent.fit`.")
         shape = (1, checks.integer("batch_size", batch_size))
         slots, weights = self._checked_draw(shape, self.written)
-        batch = from_columns(self.take(slots[0]), spaces)
+        batch = from_columns(self.take_to_learn(slots[0]), spaces)
         batch = batch._replace(action=spaces.actions.to_env(batch.action))
         if weights is not None:
             batch = batch._replace(weight=weights[0])
@@ -153,7 +153,7 @@ class Replay(Part, abc.ABC):
                 "read. Use a `kn.replay.Uniform`, or a subclass that leaves `take` as it is."
             )
         self._setup = setup
-        self._writer = StreamWriter(setup)
+        self._writer = StreamWriter(setup, self.steps_per_row)
         self._step_reader = StepReader(setup)
 
     def add_steps(self, steps: Columns, stream: Hashable) -> None:
@@ -183,6 +183,18 @@ class Replay(Part, abc.ABC):
     @abc.abstractmethod
     def take(self, slots: np.ndarray) -> Columns:
         """Returns a copy of the rows in a vector of slots."""
+
+    def take_to_learn(self, slots: np.ndarray) -> Columns:
+        """As `take`, for rows that were drawn for a batch. Override it to change them."""
+        return self.take(slots)
+
+    @property
+    def steps_per_row(self) -> int:
+        """The most steps that `add_steps` joins in a row. Sequences are made of single steps."""
+        return 1 if self.setup.sequence_length else self.setup.n_step
+
+    def meet_environment(self, find_method: Callable[[str], Any]) -> None:
+        """Called as `fit` begins. `find_method(name)` is the environment's method, or `None`."""
 
     @abc.abstractmethod
     def __len__(self) -> int:
@@ -255,7 +267,7 @@ class Replay(Part, abc.ABC):
         """Says that the rows before this number are in other units. `Uniform` then skips them."""
 
     def read(self, slots: np.ndarray, weights: np.ndarray | None) -> Columns:
-        rows = self.take(slots.ravel())
+        rows = self.take_to_learn(slots.ravel())
         columns = {}
         for name, spec in self.setup.columns.items():
             expected = (slots.size, *spec.shape)

@@ -31,6 +31,7 @@ class Setup:
         burn_in: The steps before those, which only warm a recurrent state up.
         may_grow: Whether the agent chose the capacity, so that a data set may raise it.
         on_user_steps: Tells the agent of the steps that `Replay.add` and `Replay.add_step` get.
+        on_made_up_steps: Shows the agent's statistics an episode of the replay's own making.
     """
 
     spaces: Spaces
@@ -41,16 +42,12 @@ class Setup:
     burn_in: int = 0
     may_grow: bool = False
     on_user_steps: Callable[[Columns], None] = lambda steps: None
+    on_made_up_steps: Callable[[Columns], None] = lambda steps: None
 
     @functools.cached_property
     def columns(self) -> dict[str, ColumnSpec]:
         """The `(shape, dtype)` of one row of each column that a replay stores."""
         return column_specs(self.spaces)
-
-    @property
-    def steps_per_row(self) -> int:
-        """The most steps that a stored row spans. Sequences are made of single steps."""
-        return 1 if self.sequence_length else self.n_step
 
     def column_of(self, *keys: str | int) -> str:
         """Returns the name of the column of `observation[key][key]...`.

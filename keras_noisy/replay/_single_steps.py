@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_noisy.replay._n_step import STEP_COLUMNS
+from keras_noisy.replay._n_step import PROBABILITY, STEP_COLUMNS
 from keras_noisy.replay._replay import Replay
 from keras_noisy.replay._transition import Columns
 from keras_noisy.replay._uniform import Uniform
@@ -10,13 +10,14 @@ from keras_noisy.replay._uniform import Uniform
 
 def noted_rows(replay: Replay) -> Columns:
     """Returns a replay's rows with their `STEP_COLUMNS`, which only a `Uniform` knows."""
+    unknown = {name: np.zeros(len(replay), dtype) for name, dtype in STEP_COLUMNS.items()}
+    unknown[PROBABILITY] = np.zeros(len(replay), np.float32)
     if not isinstance(replay, Uniform):
-        unknown = {name: np.zeros(len(replay), dtype) for name, dtype in STEP_COLUMNS.items()}
         return replay.take(np.arange(len(replay))) | unknown
     storage = replay.storage
     slots = np.arange(storage.oldest, storage.written) % storage.capacity
     notes = {name: column[slots] for name, column in storage.notes.items()}
-    return storage.take(slots, replay.setup.columns) | notes
+    return storage.take(slots, replay.setup.columns) | unknown | notes
 
 
 def single_steps(rows: Columns, gamma: float) -> Columns:

@@ -114,7 +114,7 @@ class Storage:
         count = min(len(next(iter(values.values()))), len(self))
         slots = np.arange(self.written - count, self.written) % self.capacity
         for name, value in values.items():
-            column = self.columns[name] if name in self._links else self.notes[name]
+            column = self.columns[name] if name in self._links else self._note(name)
             column[slots] = value[len(value) - count :]
 
     def forget_notes(self) -> None:
@@ -166,7 +166,7 @@ class Storage:
         for name, column in self.columns.items():
             column[: len(self)] = columns[name][kept]
         for name, saved in state.get("steps", {}).items():
-            self.notes[name][: len(self)] = saved[kept]
+            self._note(name)[: len(self)] = saved[kept]
 
     def kept_slots(self, state: dict[str, Any]) -> slice | np.ndarray:
         """Returns which of a state's slots `set_state` puts into its own, in their order."""
@@ -175,6 +175,12 @@ class Storage:
         held = len(state["columns"]["reward"])
         written = state["written"]
         return np.arange(written - min(held, self.capacity), written) % held
+
+    def _note(self, name: str) -> np.ndarray:
+        """Most agents know no probabilities, so that note takes memory only once it is written."""
+        if name not in self.notes:
+            self.notes[name] = np.zeros(self.capacity, np.float32)
+        return self.notes[name]
 
     def _keeps_slots(self, state: dict[str, Any]) -> bool:
         """Whether each row of a state belongs in the slot that it was saved from."""

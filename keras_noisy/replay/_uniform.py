@@ -72,7 +72,7 @@ class Uniform(Replay):
         storage = Storage(self.capacity, setup.spaces, links)
         storage.allocate()
         self._storage = storage
-        self._writer = StreamWriter(setup, storage.highest_source)
+        self._writer = StreamWriter(setup, self.steps_per_row, storage.highest_source)
         self._linker = Linker(storage)
         self._knows_steps = True
         self._logged: _LoggedRows | None = None

@@ -3,6 +3,7 @@
 from keras_noisy.training._budget import Budget, EpochBudget, OpenBudget, UpdateBudget
 from keras_noisy.training._callbacks import Callbacks
 from keras_noisy.training._diagnosis import AgentFacts, Diagnosis, ReplayFacts
+from keras_noisy.training._game_logs import GameLogs
 from keras_noisy.training._info_logs import InfoLogs, checked_info_keys
 from keras_noisy.training._interaction import Interaction, resets_at_next_step
 from keras_noisy.training._metrics import EpochMetrics, Logs

@@ -21,6 +21,7 @@ class ReplayFacts(NamedTuple):
     rows: int
     learning_starts: int
     updates_per_step: float
+    makes_rewards: bool = False
 
 
 class AgentFacts(NamedTuple):
@@ -77,7 +78,7 @@ class Diagnosis(Watcher):
         if progress.updates == self._updates_before:
             causes = [self._no_update(steps, facts.replay)]
         elif progress.evidence.is_whole:
-            causes = [self._same_rewards(), self._same_observations(facts), self._no_episode()]
+            causes = [self._same_rewards(facts), self._same_observations(facts), self._no_episode()]
         if any(causes):
             warn_at_caller(" ".join(filter(None, causes)))
 
@@ -100,7 +101,9 @@ class Diagnosis(Watcher):
             f"{replay.learning_starts:,} steps. Train for many times as long, or lower it."
         )
 
-    def _same_rewards(self) -> str | None:
+    def _same_rewards(self, facts: AgentFacts) -> str | None:
+        if facts.replay is not None and facts.replay.makes_rewards:
+            return None
         evidence = self.progress.evidence
         # Where episodes terminate, the same reward at each step still pays for their length.
         if evidence.rewards_vary or (evidence.reward and evidence.has_terminated):

@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode
 from keras_noisy.acting import ExternalCollector
 from keras_noisy.envs import Outcome, Spaces, StepChecker, View
 from keras_noisy.runtime import require_own_process
+from keras_noisy.training._active_rows import ActiveRows, checked_flags, views_of
 from keras_noisy.training._budget import OpenBudget
 from keras_noisy.training._run import Run
 from keras_noisy.training._run_lock import OpenRun
@@ -69,6 +70,7 @@ class Interaction:
         # The view and the actions of an `act` that `observe` has not followed yet.
         self._pending: tuple[View, np.ndarray] | None = None
         self._last_view: View = []
+        self._active_rows: ActiveRows | None = None
         # The rows whose episodes start at the next `act`, ended at the last `observe`, or only
         # reset in this step.
         self._fresh = list(range(self._rows))
@@ -84,8 +86,30 @@ class Interaction:
         """Whether a callback has asked to stop. Learning goes on until you `close`."""
         return self._run.progress.stopping
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """Returns the action to take, with exploration. With `num_envs`, all are batches."""
+    @property
+    def action_probability(self) -> Any:
+        """The probability of the action that `act` has just returned, to log for a `kn.Dataset`.
+
+        With `num_envs`, it is an array. It is `None` if the exploration has none to give. Those of
+        PPO, ActorCritic, `EpsilonGreedy` and `Boltzmann` do, for `Discrete` actions.
+        """
+        if self._pending is None:
+            raise ValueError("Read `action_probability` between `act` and `observe`.")
+        if not self._source.actor.knows_chances:
+            return None
+        if self._active_rows is not None:
+            return self._active_rows.chances()
+        chances = self._source.actor.last_chances(self._pending[1])
+        return chances.item() if self._num_envs is None else chances
+
+    def act(self, observation: Any, action_mask: Any = None, *, active: Any = None) -> Any:
+        """Returns the action to take, with exploration. With `num_envs`, all are batches.
+
+        Args:
+            observation, action_mask: What is seen, and which actions are legal.
+            active: Whether each row acts. One that sits out is not read, and its action means
+                nothing. What `observe` pays it counts for its last action, until its episode ends.
+        """
         if self.closed or self._pending is not None:
             raise self._out_of_order(
                 "`act` was called twice. Report what its action led to with "
@@ -93,6 +117,8 @@ class Interaction:
             )
         if self._loop is None:
             self._checker = StepChecker(self._find_spaces(action_mask is not None), self._num_envs)
+        if active is not None or self._active_rows is not None:
+            return self._act_in(checked_flags(active, self._num_envs), observation, action_mask)
         view = self._checker.view(observation, action_mask, self._last_view)
         # A row whose observation is not the last `next_observation` was reset in between.
         changed = self._changed(view)
@@ -153,6 +179,20 @@ class Interaction:
                 "Leave it out, and the override counts as part of the environment; or use an "
                 "agent with a replay, such as DQN or SAC."
             )
+        if self._active_rows is not None:
+            self._active_rows.observe(
+                reward=reward,
+                next_observation=next_observation,
+                terminated=terminated,
+                truncated=truncated,
+                next_action_mask=next_action_mask,
+                action=action,
+                info=info,
+            )
+            self._pending = None
+            if not self._source.is_open:
+                self._resume()
+            return
         if action is not None:
             actions = checker.executed(action, actions, view)
         outcomes, ended = checker.outcomes(reward, terminated, truncated)
@@ -194,6 +234,30 @@ class Interaction:
         if error is not None and self._loop is not None:
             self._loop.close()  # As a `fit` that fails: it keeps steps, logs and backups.
         self.close()
+
+    def _act_in(self, flags: np.ndarray, observation: Any, action_mask: Any) -> Any:
+        """Serves `act` from the first call with `active` on."""
+        if self._resets_next:
+            raise ValueError(
+                "With `active`, a row that only resets sits out. Pass autoreset_mode='Disabled'."
+            )
+        checker = StepChecker(self._checker.spaces, num_envs=None)
+        views = views_of(checker, observation, action_mask, np.flatnonzero(flags).tolist())
+        if self._loop is None:
+            if not views:
+                raise ValueError("In the first call of `act`, at least one row must be `active`.")
+            self._begin([np.concatenate(parts) for parts in zip(*views.values(), strict=True)])
+        if self._active_rows is None:
+            running = [x for x in range(self._rows) if x not in (*self._fresh, *self._ended)]
+            self._active_rows = ActiveRows(self._source, self._checker, running)
+        while not (self._source.is_open or self.closed):
+            self._resume()
+        self._active_rows.finish(views)
+        while not (self._source.is_open or self.closed):
+            self._resume()
+        actions = self._active_rows.act(views)
+        self._pending = [], actions
+        return self._checker.to_env(actions)
 
     def _begin(self, first_view: View) -> None:
         self._loop = self._run.loop(functools.partial(self._open_source, first_view))

@@ -83,7 +83,7 @@ class NoiseLogs(Watcher):
     def _layer_logs(self, comparisons: list[Comparison]) -> Logs:
         policy = self._get_noisy_policy()
         # Any noise changes a continuous action, so each layer's share would be 1.
-        if policy is None or policy.spaces.actions.continuous:
+        if policy is None or policy.spaces.actions.dtype.kind == "f":
             return {}
         self._probe = self._probe or LayerProbe(policy)
         shares = dict.fromkeys(self._probe.paths, math.nan)

@@ -1,4 +1,4 @@
-"""A kind of action is one class. These tests define two, and change nothing else."""
+"""A kind of action is one class. These tests define one, and change nothing else."""
 
 import gymnasium as gym
 import keras
@@ -9,11 +9,10 @@ from numpy.testing import assert_array_equal
 
 import keras_noisy as kn
 from keras_noisy.actions import ChoiceActions, MultiDiscreteActions, _actions, actions_for
-from tests.helpers import Random, linear
+from tests.helpers import linear
 
 LINE = spaces.Box(-1, 1, (1,))
 DIALS = spaces.Box(np.int64([3, -1]), np.int64([5, 0]), dtype=np.int64)
-PAIR = spaces.Tuple([spaces.Discrete(2, start=7), spaces.Discrete(3)])
 
 
 @pytest.fixture
@@ -30,30 +29,6 @@ def new_kinds(monkeypatch):
         @classmethod
         def takes(cls, space):
             return isinstance(space, spaces.Box) and space.dtype.kind == "i"
-
-    class TupleActions(MultiDiscreteActions):
-        def __init__(self, space):
-            starts = [part.start for part in space]
-            joined = spaces.MultiDiscrete([part.n for part in space], start=starts)
-            super().__init__(joined)
-            self.space = space
-            self._joined = actions_for(joined)
-
-        @classmethod
-        def takes(cls, space):
-            return isinstance(space, spaces.Tuple)
-
-        def to_env(self, actions):
-            return tuple(self._joined.to_env(actions).T)
-
-        def to_list(self, actions):
-            return list(zip(*self.to_env(actions), strict=True))
-
-        def from_env(self, actions):
-            return self._joined.from_env(np.stack(actions, 1))
-
-        def from_columns(self, actions, read_column):
-            return self.from_env([read_column(part, ()) for part in actions])
 
 
 class Dials(gym.Env):
@@ -72,10 +47,9 @@ class Dials(gym.Env):
         return np.float32([0]), float(np.sum(action == [4, 0])), True, False, self.info
 
 
-@pytest.mark.parametrize("space", [DIALS, PAIR])
-def test_without_its_class_a_space_is_refused(space):
+def test_without_its_class_a_space_is_refused():
     with pytest.raises(ValueError, match="wrap the environment in an ActionWrapper"):
-        actions_for(space)
+        actions_for(DIALS)
 
 
 def test_a_new_kind_learns_with_a_mask_and_is_saved_and_exported(new_kinds, tmp_path):
@@ -97,16 +71,10 @@ def test_a_new_kind_is_imitated(new_kinds):
     assert_array_equal(agent.act([0], action_mask=Dials.info["action_mask"]), [4, 0])
 
 
-def test_a_nested_kind_reaches_the_environment_in_its_own_form(new_kinds):
-    agent = kn.agents.PPO(linear([0, 1, 0, 0, 1]), linear([0]), rollout_steps=8, update_epochs=1)
-    agent.compile(run_eagerly=True)
-    agent.fit(Random(LINE, PAIR), 8, verbose=0)
-    assert agent.updates == 1
-    assert agent.act([0]) == (8, 2)
-
-
 def test_algorithms_and_strategies_for_other_kinds_refuse_a_new_one(new_kinds):
-    with pytest.raises(ValueError, match="SAC needs a Box of actions. Use `kn.agents.PPO`"):
+    with pytest.raises(
+        ValueError, match="SAC needs a Box of actions. Use `kn.agents.DQN` or `PPO`"
+    ):
         kn.agents.SAC().build_for(Dials())
     traits = kn.exploration.Traits(actions_for(DIALS), outputs=["action"], noisy_layers=False)
     with pytest.raises(ValueError, match="GaussianNoise is for .* Box actions"):

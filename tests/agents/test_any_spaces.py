@@ -151,6 +151,8 @@ class Drawn(gym.Env):
         ).astype(int)
 
     def teach(self, observation, info):
+        if isinstance(self.action_space, spaces.Dict | spaces.Tuple):
+            return self.action_space.sample()
         return np.arange(self.counts[0])
 
 
@@ -174,7 +176,23 @@ def cases(draw, family):
     return (space, actions, mask), draw(st.integers(1, 2)), seed
 
 
-def for_drawn_cases(family, examples, check):
+@st.composite
+def nested_cases(draw, family):
+    """As `cases`, with a plain observation and a nest of the actions that the family takes."""
+    seed = draw(st.integers(1, 2**16))
+    continuous = boxes(FLOATS, finite=True)
+    choices = st.one_of(discretes(), discretes(multi=True), flags)
+    if family in ("naf", "td3"):
+        parts = continuous
+    else:
+        parts = choices if issubclass(FAMILIES[family][0], DQN) else choices | continuous
+    actions = draw(nested(st.recursive(parts, nested, max_leaves=2)))
+    if family == "sac":
+        actions = spaces.Tuple([actions, draw(continuous)])
+    return (spaces.Box(-1, 1, (2,)), actions, None), draw(st.integers(1, 2)), seed
+
+
+def for_drawn_cases(family, examples, check, cases=cases):
     checked = []
 
     @hypothesis.seed(f"{family} {check.__name__}")
@@ -217,6 +235,20 @@ def batch_of_one(space, value):
     return tf.constant(np.asarray(value, space.dtype)[None])
 
 
+def assert_same_action(space, taken, action):
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key in space if isinstance(space, spaces.Dict) else range(len(space)):
+            assert_same_action(space[key], taken[key], action[key])
+        return
+    taken = taken.numpy()
+    assert (taken.shape, taken.dtype) == ((1, *space.shape), space.dtype)
+    if isinstance(space, spaces.Box):
+        tolerance = 2e-3 if space.dtype == np.float16 else 1e-4
+        assert_allclose(taken[0], action, tolerance, tolerance)
+    else:
+        assert taken[0].tolist() == np.asarray(action).tolist()
+
+
 def assert_follows(policy, agent, env):
     """Plays an episode with `act`, and asks `policy` at each step."""
     space = env.action_space
@@ -227,14 +259,10 @@ def assert_follows(policy, agent, env):
         action = agent.act(observation, action_mask=info.get("action_mask"))
         inputs = [batch_of_one(env.observation_space, observation)]
         inputs += [tf.constant(mask[None]) for mask in info.values()] + state
-        taken, *state = tf.nest.flatten(policy(inputs if len(inputs) > 1 else inputs[0]))
-        taken = taken.numpy()
-        assert (taken.shape, taken.dtype) == ((1, *space.shape), space.dtype)
-        if isinstance(space, spaces.Box):
-            tolerance = 2e-3 if space.dtype == np.float16 else 1e-4
-            assert_allclose(taken[0], action, tolerance, tolerance)
-        else:
-            assert taken[0].tolist() == np.asarray(action).tolist()
+        taken = policy(inputs if len(inputs) > 1 else inputs[0])
+        if state:
+            taken, *state = taken
+        assert_same_action(space, taken, action)
         observation, *_, info = env.step(action)
 
 
@@ -280,6 +308,11 @@ def test_an_agent_learns_saves_and_exports_on_drawn_spaces(family):
 @pytest.mark.parametrize("family", slow_but_for(QUICK, FAMILIES))
 def test_an_agent_learns_and_its_policy_model_agrees_with_act_on_drawn_spaces(family):
     for_drawn_cases(family, 3 * TIMES, learns)
+
+
+@pytest.mark.parametrize("family", slow_but_for(("rainbow", "sac"), FAMILIES))
+def test_an_agent_learns_and_its_policy_model_agrees_with_act_on_drawn_nests_of_actions(family):
+    for_drawn_cases(family, 2 * TIMES, learns, nested_cases)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

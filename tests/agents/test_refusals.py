@@ -52,15 +52,6 @@ def test_no_action_follows_from_outputs_that_are_nan():
 
 
 def test_errors_name_the_real_cause():
-    class Game:
-        possible_agents = ["first", "second"]
-
-        def step(self, actions):
-            raise NotImplementedError
-
-    for env in (Game(), Game):
-        with pytest.raises(TypeError, match="PettingZoo"):
-            DQN().fit(env, 5)
     with pytest.raises(TypeError, match="no `epochs`.*`steps`"):
         DQN().fit("CartPole-v1", epochs=5)
     with pytest.raises(TypeError, match="no `loss`"):

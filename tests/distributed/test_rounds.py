@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from keras_noisy.acting import League
 from keras_noisy.distributed import Replica, Rounds
 from tests.distributed.in_process import InProcess
 
@@ -32,7 +33,7 @@ def answers_of(workers, *rounds):
     answers = []
     source = Rounds(
         workers=workers,
-        replica=Replica(policy=None, strategies=[], weights=[]),
+        replica=Replica(policy=None, strategies=[], weights=[], league=League(None)),
         open_task=Echo,
         next_requests=lambda: {name: name for name in rounds[len(answers)]},
         is_last_round=lambda: len(answers) == len(rounds) - 1,

@@ -116,3 +116,21 @@ def test_naf_takes_memory_in_the_square_of_its_actions():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 1000 * 70**2 and not np.triu(cholesky, 1).any() and np.tril(cholesky)[:, -1].all()
+
+
+@pytest.mark.parametrize("atoms", [None, 2])
+def test_each_decision_has_an_advantage_stream_of_its_own(atoms):
+    head = DuelingHead([2, 2, 3], num_atoms=atoms, seed=0)
+    model = keras.Sequential([keras.Input((None, 4)), head])
+    x = np.random.default_rng(0).normal(size=(5, 2, 4)).astype("float32")
+    value, advantage = (
+        keras.ops.convert_to_numpy(layer(x)).reshape(5, 2, -1, atoms or 1)
+        for layer in (head.value, head.advantage)
+    )
+    streams = [part - part.mean(2, keepdims=True) for part in np.split(advantage, [2, 4], axis=2)]
+    found = keras.ops.convert_to_numpy(model(x))
+    assert found.shape[1:] == (2, 7, atoms)[: 2 + bool(atoms)] == (2, *model.output_shape[2:])
+    np.testing.assert_allclose(
+        found.ravel(), (value + np.concatenate(streams, 2)).ravel(), atol=1e-5
+    )
+    assert DuelingHead.from_config(head.get_config()).num_actions == (2, 2, 3)

@@ -52,6 +52,26 @@ def pick_column(given: Any, space: spaces.Space, path: tuple[Key, ...]) -> Any:
     return given
 
 
+def decode_categories(name: str, given: Any, space: spaces.Space) -> Any:
+    """Numbers the labels of a pandas categorical column, for a `Discrete` space.
+
+    Labels that are members of the space themselves stay as they are.
+    """
+    categorical = getattr(given, "cat", given)
+    labels = getattr(categorical, "categories", None)
+    if labels is None or not isinstance(space, spaces.Discrete):
+        return given
+    if set(labels) <= set(range(space.start, space.start + space.n)):
+        return given
+    if len(labels) != space.n:
+        raise ValueError(
+            f"`{name}` has the {len(labels)} categories {list(labels)!s:.200}, and {space} has "
+            f"{space.n}, so it is not known which is which. Give the column all its categories, "
+            "always in one order, with `astype(pandas.CategoricalDtype([...]))`."
+        )
+    return np.where(np.asarray(categorical.codes) < 0, np.nan, categorical.codes + space.start)
+
+
 def read_numbers(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Returns `(rows, *shape)` numbers, without a copy where they are an array already.
 
@@ -65,6 +85,17 @@ def read_numbers(name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
     if len(values) and not _fits(values.shape[1:], shape):
         raise _misshapen(name, 0, shape, values.shape[1:])
     return values.reshape(len(values), *shape)
+
+
+def row_of(batch: Any, row: int) -> Any:
+    """Returns one row of a batch, which may be nested, a table or a list of rows."""
+    if isinstance(batch, Mapping):
+        return {key: row_of(part, row) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(row_of(part, row) for part in batch)
+    if batch is None:
+        return None
+    return batch.iloc[row] if hasattr(batch, "iloc") else batch[row]
 
 
 def as_rows(given: Any) -> Any:
@@ -127,7 +158,8 @@ def _fits(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
 
 
 def _not_numeric(name: str, row: int, received: object) -> ValueError:
-    return ValueError(f"Row {row} of `{name}` must be numeric. Received: {received!r:.200}")
+    hint = " Labels need a pandas categorical column." if isinstance(received, str) else ""
+    return ValueError(f"Row {row} of `{name}` must be numeric. Received: {received!r:.200}{hint}")
 
 
 def _misshapen(name: str, row: int, shape: tuple[int, ...], received: object) -> ValueError:

@@ -1,0 +1,119 @@
+"""The earlier versions of a policy, which keep self-play from going round in circles."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_noisy.acting._policy import Policy
+
+# A version is kept after this many steps, or once the steps have grown by this share.
+_FEWEST_STEPS_BETWEEN_VERSIONS = 2000
+_GROWTH_BETWEEN_VERSIONS = 0.15
+_MOST_VERSIONS = 12
+# Changing the rival costs as much as some tens of moves.
+_STEPS_OF_A_RIVAL = 1000
+_FEWEST_GAMES_TO_JUDGE = 10
+
+
+class Version(NamedTuple):
+    step: int
+    weights: list[np.ndarray]
+
+
+@dataclasses.dataclass
+class _Returns:
+    """Sums over games, of the mean of the seats' returns and of their variance around it."""
+
+    games: int = 0
+    first_mean: float = 0.0
+    offsets: float = 0.0
+    squares: float = 0.0
+    variances: float = 0.0
+
+    def add(self, returns: Sequence[float]) -> None:
+        mean = float(np.mean(returns))
+        if not self.games:
+            self.first_mean = mean
+        self.games += 1
+        self.offsets += mean - self.first_mean
+        self.squares += (mean - self.first_mean) ** 2
+        self.variances += float(np.var(returns, ddof=1)) / len(returns)
+
+    @property
+    def are_opposed(self) -> bool:
+        """Whether the mean varies far less than it would if each seat's luck were its own."""
+        if self.games < _FEWEST_GAMES_TO_JUDGE:
+            return False
+        return self.squares - self.offsets**2 / self.games < self.variances / 3
+
+
+class League:
+    """Finds out whether the seats play against each other, and then keeps versions of `policy`.
+
+    Attributes:
+        rival: The version to play against now, or `None`.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._returns = _Returns()
+        self._versions: list[Version] = []
+        self._seated: int | None = None
+        self.rival: Version | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker gets one rival at a time."""
+        return vars(League(self._policy))
+
+    def count_game(self, returns: Sequence[float]) -> None:
+        if len(returns) > 1:
+            self._returns.add(returns)
+
+    def advance(self, step: int) -> None:
+        """Keeps the present weights if that is due, and chooses the rival. No burst may run."""
+        if not self._returns.are_opposed:
+            self.rival = None
+            return
+        latest = self._versions[-1].step if self._versions else None
+        wait = max(_FEWEST_STEPS_BETWEEN_VERSIONS, _GROWTH_BETWEEN_VERSIONS * step)
+        if latest is None or step - latest >= wait:
+            weights = [np.array(weight.numpy()) for weight in self._policy.snapshot.source]
+            self._versions = [*self._versions, Version(step, weights)][-_MOST_VERSIONS:]
+        self.rival = self._versions[step // _STEPS_OF_A_RIVAL % len(self._versions)]
+
+    def rival_policy(self) -> Policy:
+        """Returns a policy with the rival's weights. It is the same object each time."""
+        assert self.rival is not None
+        policy = self._earlier_policy
+        if self._seated != self.rival.step:
+            for weight, value in zip(policy.snapshot.source, self.rival.weights, strict=True):
+                weight.assign(value)
+            policy.snapshot.version.advance()
+            self._seated = self.rival.step
+        return policy
+
+    @functools.cached_property
+    def _earlier_policy(self) -> Policy:
+        return self._policy.with_own_weights()
+
+    def get_state(self) -> dict[str, Any]:
+        """Returns its entries of the agent's state."""
+        if not self._returns.games:
+            return {}
+        versions = [list(version) for version in self._versions]
+        return {"league": {"returns": dataclasses.asdict(self._returns), "versions": versions}}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        own = state.get("league", {"returns": {}, "versions": []})
+        shapes = [tuple(weight.shape) for weight in self._policy.snapshot.source]
+        self._returns = _Returns(**own["returns"])
+        self._versions = [
+            Version(step, weights)
+            for step, weights in own["versions"]
+            if [weight.shape for weight in weights] == shapes
+        ]
+        self._seated = None
+        self.rival = None

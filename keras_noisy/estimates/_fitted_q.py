@@ -1,0 +1,142 @@
+"""Fitted Q evaluation, for a log of episodes (Le et al., 2019)."""
+
+import functools
+
+import numpy as np
+
+from keras_noisy.estimates._estimate import Estimate, Steps, t_quantile
+from keras_noisy.estimates._regression import Basis
+from keras_noisy.estimates._support import is_tried, nearest_rows
+
+# Each fit has other episodes and another basis, so their spread holds both kinds of error.
+_FITS = 6
+_FITS_WITHOUT_INTERVAL = 2
+_MOST_ROWS = 12_000
+_NEIGHBOURS = 100
+# As a share of the mean eigenvalue. More would shrink the values at every step of the horizon.
+_RIDGE = 1e-4
+
+
+class FittedQ:
+    """Works back from the horizon: each step's Q is a regression on the reward plus the next Q.
+
+    Args:
+        steps: The log, in time order.
+        next_points: The observation after each row.
+        terminated: Whether nothing follows a row.
+        starts: The first row of each episode.
+        horizon: The most steps of an episode.
+    """
+
+    method = "fitted Q evaluation"
+
+    def __init__(
+        self,
+        steps: Steps,
+        next_points: np.ndarray,
+        terminated: np.ndarray,
+        starts: np.ndarray,
+        horizon: int,
+    ) -> None:
+        self._steps = steps
+        self._next_points = next_points
+        self._starts = starts
+        self.horizon = horizon
+        lengths = np.diff(starts, append=len(terminated))
+        self._episode = np.repeat(np.arange(len(starts)), lengths)
+        time = np.arange(len(terminated)) - starts[self._episode]
+        self.logged_return = float(steps.rewards[time < horizon].sum() / len(starts))
+        # An end that comes with the clock is no danger at an earlier step.
+        self._goes_on = ~terminated | (time == lengths.max() - 1)
+        self._rows = np.sort(np.random.default_rng(0).permutation(len(terminated))[:_MOST_ROWS])
+
+    def estimate(
+        self, chosen: np.ndarray, next_chosen: np.ndarray, with_interval: bool
+    ) -> Estimate:
+        if not with_interval:
+            weights = np.ones(len(self._starts))
+            fits = [
+                self._fit(chosen, next_chosen, weights, np.random.default_rng(seed), None)[0]
+                for seed in range(_FITS_WITHOUT_INTERVAL)
+            ]
+            return Estimate(float(np.mean(fits)))
+        steps = self._steps
+        wanted = np.concatenate([next_chosen[self._rows], chosen[self._starts[:_MOST_ROWS]]])
+        is_untried = ~is_tried(steps.actions, steps.taken[self._rows], self._neighbours, wanted)
+        fits = []
+        for seed in range(_FITS):
+            rng = np.random.default_rng(seed)
+            weights = rng.exponential(size=len(self._starts))  # The Bayesian bootstrap.
+            fits.append(self._fit(chosen, next_chosen, weights, rng, is_untried))
+        value, worst, best = np.mean(fits, axis=0)
+        margin = t_quantile(_FITS - 1) * np.std(np.array(fits)[:, 0], ddof=1)
+        lowest, highest = self._bounds(self.horizon)
+        return Estimate(
+            value=float(value),
+            low=float(max(min(worst, value) - margin, lowest)),
+            high=float(min(max(best, value) + margin, highest)),
+            coverage=1 - float(is_untried.mean()),
+        )
+
+    def _fit(
+        self,
+        chosen: np.ndarray,
+        next_chosen: np.ndarray,
+        episode_weights: np.ndarray,
+        rng: np.random.Generator,
+        is_untried: np.ndarray | None,
+    ) -> np.ndarray:
+        """Returns the value, and with `is_untried` also the worst and the best that those allow."""
+        steps = self._steps
+        rows = self._rows
+        starts = self._starts[:_MOST_ROWS]
+        logged = steps.joined(steps.points[rows], steps.taken[rows])
+        basis = Basis(logged, rng)
+        weights = episode_weights[self._episode[rows]]
+        regress, centre = _regression(basis(logged), weights / weights.sum())
+        following = steps.joined(self._next_points[rows], next_chosen[rows])
+        first = steps.joined(steps.points[starts], chosen[starts])
+        asked = basis(np.concatenate([following, first])) - centre
+        asked = np.column_stack([asked, np.ones(len(asked))]).astype(np.float32)
+
+        values = np.zeros((1 if is_untried is None else 3, len(asked)))
+        for remaining in range(1, self.horizon + 1):
+            targets = steps.rewards[rows] + self._goes_on[rows] * values[:, : len(rows)]
+            # Only the differences from the mean go through float32, so an offset costs nothing.
+            means = targets.mean(axis=1, keepdims=True)
+            differences = (targets - means).astype(np.float32)
+            lowest, highest = self._bounds(remaining)
+            values = np.clip(means + (differences @ regress) @ asked.T, lowest, highest)
+            if is_untried is not None:
+                values[1:, is_untried] = [[lowest], [highest]]
+        return np.average(values[:, len(rows) :], axis=1, weights=episode_weights[: len(starts)])
+
+    def _bounds(self, steps: int) -> tuple[float, float]:
+        """Returns what so many steps can earn, with rewards like the logged ones."""
+        low, high, ending_low, ending_high = self._reward_ranges
+        return (
+            min(steps * low, ending_low + min(0, (steps - 1) * low)),
+            max(steps * high, ending_high + max(0, (steps - 1) * high)),
+        )
+
+    @functools.cached_property
+    def _reward_ranges(self) -> tuple[float, float, float, float]:
+        """The least and the most of a step that goes on, and of one that terminates."""
+        usual = self._steps.rewards[self._goes_on]
+        ending = self._steps.rewards[~self._goes_on]
+        return usual.min(), usual.max(), ending.min(initial=np.inf), ending.max(initial=-np.inf)
+
+    @functools.cached_property
+    def _neighbours(self) -> np.ndarray:
+        points = self._steps.points
+        asked = np.concatenate([self._next_points[self._rows], points[self._starts[:_MOST_ROWS]]])
+        return nearest_rows(points[self._rows], asked, _NEIGHBOURS)
+
+
+def _regression(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the matrix from targets to coefficients and an intercept, and the features' mean."""
+    centre = weights @ features
+    weighted = (features - centre) * weights[:, None]
+    gram = weighted.T @ (features - centre)
+    gram += (_RIDGE * np.trace(gram) / len(gram) + 1e-12) * np.eye(len(gram))
+    return np.column_stack([weighted @ np.linalg.inv(gram), weights]).astype(np.float32), centre
