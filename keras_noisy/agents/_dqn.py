@@ -58,6 +58,8 @@ _SETTINGS_FOR_SCREENS = {
     "updates_per_step": 0.25,
     "target_update_interval": 250,
 }
+# Twice the width takes a quarter longer, and is no further after as many steps.
+_WIDTHS_AFTER_PATCHES = (128,)
 # The weight and the temperature of Munchausen's term in its paper. The second is in a loss's units.
 _MUNCHAUSEN = 0.9
 _TEMPERATURE = 0.03
@@ -85,8 +87,8 @@ class DQN(OffPolicyAgent):
         distribution: A `CategoricalValues` or `QuantileValues`, to learn the whole distribution.
         munchausen: The weight of the policy's log-probability in each reward (Vieillard et al.,
             2020). It keeps the best action, and makes the others' Q-values lie up to
-            `1 / (1 - munchausen)` times as far below. `None` is 0.9 for an image with sides from 8
-            on, and otherwise 0.
+            `1 / (1 - munchausen)` times as far below. `None` is 0.9 for a grid with sides from 8 to
+            35, and otherwise 0.
         batch_size: The transitions, or sequences, of an update.
         learning_starts: The steps that are collected before updates begin.
         updates_per_step: The updates for each later step; 0.25 is one in four steps.
@@ -202,7 +204,7 @@ class DQN(OffPolicyAgent):
         require_scores(network, outputs, shape, "Q-values", actions.space)
         self._has_q_network = True
         # A file that names no weight has learned without the term.
-        pays = self.has_large_image and not builder.is_for_saved_agent
+        pays = self.has_large_image and not (self.has_screen or builder.is_for_saved_agent)
         self.resolve_setting("munchausen", lambda: _MUNCHAUSEN if pays else 0.0)
 
     def decide(self, outputs: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
@@ -367,7 +369,8 @@ class DQN(OffPolicyAgent):
         # After patches, the hidden layer has nearly all the weights, and noise would double them.
         has_noisy_hidden = noisy and not (is_recurrent or builder.reads_patches)
         # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
-        x = builder.hidden_layers(x, noisy=has_noisy_hidden)
+        widths = self.hidden_units or (_WIDTHS_AFTER_PATCHES if builder.reads_patches else None)
+        x = builder.hidden_layers(x, hidden_units=widths, noisy=has_noisy_hidden)
         if is_recurrent:
             x = builder.memory()(x)
         if self.dueling is not False:
