@@ -72,8 +72,8 @@ class Judge:
             raise ValueError(
                 "Most rows of this log are not followed by their next step, so it does not show "
                 "where episodes start, and a return is counted from there. Give the rows in time "
-                "order, and use `data.split` to hold some out. If each row is a whole episode, pass "
-                "`terminations=True`."
+                "order, and use `data.split` to hold some out. If each row is a whole episode, "
+                "pass `terminations=True`."
             )
 
     def _estimate(self, policy: Policy, with_interval: bool) -> Estimate:

@@ -65,7 +65,8 @@ class DoublyRobust:
         is_untried = ~is_tried(steps.actions, steps.taken, self._neighbours, chosen[self._queries])
         coverage = 1 - float(is_untried.mean())
         if effective_rows < _FEWEST_EFFECTIVE_ROWS:
-            return Estimate(value, lowest, highest, coverage)
+            # The action may earn what no logged one did.
+            return Estimate(value, -np.inf, np.inf, coverage)
         margin = t_quantile(effective_rows - 1) * terms.std(ddof=1) / np.sqrt(len(terms))
         # Where the log lacks the action, the reward may be any that it has seen.
         guesses = np.clip(predicted[self._queries], lowest, highest)
