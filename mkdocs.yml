@@ -15,6 +15,7 @@ nav:
   - continuous-control.md
   - policy-gradient.md
   - pixels.md
+  - several-agents.md
   - exploration.md
   - reading-sigma.md
   - replay.md

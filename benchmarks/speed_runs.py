@@ -42,6 +42,7 @@ ROWS = {
     "sac-256": Row("sac", 256, 256, 64, 64, 64, "Pendulum-v1"),
     "ppo": Row("ppo", 64, 256, 4, 1024, 2048),
     "pong": Row("atari", 512, 32, 1, 4, 64, "ALE/Pong-v5", ("sb3",)),
+    "pong-default": Row("pixels", 0, 32, 1, 4, 1024, "ALE/Pong-v5", ("sb3",)),
 }
 
 #: Trains for a number of steps, and returns the total number of updates so far.
@@ -83,6 +84,9 @@ def ours(row: Row) -> Train:
         layers += [keras.layers.Flatten(), keras.layers.Dense(row.width, "relu")]
         network = keras.Sequential([*layers, keras.layers.Dense(6)])
         agent, env = kn.agents.DQN(network, **as_peers), kn.envs.atari(row.env)
+    elif row.agent == "pixels":
+        agent, env = kn.agents.DQN(**schedule), kn.envs.atari(row.env)
+        optimizer = None
     elif row.agent == "sac":
         observation, action = keras.Input((3,)), keras.Input((1,))
         value = mlp(1, "relu")(keras.layers.Concatenate()([observation, action]))
@@ -106,7 +110,7 @@ def ours(row: Row) -> Train:
         kind = {"noisy": kn.agents.DQN, "rainbow": kn.agents.Rainbow, "naf": kn.agents.NAF}
         agent = kind[row.agent](hidden_units=(row.width, row.width), **schedule)
         optimizer = None
-    burst = "auto" if row.agent == "ppo" else row.updates
+    burst = "auto" if row.agent in ("ppo", "pixels") else row.updates
     agent.compile(optimizer, steps_per_execution=burst)
 
     def train(steps: int) -> int:
@@ -140,7 +144,7 @@ def peer(library: Any, row: Row) -> Train:
         model = library.SAC("MlpPolicy", row.env, **off_policy, **network)
     elif row.agent == "naf":
         model = library.DDPG("MlpPolicy", row.env, **off_policy, **network)
-    elif row.agent == "atari":
+    elif row.agent in ("atari", "pixels"):
         import ale_py  # noqa: F401
 
         env = make_atari_env(

@@ -1,4 +1,4 @@
-"""DQN learns tic-tac-toe by self-play. It needs `pip install "pettingzoo[classic]"`."""
+"""DQN learns tic-tac-toe by self-play. It needs the `pettingzoo` extra, and `pygame-ce`."""
 
 from pettingzoo.classic import tictactoe_v3
 

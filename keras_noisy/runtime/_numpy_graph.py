@@ -162,6 +162,8 @@ def _work_per_element(op: tf.Operation, inputs: list[np.ndarray]) -> int:
         return inputs[0].shape[-1]
     if op.type == "Reshape":
         return 0
+    if op.type in ("Erf", "Erfc"):  # Each entry is a Python call.
+        return 1500
     if op.type == "Conv2D":
         return math.prod(inputs[1].shape[:3])
     if op.type == "Einsum":

@@ -55,6 +55,12 @@ def _selu(x: np.ndarray) -> np.ndarray:
     return np.where(x > 0, 1.0507009873554805 * x, 1.7580993408473766 * np.expm1(np.minimum(x, 0)))
 
 
+def _entry_by_entry(function: Callable[[float], float]) -> Callable[[np.ndarray], np.ndarray]:
+    """For a function that NumPy lacks. It is quick enough for a small layer."""
+    mapped = np.frompyfunc(function, 1, 1)
+    return lambda x: np.asarray(mapped(x), x.dtype)
+
+
 def _floor_div(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # TensorFlow rounds the quotient first, so that 1 // 0.1 is 10, where NumPy has 9.
     return np.floor(x / y) if x.dtype.kind == "f" else x // y
@@ -74,6 +80,8 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Cos": np.cos,
     "Elu": _elu,
     "Equal": np.equal,
+    "Erf": _entry_by_entry(math.erf),
+    "Erfc": _entry_by_entry(math.erfc),
     "Exp": np.exp,
     "Expm1": np.expm1,
     "Floor": np.floor,
@@ -100,7 +108,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Rsqrt": lambda x: np.reciprocal(np.sqrt(x)),
     "SelectV2": np.where,
     "Selu": _selu,
-    "Sigmoid": lambda x: 0.5 * np.tanh(0.5 * x) + 0.5,  # This form cannot overflow.
+    "Sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),  # This form keeps tiny results.
     "Sign": np.sign,
     "Sin": np.sin,
     "Softplus": lambda x: np.logaddexp(x, 0),

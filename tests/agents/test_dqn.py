@@ -62,6 +62,20 @@ def test_the_loss_by_hand(settings, mask, expected):
     assert agent.train_on_batch(transition) == {"loss": pytest.approx(expected), "q_value": 3}
 
 
+@pytest.mark.parametrize(
+    ("action", "mask", "bonus"), [(0, None, 0), (1, None, -0.6), (1, [0, 1], 0), (2, None, -1)]
+)
+def test_munchausens_term_by_hand(action, mask, bonus):
+    values = [3, 2.4, 0]
+    env = Random(Counter.observation_space)
+    agent = eager(linear(values), env=env, munchausen=0.5, normalize_rewards=False)
+    agent.target_network.set_weights(linear([4, 4, 0]).get_weights())
+    transition = kn.Transition(ONE, [action], [1], [0.5], ONE, action_mask=mask and [[*mask, 1]])
+    target = 1 + 0.5 * bonus + 0.5 * (4 + 0.03 * np.log(2))  # Two next actions tie.
+    loss = agent.train_on_batch(transition)["loss"]
+    assert loss == pytest.approx((target - values[action]) ** 2 / 2, rel=1e-4)
+
+
 def test_no_legal_action_at_a_terminal_state_is_harmless_and_regularizers_count():
     model = linear([3, 2])
     model.layers[0].bias.regularizer = keras.regularizers.L1(10.0)

@@ -126,8 +126,10 @@ def test_our_layer_normalization_is_that_of_keras():
         assert_allclose(own, stock, rtol=1e-4, atol=1e-5)
 
 
-def erf():
-    return keras.layers.Lambda(tf.math.erf)  # NumPy has none, so the policy runs compiled.
+def lgamma():
+    return keras.layers.Lambda(
+        lambda x: tf.math.lgamma(x + 1)
+    )  # NumPy has none, so the policy runs compiled.
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -144,7 +146,7 @@ def test_an_overlapping_policy_lags_by_one_burst_with_or_without_a_thread(compil
                 threads.update(x.name for x in threading.enumerate())
                 return actions * 0
 
-        model = keras.Sequential([keras.Input((1,)), *[erf()] * compiled, keras.layers.Dense(2)])
+        model = keras.Sequential([keras.Input((1,)), *[lgamma()] * compiled, keras.layers.Dense(2)])
         replay = kn.replay.Prioritized(12)
         agent = kn.agents.DQN(model, exploration=Watch(), replay=replay, learning_starts=0, seed=0)
         agent.compile(optimizers.SGD(0.1), steps_per_execution=2, jit_compile=False, overlap=True)

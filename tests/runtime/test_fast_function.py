@@ -7,12 +7,13 @@ from keras import layers, ops
 from numpy.testing import assert_allclose
 
 import keras_noisy as kn
-from keras_noisy.runtime import _numpy_ops
+from keras_noisy.runtime import _numpy_ops, trace
 from keras_noisy.runtime._fast_function import FastFunction
+from keras_noisy.runtime._numpy_graph import NumpyGraph
 from keras_noisy.runtime._snapshot import Snapshot, WeightsVersion
 from tests.helpers import Counter, linear
 
-ACTIVATIONS = "relu relu6 leaky_relu elu selu silu sigmoid tanh softplus softsign softmax"
+ACTIVATIONS = "relu relu6 leaky_relu elu gelu selu silu sigmoid tanh softplus softsign softmax"
 
 
 class Gate(layers.Layer):
@@ -65,6 +66,44 @@ def test_numpy_agrees_with_tensorflow_before_and_after_set_weights(name):
     model.set_weights([np.random.rand(*weight.shape) / 2 for weight in model.get_weights()])
     snapshot.version.advance()
     assert_agrees(function, model)
+
+
+def test_a_sigmoid_keeps_tiny_results():
+    function = choice(lambda x: [tf.sigmoid(x)], [0, 0, 0])
+    assert function.description == "NumPy"
+    assert_allclose(function.call(np.float32([-50, 0, 200]))[0], [np.exp(-50), 0.5, 1], rtol=1e-5)
+
+
+def test_linear_ops_after_a_product_are_folded_into_it():
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(5), kn.layers.DuelingHead(3)])
+    snapshot = Snapshot(model.weights, WeightsVersion())
+    x, gain = np.random.randn(2, 4).astype("float32"), np.float32([1, 2, 3])
+    graph = NumpyGraph(trace(lambda x, y: [1 - model(x) * y], [x, gain]), [x, gain], snapshot, 1)
+    assert graph.calls == 2  # One product, and one sum.
+    assert_allclose(graph(x + 1, gain)[0], 1 - model(x + 1) * gain, atol=1e-5)
+    assert_allclose(graph(x, -gain)[0], 1 + model(x) * gain, atol=1e-5)
+    model.set_weights([np.random.rand(*weight.shape) for weight in model.get_weights()])
+    snapshot.version.advance()
+    assert_allclose(graph(x, gain)[0], 1 - model(x) * gain, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda y: y - tf.reduce_mean(y, 0, keepdims=True),
+        lambda y: y * tf.constant([[1.0], [2.0], [3.0]]),
+        lambda y: 2 / (y + 9),
+        lambda y: y * y,
+        lambda y: tf.reduce_sum(y, 1) + y,
+        lambda y: tf.reshape(y, (1, 9)) + 1,
+    ],
+)
+def test_ops_that_mix_rows_or_are_not_linear_stay_right(after):
+    kernel = tf.constant(np.random.randn(3, 3), "float32")
+    first, second = np.random.randn(2, 3, 3).astype("float32")
+    function = choice(lambda x: [after(x @ kernel + 1)], first)
+    assert function.description == "NumPy"
+    assert_allclose(function.call(second)[0], after(second @ kernel + 1), rtol=1e-4, atol=1e-5)
 
 
 def test_an_unknown_op_falls_back_and_says_why():

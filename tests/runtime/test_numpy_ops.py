@@ -57,7 +57,7 @@ def raw_case(op, *arguments, **fixed):
 
 UNARY = (
     "Abs Cos Elu Exp Expm1 Floor Identity Log Log1p Neg OnesLike Reciprocal Relu Relu6 Rsqrt Selu "
-    "Sigmoid Sign Sin Softplus Softsign Sqrt Square StopGradient Tanh ZerosLike"
+    "Erf Erfc Sigmoid Sign Sin Softplus Softsign Sqrt Square StopGradient Tanh ZerosLike"
 )
 for op in UNARY.split():
     raw_case(op, EDGES)
