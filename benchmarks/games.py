@@ -12,6 +12,8 @@ import time
 
 import numpy as np
 import origin
+import pettingzoo
+from mpe2 import simple_spread_v4
 
 import keras_noisy as kn
 
@@ -75,21 +77,19 @@ def record(agent, env, opponent, games: int) -> str:
 
 
 def tic_tac_toe(seed: int, steps: int) -> str:
-    from pettingzoo.classic import tictactoe_v3
-
+    env = pettingzoo.make("aec", "classic/tictactoe_v3")
     agent = kn.agents.DQN(seed=seed)
-    agent.fit(tictactoe_v3.raw_env(), steps, verbose=0)
-    records = [record(agent, tictactoe_v3.raw_env(), x, 2000) for x in ("random", perfect_move)]
+    agent.fit(env, steps, verbose=0)
+    records = [record(agent, env, x, 2000) for x in ("random", perfect_move)]
     return "Random play: {}. Perfect play: {}".format(*records)
 
 
 def connect_four(seed: int, steps: int) -> str:
-    from pettingzoo.classic import connect_four_v3
-
+    env = pettingzoo.make("aec", "classic/connect_four_v3")
     agent = kn.agents.DQN(seed=seed)
-    agent.fit(connect_four_v3.raw_env(), steps, verbose=0)
-    against_random = record(agent, connect_four_v3.raw_env(), "random", 1000)
-    against_search = record(agent, connect_four_v3.raw_env(), two_ply_move, 200)
+    agent.fit(env, steps, verbose=0)
+    against_random = record(agent, env, "random", 1000)
+    against_search = record(agent, env, two_ply_move, 200)
     return f"Random play: {against_random}. Two plies: {against_search}"
 
 
@@ -124,11 +124,9 @@ def mean_return(env, rule, games: int) -> float:
 
 
 def spread(seed: int, steps: int) -> str:
-    from mpe2 import simple_spread_v3
-
+    env = simple_spread_v4.parallel_env()
     agent = kn.agents.PPO(seed=seed)
-    agent.fit(simple_spread_v3.parallel_env(), steps, verbose=0)
-    env = simple_spread_v3.parallel_env()
+    agent.fit(env, steps, verbose=0)
     own = agent.evaluate(env, 200, seed=SEED, verbose=0)["episode_return"]
     random, rule = (mean_return(env, x, 200) for x in (at_random, to_nearest_free_landmark))
     return f"{own:.1f}. Random play: {random:.1f}. The rule: {rule:.1f}"
