@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,30 +25,47 @@ class Version(NamedTuple):
 
 
 @dataclasses.dataclass
-class _Returns:
-    """Sums over games, of the mean of the seats' returns and of their variance around it."""
+class _Spread:
+    """How much a return varies from game to game. The sums are of its distance from the first."""
 
-    games: int = 0
-    first_mean: float = 0.0
-    offsets: float = 0.0
+    first: float
+    total: float = 0.0
     squares: float = 0.0
-    variances: float = 0.0
+
+    def add(self, value: float) -> None:
+        self.total += value - self.first
+        self.squares += (value - self.first) ** 2
+
+    def variance(self, games: int) -> float:
+        return self.squares / games - (self.total / games) ** 2
+
+
+class _Returns:
+    """Follows the sum of the seats' returns, and then each seat's. One that is absent gets 0."""
+
+    def __init__(self, games: int = 0, spreads: Sequence[Sequence[float]] = ()) -> None:
+        self.games = games
+        self._spreads = [_Spread(*sums) for sums in spreads]
 
     def add(self, returns: Sequence[float]) -> None:
-        mean = float(np.mean(returns))
-        if not self.games:
-            self.first_mean = mean
+        values = [sum(returns), *returns]
+        for value in values[len(self._spreads) :]:
+            self._spreads.append(_Spread(first=0.0 if self.games else value))
+        for spread, value in itertools.zip_longest(self._spreads, values):
+            spread.add(value or 0.0)
         self.games += 1
-        self.offsets += mean - self.first_mean
-        self.squares += (mean - self.first_mean) ** 2
-        self.variances += float(np.var(returns, ddof=1)) / len(returns)
 
     @property
     def are_opposed(self) -> bool:
-        """Whether the mean varies far less than it would if each seat's luck were its own."""
+        """Whether the sum varies far less than it would if each seat's luck were its own."""
         if self.games < _FEWEST_GAMES_TO_JUDGE:
             return False
-        return self.squares - self.offsets**2 / self.games < self.variances / 3
+        of_sum, *of_seats = (spread.variance(self.games) for spread in self._spreads)
+        return of_sum < sum(of_seats) / 3
+
+    def get_state(self) -> dict[str, Any]:
+        spreads = [list(dataclasses.astuple(spread)) for spread in self._spreads]
+        return {"games": self.games, "spreads": spreads}
 
 
 class League:
@@ -70,7 +88,7 @@ class League:
 
     def count_game(self, returns: Sequence[float]) -> None:
         if len(returns) > 1:
-            self._returns.add(returns)
+            self._returns.add([float(each) for each in returns])
 
     def advance(self, step: int) -> None:
         """Keeps the present weights if that is due, and chooses the rival. No burst may run."""
@@ -104,7 +122,7 @@ class League:
         if not self._returns.games:
             return {}
         versions = [list(version) for version in self._versions]
-        return {"league": {"returns": dataclasses.asdict(self._returns), "versions": versions}}
+        return {"league": {"returns": self._returns.get_state(), "versions": versions}}
 
     def set_state(self, state: dict[str, Any]) -> None:
         own = state.get("league", {"returns": {}, "versions": []})

@@ -43,6 +43,12 @@ class Turn(NamedTuple):
 Game = Generator[Turn, np.ndarray | None, None]
 
 
+def _is_a(env: object, class_name: str) -> bool:
+    """Nobody can have such an environment without having imported the extra."""
+    module = sys.modules.get("pettingzoo")
+    return module is not None and isinstance(env, getattr(module, class_name))
+
+
 @register_stepper
 class GameStepper(Stepper):
     """Plays PettingZoo's parallel and turn-based environments. Use `game`, and not `step`.
@@ -148,9 +154,3 @@ class GameStepper(Stepper):
                 f"{own[0]!s:.200} and {own[1]!s:.200}. Pad them to one size with a wrapper."
             )
         self._known_seats.add(seat)
-
-
-def _is_a(env: object, class_name: str) -> bool:
-    """Nobody can have such an environment without having imported the extra."""
-    module = sys.modules.get("pettingzoo")
-    return module is not None and isinstance(env, getattr(module, class_name))

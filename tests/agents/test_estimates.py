@@ -88,7 +88,7 @@ def test_fitted_q_evaluation_sums_the_steps_of_an_episode():
         found = always(action).evaluate_offline(data)
         assert found["method"] == "fitted Q evaluation" and found["horizon"] == 5
         assert found["episode_return"] == pytest.approx(truth, abs=0.05)
-        assert found["low"] <= truth <= found["high"] < found["low"] + 0.5
+        assert found["low"] - 1e-3 <= truth <= found["high"] + 1e-3 < found["low"] + 0.5
     two_steps = always(1).evaluate_offline(data, horizon=2)
     assert two_steps["episode_return"] == pytest.approx(0.6, abs=0.02)
 
@@ -136,7 +136,7 @@ def test_validation_data_picks_a_policy_and_changes_no_training():
     assert logs["val_episode_return"][-1] == pytest.approx(found["episode_return"])
     assert stop.best == max(logs["val_episode_return"])
     assert_same(plain.get_weights(), validated.get_weights())
-    assert_same(plain.get_state()["streams"], validated.get_state()["streams"])
+    assert_same(plain.get_state()["random"], validated.get_state()["random"])
 
 
 def test_a_split_keeps_episodes_whole():

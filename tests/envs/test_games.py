@@ -210,7 +210,7 @@ def test_a_team_trains_while_members_leave(name):
     with agent.interact(BOX, spaces.Discrete(2), num_envs=3, autoreset_mode="Disabled") as run:
         for time in range(40):
             # Row r works for r + 2 steps in each 4.
-            run.act(np.zeros((3, 1)), active=time % 4 < np.arange(3) + 2)
+            run.act(np.full((3, 1), time % 4 / 4), active=time % 4 < np.arange(3) + 2)
             run.observe(np.ones(3), np.zeros((3, 1)), time % 4 == np.arange(3) + 1, [False] * 3)
     assert agent.env_steps == 90 and agent.updates
     assert run.history.history["episode_return"] == [3]
