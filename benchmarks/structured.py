@@ -5,7 +5,7 @@
     python benchmarks/structured.py --scaling
 
 A task with a rule reports the agent's return as a share of the rule's, on the same episodes. A task
-with goals reports the share of episodes that succeed.
+with goals reports the share of episodes that succeed. Gymnasium-Robotics 1.4 needs `mujoco<3.4`.
 """
 
 import argparse
@@ -19,8 +19,8 @@ import keras_noisy as kn
 
 ROWS = {
     "plant-ppo": (kn.agents.PPO, Plant, 200_000),
-    "plant-sac": (kn.agents.SAC, Plant, 15_000),
-    "dials": (kn.agents.DQN, Dials, 60_000),
+    "plant-sac": (kn.agents.SAC, Plant, 20_000),
+    "dials": (kn.agents.DQN, Dials, 100_000),
     "bits-12": (kn.agents.DQN, functools.partial(BitFlipping, 12), 20_000),
     "bits-25": (kn.agents.DQN, functools.partial(BitFlipping, 25), 200_000),
     "bits-50": (kn.agents.DQN, functools.partial(BitFlipping, 50), 600_000),

@@ -85,7 +85,7 @@ class FunctionPlayer:
         action = self._function(turn.observation)
         try:
             actions = self._actions.from_env([action])
-            is_legal = not self._is_masked or self._actions.are_legal(actions, turn.view[-1]).all()
+            is_legal = not self._is_masked or all(self._actions.are_legal(actions, turn.view[-1]))
         except (TypeError, ValueError):
             is_legal = False
         if not (is_legal and np.isfinite(actions).all()):

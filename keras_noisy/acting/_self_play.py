@@ -16,8 +16,11 @@ from keras_noisy.acting._source import Experience, GameResult, Source
 from keras_noisy.envs import Fault, Game, GameStepper, Stepper, Turn
 
 # Where the seats play against each other, these shares of the games have the agent in one seat.
-_AGAINST_RANDOM = 0.15
-_AGAINST_EARLIER = 0.35
+_AGAINST_RANDOM = 0.05
+_AGAINST_EARLIER = 0.25
+# The other games open with random moves, each with this probability, and nobody learns from
+# those. The agent then meets good play in positions that its own taste would never bring about.
+_OPENS_AT_RANDOM = 0.75
 # An earlier version moves at random this often, so that the games against it differ.
 _SLIPS = 0.1
 
@@ -36,6 +39,7 @@ class _Table:
     Attributes:
         turn: The turn that is to be played next.
         opponent: "random" or "earlier" if the agent has only the seat `own_seat`, and else `None`.
+        opening: How many random moves are still to be made.
         seats: Those in which the agent is playing.
         returns: Of every seat so far.
     """
@@ -44,6 +48,7 @@ class _Table:
     turn: Turn
     opponent: str | None
     own_seat: Hashable
+    opening: int
     seats: dict[Hashable, Seat] = dataclasses.field(default_factory=dict)
     returns: dict[Hashable, float] = dataclasses.field(default_factory=dict)
 
@@ -112,7 +117,10 @@ class SelfPlay(Source):
         table.returns[turn.seat] = table.returns.get(turn.seat, 0.0) + turn.reward
         steps = 0
         move = None
-        if table.opponent is None or turn.seat == table.own_seat:
+        if table.opening:
+            table.opening -= 1
+            move = None if turn.has_ended else self._random.move(turn)
+        elif table.opponent is None or turn.seat == table.own_seat:
             seat = table.seats.get(turn.seat) or self._take_seat(table)
             seat.pay(turn.reward)
             seat.infos.keep(turn.entries, valid=(True,))
@@ -143,13 +151,16 @@ class SelfPlay(Source):
         game = self._stepper.game(copy)
         opponent = None
         own_seat = None
+        opening = 0
         if self._league.rival is not None:
             draw = self._rng.random()
             if draw < _AGAINST_RANDOM + _AGAINST_EARLIER:
                 opponent = "random" if draw < _AGAINST_RANDOM else "earlier"
                 own_seat = self._stepper.seats[self._rng.integers(len(self._stepper.seats))]
+            else:
+                opening = self._rng.geometric(1 - _OPENS_AT_RANDOM) - 1
         self._earlier[copy].begin_game()
-        return _Table(game, next(game), opponent, own_seat)
+        return _Table(game, next(game), opponent, own_seat, opening)
 
     def _take_seat(self, table: _Table) -> Seat:
         if not self._free_seats:

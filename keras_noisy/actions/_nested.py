@@ -28,14 +28,14 @@ class Nested(Actions):
         self.space = space
         self._parts = parts
         # Where each part lies in a flat action, and in a flat mask.
-        self._columns: list[slice] = []
+        self._part_columns: list[slice] = []
         self._mask_columns: list[slice] = []
         starts = {True: 0, False: len(self.choices)}
         first_choice = 0
         for _, kind in parts:
             start = starts[kind.takes_masks]
             starts[kind.takes_masks] += math.prod(kind.shape)
-            self._columns.append(slice(start, starts[kind.takes_masks]))
+            self._part_columns.append(slice(start, starts[kind.takes_masks]))
             self._mask_columns.append(slice(first_choice, first_choice + sum(kind.choices)))
             first_choice += sum(kind.choices)
 
@@ -90,7 +90,7 @@ class Nested(Actions):
         if len(set(counts)) > 1:
             raise ValueError(f"Each part of the actions needs as many rows. Received: {counts}")
         flat = np.empty((counts[0], *self.shape), self.dtype)
-        for column, columns in zip(given, self._columns, strict=True):
+        for column, columns in zip(given, self._part_columns, strict=True):
             flat[:, columns] = column.reshape(flat[:, columns].shape)
         return flat
 
@@ -103,7 +103,7 @@ class Nested(Actions):
         return self.nest(
             [
                 part.actions.to_env_tensor(actions[:, columns], is_valid, has_float64)
-                for part, columns in zip(self.parts, self._columns, strict=True)
+                for part, columns in zip(self.parts, self._part_columns, strict=True)
             ]
         )
 
@@ -138,7 +138,7 @@ class Nested(Actions):
         return np.concatenate(differences, axis=1)
 
     def _flat_parts(self, actions: np.ndarray) -> Iterator[tuple[Actions, np.ndarray]]:
-        for (_, kind), columns in zip(self.parts, self._columns, strict=True):
+        for (_, kind), columns in zip(self.parts, self._part_columns, strict=True):
             flat = actions[:, columns].astype(kind.dtype, copy=False)
             yield kind, flat.reshape(len(flat), *kind.shape)
 

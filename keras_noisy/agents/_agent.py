@@ -611,6 +611,13 @@ class Agent(keras.Model):
         return any(map(is_large_image, self._additions.networks.spaces.leaves))
 
     @property
+    def has_many_decisions(self) -> bool:
+        """Whether the spaces are known, and an action holds more than one choice."""
+        return (
+            self._additions is not None and len(self._additions.networks.spaces.actions.choices) > 1
+        )
+
+    @property
     def return_scale(self) -> Any:
         """What a loss's rewards are divided by: a tensor within a trace, else a float."""
         if self._parts is None:
@@ -715,7 +722,7 @@ class Agent(keras.Model):
         raise NotImplementedError(f"{type(self).__name__} must define `objectives()`.")
 
     def default_settings(self) -> dict[str, Any]:
-        """Returns what `"auto"` means, for the settings that follow from the observation."""
+        """Returns what `"auto"` means, for the settings that follow from the spaces."""
         return {}
 
     def default_exploration(self) -> list[Strategy]:

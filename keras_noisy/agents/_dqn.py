@@ -61,6 +61,8 @@ _SETTINGS_FOR_SCREENS = {
 }
 # Twice the width takes a quarter longer, and is no further after as many steps.
 _WIDTHS_AFTER_PATCHES = (128,)
+# Each decision needs features of its own. Behind a second layer they are learned far later.
+_WIDTHS_FOR_MANY_DECISIONS = (256,)
 # The weight and the temperature of Munchausen's term in its paper. The second is in a loss's units.
 _MUNCHAUSEN = 0.9
 _TEMPERATURE = 0.03
@@ -76,6 +78,7 @@ class DQN(OffPolicyAgent):
     A setting that is `"auto"` gets its value when the agent is built: `n_step=3`, `double=True`,
     `batch_size=64`, `learning_starts=1000`, `updates_per_step=0.5` and `target_update_interval=25`.
     An image with sides from 8 on has other values, which the manual's page on pixels lists.
+    An action of several entries has `n_step=1`.
 
     Args:
         network: Maps observations to Q-values `(B, A)`, or `(B, A, N)` with a `distribution`. For
@@ -213,7 +216,8 @@ class DQN(OffPolicyAgent):
 
     def read_actions(self, spaces: Spaces) -> ChoiceActions:
         """Refuses actions that are not discrete, and sets `decisions`."""
-        actions = spaces.actions.require_kind(ChoiceActions, algorithm=type(self).__name__)
+        kind: Any = ChoiceActions  # A type checker would want a class that is not abstract.
+        actions = spaces.actions.require_kind(kind, algorithm=type(self).__name__)
         self.decisions = actions.decisions
         return actions
 
@@ -311,9 +315,12 @@ class DQN(OffPolicyAgent):
             self._support_check.watch(results)
 
     def default_settings(self) -> dict[str, Any]:
+        settings = dict(_SETTINGS_FOR_GRIDS if self.has_large_image else _SETTINGS)
         if self.has_screen:
-            return dict(_SETTINGS_FOR_SCREENS)
-        return dict(_SETTINGS_FOR_GRIDS if self.has_large_image else _SETTINGS)
+            settings = dict(_SETTINGS_FOR_SCREENS)
+        if self.has_many_decisions:  # Nearly every later step would explore in some entry.
+            settings["n_step"] = 1
+        return settings
 
     def default_replay(self, capacity: int) -> Replay:
         # Beside such updates, priorities cost little. A subclass's objectives may give none.
@@ -395,7 +402,8 @@ class DQN(OffPolicyAgent):
         # After patches, the hidden layer has nearly all the weights, and noise would double them.
         has_noisy_hidden = noisy and not (is_recurrent or builder.reads_patches)
         # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
-        widths = self.hidden_units or (_WIDTHS_AFTER_PATCHES if builder.reads_patches else None)
+        widths = _WIDTHS_FOR_MANY_DECISIONS if self.has_many_decisions else None
+        widths = self.hidden_units or (_WIDTHS_AFTER_PATCHES if builder.reads_patches else widths)
         x = builder.hidden_layers(x, hidden_units=widths, noisy=has_noisy_hidden)
         if is_recurrent:
             x = builder.memory()(x)

@@ -114,7 +114,8 @@ def evaluate_offline(agent: "Agent", data: Dataset, horizon: int | None) -> dict
     has_masks = data.action_masks is not None
     if parts.spaces.mask_in_info and not has_masks:
         raise ValueError("This agent acts with masks. Give the data set `action_masks`.")
-    if has_masks and parts.spaces.mask_key is None and not data.action_masks.all():
+    forbids_some = data.action_masks is not None and not data.action_masks.all()
+    if forbids_some and parts.spaces.mask_key is None:
         raise ValueError(
             "This agent has no masks, so it may choose actions that the log forbids, whose rewards "
             "are not known. Judge an agent that was trained with the masks."

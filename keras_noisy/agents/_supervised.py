@@ -120,6 +120,7 @@ class SupervisedAgent(Agent):
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
         info_keys: Sequence[str] | None = None,
+        opponent: Any = None,
     ) -> dict[str, Any]:
         """As `Agent.evaluate`, on a `kn.Problem` or an environment of any size that fits.
 
@@ -140,6 +141,7 @@ class SupervisedAgent(Agent):
             callbacks=callbacks,
             verbose=verbose,
             info_keys=info_keys,
+            opponent=opponent,
         )
         with contextlib.closing(open_stepper(env)) as stepper:
             [opened] = stepper.envs

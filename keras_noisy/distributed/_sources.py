@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from keras_noisy.distributed._ray import Ray
 from keras_noisy.distributed._replica import Replica
@@ -98,7 +98,7 @@ class SynchronousRollouts(_StepSource):
         self._ask(steps, most_each=steps, first_step=first_step)
         while self._asked:
             self._receive()
-        self.received.sort(key=lambda experience: experience.stream)
+        self.received.sort(key=lambda experience: cast(tuple[int, int], experience.stream))
 
 
 class AsynchronousSteps(_StepSource):

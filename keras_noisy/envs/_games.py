@@ -84,7 +84,8 @@ class GameStepper(Stepper):
 
     def game(self, copy: int) -> Game:
         """Plays one game in a copy: that which `reset` began, or else a new one."""
-        reports, report = self._begun.pop(copy, None) or self._begin(copy, seed=None)
+        is_begun = copy in self._begun
+        reports, report = self._begun.pop(copy) if is_begun else self._begin(copy, seed=None)
         while True:
             move = yield self._checked(report, self.envs[copy])
             action = None if move is None else self.spaces.actions.to_list(move)[0]

@@ -96,7 +96,10 @@ class ActiveRows:
             mask = row_of(next_action_mask, row)
             is_excused = has_terminated[row] or self._source.is_on_policy
             views[row] = self.checker.next_view(
-                row_of(next_observation, row), mask, has_terminated[row], [0] if is_excused else []
+                row_of(next_observation, row),
+                mask,
+                [has_terminated[row]],
+                [0] if is_excused else [],
             )
         entries = []
         if info is not None:
@@ -111,7 +114,7 @@ class ActiveRows:
             seats[row].move = move
         for row, key, number in entries:
             seats[row].infos.keep([(0, key, number)], valid=[is_playing[row]])
-        for row in np.flatnonzero(is_playing):
+        for row in np.flatnonzero(is_playing).tolist():
             seats[row].pay(rewards[row])
         for row, view in views.items():
             self._source.count(
