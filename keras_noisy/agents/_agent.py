@@ -618,6 +618,11 @@ class Agent(keras.Model):
         )
 
     @property
+    def has_seats(self) -> bool:
+        """Whether the agent was built for a game of several seats, and not loaded."""
+        return self._additions is not None and self._additions.networks.spaces.has_seats
+
+    @property
     def return_scale(self) -> Any:
         """What a loss's rewards are divided by: a tensor within a trace, else a float."""
         if self._parts is None:

@@ -61,8 +61,9 @@ _SETTINGS_FOR_SCREENS = {
 }
 # Twice the width takes a quarter longer, and is no further after as many steps.
 _WIDTHS_AFTER_PATCHES = (128,)
-# Each decision needs features of its own. Behind a second layer they are learned far later.
-_WIDTHS_FOR_MANY_DECISIONS = (256,)
+# Each of many decisions needs features of its own, as does each pattern of a game and each entry
+# of a goal. Behind a second layer they are learned far later.
+_ONE_WIDE_LAYER = (256,)
 # The weight and the temperature of Munchausen's term in its paper. The second is in a loss's units.
 _MUNCHAUSEN = 0.9
 _TEMPERATURE = 0.03
@@ -93,7 +94,7 @@ class DQN(OffPolicyAgent):
         munchausen: The weight of the policy's log-probability in each reward (Vieillard et al.,
             2020). It keeps the best action, and makes the others' Q-values lie up to
             `1 / (1 - munchausen)` times as far below. `None` is 0.9 for a grid with sides from 8 to
-            35, and otherwise 0.
+            35 and for a game of several seats, and otherwise 0.
         batch_size: The transitions, or sequences, of an update.
         learning_starts: The steps that are collected before updates begin.
         updates_per_step: The updates for each later step; 0.25 is one in four steps.
@@ -103,7 +104,7 @@ class DQN(OffPolicyAgent):
         average_updates: When an epoch ends, the network holds the average of its weights over about
             so many updates, and training then goes on from the latest ones. `None` is no average.
         replay: A `kn.replay.Replay`, such as `Prioritized`. `None` is the last 100,000 transitions,
-            with priorities for an image with sides from 8 on.
+            with priorities for an image with sides from 8 on and for a game of several seats.
         exploration: A strategy or a list of them; `[]` is none. `None` is `EpsilonZGreedy` and
             `Novelty`, after `LayerNoise` if the network has noisy layers.
         hidden_units: The widths of the default network's hidden layers.
@@ -202,7 +203,7 @@ class DQN(OffPolicyAgent):
 
     def build_networks(self, spaces: Spaces, builder: Builder) -> None:
         actions = self.read_actions(spaces)
-        network = self.resolve_setting("network", lambda: self._q_network(actions, builder))
+        network = self.resolve_setting("network", lambda: self._q_network(spaces, builder))
         shape = [actions.size]
         if self.distribution is not None:
             shape.append(self.distribution.size)
@@ -211,7 +212,8 @@ class DQN(OffPolicyAgent):
         require_scores(network, outputs, shape, "Q-values", actions.space)
         self._has_q_network = True
         # A file that names no weight has learned without the term.
-        pays = self.has_large_image and not (self.has_screen or builder.is_for_saved_agent)
+        pays = self.has_large_image or self.has_seats
+        pays &= not (self.has_screen or builder.is_for_saved_agent)
         self.resolve_setting("munchausen", lambda: _MUNCHAUSEN if pays else 0.0)
 
     def read_actions(self, spaces: Spaces) -> ChoiceActions:
@@ -323,8 +325,9 @@ class DQN(OffPolicyAgent):
         return settings
 
     def default_replay(self, capacity: int) -> Replay:
-        # Beside such updates, priorities cost little. A subclass's objectives may give none.
-        if self.has_large_image and type(self).objectives is DQN.objectives:
+        # Beside an image's updates, priorities cost little, and a game is lost in its rare
+        # positions. A subclass's objectives may give none.
+        if (self.has_large_image or self.has_seats) and type(self).objectives is DQN.objectives:
             return Prioritized(capacity)
         return super().default_replay(capacity)
 
@@ -392,7 +395,8 @@ class DQN(OffPolicyAgent):
             return None
         return self.decisions.value_of(values, batch.action)
 
-    def _q_network(self, kind: ChoiceActions, builder: Builder) -> keras.Model:
+    def _q_network(self, spaces: Spaces, builder: Builder) -> keras.Model:
+        kind = spaces.actions
         actions = kind.size
         is_recurrent = self.sequence_length is not None
         noisy = builder.noisy is not False
@@ -402,7 +406,8 @@ class DQN(OffPolicyAgent):
         # After patches, the hidden layer has nearly all the weights, and noise would double them.
         has_noisy_hidden = noisy and not (is_recurrent or builder.reads_patches)
         # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
-        widths = _WIDTHS_FOR_MANY_DECISIONS if self.has_many_decisions else None
+        is_wide = self.has_many_decisions or spaces.has_seats or spaces.has_goals
+        widths = _ONE_WIDE_LAYER if is_wide else None
         widths = self.hidden_units or (_WIDTHS_AFTER_PATCHES if builder.reads_patches else widths)
         x = builder.hidden_layers(x, hidden_units=widths, noisy=has_noisy_hidden)
         if is_recurrent:

@@ -67,6 +67,7 @@ class Spaces:
         text_parts: The names of the parts of a `Dict` that hold text. `observation_space` lacks
             those, since no network can read them.
         has_goals: Whether an environment was seen to follow Gymnasium's convention for goals.
+        has_seats: Whether an environment was seen to be a game of several seats.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Spaces:
     ) -> None:
         self.text_parts: list[str] = []
         self.has_goals = False
+        self.has_seats = False
         observation_space = _without_text(observation_space, left_out=self.text_parts)
         self.observation_space = observation_space
         self.mask_key = mask_key

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -76,6 +76,9 @@ class Stepper:
     ended: Sequence[int]
     seed: int
     reopen: Callable[[], "Stepper"]
+
+    #: The names of a game's players. An environment with one player has none.
+    seats: Sequence[Hashable] = ()
 
     def __init__(
         self,
@@ -154,6 +157,7 @@ class Stepper:
                 self._expects_no_mask = True
         has_goal_parts = {("achieved_goal",), ("desired_goal",)} <= {x.path for x in found.leaves}
         found.has_goals = has_goal_parts and self.find_method("compute_reward") is not None
+        found.has_seats = bool(self.seats)
         return found
 
     def find_method(self, name: str) -> Callable[..., Any] | None:

@@ -64,12 +64,14 @@ class RewardRecord:
     Attributes:
         best_reward: The highest reward so far.
         best_ends: Whether every step with that reward has terminated, as a reached goal may.
+        varies: Whether there has been more than one reward.
     """
 
     steps: int = 0
     mismatches: int = 0
     best_reward: float | None = None
     best_ends: bool = False
+    varies: bool = False
 
     def add(self, rewards: np.ndarray, computed: np.ndarray, terminated: np.ndarray) -> None:
         differs = ~np.isclose(rewards, computed, rtol=1e-3, atol=1e-4 * np.abs(computed).max())
@@ -89,6 +91,7 @@ class RewardRecord:
         self.steps = steps
         self.mismatches = mismatches
         best = float(computed.max())
+        self.varies |= bool(computed.min() < best or self.best_reward not in (None, best))
         if self.best_reward is None or best > self.best_reward:
             self.best_reward = best
             self.best_ends = True
@@ -96,6 +99,9 @@ class RewardRecord:
 
     def terminates(self, rewards: np.ndarray) -> np.ndarray:
         """Returns which rewards would have ended their episode, by what the real ones did."""
+        if self.best_reward is not None and not self.varies:
+            # No real goal has been reached, and arriving is all that can be learned so far.
+            return rewards > self.best_reward + 1e-6 * abs(self.best_reward)
         if not self.best_ends:
             return np.zeros(len(rewards), bool)
         return rewards == self.best_reward
