@@ -18,11 +18,11 @@ from structured_tasks import BitFlipping, Dials, Plant, fetch_reach, rule_return
 import keras_noisy as kn
 
 ROWS = {
-    "plant-ppo": (kn.agents.PPO, Plant, 200_000),
-    "plant-sac": (kn.agents.SAC, Plant, 20_000),
+    "plant-ppo": (kn.agents.PPO, Plant, 400_000),
+    "plant-sac": (kn.agents.SAC, Plant, 40_000),
     "dials": (kn.agents.DQN, Dials, 100_000),
     "bits-12": (kn.agents.DQN, functools.partial(BitFlipping, 12), 20_000),
-    "bits-25": (kn.agents.DQN, functools.partial(BitFlipping, 25), 200_000),
+    "bits-25": (kn.agents.DQN, functools.partial(BitFlipping, 25), 60_000),
     "bits-50": (kn.agents.DQN, functools.partial(BitFlipping, 50), 600_000),
     "fetch-reach": (kn.agents.SAC, fetch_reach, 20_000),
 }

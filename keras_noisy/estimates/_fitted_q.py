@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from keras_noisy.estimates._estimate import Estimate, Steps, t_quantile
-from keras_noisy.estimates._regression import Basis
+from keras_noisy.estimates._regression import MOST_CENTRES, Basis
 from keras_noisy.estimates._support import is_tried, nearest_rows
 
 # Each fit has other episodes and another basis, so their spread holds both kinds of error.
@@ -70,6 +70,10 @@ class FittedQ:
             fits.append(self._fit(chosen, next_chosen, weights, rng, is_untried))
         value, worst, best = np.mean(fits, axis=0)
         margin = t_quantile(_FITS - 1) * np.std(np.array(fits)[:, 0], ddof=1)
+        # All fits smooth sharp edges alike. How far a coarser one lies shows what that may cost.
+        weights = np.ones(len(self._starts))
+        [coarse] = self._fit(chosen, next_chosen, weights, rng, None, centres=MOST_CENTRES // 8)
+        margin += abs(value - coarse)
         lowest, highest = self._bounds(self.horizon)
         return Estimate(
             value=float(value),
@@ -85,13 +89,14 @@ class FittedQ:
         episode_weights: np.ndarray,
         rng: np.random.Generator,
         is_untried: np.ndarray | None,
+        centres: int = MOST_CENTRES,
     ) -> np.ndarray:
         """Returns the value, and with `is_untried` also the worst and the best that those allow."""
         steps = self._steps
         rows = self._rows
         starts = self._starts[:_MOST_ROWS]
         logged = steps.joined(steps.points[rows], steps.taken[rows])
-        basis = Basis(logged, rng)
+        basis = Basis(logged, rng, centres)
         weights = episode_weights[self._episode[rows]]
         regress, centre = _regression(basis(logged), weights / weights.sum())
         following = steps.joined(self._next_points[rows], next_chosen[rows])

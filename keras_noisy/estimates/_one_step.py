@@ -67,7 +67,8 @@ class DoublyRobust:
         if effective_rows < _FEWEST_EFFECTIVE_ROWS:
             # The action may earn what no logged one did.
             return Estimate(value, -np.inf, np.inf, coverage)
-        margin = t_quantile(effective_rows - 1) * terms.std(ddof=1) / np.sqrt(len(terms))
+        freedom = min(effective_rows - 1, _freedom_of_variance(terms))
+        margin = t_quantile(freedom) * terms.std(ddof=1) / np.sqrt(len(terms))
         # Where the log lacks the action, the reward may be any that it has seen.
         guesses = np.clip(predicted[self._queries], lowest, highest)
         low = value - margin - np.mean(is_untried * (guesses - lowest))
@@ -101,3 +102,9 @@ class DoublyRobust:
             rarest = float(np.quantile(self._probabilities, 0.01))
         count = np.clip(_EXPECTED_VISITS / rarest, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS)
         return nearest_rows(steps.points, steps.points[self._queries], int(count))
+
+
+def _freedom_of_variance(terms: np.ndarray) -> float:
+    """Returns about how many of the terms their variance rests on. A few may have large weights."""
+    squares = np.square(terms - terms.mean())
+    return max(3.0, float(squares.sum() ** 2 / (np.square(squares).sum() or 1)))

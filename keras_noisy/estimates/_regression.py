@@ -4,7 +4,7 @@ import numpy as np
 
 from keras_noisy.estimates._points import squared_distances
 
-_MOST_CENTRES = 400
+MOST_CENTRES = 400
 # The ridges that `smoothed` chooses among, as shares of the mean eigenvalue.
 _RIDGES = 10.0 ** np.arange(-5, 2, 0.5)
 
@@ -15,10 +15,12 @@ class Basis:
     The kernel is Matérn's with a smoothness of 3/2, and is as wide as the points lie apart.
     """
 
-    def __init__(self, points: np.ndarray, rng: np.random.Generator) -> None:
-        drawn = points[rng.permutation(len(points))[: 4 * _MOST_CENTRES]]
+    def __init__(
+        self, points: np.ndarray, rng: np.random.Generator, centres: int = MOST_CENTRES
+    ) -> None:
+        drawn = points[rng.permutation(len(points))[: 4 * centres]]
         distinct = np.unique(drawn, axis=0)
-        self._centres = distinct[rng.permutation(len(distinct))[:_MOST_CENTRES]].astype(np.float64)
+        self._centres = distinct[rng.permutation(len(distinct))[:centres]].astype(np.float64)
         self._width = np.sqrt(squared_distances(self._centres, self._centres).mean()) or 1.0
         # These coordinates make a ridge penalise a function's roughness.
         values, vectors = np.linalg.eigh(self._kernel(self._centres))
