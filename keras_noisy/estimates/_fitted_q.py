@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_noisy.estimates._estimate import Estimate, Steps, t_quantile
 from keras_noisy.estimates._regression import MOST_CENTRES, Basis
-from keras_noisy.estimates._support import is_tried, nearest_rows
+from keras_noisy.estimates._support import is_at_edge, is_tried, nearest_rows
 
 # Each fit has other episodes and another basis, so their spread holds both kinds of error.
 _FITS = 6
@@ -63,6 +63,7 @@ class FittedQ:
         steps = self._steps
         wanted = np.concatenate([next_chosen[self._rows], chosen[self._starts[:_MOST_ROWS]]])
         is_untried = ~is_tried(steps.actions, steps.taken[self._rows], self._neighbours, wanted)
+        is_untried |= is_at_edge(steps.points[self._rows], self._neighbours, self._asked_points)
         fits = []
         for seed in range(_FITS):
             rng = np.random.default_rng(seed)
@@ -132,10 +133,13 @@ class FittedQ:
         return usual.min(), usual.max(), ending.min(initial=np.inf), ending.max(initial=-np.inf)
 
     @functools.cached_property
+    def _asked_points(self) -> np.ndarray:
+        first = self._steps.points[self._starts[:_MOST_ROWS]]
+        return np.concatenate([self._next_points[self._rows], first])
+
+    @functools.cached_property
     def _neighbours(self) -> np.ndarray:
-        points = self._steps.points
-        asked = np.concatenate([self._next_points[self._rows], points[self._starts[:_MOST_ROWS]]])
-        return nearest_rows(points[self._rows], asked, _NEIGHBOURS)
+        return nearest_rows(self._steps.points[self._rows], self._asked_points, _NEIGHBOURS)
 
 
 def _regression(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

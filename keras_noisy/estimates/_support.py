@@ -9,6 +9,7 @@ from keras_noisy.replay import Dataset
 
 # Amounts agree if they lie this close, in the root mean square, where each range is [-1, 1].
 _NEAR = 0.2
+_EDGE_SHARE = 0.01
 _DISTANCES_AT_ONCE = 4_000_000
 # A larger log is judged by a sample of its rows.
 _MOST_QUERIES = 1000
@@ -46,6 +47,12 @@ def is_tried(
         for start in range(0, len(wanted), step)
     ]
     return np.concatenate([piece.any(axis=1) for piece in pieces])
+
+
+def is_at_edge(points: np.ndarray, neighbours: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """Returns which queries lie where the log is thinnest. From there a policy may leave it."""
+    reach = sum(np.square(points[column] - queries).sum(axis=1) for column in neighbours.T)
+    return reach > 1.001 * np.quantile(reach, 1 - _EDGE_SHARE)
 
 
 def uncertainty_nearby(data: Dataset, spaces: Spaces) -> float:

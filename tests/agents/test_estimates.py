@@ -93,6 +93,25 @@ def test_fitted_q_evaluation_sums_the_steps_of_an_episode():
     assert two_steps["episode_return"] == pytest.approx(0.6, abs=0.02)
 
 
+def test_a_policy_that_drifts_out_of_the_log_gets_a_wide_interval():
+    rng = np.random.default_rng(0)
+    actions = rng.integers(2, size=(150, 20))
+    moves = 0.04 * (2 * actions - 1) + rng.normal(0, 0.005, actions.shape)
+    places = moves.cumsum(axis=1)
+    data = kn.Dataset(
+        LINE,
+        TWO,
+        observations=(places - moves).ravel(),
+        actions=actions.ravel(),
+        rewards=-np.abs(places).ravel(),
+        next_observations=places.ravel(),
+        terminations=False,
+        truncations=np.arange(3000) % 20 == 19,
+    )
+    found = always(1).evaluate_offline(data)
+    assert found["coverage"] < 1 and found["low"] < -0.04 * 210 < found["high"]
+
+
 def test_amounts_are_judged_too():
     agent = kn.agents.PPO(linear([0.5]))
     agent.build_for(observation_space=LINE, action_space=LINE)

@@ -14,6 +14,8 @@ from tests.helpers import Counter, linear, quick
 class RandomActor:
     """Takes a random legal action in each row, or always `action`."""
 
+    knows_chances = False
+
     def __init__(self, spaces, rng=None, num_envs=1, action=None):
         self.policy = SimpleNamespace(
             spaces=spaces, recurrent=False, noise_layout=SimpleNamespace(size=0)

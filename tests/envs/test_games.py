@@ -165,7 +165,7 @@ def test_only_opposed_seats_play_earlier_versions_and_a_file_holds_those(tmp_pat
     assert not team.get_state()["league"]["versions"]
 
     agent = quick(hidden_units=8, updates_per_step=0.1)
-    logs = agent.fit(Nim(), 400, verbose=0).history
+    logs = agent.fit(Nim(), 800, verbose=0).history
     assert -1 < logs["return_against_random"][0] <= 1 and -1 < logs["return_against_earlier"][0] < 1
     agent.save_weights(tmp_path / "nim.weights.h5")
     resumed = quick(hidden_units=8, updates_per_step=0.1)

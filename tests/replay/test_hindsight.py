@@ -78,12 +78,20 @@ def test_it_is_the_default_and_gives_each_row_a_goal_from_later_in_its_episode(e
     agent = filled(env(), n_step=1)
     assert isinstance(agent.replay, kn.replay.Hindsight)
     assert rows_of(agent) == {
-        (place, goal, -float(goal != place + 1), 0.5, place + 1)
+        (place, goal, -float(goal != place + 1), 0.5 * (goal != place + 1), place + 1)
         for place in range(3)
         for goal in [*range(place + 1, 4), 50]
     }
     goals = agent.replay.sample(4000).observation["desired_goal"]
     assert np.mean(goals == 50) == pytest.approx(0.2, abs=0.03)
+
+
+def test_a_goal_is_no_end_once_a_real_one_was_none():
+    class Passing(Walk):
+        def observe(self):
+            return super().observe() | {"desired_goal": np.float32([2])}
+
+    assert {row[3] for row in rows_of(filled(Passing(), n_step=1))} == {0.5}
 
 
 def test_a_sum_ends_where_the_new_goal_would_have_ended_the_episode():
