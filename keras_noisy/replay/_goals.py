@@ -62,20 +62,24 @@ class RewardRecord:
     """Compares an environment's own steps with what `compute_reward` says of them.
 
     Attributes:
+        steps: Those that can tell. A sparse reward agrees on nearly every step that misses its goal.
         best_reward: The highest reward so far.
         best_ends: Whether every step with that reward has terminated, as a reached goal may.
-        varies: Whether there has been more than one reward.
+        worst_reward: The lowest so far.
     """
 
     steps: int = 0
     mismatches: int = 0
     best_reward: float | None = None
     best_ends: bool = False
-    varies: bool = False
+    worst_reward: float | None = None
 
     def add(self, rewards: np.ndarray, computed: np.ndarray, terminated: np.ndarray) -> None:
         differs = ~np.isclose(rewards, computed, rtol=1e-3, atol=1e-4 * np.abs(computed).max())
-        steps = self.steps + len(rewards)
+        worst = float(
+            computed.min(initial=np.inf if self.worst_reward is None else self.worst_reward)
+        )
+        steps = self.steps + int(np.sum(differs | (computed > worst)))
         mismatches = self.mismatches + int(differs.sum())
         if (
             mismatches >= max(_FEWEST_MISMATCHES, _MOST_SHARE_OF_MISMATCHES * steps)
@@ -91,7 +95,7 @@ class RewardRecord:
         self.steps = steps
         self.mismatches = mismatches
         best = float(computed.max())
-        self.varies |= bool(computed.min() < best or self.best_reward not in (None, best))
+        self.worst_reward = worst
         if self.best_reward is None or best > self.best_reward:
             self.best_reward = best
             self.best_ends = True
@@ -99,7 +103,7 @@ class RewardRecord:
 
     def terminates(self, rewards: np.ndarray) -> np.ndarray:
         """Returns which rewards would have ended their episode, by what the real ones did."""
-        if self.best_reward is not None and not self.varies:
+        if self.best_reward is not None and self.best_reward == self.worst_reward:
             # No real goal has been reached, and arriving is all that can be learned so far.
             return rewards > self.best_reward + 1e-6 * abs(self.best_reward)
         if not self.best_ends:

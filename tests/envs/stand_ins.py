@@ -20,7 +20,9 @@ class RandomActor:
         self.policy = SimpleNamespace(
             spaces=spaces, recurrent=False, noise_layout=SimpleNamespace(size=0)
         )
-        self.context = SimpleNamespace(num_envs=num_envs, noise=None, outputs={}, has_guide=False)
+        self.context = SimpleNamespace(
+            num_envs=num_envs, noise=None, outputs={}, has_guide=False, step=0
+        )
         self.seen_state = np.zeros((num_envs, 0))
         self.rng = rng or np.random.default_rng(0)
         self.action = action
