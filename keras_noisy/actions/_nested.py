@@ -82,10 +82,13 @@ class Nested(Actions):
         return [self.nest(row) for row in zip(*columns, strict=True)]
 
     def from_env(self, actions: Any) -> np.ndarray:
-        given = [
-            kind.from_env(read_numbers(f"action{list(path)}", column, kind.space.shape))
-            for (path, kind), column in zip(self.parts, self.split(actions), strict=True)
-        ]
+        given = []
+        for (path, kind), column in zip(self.parts, self.split(actions), strict=True):
+            numbers = read_numbers(f"action{list(path)}", column, kind.space.shape)
+            try:
+                given.append(kind.from_env(numbers))
+            except ValueError as error:
+                raise ValueError(f"{error} That is the part {list(path)}.") from None
         counts = [len(column) for column in given]
         if len(set(counts)) > 1:
             raise ValueError(f"Each part of the actions needs as many rows. Received: {counts}")
@@ -230,6 +233,8 @@ def _mask_parts(space: spaces.Space, mask: Any) -> Iterator[Any]:
         yield from map(list, zip(*(_mask_parts(space, row) for row in mask), strict=True))
         return
     elif isinstance(space, spaces.Dict) and isinstance(mask, Mapping) and set(keys) <= set(mask):
+        for key in mask.keys() - space.keys():
+            raise ValueError(f"an action mask has the key {key!r}, which {space} lacks.")
         given = [mask[key] for key in keys]
     elif _is_sequence_for(space, mask, length=len(keys)):
         given = list(mask)

@@ -301,7 +301,8 @@ class Agent(keras.Model):
         """Only the DQN family and TD3 have it. See `OffPolicyAgent.fit_offline`."""
         raise ValueError(
             f"{type(self).__name__} cannot learn from logged data. DQN, Rainbow and PosteriorDQN "
-            "can for Discrete actions, and TD3 for a Box; `Imitation.fit(dataset=...)` copies it."
+            "can for discrete actions, and TD3 for a Box. `Imitation.fit(dataset=...)` copies "
+            "a log of any actions, mixed ones too."
         )
 
     @checks.explaining(_NOT_FOR_COMPILE)

@@ -211,13 +211,20 @@ def require_legal(masks: np.ndarray, actions: Actions, ended: Sequence[int] = ()
     if np.count_nonzero(playable) < playable.size:
         stuck = [row for row in (~playable).nonzero()[0].tolist() if row not in ended]
         if stuck:
-            entry = f" for entry {playable[stuck[0]].argmin()}" if actions.shape else ""
+            entry = _entry_name(actions, int(playable[stuck[0]].argmin()))
             raise ValueError(
                 f"the action mask allows no action{entry}, though the episode has not terminated. "
                 "Terminate it there (a truncated episode needs a legal action for its target), or "
                 "allow an action that does nothing. "
                 f"Received: {masks[stuck[0]] * 1}."
             )
+
+
+def _entry_name(actions: Actions, entry: int) -> str:
+    if actions.is_nested:
+        paths = [path for path, kind in actions.parts for _ in kind.choices]
+        return f" for the part {list(paths[entry])}"
+    return f" for entry {entry}" if actions.shape else ""
 
 
 def read_outcomes(rewards: Any, terminated: Any, truncated: Any) -> tuple[Any, Any, Any]:

@@ -62,7 +62,7 @@ class RewardRecord:
     """Compares an environment's own steps with what `compute_reward` says of them.
 
     Attributes:
-        steps: Those that can tell. A sparse reward agrees on nearly every step that misses its goal.
+        steps: Those that can tell. A sparse reward agrees on most steps that miss their goal.
         best_reward: The highest reward so far.
         best_ends: Whether every step with that reward has terminated, as a reached goal may.
         worst_reward: The lowest so far.

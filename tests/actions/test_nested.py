@@ -12,6 +12,7 @@ from scipy import special, stats
 import keras_noisy as kn
 from keras_noisy.actions import ManyDecisions, actions_for
 from keras_noisy.envs import read_masks
+from keras_noisy.envs._checks import require_legal
 from tests.helpers import Random, assert_same, linear, quick
 
 LINE = spaces.Box(-1, 1, (1,))
@@ -200,3 +201,13 @@ def test_text_is_left_out_of_an_observation():
     lines = []
     agent.summary(print_fn=lines.append)
     assert " Text, which no network gets: mission" in lines
+
+
+def test_errors_name_the_part():
+    actions = actions_for(MIXED)
+    with pytest.raises(ValueError, match=r"the part \['machine'\]"):
+        actions.from_env([ACTION | {"machine": 0}])
+    with pytest.raises(ValueError, match="has the key 'Machine'"):
+        read_masks([MASK | {"Machine": [1, 1, 1]}], actions)
+    with pytest.raises(ValueError, match=r"no action for the part \['extras', 0\]"):
+        require_legal(np.array([[1, 1, 1, 0, 0]], bool), actions)

@@ -7,6 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import keras_noisy as kn
+from keras_noisy.replay._goals import RewardRecord
 from tests.helpers import assert_same, quick
 
 PLACE = spaces.Box(0, 99, (1,))
@@ -121,6 +122,14 @@ def test_rewards_that_a_wrapper_changes_are_refused_until_a_function_gives_them(
         quick(learning_starts=99).fit(env, 60, verbose=0)
     replay = kn.replay.Hindsight(99, compute_reward=lambda *x: 10 * Walk().compute_reward(*x))
     assert {row[2] for row in rows_of(filled(env, replay=replay, n_step=1))} == {0, -10}
+
+
+def test_rare_successes_that_the_function_misses_are_refused():
+    record = RewardRecord()
+    paid, computed, ends = np.append(-np.ones(49), 0), -np.ones(50), np.zeros(50, bool)
+    with pytest.raises(ValueError, match="paid 0 where"):
+        for _ in range(20):
+            record.add(paid, computed, ends)
 
 
 def test_an_agent_that_was_built_from_spaces_gets_it_too():
