@@ -17,6 +17,14 @@ def derive_seed(seed: int, *key: int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1)[0] >> 2)
 
 
+def fixed_rng(number: int = 0) -> np.random.Generator:
+    """Returns draws that repeat, and that have nothing in common with those of a usual seed.
+
+    A log is often made with the seed 0. Rows that are drawn with it too would follow its actions.
+    """
+    return np.random.default_rng([number, 0x9E3779B9])
+
+
 def seed_stream(seed: int | None) -> Iterator[int | None]:
     """Yields seeds derived from `seed` without end, or `None` if there is no seed."""
     for index in itertools.count():

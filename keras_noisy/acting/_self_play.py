@@ -156,7 +156,8 @@ class SelfPlay(Source):
             draw = self._rng.random()
             if draw < _AGAINST_RANDOM + _AGAINST_EARLIER:
                 opponent = "random" if draw < _AGAINST_RANDOM else "earlier"
-                own_seat = self._stepper.seats[self._rng.integers(len(self._stepper.seats))]
+                seats = self._stepper.seats
+                own_seat = seats[int(self._rng.integers(len(seats)))]
             else:
                 opening = self._rng.geometric(1 - _OPENS_AT_RANDOM) - 1
         self._earlier[copy].begin_game()

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from keras_noisy._common.seeds import fixed_rng
 from keras_noisy.estimates._estimate import Estimate, Steps, t_quantile
 from keras_noisy.estimates._regression import MOST_CENTRES, Basis
 from keras_noisy.estimates._support import is_at_edge, is_tried, nearest_rows
@@ -48,7 +49,7 @@ class FittedQ:
         self.logged_return = float(steps.rewards[time < horizon].sum() / len(starts))
         # An end that comes with the clock is no danger at an earlier step.
         self._goes_on = ~terminated | (time == lengths.max() - 1)
-        self._rows = np.sort(np.random.default_rng(0).permutation(len(terminated))[:_MOST_ROWS])
+        self._rows = np.sort(fixed_rng().permutation(len(terminated))[:_MOST_ROWS])
 
     def estimate(
         self, chosen: np.ndarray, next_chosen: np.ndarray, with_interval: bool
@@ -56,7 +57,7 @@ class FittedQ:
         if not with_interval:
             weights = np.ones(len(self._starts))
             fits = [
-                self._fit(chosen, next_chosen, weights, np.random.default_rng(seed), None)[0]
+                self._fit(chosen, next_chosen, weights, fixed_rng(seed), None)[0]
                 for seed in range(_FITS_WITHOUT_INTERVAL)
             ]
             return Estimate(float(np.mean(fits)))
@@ -66,13 +67,14 @@ class FittedQ:
         is_untried |= is_at_edge(steps.points[self._rows], self._neighbours, self._asked_points)
         fits = []
         for seed in range(_FITS):
-            rng = np.random.default_rng(seed)
+            rng = fixed_rng(seed)
             weights = rng.exponential(size=len(self._starts))  # The Bayesian bootstrap.
-            fits.append(self._fit(chosen, next_chosen, weights, rng, is_untried))
-        value, worst, best = np.mean(fits, axis=0)
-        margin = t_quantile(_FITS - 1) * np.std(np.array(fits)[:, 0], ddof=1)
-        # All fits smooth sharp edges alike. How far a coarser one lies shows what that may cost.
+            fits.append(self._fit(chosen, next_chosen, weights, rng, None)[0])
+        value = np.mean(fits)
+        margin = t_quantile(_FITS - 1) * np.std(fits, ddof=1)
         weights = np.ones(len(self._starts))
+        _, worst, best = self._fit(chosen, next_chosen, weights, rng, is_untried)
+        # All fits smooth sharp edges alike. How far a coarser one lies shows what that may cost.
         [coarse] = self._fit(chosen, next_chosen, weights, rng, None, centres=MOST_CENTRES // 8)
         margin += abs(value - coarse)
         lowest, highest = self._bounds(self.horizon)

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from keras_noisy._common.seeds import fixed_rng
 from keras_noisy.estimates._estimate import Estimate, Steps, t_quantile
 from keras_noisy.estimates._regression import Basis, smoothed
 from keras_noisy.estimates._support import agree, is_tried, nearest_rows
@@ -36,7 +37,7 @@ class DoublyRobust:
         self._steps = steps
         # A density says nothing of the chance of an action that is merely near.
         self._probabilities = probabilities if steps.actions.dtype.kind != "f" else None
-        rng = np.random.default_rng(0)
+        rng = fixed_rng()
         self._folds = rng.permutation(len(steps.rewards)) % _FOLDS
         self._basis = Basis(steps.joined(steps.points, steps.taken), rng)
         self._features = self._basis(steps.joined(steps.points, steps.taken))
@@ -91,7 +92,7 @@ class DoublyRobust:
     @functools.cached_property
     def _queries(self) -> np.ndarray:
         rows = len(self._steps.rewards)
-        return np.random.default_rng(0).permutation(rows)[:_MOST_QUERIES]
+        return fixed_rng().permutation(rows)[:_MOST_QUERIES]
 
     @functools.cached_property
     def _neighbours(self) -> np.ndarray:

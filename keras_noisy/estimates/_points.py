@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_noisy._common.seeds import fixed_rng
 from keras_noisy.actions import Actions
 from keras_noisy.envs import Leaf, Spaces, View
 
@@ -20,7 +21,7 @@ class ObservationPoints:
         width = self._joined([part[:1] for part in view]).shape[1]
         self._projection = None
         if width > _MOST_ENTRIES:
-            normal = np.random.default_rng(0).standard_normal((width, _MOST_ENTRIES), np.float32)
+            normal = fixed_rng().standard_normal((width, _MOST_ENTRIES), np.float32)
             self._projection = normal / np.float32(np.sqrt(_MOST_ENTRIES))
         self._rows_at_once = 1 + 10**7 // width
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_noisy._common.seeds import fixed_rng
 from keras_noisy.actions import Actions
 from keras_noisy.envs import Spaces
 from keras_noisy.estimates._points import ObservationPoints, squared_distances
@@ -10,6 +11,10 @@ from keras_noisy.replay import Dataset
 # Amounts agree if they lie this close, in the root mean square, where each range is [-1, 1].
 _NEAR = 0.2
 _EDGE_SHARE = 0.01
+# A state that the log has so many times is known, however rare it is.
+_EDGE_NEIGHBOURS = 5
+# A squared distance below this is rounding.
+_SAME_STATE = 1e-6
 _DISTANCES_AT_ONCE = 4_000_000
 # A larger log is judged by a sample of its rows.
 _MOST_QUERIES = 1000
@@ -29,7 +34,7 @@ def nearest_rows(points: np.ndarray, queries: np.ndarray, count: int) -> np.ndar
     count = min(count, len(points))
     step = 1 + _DISTANCES_AT_ONCE // len(points)
     # Equal states are common. A little noise has them drawn from all over the log.
-    jitter = np.random.default_rng(0).random(len(points), np.float32) * 1e-3
+    jitter = fixed_rng().random(len(points), np.float32) * 1e-3
     pieces = []
     for start in range(0, len(queries), step):
         distances = squared_distances(queries[start : start + step], points) + jitter
@@ -51,8 +56,9 @@ def is_tried(
 
 def is_at_edge(points: np.ndarray, neighbours: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """Returns which queries lie where the log is thinnest. From there a policy may leave it."""
-    reach = sum(np.square(points[column] - queries).sum(axis=1) for column in neighbours.T)
-    return reach > 1.001 * np.quantile(reach, 1 - _EDGE_SHARE)
+    distances = [np.square(points[column] - queries).sum(axis=1) for column in neighbours.T]
+    reach = np.sort(distances, axis=0)[:_EDGE_NEIGHBOURS].mean(axis=0)
+    return reach > np.quantile(reach, 1 - _EDGE_SHARE) + _SAME_STATE
 
 
 def uncertainty_nearby(data: Dataset, spaces: Spaces) -> float:

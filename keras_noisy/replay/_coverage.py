@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_noisy._common.seeds import fixed_rng
 from keras_noisy.envs import Spaces
 from keras_noisy.replay._dataset import Dataset
 
@@ -18,7 +19,7 @@ def uncertainty(data: Dataset, spaces: Spaces) -> float:
     """
     row_bytes = sum(leaf[0].nbytes for leaf in data.log.observations) + spaces.actions.size
     count = min(len(data), _MOST_ROWS, max(1, _MOST_BYTES // row_bytes))
-    rows = np.random.default_rng(0).choice(len(data), count, replace=False)
+    rows = fixed_rng().choice(len(data), count, replace=False)
     masks = None
     if spaces.mask_in_info and data.action_masks is not None:
         masks = data.action_masks[rows]
