@@ -17,10 +17,10 @@ from keras_noisy.envs import Fault, Game, GameStepper, Stepper, Turn
 
 # Where the seats play against each other, these shares of the games have the agent in one seat.
 _AGAINST_RANDOM = 0.05
-_AGAINST_EARLIER = 0.25
+_AGAINST_EARLIER = 0.1
 # The other games open with random moves, each with this probability, and nobody learns from
 # those. The agent then meets good play in positions that its own taste would never bring about.
-_OPENS_AT_RANDOM = 0.75
+_OPENS_AT_RANDOM = 0.8
 # An earlier version moves at random this often, so that the games against it differ.
 _SLIPS = 0.1
 

@@ -23,7 +23,7 @@ from keras_noisy.estimates import uncertainty_nearby
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Novelty, Strategy
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import AddOn, DecayingAdam, Objective
-from keras_noisy.networks import Builder, EncoderChoice, Target, require_scores
+from keras_noisy.networks import Builder, EncoderChoice, Target, has_board, require_scores
 from keras_noisy.replay import Dataset, Prioritized, Replay, Transition, uncertainty
 
 Tensor = Any
@@ -60,7 +60,7 @@ _SETTINGS_FOR_SCREENS = {
     "target_update_interval": 250,
 }
 # Twice the width takes a quarter longer, and is no further after as many steps.
-_WIDTHS_AFTER_PATCHES = (128,)
+_WIDTHS_AFTER_MANY_FEATURES = (128,)
 # Each of many decisions needs features of its own, as does each pattern of a game and each entry
 # of a goal. Behind a second layer they are learned far later.
 _ONE_WIDE_LAYER = (256,)
@@ -316,18 +316,25 @@ class DQN(OffPolicyAgent):
         if self._support_check is not None:
             self._support_check.watch(results)
 
+    @property
+    def _has_board(self) -> bool:
+        return self._additions is not None and has_board(self._additions.networks.spaces)
+
     def default_settings(self) -> dict[str, Any]:
         settings = dict(_SETTINGS_FOR_GRIDS if self.has_large_image else _SETTINGS)
         if self.has_screen:
             settings = dict(_SETTINGS_FOR_SCREENS)
         if self.has_many_decisions:  # Nearly every later step would explore in some entry.
             settings["n_step"] = 1
+        if self._has_board:  # Later moves say little about this one.
+            settings["n_step"] = 1
         return settings
 
     def default_replay(self, capacity: int) -> Replay:
-        # Beside an image's updates, priorities cost little, and a game is lost in its rare
-        # positions. A subclass's objectives may give none.
-        if (self.has_large_image or self.has_seats) and type(self).objectives is DQN.objectives:
+        # Beside an image's updates, priorities cost little, and a small game is lost in its
+        # rare positions. A subclass's objectives may give none.
+        pays = (self.has_large_image or self.has_seats) and not self._has_board
+        if pays and type(self).objectives is DQN.objectives:
             return Prioritized(capacity)
         return super().default_replay(capacity)
 
@@ -340,6 +347,9 @@ class DQN(OffPolicyAgent):
         return [*strategies, Novelty()] if type(self.decisions) is OneDecision else strategies
 
     def default_optimizer(self) -> keras.Optimizer:
+        if self._has_board:
+            # Few positions come twice. Without the decay, the network learns those by heart.
+            return keras.optimizers.AdamW(1e-3, weight_decay=0.3)
         if self.has_screen:  # The decay takes 600,000 steps.
             return DecayingAdam(5e-4, decay_updates=150_000, floor=0.2)
         if self.has_large_image:
@@ -408,7 +418,9 @@ class DQN(OffPolicyAgent):
         # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
         is_wide = self.has_many_decisions or spaces.has_seats or spaces.has_goals
         widths = _ONE_WIDE_LAYER if is_wide else None
-        widths = self.hidden_units or (_WIDTHS_AFTER_PATCHES if builder.reads_patches else widths)
+        if builder.reads_patches or self._has_board:
+            widths = _WIDTHS_AFTER_MANY_FEATURES
+        widths = self.hidden_units or widths
         x = builder.hidden_layers(x, hidden_units=widths, noisy=has_noisy_hidden)
         if is_recurrent:
             x = builder.memory()(x)

@@ -16,6 +16,7 @@ from keras_noisy.layers import (
     NoisyDense,
     ReturnScale,
 )
+from keras_noisy.networks._boards import BoardEncoder, has_board
 from keras_noisy.networks._choice import EncoderChoice, make_encoder
 from keras_noisy.networks._encoders import Encoder
 from keras_noisy.networks._images import is_image
@@ -84,13 +85,14 @@ class Builder:
         self._names: set[str] = set()
 
     def _encoder(self, leaf: Leaf, is_alone: bool) -> Encoder:
-        return make_encoder(
-            leaf,
-            self._choice,
-            seeds=self._seeds,
-            suffix="" if is_alone else f"_{leaf.name}",
-            is_standardized=self._normalize_observations is not False,
-        )
+        arguments: dict[str, Any] = {
+            "seeds": self._seeds,
+            "suffix": "" if is_alone else f"_{leaf.name}",
+            "is_standardized": self._normalize_observations is not False,
+        }
+        if self._choice is None and is_image(leaf) and has_board(self._spaces):
+            return BoardEncoder(leaf, **arguments)
+        return make_encoder(leaf, self._choice, **arguments)
 
     def _usual_widths(self) -> Sequence[int]:
         if self.has_screen:

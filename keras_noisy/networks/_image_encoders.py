@@ -87,7 +87,7 @@ class ImageEncoder(Encoder):
 
 
 class NamedEncoder(ImageEncoder):
-    """An encoder that only an agent's argument `encoder` selects."""
+    """An encoder that is selected by more than the part's space, as by the argument `encoder`."""
 
     @classmethod
     def takes(cls, leaf: Leaf) -> bool:

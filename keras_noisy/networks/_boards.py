@@ -1,0 +1,18 @@
+"""Recognises the board of a game, and reads it."""
+
+from keras_noisy.envs import Spaces
+from keras_noisy.networks._image_encoders import Convolution, NamedEncoder
+from keras_noisy.networks._images import is_image, is_screen
+
+
+def has_board(spaces: Spaces) -> bool:
+    """Whether several seats choose among legal moves on a grid."""
+    has_grid = any(is_image(leaf) for leaf in spaces.leaves)
+    has_screen = any(is_screen(leaf) for leaf in spaces.leaves)
+    return spaces.has_seats and spaces.mask_key is not None and has_grid and not has_screen
+
+
+class BoardEncoder(NamedEncoder):
+    """A game is decided by patterns of several pieces, and there are many of those."""
+
+    convolutions = (Convolution(filters=64, size=4, stride=1),)
