@@ -64,6 +64,8 @@ _WIDTHS_AFTER_MANY_FEATURES = (128,)
 # Each of many decisions needs features of its own, as does each pattern of a game and each entry
 # of a goal. Behind a second layer they are learned far later.
 _ONE_WIDE_LAYER = (256,)
+# A rare position keeps the value that its old rows give it, from when mistakes went unpunished.
+_SMALL_GAME_CAPACITY = 25_000
 # The weight and the temperature of Munchausen's term in its paper. The second is in a loss's units.
 _MUNCHAUSEN = 0.9
 _TEMPERATURE = 0.03
@@ -320,17 +322,23 @@ class DQN(OffPolicyAgent):
     def _has_board(self) -> bool:
         return self._additions is not None and has_board(self._additions.networks.spaces)
 
+    @property
+    def _is_small_game(self) -> bool:
+        return self.has_seats and not (self._has_board or self.has_large_image)
+
     def default_settings(self) -> dict[str, Any]:
         settings = dict(_SETTINGS_FOR_GRIDS if self.has_large_image else _SETTINGS)
         if self.has_screen:
             settings = dict(_SETTINGS_FOR_SCREENS)
         if self.has_many_decisions:  # Nearly every later step would explore in some entry.
             settings["n_step"] = 1
-        if self._has_board:  # Later moves say little about this one.
+        if self._has_board or self._is_small_game:  # Later moves were against older opponents.
             settings["n_step"] = 1
         return settings
 
     def default_replay(self, capacity: int) -> Replay:
+        if self._is_small_game:
+            capacity = min(capacity, _SMALL_GAME_CAPACITY)
         # Beside an image's updates, priorities cost little, and a small game is lost in its
         # rare positions. A subclass's objectives may give none.
         pays = (self.has_large_image or self.has_seats) and not self._has_board
