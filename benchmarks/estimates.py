@@ -1,10 +1,10 @@
 """Compares `evaluate_offline` with the truth.
 
-    python benchmarks/estimates.py one-step CartPole-v1 Pendulum-v1 Thermostat stopping
+    python benchmarks/estimates.py one-step CartPole-v1 Pendulum-v1 Thermostat stopping conservatism
 
 `one-step` draws 40 bandits, each with its own rewards, logger and policy. A task's name trains an
 agent, logs it as it goes, and judges five of its checkpoints from that log. `stopping` trains on a
-small pricing log, to the end and with `EarlyStopping`.
+small pricing log, to the end and with `EarlyStopping`. `conservatism` trains on a large one.
 """
 
 import argparse
@@ -133,25 +133,31 @@ def mean_profits(customers: np.ndarray) -> np.ndarray:
     return (PRICES - 10) * special.expit((worth - PRICES) / 5)
 
 
-def stopping(seed: int) -> str:
+def pricing_log(seed: int, rows: int) -> tuple[kn.Dataset, np.ndarray]:
+    """Returns a log of random prices, and 20,000 other customers."""
     rng = np.random.default_rng(seed)
-    customers = rng.normal(size=(22_000, 6))
-    profits = mean_profits(customers)
-    actions = rng.integers(len(PRICES), size=2000)
+    customers = rng.normal(size=(rows + 20_000, 6))
+    actions = rng.integers(len(PRICES), size=rows)
     margins = PRICES[actions] - 10
+    chances = mean_profits(customers)[np.arange(rows), actions] / margins
     data = kn.Dataset(
         Box(-np.inf, np.inf, (6,)),
         Discrete(len(PRICES)),
-        observations=customers[:2000],
+        observations=customers[:rows],
         actions=actions,
-        rewards=margins * (rng.random(2000) < profits[np.arange(2000), actions] / margins),
+        rewards=margins * (rng.random(rows) < chances),
         terminations=True,
         action_probabilities=1 / len(PRICES),
     )
+    return data, customers[rows:]
 
-    def true_profit(agent) -> float:
-        return profits[np.arange(2000, len(profits)), agent.act_batch(customers[2000:])].mean()
 
+def true_profit(agent, customers: np.ndarray) -> float:
+    return mean_profits(customers)[np.arange(len(customers)), agent.act_batch(customers)].mean()
+
+
+def stopping(seed: int) -> str:
+    data, customers = pricing_log(seed, rows=2000)
     trained_on = kn.agents.DQN(seed=seed)
     trained_on.fit_offline(data, 20_000, verbose=0)
     train, held = data.split(0.2, seed=seed)
@@ -160,22 +166,36 @@ def stopping(seed: int) -> str:
     )
     stopped = kn.agents.DQN(seed=seed)
     stopped.fit_offline(train, 20_000, validation_data=held, callbacks=[stop], verbose=0)
+    profits = mean_profits(customers)
     return (
-        f"Stopped early: {true_profit(stopped):.2f}. Trained on: {true_profit(trained_on):.2f}. "
-        f"The log: {profits.mean():.2f}. The best: {profits[2000:].max(axis=1).mean():.2f}."
+        f"Stopped early: {true_profit(stopped, customers):.2f}. "
+        f"Trained on: {true_profit(trained_on, customers):.2f}. "
+        f"The log: {profits.mean():.2f}. The best: {profits.max(axis=1).mean():.2f}."
     )
+
+
+def conservatism(seed: int) -> str:
+    data, customers = pricing_log(seed, rows=30_000)
+    cells = []
+    for weight in ("auto", 0.0, 1.0):
+        agent = kn.agents.DQN(seed=seed)
+        agent.fit_offline(data, 10_000, conservatism=weight, verbose=0)
+        cells.append(f"`conservatism={weight!r}`: {true_profit(agent, customers):.2f}.")
+    return f"{' '.join(cells)} The best: {mean_profits(customers).max(axis=1).mean():.2f}."
+
+
+ROWS = {"one-step": one_step, "stopping": stopping, "conservatism": conservatism}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("rows", nargs="+", choices=["one-step", *STEPS, "stopping"])
+    parser.add_argument("rows", nargs="+", choices=[*ROWS, *STEPS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[100])
     options = parser.parse_args()
     where = f"{origin.commit()}, {origin.processor()}"
     for name in options.rows:
         for seed in options.seeds:
-            run = {"one-step": one_step, "stopping": stopping}.get(name)
-            result = run(seed) if run else ranking(name, seed)
+            result = ROWS[name](seed) if name in ROWS else ranking(name, seed)
             print(f"| {name} | {seed} | {result} | {where} |", flush=True)
