@@ -114,9 +114,11 @@ def _is_dead_end(stepper: Stepper, row: int) -> bool:
     return can_be_one and not stepper.view[-1][row].any()
 
 
-def endless(name: str, limit: int) -> ValueError:
+def endless(
+    name: str, limit: int, remedy: str = "wrap the environment in `gymnasium.wrappers.TimeLimit`"
+) -> ValueError:
     return ValueError(
         f"An episode of {name} has not ended after {limit:,} steps, so it has no return to report. "
-        "To score a fixed number of steps, wrap the environment in "
-        "`gymnasium.wrappers.TimeLimit`. If it does end, raise `max_episode_steps` of `evaluate`."
+        f"To score a fixed number of steps, {remedy}. If it does end, raise `max_episode_steps` of "
+        "`evaluate`."
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ _MOST_VERSIONS = 12
 # Changing the rival costs as much as some tens of moves.
 _STEPS_OF_A_RIVAL = 1000
 _FEWEST_GAMES_TO_JUDGE = 10
+# The verdict is taken afresh after so many games, since a later fit may bring another game.
+_GAMES_OF_A_VERDICT = 100
 
 
 class Version(NamedTuple):
@@ -43,29 +46,49 @@ class _Spread:
 class _Returns:
     """Follows the sum of the seats' returns, and then each seat's. One that is absent gets 0."""
 
-    def __init__(self, games: int = 0, spreads: Sequence[Sequence[float]] = ()) -> None:
-        self.games = games
+    def __init__(
+        self, games: int = 0, spreads: Sequence[Sequence[float]] = (), verdict: bool | None = None
+    ) -> None:
+        self._games = games
         self._spreads = [_Spread(*sums) for sums in spreads]
+        self._verdict = verdict
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._games and self._verdict is None
 
     def add(self, returns: Sequence[float]) -> None:
         values = [sum(returns), *returns]
         for value in values[len(self._spreads) :]:
-            self._spreads.append(_Spread(first=0.0 if self.games else value))
+            self._spreads.append(_Spread(first=0.0 if self._games else value))
         for spread, value in itertools.zip_longest(self._spreads, values):
             spread.add(value or 0.0)
-        self.games += 1
+        self._games += 1
+        if self._games >= _GAMES_OF_A_VERDICT and self._judge() is not None:
+            self._verdict = self._judge()
+            self._games = 0
+            self._spreads = []
 
     @property
     def are_opposed(self) -> bool:
-        """Whether the sum varies far less than it would if each seat's luck were its own."""
-        if self.games < _FEWEST_GAMES_TO_JUDGE:
-            return False
-        of_sum, *of_seats = (spread.variance(self.games) for spread in self._spreads)
-        return of_sum < sum(of_seats) / 3
+        return bool(self._judge() if self._verdict is None else self._verdict)
+
+    def _judge(self) -> bool | None:
+        """Whether the seats' returns are correlated nearly as in a zero-sum game, if they tell."""
+        if self._games < _FEWEST_GAMES_TO_JUDGE:
+            return None
+        of_sum, *of_seats = (spread.variance(self._games) for spread in self._spreads)
+        deviations = [math.sqrt(variance) for variance in of_seats if variance > 0]
+        if len(deviations) < 2:
+            return None
+        covariances = of_sum - sum(of_seats)
+        most_possible = sum(deviations) ** 2 - sum(of_seats)
+        zero_sum_correlation = -1 / (len(deviations) - 1)
+        return covariances < 2 / 3 * zero_sum_correlation * most_possible
 
     def get_state(self) -> dict[str, Any]:
         spreads = [list(dataclasses.astuple(spread)) for spread in self._spreads]
-        return {"games": self.games, "spreads": spreads}
+        return {"games": self._games, "spreads": spreads, "verdict": self._verdict}
 
 
 class League:
@@ -119,7 +142,7 @@ class League:
 
     def get_state(self) -> dict[str, Any]:
         """Returns its entries of the agent's state."""
-        if not self._returns.games:
+        if self._returns.is_empty:
             return {}
         versions = [list(version) for version in self._versions]
         return {"league": {"returns": self._returns.get_state(), "versions": versions}}

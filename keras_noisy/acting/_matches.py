@@ -15,8 +15,9 @@ from keras_noisy.envs import Fault, GameStepper, Spaces
 
 
 class _Score(NamedTuple):
-    """How one seat fared in one game."""
+    """How one seat fared in one stay in a game."""
 
+    seat: Hashable
     episode_return: float
     length: int
     info: dict[str, float]
@@ -35,7 +36,7 @@ def play_games(
 ) -> dict[str, Any]:
     """As `play`. Against an opponent, the agent takes the seats in turn, one for each game."""
     bar = ProgressBar(verbose, episodes, "episode")
-    games: list[dict[Hashable, _Score]] = []
+    games: list[list[_Score]] = []
     for number in range(episodes):
         try:
             stepper.reset(seed + number)
@@ -44,21 +45,27 @@ def play_games(
                 agent = PolicyPlayer(actor.for_one_row, step)
                 opponent = make_opponent(actor.policy.spaces) if make_opponent else None
             stepper.use(actor.policy.spaces)
-            own_seat = stepper.seats[number % len(stepper.seats)]
-            games.append(_play_game(stepper, agent, opponent, own_seat, limit or LONGEST_EPISODE))
+            # A seat may take no part in this game. The agent then tries the next.
+            for place in range(number, number + len(stepper.seats)):
+                own_seat = stepper.seats[place % len(stepper.seats)]
+                game = _play_game(stepper, agent, opponent, own_seat, limit or LONGEST_EPISODE)
+                if game:
+                    break
+                stepper.reset(seed + number)
+            games.append(game)
         except Fault as fault:
             raise fault.within(f"Evaluation stopped in game {number + 1}") from None
         bar.advance(number + 1)
 
+    scores = [score for game in games for score in game]
     by_seat = collections.defaultdict(list)
-    for game in games:
-        for seat, score in game.items():
-            by_seat[seat].append(score.episode_return)
+    for score in scores:
+        by_seat[score.seat].append(score.episode_return)
     seat_returns = {seat: float(np.mean(returns)) for seat, returns in by_seat.items()}
-    scores = [score for game in games for score in game.values()]
-    returns = [float(np.mean([x.episode_return for x in game.values()])) for game in games if game]
+    returns = [float(np.mean([score.episode_return for score in game])) for game in games]
+    counted = list(seat_returns.values()) if opponent else [x.episode_return for x in scores]
     results = {
-        "episode_return": float(np.mean(list(seat_returns.values()) if opponent else returns)),
+        "episode_return": float(np.mean(counted)),
         "episode_return_std": float(np.std(returns)),
         "episode_length": float(np.mean([score.length for score in scores])),
     }
@@ -72,23 +79,29 @@ def play_games(
 
 def _play_game(
     stepper: GameStepper, agent: Player, opponent: Player | None, own_seat: Hashable, limit: int
-) -> dict[Hashable, _Score]:
-    """Returns the scores of the agent's seats."""
+) -> list[_Score]:
+    """Returns the score of each stay of the agent's seats."""
     agent.begin_game()
     if opponent is not None:
         opponent.begin_game()
+    ended: list[_Score] = []
     scores: dict[Hashable, _Score] = {}
     game = stepper.game(copy=0)
     turn = next(game)
     while True:
         player = agent if opponent is None or turn.seat == own_seat else opponent
         if player is agent:
-            total, length, info = scores.get(turn.seat, _Score(0.0, 0, {}))
+            _, total, length, info = scores.get(turn.seat, _Score(turn.seat, 0.0, 0, {}))
             info.update((key, number) for _, key, number in turn.entries)
-            scores[turn.seat] = _Score(total + turn.reward, length + (not turn.has_ended), info)
-            if scores[turn.seat].length > limit:
-                raise endless(stepper.name, limit)
+            length += not turn.has_ended
+            if length > limit:
+                raise endless(stepper.name, limit, remedy="have the game truncate its seats")
+            scores[turn.seat] = _Score(turn.seat, total + turn.reward, length, info)
+            if turn.has_ended:
+                ended.append(scores.pop(turn.seat))
+        if turn.has_ended:
+            player.leave(turn.seat)
         try:
             turn = game.send(None if turn.has_ended else player.move(turn))
         except StopIteration:
-            return scores
+            return ended

@@ -16,6 +16,9 @@ class Player(Protocol):
 
     def begin_game(self) -> None: ...
 
+    def leave(self, seat: Hashable) -> None:
+        """Ends a seat's episode. If the seat joins again, it begins another."""
+
     def move(self, turn: Turn) -> np.ndarray:
         """Returns a batch of one action, in the network's form."""
 
@@ -28,6 +31,9 @@ class RandomPlayer:
         self._rng = rng
 
     def begin_game(self) -> None:
+        pass
+
+    def leave(self, seat: Hashable) -> None:
         pass
 
     def move(self, turn: Turn) -> np.ndarray:
@@ -50,19 +56,22 @@ class PolicyPlayer:
     def __init__(self, make_actor: Callable[[], Actor], step: int = 0) -> None:
         self._make_actor = make_actor
         self._step = step
-        self._actors: list[Actor] = []
+        self._free: list[Actor] = []
         self._seated: dict[Hashable, Actor] = {}
 
     def begin_game(self) -> None:
-        self._seated = {}
+        for seat in list(self._seated):
+            self.leave(seat)
+
+    def leave(self, seat: Hashable) -> None:
+        if seat in self._seated:
+            self._free.append(self._seated.pop(seat))
 
     def move(self, turn: Turn) -> np.ndarray:
         assert turn.view is not None
         is_new = turn.seat not in self._seated
         if is_new:
-            if len(self._seated) == len(self._actors):
-                self._actors.append(self._make_actor())
-            self._seated[turn.seat] = self._actors[len(self._seated)]
+            self._seated[turn.seat] = self._free.pop(0) if self._free else self._make_actor()
         actor = self._seated[turn.seat]
         actions = actor.act(turn.view, (0,) if is_new else (), self._step)
         require_defined(actor.results)
@@ -78,6 +87,9 @@ class FunctionPlayer:
         self._is_masked = spaces.mask_key is not None
 
     def begin_game(self) -> None:
+        pass
+
+    def leave(self, seat: Hashable) -> None:
         pass
 
     def move(self, turn: Turn) -> np.ndarray:

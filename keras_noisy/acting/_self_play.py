@@ -131,6 +131,8 @@ class SelfPlay(Source):
                 move = self._own_move(seat, turn, step + steps)
         elif not turn.has_ended:
             move = self._opponent(table, copy).move(turn)
+        else:
+            self._earlier[copy].leave(turn.seat)
         try:
             table.turn = table.game.send(move)
         except StopIteration:

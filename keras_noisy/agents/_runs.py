@@ -358,8 +358,13 @@ def _play(stepper: Stepper, opponent: object, seed: int) -> Callable[..., dict[s
 
 def _player(opponent: Any, seed: int, spaces: Spaces) -> acting.Player:
     rng = np.random.default_rng([seed, 2])
+    if isinstance(opponent, type):
+        raise TypeError(f"`opponent` must be an agent, and not the class {opponent.__name__}.")
     if hasattr(opponent, "_built_parts"):
-        policy = opponent._built_parts().policies.of(spaces)
+        try:
+            policy = opponent._built_parts().policies.of(spaces)
+        except (ValueError, RuntimeError) as error:
+            raise type(error)(f"The `opponent` cannot play this game. {error}") from None
         return acting.PolicyPlayer(lambda: Actor(policy, num_envs=1, strategies=[], rng=rng))
     if callable(opponent):
         return acting.FunctionPlayer(opponent, spaces)

@@ -124,8 +124,10 @@ class GameStepper(Stepper):
             if not isinstance(report.info, Mapping):
                 raise ValueError(f"`info` must be a dict. Received: {report.info!r:.200}.")
             entries = self.episode_infos.read_each([report.info])
+            if report.observation is None and not terminated:
+                raise ValueError("there is no observation, though it has not terminated.")
             view = None
-            if report.observation is not None or not terminated:
+            if report.observation is not None:
                 needs_mask = not terminated and (self.needs_truncated_masks or not truncated)
                 view = self._view_of(report, needs_mask)
         except (ValueError, FloatingPointError) as error:

@@ -29,8 +29,9 @@ class Monitor(gym.Wrapper):
     def __init__(self, env: gym.Env, limit: int | None) -> None:
         if not isinstance(env, gym.Env):
             raise TypeError(
-                "A problem takes one environment, since its teacher sees one state at a time. Pass "
-                "an id, an Env or a function, and `workers` to collect in parallel. "
+                "A problem takes one environment of one seat, since its teacher sees one state at "
+                "a time. Pass a Gymnasium id, Env or function, and `workers` to collect in "
+                "parallel. "
                 f"Received: {env}"
             )
         super().__init__(env)

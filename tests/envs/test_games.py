@@ -101,6 +101,51 @@ def test_against_an_opponent_the_agent_takes_each_seat_in_turn():
         collecting(4).evaluate("CartPole-v1", 1, opponent="random", verbose=0)
 
 
+def test_a_seat_that_takes_no_part_costs_no_game():
+    class WithGhost(Turns):
+        def reset(self, seed=None, options=None):
+            super().reset()
+            self.agents = ["a", "b"]
+
+    game = WithGhost()
+    game.possible_agents = ("ghost", "a", "b")
+    assert collecting().evaluate(game, 3, opponent="random", verbose=0)["returns"] == [69, 69, 96]
+
+
+def test_each_stay_is_an_episode_in_evaluation_too():
+    class Returning(Shifts):
+        """Seat b sits out step 3."""
+
+        def step(self, actions):
+            self.time += 1
+            self.agents = {2: ["a"], 3: ["a", "b"], 4: []}.get(self.time, self.agents)
+            seats = list(dict.fromkeys([*actions, *self.agents]))
+            rewards = {x: float(x in actions) for x in seats}
+            ends = {x: x not in self.agents for x in seats}
+            infos = {x: {} for x in seats}
+            return self.observe(seats), rewards, ends, dict.fromkeys(seats, False), infos
+
+    results = collecting(2).evaluate(Returning(), 1, verbose=0)
+    assert results["episode_return"] == pytest.approx((4 + 2 + 1) / 3)
+    assert results["seat_returns"] == {"a": 4, "b": 1.5}
+
+
+def test_a_contest_is_known_at_any_stakes_and_after_a_team_game():
+    class Lottery(Turns):
+        def __init__(self, stakes):
+            super().__init__(moves=2)
+            self.stakes = np.array(stakes)
+            self.rng = np.random.default_rng(0)
+
+        def play(self, action):
+            return self.stakes * self.rng.integers(2) * self.is_over()
+
+    agent = collecting()
+    for stakes, is_contest in (([1, 1], False), ([10, -1], True), ([1, 1], False)):
+        logs = agent.fit(Lottery(stakes), 900, steps_per_epoch=300, verbose=0).history
+        assert np.isfinite(logs["return_against_earlier"][-1]) == is_contest
+
+
 def test_a_broken_game_names_the_seat_and_the_step():
     class Hoards(Turns):
         def forget(self, mover):
