@@ -233,7 +233,9 @@ def _mask_parts(space: spaces.Space, mask: Any) -> Iterator[Any]:
         yield from map(list, zip(*(_mask_parts(space, row) for row in mask), strict=True))
         return
     elif isinstance(space, spaces.Dict) and isinstance(mask, Mapping) and set(keys) <= set(mask):
-        for key in mask.keys() - space.keys():
+        # A `VectorEnv` adds an entry that says which of its rows have the key.
+        known = {*space.keys(), *(f"_{key}" for key in space.spaces)}
+        for key in mask.keys() - known:
             raise ValueError(f"an action mask has the key {key!r}, which {space} lacks.")
         given = [mask[key] for key in keys]
     elif _is_sequence_for(space, mask, length=len(keys)):
