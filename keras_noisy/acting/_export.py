@@ -53,7 +53,8 @@ def _to_saved_model(
     with atomic_path(os.path.join(path, _saved_model.MAIN_FILE)) as partial:
         _saved_model.write(signature, policy.spaces.actions, partial.parent, verbose, options)
         with _refusing(path, "TensorFlow"):
-            prove(_saved_model.load(partial.parent, signature), policy, seen, is_quantized=False)
+            loaded = _saved_model.load(partial.parent, signature, policy.spaces.actions)
+            prove(loaded, policy, seen, is_quantized=False)
     _saved_model.remove_stale_fingerprint(path)
 
 

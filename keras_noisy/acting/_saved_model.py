@@ -54,9 +54,9 @@ def write(
         return dict(zip(output_names(actions), keras.tree.flatten(serve(*inputs)), strict=False))
 
     archive = keras.export.ExportArchive()
-    endpoint = archive.add_endpoint("serve", serve, signature.arguments, **options)
-    if actions.is_nested:  # A signature cannot have nested outputs.
-        archive.add_endpoint("serving_default", serve_by_name, signature.arguments, **options)
+    # Every endpoint is a signature too, and a signature cannot have nested outputs.
+    function = serve_by_name if actions.is_nested else serve
+    endpoint = archive.add_endpoint("serve", function, signature.arguments, **options)
     captured = endpoint.get_concrete_function().captured_inputs
     if any(tensor.dtype == tf.resource for tensor in captured):  # Variables, or a look-up table.
         archive.track(model)
@@ -72,11 +72,13 @@ def remove_stale_fingerprint(folder: str) -> None:
             tf.io.gfile.remove(f"{folder}/{_FINGERPRINT_FILE}")
 
 
-def load(folder: Path, signature: Signature) -> Loaded:
+def load(folder: Path, signature: Signature, actions: Actions) -> Loaded:
     loaded = tf.saved_model.load(str(folder))
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         outputs = loaded.serve(*signature.arrange(list(map(tf.constant, inputs))))
+        if actions.is_nested:
+            outputs = [outputs[name] for name in output_names(actions)[: len(outputs)]]
         return [output.numpy() for output in keras.tree.flatten(outputs)]
 
     return Loaded(run, signature.specs, raises=True)

@@ -161,7 +161,7 @@ def test_every_export_has_an_output_and_a_mask_for_each_part(agent_class, tmp_pa
     wanted = agent.act([0.5], action_mask=MASK)
     masks = {"machine": np.int8([[0, 1, 1]]), "extras": (np.int8([[1, 0]]),)}
     served = tf.saved_model.load(tmp_path / "policy").serve([np.float32([[0.5]]), masks])
-    assert served["machine"][0] == wanted["machine"]
+    assert served["action_machine"][0] == wanted["machine"]
     inputs = {
         "observation": np.float32([[0.5]]),
         "action_mask_machine": masks["machine"],
