@@ -262,6 +262,8 @@ def assert_follows(policy, agent, env):
         taken = policy(inputs if len(inputs) > 1 else inputs[0])
         if state:
             taken, *state = taken
+        elif isinstance(space, spaces.Tuple) and len(space) == 1:
+            taken = (taken,)  # A Keras model unpacks an output that is a tuple of one.
         assert_same_action(space, taken, action)
         observation, *_, info = env.step(action)
 
