@@ -87,7 +87,7 @@ def test_evaluate_sums_a_long_episode_whole_and_in_float64():
 
 
 def test_an_episode_may_last_as_long_as_its_environment_declares(monkeypatch):
-    monkeypatch.setattr(_evaluation, "_LONGEST_EPISODE", 10)
+    monkeypatch.setattr(_evaluation, "LONGEST_EPISODE", 10)
     env = Counter(20)
     with pytest.raises(ValueError, match="has not ended after 10 steps"):
         evaluated(env, 1)
