@@ -52,6 +52,7 @@ from keras_noisy.networks import (
     Networks,
     Target,
     checked_encoder,
+    has_board,
     is_large_image,
     is_screen,
     require_no_keras_mask,
@@ -622,6 +623,11 @@ class Agent(keras.Model):
     def has_seats(self) -> bool:
         """Whether the agent was built for a game of several seats, and not loaded."""
         return self._additions is not None and self._additions.networks.spaces.has_seats
+
+    @property
+    def has_board(self) -> bool:
+        """As `has_seats`, where the seats choose among legal moves on a grid."""
+        return self._additions is not None and has_board(self._additions.networks.spaces)
 
     @property
     def return_scale(self) -> Any:

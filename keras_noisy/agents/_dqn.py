@@ -23,7 +23,7 @@ from keras_noisy.estimates import uncertainty_nearby
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Novelty, Strategy
 from keras_noisy.layers import DuelingHead
 from keras_noisy.learning import AddOn, DecayingAdam, Objective
-from keras_noisy.networks import Builder, EncoderChoice, Target, has_board, require_scores
+from keras_noisy.networks import Builder, EncoderChoice, Target, require_scores
 from keras_noisy.replay import Dataset, Prioritized, Replay, Transition, uncertainty
 
 Tensor = Any
@@ -319,12 +319,8 @@ class DQN(OffPolicyAgent):
             self._support_check.watch(results)
 
     @property
-    def _has_board(self) -> bool:
-        return self._additions is not None and has_board(self._additions.networks.spaces)
-
-    @property
     def _is_small_game(self) -> bool:
-        return self.has_seats and not (self._has_board or self.has_large_image)
+        return self.has_seats and not (self.has_board or self.has_large_image)
 
     def default_settings(self) -> dict[str, Any]:
         settings = dict(_SETTINGS_FOR_GRIDS if self.has_large_image else _SETTINGS)
@@ -332,7 +328,7 @@ class DQN(OffPolicyAgent):
             settings = dict(_SETTINGS_FOR_SCREENS)
         if self.has_many_decisions:  # Nearly every later step would explore in some entry.
             settings["n_step"] = 1
-        if self._has_board or self._is_small_game:  # Later moves were against older opponents.
+        if self.has_board or self._is_small_game:  # Later moves were against older opponents.
             settings["n_step"] = 1
         return settings
 
@@ -341,7 +337,7 @@ class DQN(OffPolicyAgent):
             capacity = min(capacity, _SMALL_GAME_CAPACITY)
         # Beside an image's updates, priorities cost little, and a small game is lost in its
         # rare positions. A subclass's objectives may give none.
-        pays = (self.has_large_image or self.has_seats) and not self._has_board
+        pays = (self.has_large_image or self.has_seats) and not self.has_board
         if pays and type(self).objectives is DQN.objectives:
             return Prioritized(capacity)
         return super().default_replay(capacity)
@@ -355,7 +351,7 @@ class DQN(OffPolicyAgent):
         return [*strategies, Novelty()] if type(self.decisions) is OneDecision else strategies
 
     def default_optimizer(self) -> keras.Optimizer:
-        if self._has_board:
+        if self.has_board:
             # Few positions come twice. Without the decay, the network learns those by heart.
             return keras.optimizers.AdamW(1e-3, weight_decay=0.3)
         if self.has_screen:  # The decay takes 600,000 steps.
@@ -426,7 +422,7 @@ class DQN(OffPolicyAgent):
         # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
         is_wide = self.has_many_decisions or spaces.has_seats or spaces.has_goals
         widths = _ONE_WIDE_LAYER if is_wide else None
-        if builder.reads_patches or self._has_board:
+        if builder.reads_patches or self.has_board:
             widths = _WIDTHS_AFTER_MANY_FEATURES
         widths = self.hidden_units or widths
         x = builder.hidden_layers(x, hidden_units=widths, noisy=has_noisy_hidden)
