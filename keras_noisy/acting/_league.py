@@ -64,8 +64,11 @@ class _Returns:
         for spread, value in itertools.zip_longest(self._spreads, values):
             spread.add(value or 0.0)
         self._games += 1
-        if self._games >= _GAMES_OF_A_VERDICT and self._judge() is not None:
-            self._verdict = self._judge()
+        if self._games < _GAMES_OF_A_VERDICT:
+            return
+        verdict = self._judge()
+        if verdict is not None:
+            self._verdict = verdict
             self._games = 0
             self._spreads = []
 
