@@ -5,36 +5,28 @@ theme:
 nav:
   - index.md
   - tutorial.md
-  - gradient-tape.md
   - layers.md
   - agents.md
+  - algorithms.md
   - your-own-environment.md
-  - units.md
   - your-own-loop.md
   - logged-data.md
-  - continuous-control.md
-  - policy-gradient.md
   - pixels.md
   - several-agents.md
+  - imitation.md
   - exploration.md
-  - reading-sigma.md
-  - replay.md
   - logging.md
-  - comparing.md
-  - sweeps.md
+  - reading-sigma.md
+  - experiments.md
   - saving.md
   - deploying.md
-  - extending.md
   - speed.md
-  - scaling.md
-  - imitation.md
-  - planning.md
-  - migration.md
+  - extending.md
+  - api.md
+  - reference.md
   - benchmarks.md
   - contributing.md
   - architecture.md
-  - file-formats.md
-  - api.md
 plugins:
   - search
   - mkdocstrings:
