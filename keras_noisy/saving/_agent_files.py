@@ -29,7 +29,7 @@ from keras_noisy.saving._state_file import (
 #: The name of the state among the assets of a `.keras` file.
 ASSET = "agent.h5"
 
-#: What a file holds of an agent. docs/file-formats.md lists the keys.
+#: What a file holds of an agent. docs/architecture.md lists the keys.
 Contents = dict[str, Any]
 
 _KIND = "agent"
