@@ -22,6 +22,7 @@ from keras_noisy.runtime import (
     Snapshot,
     WeightsVersion,
     as_tensors,
+    beside,
     compiling,
     on_arrays,
     trace,
@@ -124,9 +125,10 @@ class Policy:
         view = self.spaces.checked(observations, axes=1 + self.recurrent)
         pieces = []
         for start in range(0, max(1, len(view[0])), batch_size):
-            inputs = self.network.encode(as_tensors([x[start : start + batch_size] for x in view]))
-            outputs, _ = self.network.run(inputs, training=False, noise={})
-            pieces.append(convert(self.scaling.returns.for_user(outputs)))
+            with beside(self.snapshot.source):
+                leaves = as_tensors([x[start : start + batch_size] for x in view])
+                outputs, _ = self.network.run(self.network.encode(leaves), training=False, noise={})
+                pieces.append(convert(self.scaling.returns.for_user(outputs)))
         return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *pieces)
 
     def decide_on(
@@ -206,14 +208,17 @@ class Policy:
             return [tf.constant(True)]
 
         if self._write_copies is None:
-            self._copies = [tf.Variable(x.value, trainable=False) for x in self.snapshot.source]
+            weights = self.snapshot.source
+            with beside(weights):
+                self._copies = [tf.Variable(x.value, trainable=False) for x in weights]
             self._write_copies = on_arrays(trace(write_copies, []))
         self._write_copies()
 
     def with_own_weights(self) -> "Policy":
         """Returns a like policy whose `snapshot.source` are copies, which training leaves alone."""
         weights = self.snapshot.source
-        copies = [keras.Variable(x.numpy(), dtype=x.dtype, trainable=False) for x in weights]
+        with beside(weights):
+            copies = [keras.Variable(x.numpy(), dtype=x.dtype, trainable=False) for x in weights]
         return dataclasses.replace(
             self,
             snapshot=Snapshot(copies, WeightsVersion()),

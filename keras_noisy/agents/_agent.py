@@ -30,6 +30,7 @@ from keras_noisy.agents._build import (
 )
 from keras_noisy.agents._compilation import OPTION_NAMES, Compilation, checked_options
 from keras_noisy.agents._descriptions import described
+from keras_noisy.agents._placement import choose_device
 from keras_noisy.agents._settings import ConstructorCall, Settings, arguments_from_config, serialize
 from keras_noisy.agents._state import Counters, OptimizerState, TrainingState, without_replay
 from keras_noisy.agents._summary import Summary
@@ -60,6 +61,7 @@ from keras_noisy.networks import (
 from keras_noisy.replay import Dataset
 from keras_noisy.runtime import (
     CompileOptions,
+    beside,
     claim_process,
     compiling,
     require_own_process,
@@ -331,7 +333,8 @@ class Agent(keras.Model):
             run_eagerly: Runs without graphs, for debugging.
             overlap: Whether an agent with a replay learns on a second thread while it collects. Its
                 policy then lags by one burst, and a seed still gives the same bits. `"auto"` does
-                for bursts of 8 updates or more, if the policy runs in NumPy. Bursts of 1 never do.
+                for bursts of 8 updates or more, if the policy runs in NumPy or the weights lie on
+                a GPU. Bursts of 1 never do.
         """
         options = checked_options(steps_per_execution, jit_compile, run_eagerly, overlap)
         optimizer = keras.optimizers.get(optimizer)
@@ -341,7 +344,8 @@ class Agent(keras.Model):
             self.optimizer = optimizer
             self._compilation.chosen_optimizer = described(inner_optimizer(optimizer))
         elif self.optimizer is None:
-            self.optimizer = self.default_optimizer()
+            with beside(self.weights):
+                self.optimizer = self.default_optimizer()
         for name, value in options.items():
             setattr(self, name, value)
         self.compiled = True
@@ -987,15 +991,16 @@ class Agent(keras.Model):
             self._additions = Additions(empty_networks(spaces, self._settings), saved)
             self._settings.fill_in(self.default_settings())
             self._settings.show_on(self)
-            self._parts = build(
-                self,
-                family=self._family,
-                make_feed=self._make_feed,
-                additions=self._additions,
-                settings=self._settings,
-                streams=self._streams,
-                options=self._compilation.options,
-            )
+            with tf.device(choose_device(spaces, self._settings)):
+                self._parts = build(
+                    self,
+                    family=self._family,
+                    make_feed=self._make_feed,
+                    additions=self._additions,
+                    settings=self._settings,
+                    streams=self._streams,
+                    options=self._compilation.options,
+                )
             self.built = True
             # `compile` may have chosen it before the spaces were known.
             if has_default_optimizer and not self._compilation.has_default_optimizer(self):

@@ -28,7 +28,7 @@ from keras_noisy.training import Progress, Streams
 if TYPE_CHECKING:
     from keras_noisy.agents._agent import Agent
 
-#: What `get_build_config` gives. docs/file-formats.md lists its keys.
+#: What `get_build_config` gives. docs/architecture.md lists its keys.
 BuildConfig = dict[str, Any]
 
 _Item = TypeVar("_Item")
@@ -72,6 +72,7 @@ class Parts:
     feed: Feed
     user_actors: UserActors
     may_fold_returns: bool
+    may_join_parts: bool
 
     @property
     def spaces(self) -> Spaces:
@@ -90,6 +91,7 @@ class Parts:
             "defaults": serialize(settings.resolved),
             # Keras would load a layer that two networks share as two layers.
             "shared_layers": settings.shared_layers(),
+            "may_join_parts": self.may_join_parts,
             **self.scaling_config(),
         }
 
@@ -196,6 +198,7 @@ def build(
         feed=make_feed(networks, scaling, policies, strategies),
         user_actors=UserActors(policies, strategies, streams.act),
         may_fold_returns=may_fold_returns,
+        may_join_parts=_may_join_parts(additions.saved),
     )
 
 
@@ -226,6 +229,7 @@ def _add_networks(
         is_for_saved_agent=additions.saved is not None,
         encoder=settings.values["encoder"],
         may_share=additions.saved is None or bool(additions.saved["shared_layers"]),
+        may_join=_may_join_parts(additions.saved),
     )
     is_recurrent = algorithm.sequence_length is not None
     builder = make_builder(recurrent=is_recurrent, noisy=_wants_noisy_layers(settings))
@@ -249,6 +253,10 @@ def _add_networks(
             saving.note_default_network(network.model, policy_activation=activation)
     saving.note_outside_layers(networks.standardizers.values())
     return add_ons
+
+
+def _may_join_parts(saved: BuildConfig | None) -> bool:
+    return saved is None or saved["may_join_parts"]
 
 
 def _normalize_rewards(settings: Settings, saved: BuildConfig | None) -> bool | str:

@@ -14,7 +14,7 @@ from keras_noisy.agents._descriptions import described
 from keras_noisy.agents._settings import Plain
 from keras_noisy.layers import layers_by_path
 from keras_noisy.learning import Learner, Objective, Optimizers, inner_optimizer, rate_in_effect
-from keras_noisy.runtime import CompileOptions, compiling, keras_allows_xla
+from keras_noisy.runtime import CompileOptions, beside, compiling, keras_allows_xla
 from keras_noisy.training import Logs, Progress
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Compilation:
         if _needs_loss_scale(agent.optimizer, parts.networks.models):
             agent.optimizer = keras.optimizers.LossScaleOptimizer(agent.optimizer)
         self.optimizers = self.optimizers_of(agent.optimizer) or Optimizers(agent.optimizer)
-        with compiling():
+        with compiling(), beside(agent.weights):
             self.optimizers.build(
                 parts.add_ons.with_objectives(objectives(), agent.trainable_variables),
                 parts.networks,

@@ -11,7 +11,7 @@ from keras_noisy.acting import Actor
 from keras_noisy.layers import DuelingHead, layers_by_path, noisy_layers
 from keras_noisy.learning import Learner
 from keras_noisy.networks import describe_images
-from keras_noisy.runtime import trace_side_by_side
+from keras_noisy.runtime import device_of, trace_side_by_side
 
 if TYPE_CHECKING:
     from keras_noisy.agents._agent import Agent
@@ -77,6 +77,8 @@ class Summary:
         add_ons = self._agent._settings.values["add_ons"]
         if add_ons:
             lines["Add-ons"] = ", ".join(map(repr, add_ons))
+        if len(tf.config.list_logical_devices()) > 1:
+            lines["Weights on"] = str(device_of(self._agent.weights)).rpartition("device:")[2]
         lines["Acts with"] = actor.exploring.description
         mode = learner.mode().replace("xla", "XLA")
         lines["Learns with"] = f"{mode}, up to {learner.feed.burst_length} updates in a burst"

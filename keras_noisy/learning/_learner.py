@@ -346,8 +346,10 @@ class Learner:
             return False
         if self._overlap_option is True:
             return self.feed.burst_length > 1
-        # A compiled policy would compete with the burst for the same cores.
-        return self.feed.burst_length >= _FEWEST_TO_OVERLAP and actor.exploring.reads_snapshot
+        if self.feed.burst_length < _FEWEST_TO_OVERLAP:
+            return False
+        # On a CPU, a compiled policy would compete with the burst for the same cores.
+        return actor.exploring.reads_snapshot or not self._traces.is_on_cpu
 
     def start(self, actor: Actor | None) -> Iterator[Arrays]:
         """With overlap, runs the bursts that are due, and leaves the last one running.

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from concurrent import futures
 
 import numpy as np
-import tensorflow as tf
 
 from keras_noisy.learning._inputs import Burst
 from keras_noisy.learning._traces import LoadedBurst
@@ -66,8 +65,7 @@ class Overlap:
     def _submit(self, run: Callable[[], Outcome]) -> futures.Future[Outcome]:
         if self._thread is None:
             self._thread = futures.ThreadPoolExecutor(1, thread_name_prefix="keras_noisy")
-            self._device = tf.add(0.0, 0.0).device  # A `tf.device` scope is thread-local.
-        return self._thread.submit(_run_on, self._device, run)
+        return self._thread.submit(run)
 
 
 def _run_now(run: Callable[[], Outcome]) -> futures.Future[Outcome]:
@@ -77,8 +75,3 @@ def _run_now(run: Callable[[], Outcome]) -> futures.Future[Outcome]:
     except Exception as error:
         future.set_exception(error)
     return future
-
-
-def _run_on(device: str, run: Callable[[], Outcome]) -> Outcome:
-    with tf.device(device):
-        return run()

@@ -79,17 +79,17 @@ class Traces:
         self._variables = variables
         self._snapshot = snapshot
         self._options = dataclasses.replace(options)
-        self._is_on_cpu = all("CPU" in variable.value.device for variable in variables)
         self._plans: dict[Hashable, Plans] = {}
         self._runners: dict[Hashable, BurstRunner] = {}
-        self._gradient_functions: dict[Hashable, Callable[..., Any]] = {}
+        self._gradient_functions: dict[Hashable, tuple[runtime.PlacedFunction, Any]] = {}
         # The dry runs find the types of the losses' ops, and the variables that they write.
         self._op_types: set[str] = set()
         self._written: set[int] = set()
 
     def __getstate__(self) -> dict[str, object]:
         """A copy in another process makes its own traces."""
-        return vars(self) | {
+        state = {name: value for name, value in vars(self).items() if name != "is_on_cpu"}
+        return state | {
             "_plans": {},
             "_runners": {},
             "_gradient_functions": {},
@@ -101,11 +101,17 @@ class Traces:
         self._runners.clear()
         self._gradient_functions.clear()
 
+    @functools.cached_property
+    def is_on_cpu(self) -> bool:
+        return runtime.is_cpu(runtime.device_of(self._variables))
+
     def mode(self, length: int) -> Mode:
         """Returns how bursts of `length` updates run."""
         mode = self._options.mode
+        if mode == "xla" and runtime.uses_cudnn(self._op_types):
+            return "graph"
         if mode == "xla" and self._options.jit_compile == "auto":
-            in_cpu_loop = self._is_on_cpu and length > 1
+            in_cpu_loop = self.is_on_cpu and length > 1
             return "xla" if runtime.suits_xla(self._op_types, in_cpu_loop) else "graph"
         return mode
 
@@ -139,12 +145,14 @@ class Traces:
             self._functions.compute_gradients, burst, rng, around=self._scaling.trying
         )
         mode = self.mode(length=1)
-        if mode != "eager":
-            if burst.signature not in self._gradient_functions:
-                traced = runtime.trace(function, arrays, jit=mode == "xla")
-                self._gradient_functions[burst.signature] = traced
-            function = self._gradient_functions[burst.signature]
-        return function(*runtime.as_tensors(arrays))
+        if mode == "eager":
+            return function(*runtime.as_tensors(arrays))
+        if burst.signature not in self._gradient_functions:
+            traced = runtime.trace(function, arrays, jit=mode == "xla")
+            placed = runtime.PlacedFunction(traced)
+            self._gradient_functions[burst.signature] = placed, traced.structured_outputs
+        placed, structure = self._gradient_functions[burst.signature]
+        return tf.nest.pack_sequence_as(structure, list(placed(*arrays)))
 
     def apply_gradients(self, columns: Arrays, updates: int) -> np.ndarray:
         """Calls the function of this name, and returns the new weights for the snapshot."""
@@ -192,7 +200,8 @@ class Traces:
         mode = self.mode(length)
         flat = None
         if mode == "xla" and length > 1 and FlatWeights.suits(self._optimizers, self._written):
-            flat = FlatWeights(self._networks, self._optimizers)
+            with runtime.beside(self._variables):
+                flat = FlatWeights(self._networks, self._optimizers)
         draws = [draw for plan in plans.of_each_update for draw in plan.draws.values()]
         noise = {draw: None for draw in draws if draw.request.network is not None}
         return BurstRunner(

@@ -1,7 +1,7 @@
 """Internal: an agent's named models, their target networks, and observation encoding."""
 
 from keras_noisy.networks._boards import has_board
-from keras_noisy.networks._builder import Builder
+from keras_noisy.networks._builder import JOINED_INPUT, Builder
 from keras_noisy.networks._choice import EncoderChoice, checked_encoder
 from keras_noisy.networks._encoders import Encoder, has_units
 from keras_noisy.networks._image_encoders import ImageEncoder

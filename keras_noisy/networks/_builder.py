@@ -1,5 +1,6 @@
 """Makes the pieces of default networks. They depend on the spaces alone."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from keras_noisy.layers import (
     LookupDense,
     NoisyDense,
     ReturnScale,
+    Standardize,
 )
 from keras_noisy.networks._boards import BoardEncoder, has_board
 from keras_noisy.networks._choice import EncoderChoice, make_encoder
@@ -23,9 +25,14 @@ from keras_noisy.networks._images import is_image
 from keras_noisy.networks._inputs import encoded_shape, standardizer_for
 from keras_noisy.networks._patches import PatchEncoder
 
+#: Begins the name of an input that takes all the parts of an observation.
+JOINED_INPUT = "all_parts"
+
 _FLOAT_BYTES = 4
 _WIDTHS = (64, 64)
 _WIDTHS_BEFORE_MEMORY = (64,)
+# Each input and each layer takes time to build and to trace, so more parts than these are joined.
+_MOST_PARTS_APART = 8
 
 
 class Builder:
@@ -38,6 +45,8 @@ class Builder:
         has_screen: Whether the observation has an image whose sides are at least 36.
         reads_patches: Whether an image goes through the encoder `"patches"`.
         standardizes: Whether `observe` standardises any part of the observation.
+        joins_parts: Whether `observe` has one input for all the parts of the observation, as it
+            does for more than eight parts with no image.
         is_for_saved_agent: Whether the agent is being loaded. It must then open as it was saved,
             even with settings that a new agent is refused for.
     """
@@ -54,6 +63,7 @@ class Builder:
         is_for_saved_agent: bool = False,
         encoder: EncoderChoice = None,
         may_share: bool = True,
+        may_join: bool = True,
     ) -> None:
         self._spaces = spaces
         self._seeds = seeds
@@ -72,6 +82,8 @@ class Builder:
                 f"give the observation that form. Received: {spaces.observation_space!s:.200}"
             )
         self._encoders = [self._encoder(leaf, is_alone=len(leaves) == 1) for leaf in leaves]
+        are_plain = all(type(encoder) is Encoder for encoder in self._encoders)
+        self.joins_parts = may_join and are_plain and len(leaves) > _MOST_PARTS_APART
         self.has_screen = any(encoder.is_screen for encoder in self._encoders)
         self.reads_patches = any(isinstance(each, PatchEncoder) for each in self._encoders)
         self.standardizes = any(map(self._is_standardized, self._encoders))
@@ -118,13 +130,13 @@ class Builder:
         self._kernel_bytes = 0
         self._names.clear()
         time = (None,) if self._recurrent else ()
+        if self.joins_parts:
+            return self._observe_joined(time, spread)
         inputs = []
         features = []
         for encoder in self._encoders:
             leaf = encoder.leaf
-            # An offset comes off before the cast to float32.
-            is_wide = self._is_standardized(encoder) and leaf.space.dtype.name in WIDE_DTYPES
-            dtype = "float64" if is_wide else None
+            dtype = "float64" if self._needs_float64(encoder) else None
             shape = encoded_shape(leaf) or (1,)
             x = keras.Input((*time, *shape), dtype=dtype, name=f"input_{leaf.name}")
             inputs.append(x)
@@ -135,6 +147,28 @@ class Builder:
         if is_wide and self._encoders[0].may_be_one_hot and not self._recurrent:
             self._one_hot_features = features[0]
         return inputs[0], features[0]
+
+    def _observe_joined(
+        self, time: tuple[None, ...], spread: float
+    ) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+        width = sum(math.prod(encoded_shape(encoder.leaf)) for encoder in self._encoders)
+        dtype = "float64" if any(map(self._needs_float64, self._encoders)) else None
+        x = keras.Input((*time, width), dtype=dtype, name=self._joined_name())
+        if not self.standardizes:
+            return x, x
+        return x, Standardize(spread=spread, name="standardize")(x)
+
+    def _joined_name(self) -> str:
+        """An input that has the name of one part would get that part alone."""
+        taken = {leaf.name for leaf in self._spaces.leaves}
+        name = JOINED_INPUT
+        while name in taken:
+            name += "_"
+        return name
+
+    def _needs_float64(self, encoder: Encoder) -> bool:
+        """An offset comes off before the cast to float32."""
+        return self._is_standardized(encoder) and encoder.leaf.space.dtype.name in WIDE_DTYPES
 
     def _is_standardized(self, encoder: Encoder) -> bool:
         return self._normalize_observations == "auto" and encoder.needs_standardizing

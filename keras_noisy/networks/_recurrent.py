@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras import ops
 
 from keras_noisy.layers import is_graph_model, layers_by_path
+from keras_noisy.runtime import HOST
 
 _FORM = (
     "A recurrent network must be Sequential or Functional, start with `keras.Input((None, ...))`, "
@@ -44,11 +45,13 @@ class Recurrent:
         if isinstance(network, keras.Sequential):
             network = keras.Model(network.inputs[0], network.outputs[0], name=network.name)
         self.state_size = 0
+        loops: dict[int, keras.layers.RNN] = {}
 
         def count(layer: Any, *args: Any, **kwargs: Any) -> Any:
             """A layer that is called twice has two states."""
             if isinstance(layer, keras.layers.RNN):
                 self.state_size += sum(keras.tree.flatten(layer.state_size))
+                layer = loops.setdefault(id(layer), _without_cudnn(layer))
             return layer(*args, **kwargs)
 
         self.sequences = _rewire(network, _inputs_like(network, None), count)
@@ -56,7 +59,8 @@ class Recurrent:
         self._unrolled = _stepwise(
             network, self.state_size, lambda cell, *inputs: _Scan(cell)(*inputs), has_starts=True
         )
-        self._check_agreement()
+        with tf.device(HOST):  # A GPU may round its products to a tenth of a percent.
+            self._check_agreement()
 
     def step(self, inputs: Any, state: Any) -> tuple[Any, Any]:
         """Takes inputs with no time axis, and returns the outputs and the next state."""
@@ -81,7 +85,8 @@ class Recurrent:
         ]
         whole = self.sequences(keras.tree.pack_sequence_as(self.sequences.input, inputs))
         state = np.zeros((1, self.state_size), self._step.inputs[-1].dtype)
-        tolerance = 0.05 if "16" in self._step.outputs[0].dtype else 1e-3
+        layers = layers_by_path(self.sequences).values()
+        tolerance = 0.05 if any("16" in layer.compute_dtype for layer in layers) else 1e-3
         for time in range(length):
             outputs, state = self.step([part[:, time] for part in inputs], state)
             pairs = zip(keras.tree.flatten(outputs), keras.tree.flatten(whole), strict=True)
@@ -92,6 +97,20 @@ class Recurrent:
                     one, every[:, time], rtol=tolerance, atol=tolerance
                 ):
                     raise ValueError(f"A layer other than an RNN mixes time steps. {_FORM}")
+
+
+def _without_cudnn(layer: keras.layers.RNN) -> keras.layers.RNN:
+    """Returns a layer that loops over the same cell, which XLA can compile on any device."""
+    if type(layer) not in (keras.layers.GRU, keras.layers.LSTM):
+        return layer
+    return keras.layers.RNN(
+        layer.cell,
+        return_sequences=True,
+        unroll=layer.unroll,
+        activity_regularizer=layer.activity_regularizer,
+        dtype=layer.dtype_policy,
+        name=layer.name,
+    )
 
 
 def _stepwise(

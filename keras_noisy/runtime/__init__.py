@@ -3,6 +3,7 @@
 from keras_noisy._common.interrupts import compiling, uninterrupted, watching
 from keras_noisy.runtime._burst import Arrays, BurstRunner, Keyed, NonFiniteUpdateError, Tensors
 from keras_noisy.runtime._compiling import (
+    PlacedFunction,
     as_tensors,
     keras_allows_xla,
     on_arrays,
@@ -10,8 +11,10 @@ from keras_noisy.runtime._compiling import (
     suits_xla,
     trace,
     trace_side_by_side,
+    uses_cudnn,
     written,
 )
+from keras_noisy.runtime._devices import HOST, beside, device_for, device_of, is_cpu
 from keras_noisy.runtime._fast_function import FastFunction
 from keras_noisy.runtime._forks import claim_process, require_own_process
 from keras_noisy.runtime._options import CompileOptions, Mode

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy._common.interrupts import compiling
-from keras_noisy.runtime._compiling import eagerly_on_arrays, on_tensors, trace
+from keras_noisy.runtime._compiling import PlacedFunction, eagerly_on_arrays, trace
+from keras_noisy.runtime._devices import HOST
 from keras_noisy.runtime._options import Mode
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot
@@ -145,8 +146,11 @@ class BurstRunner:
             self._function = functools.partial(eagerly_on_arrays(self._burst), *self._packing.flats)
         else:
             concrete = trace(self._burst, self._packing.flats, jit=self._mode == "xla")
-            tensors = self._packing.shared_tensors()
-            self._function = functools.partial(on_tensors(concrete), *tensors)
+            placed = PlacedFunction(concrete)
+            # Another device would copy a shared tensor once, and never see it change.
+            is_on_host = placed.device == HOST
+            arguments = self._packing.shared_tensors() if is_on_host else self._packing.flats
+            self._function = functools.partial(placed.to_arrays, *arguments)
 
     def _burst(self, *flats: tf.Tensor) -> tf.Tensor:
         tensors = self._packing.unpack(flats)

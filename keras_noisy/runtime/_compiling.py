@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy._common.interrupts import compiling
+from keras_noisy.runtime._devices import HOST, Mirrors, device_of
 from keras_noisy.runtime._reuse import ConcreteFunction, earliest_equal
 
 _HOST_OPS = ("PyFunc", "String", "LookupTable", "Hash", "Unique", "Ragged", "Print", "Summary")
@@ -46,21 +47,50 @@ def as_tensors(arrays: Sequence[np.ndarray]) -> list[tf.Tensor]:
     return [tf.constant(array) for array in arrays]
 
 
-def on_arrays(concrete: ConcreteFunction) -> Callable[..., list[np.ndarray]]:
-    """As `on_tensors`, for arrays."""
-    call = on_tensors(concrete)
-    return lambda *arrays: call(*as_tensors(arrays))
+class PlacedFunction:
+    """Calls a concrete function on the device of its variables, without its 150 µs of checks.
+
+    Args:
+        concrete: Its arguments must have the traced shapes.
+        device: Overrules the variables' device.
+    """
+
+    def __init__(self, concrete: ConcreteFunction, device: str | None = None) -> None:
+        self.device = device or device_of(concrete.variables) or HOST
+        self._concrete = concrete
+        self._call = None
+        self._mirrors = None
+        if hasattr(getattr(concrete, "inference_fn", None), "call_flat"):  # It is experimental.
+            self._call = concrete.inference_fn.call_flat
+            self._captured = concrete.captured_inputs
+            is_xla = concrete.function_def.attr.get("_XlaMustCompile")
+            if is_xla and is_xla.b:
+                self._call = earliest_equal(concrete).call_flat
+                self._mirrors = Mirrors(concrete, self.device, written(concrete))
+                self._captured = self._mirrors.captured
+
+    def __call__(self, *arguments: tf.Tensor | np.ndarray) -> Sequence[tf.Tensor]:
+        """Returns the function's results as a flat sequence."""
+        with tf.device(self.device):
+            tensors = [x if tf.is_tensor(x) else tf.constant(x) for x in arguments]
+            if self._call is None:
+                return tf.nest.flatten(self._concrete(*tensors))
+            if self._mirrors is None:
+                return self._call(*tensors, *self._captured)
+            self._mirrors.load()
+            results = self._call(*tensors, *self._captured)
+            self._mirrors.store()
+            return results
+
+    def to_arrays(self, *arguments: tf.Tensor | np.ndarray) -> list[np.ndarray]:
+        return [result.numpy() for result in self(*arguments)]
 
 
-def on_tensors(concrete: ConcreteFunction) -> Callable[..., list[np.ndarray]]:
-    """Calls a concrete function on tensors of the traced shapes, without its 150 µs of checks."""
-    if not hasattr(getattr(concrete, "inference_fn", None), "call_flat"):  # It is experimental.
-        return lambda *tensors: [x.numpy() for x in tf.nest.flatten(concrete(*tensors))]
-    is_xla = concrete.function_def.attr.get("_XlaMustCompile")
-    function = earliest_equal(concrete) if is_xla and is_xla.b else concrete.inference_fn
-    call = function.call_flat
-    captured = concrete.captured_inputs
-    return lambda *tensors: [result.numpy() for result in call(*tensors, *captured)]
+def on_arrays(
+    concrete: ConcreteFunction, device: str | None = None
+) -> Callable[..., list[np.ndarray]]:
+    """Returns a `PlacedFunction` that gives NumPy arrays."""
+    return PlacedFunction(concrete, device).to_arrays
 
 
 def eagerly_on_arrays(function: Callable[..., Any]) -> Callable[..., list[np.ndarray]]:
@@ -98,9 +128,16 @@ def _empty_model() -> keras.Model:
     return keras.Model(name="empty")
 
 
+def uses_cudnn(types: set[str]) -> bool:
+    """Whether a recurrent layer was traced as cuDNN's op, which XLA cannot compile."""
+    return any(name.startswith("CudnnRNN") for name in types)
+
+
 def suits_xla(types: set[str], in_cpu_loop: bool) -> bool:
     """Whether XLA can compile these ops, and would be the faster for it."""
     if "Where" in types or any(part in name for name in types for part in _HOST_OPS):
+        return False
+    if uses_cudnn(types):
         return False
     # On a CPU, a convolution inside an XLA loop is over ten times slower than outside one.
     return not (in_cpu_loop and any("Conv" in name for name in types))

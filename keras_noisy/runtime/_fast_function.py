@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_noisy.runtime._compiling import eagerly_on_arrays, on_arrays, op_types, suits_xla, trace
+from keras_noisy.runtime._devices import HOST
 from keras_noisy.runtime._numpy_graph import NumpyGraph
 from keras_noisy.runtime._numpy_ops import UntranslatableError
 from keras_noisy.runtime._options import Mode
@@ -54,7 +55,8 @@ class FastFunction:
                     checked = NumpyGraph(concrete, examples, snapshot, held)
                 _check_agreement(
                     translated=checked(*examples),
-                    compiled=on_arrays(concrete)(*examples),
+                    # A GPU may round its products to a tenth of a percent.
+                    compiled=on_arrays(concrete, HOST)(*examples),
                     is_tie=lambda: _rounding_chooses(function, examples, snapshot),
                 )
         except UntranslatableError as reason:
@@ -103,7 +105,7 @@ def _rounding_chooses(
     if not concrete.outputs:
         return False
     translated = NumpyGraph(concrete, examples, snapshot)(*examples)
-    compiled = on_arrays(concrete)(*examples)
+    compiled = on_arrays(concrete, HOST)(*examples)
     pairs = list(zip(translated, compiled, strict=True))
     flipped = any(np.any(a.argmax(-1) != b.argmax(-1)) for a, b in pairs)
     return flipped and all(_close(a, b) for a, b in pairs)

@@ -38,4 +38,6 @@ class CompileOptions:
     def check_xla(self, models: Iterable[keras.layers.Layer]) -> None:
         """Finds out whether Keras allows XLA in this process, and for every layer of `models`."""
         layers = [layer for model in models for layer in (model, *layers_by_path(model).values())]
-        self.allows_xla = all(layer.supports_jit for layer in layers) and keras_allows_xla()
+        # With a GPU, Keras rules XLA out for an RNN that might use cuDNN. Only a trace can tell.
+        others = [x for x in layers if not isinstance(x, keras.layers.GRU | keras.layers.LSTM)]
+        self.allows_xla = all(layer.supports_jit for layer in others) and keras_allows_xla()

@@ -16,6 +16,7 @@ from keras_noisy.saving._migrate import (
     SCREEN_ENCODER_OF_FORMAT_1,
     has_nature_network,
     has_new_layers,
+    has_parts_apart,
     migrate_asnet_config,
     migrate_build_config,
     migrate_compile_config,

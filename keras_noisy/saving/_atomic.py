@@ -159,7 +159,12 @@ def _staging(parent: str, name: str) -> Iterator[Path]:
     for entry in local.glob(".*.partial-*"):
         with contextlib.suppress(OSError):
             _remove_if_abandoned(entry)
-    folder = Path(tempfile.mkdtemp(prefix=f".{name}.partial-{os.getpid()}-", dir=local))
+    # On Windows, `mkdtemp` shuts others out in a way that a file keeps when it is moved. There,
+    # `chmod` shuts nobody out, and elsewhere it acts on the folder alone.
+    folder = local / f".{name}.partial-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+    folder.mkdir()
+    with contextlib.suppress(OSError):  # Some disks have no permissions.
+        folder.chmod(folder.stat().st_mode & ~0o077)
     try:
         with folder_lock(folder, wait=False):
             yield folder

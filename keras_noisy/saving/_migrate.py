@@ -1,7 +1,7 @@
 """Turns what earlier releases saved into today's format. No other module knows those releases.
 
 0.1.0 and 0.2.0 both wrote format 1, and 0.2.0 added keys to it. So each function here fills in the
-keys that are missing, and leaves the others alone. docs/file-formats.md lists the differences.
+keys that are missing, and leaves the others alone. docs/architecture.md lists the differences.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 
-#: Of every file. Read docs/file-formats.md before changing what is saved.
+#: Of every file. Read docs/architecture.md before changing what is saved.
 FORMAT_VERSION = 2
 
 #: What a default network read a screen with. No two networks shared it.
@@ -176,7 +176,7 @@ def migrate_build_config(config: Config) -> Config:
         return {}
     # With no `scales_rewards`, 0.1.0 built this agent, even if 0.2.0 saved it again.
     missing = {"scales_rewards": False, "may_fold_returns": False}
-    return missing | {"optimized": {}, "shared_layers": {}} | config
+    return missing | {"optimized": {}, "shared_layers": {}, "may_join_parts": False} | config
 
 
 def migrate_compile_config(config: Config) -> Config:
@@ -258,6 +258,15 @@ def has_nature_network(store: Any) -> bool:
     items = _items(store)
     shapes = {getattr(item, "shape", None) for item in items.values()}
     return "vars/agent_state" not in items and {(4, 4, 32, 64), (3, 3, 64, 64)} <= shapes
+
+
+def has_parts_apart(store: Any, joined_shape: tuple[int, ...]) -> bool:
+    """Whether a `store` is of a file of weights alone, with no statistics of joined parts."""
+    if getattr(store, "archive", None):
+        return False
+    items = _items(store)
+    shapes = {getattr(item, "shape", None) for path, item in items.items() if "standardize" in path}
+    return bool(items) and "vars/agent_state" not in items and joined_shape not in shapes
 
 
 def _items(store: Any) -> dict[str, Any]:

@@ -10,8 +10,8 @@ import tensorflow as tf
 from gymnasium import spaces
 from numpy.testing import assert_allclose
 
-from keras_noisy.agents import DQN, Summary
-from keras_noisy.runtime import _reuse, on_arrays, suits_xla, trace
+from keras_noisy.agents import DQN, PPO, Summary
+from keras_noisy.runtime import _reuse, on_arrays, op_types, suits_xla, trace, uses_cudnn
 from tests.agents.test_dqn import batch, noisy_network
 from tests.helpers import Counter, Random, assert_same, quick, run_python, seed_keras
 
@@ -32,13 +32,23 @@ def test_a_layer_that_xla_cannot_run_trains_as_a_graph(jit, recwarn):
     assert any("allows no XLA" in str(x.message) for x in recwarn) == (jit is True)
 
 
-def test_a_recurrent_layer_is_kept_from_xla_where_keras_says_so():
-    agent = quick(sequence_length=2, hidden_units=2, noisy=False, dueling=False, jit="auto")
+@pytest.mark.parametrize(("kind", "options"), [(DQN, {}), (PPO, {"rollout_steps": 8})])
+def test_a_recurrent_agent_keeps_xla_and_needs_no_cudnn_beside_a_gpu(kind, options, monkeypatch):
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda *_: ["a GPU"])
+    agent = kind(sequence_length=2, hidden_units=2, batch_size=4, **options)
     agent.build_for(Counter())
+    assert not agent.network.get_layer("memory").supports_jit
     assert learns_with(agent) == "XLA"
-    agent.network.get_layer("memory").supports_jit = False  # Keras clears it for cuDNN.
-    agent.compile(steps_per_execution=2)  # This makes a new learner.
-    assert learns_with(agent) == "graph"
+    assert not uses_cudnn(op_types(Summary(agent).graph()))
+
+
+@pytest.mark.parametrize("jit", ["auto", True])
+def test_a_layer_that_is_traced_as_cudnn_trains_as_a_graph(jit, monkeypatch):
+    network = keras.Sequential([keras.Input((3, 2)), keras.layers.GRU(2), keras.layers.Dense(3)])
+    agent = quick(DQN, network, jit=jit, normalize_observations=False)
+    agent.build_for(Random(spaces.Box(0, 1, (3, 2))))
+    monkeypatch.setattr(tf.config, "list_logical_devices", lambda *_: ["a GPU"])
+    assert Summary(agent).learner().mode() == "graph"
 
 
 @pytest.mark.slow

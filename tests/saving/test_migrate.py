@@ -15,7 +15,7 @@ def test_every_agent_comes_with_the_same_keys(name):
     contents = saving.read_agent(ROOT / "tests/fixtures" / name)
     keys = "class settings other_settings build compile chosen_optimizer run_id state"
     assert set(contents) == set(keys.split())
-    keys = "spaces defaults optimized scales_rewards may_fold_returns shared_layers"
+    keys = "spaces defaults optimized scales_rewards may_fold_returns may_join_parts shared_layers"
     assert set(contents["build"]) == set(keys.split())
     keys = "optimizer steps_per_execution jit_compile run_eagerly overlap"
     assert set(contents["compile"]) == set(keys.split())
