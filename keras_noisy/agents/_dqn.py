@@ -354,8 +354,10 @@ class DQN(OffPolicyAgent):
         if self.has_board:
             # Few positions come twice. Without the decay, the network learns those by heart.
             return keras.optimizers.AdamW(1e-3, weight_decay=0.3)
-        if self.has_screen:  # The decay takes 600,000 steps.
-            return DecayingAdam(5e-4, decay_updates=150_000, floor=0.2)
+        if self.has_screen:
+            # The decay takes 600,000 steps. Weights before a layer normalisation grow unless they
+            # are shrunk. Each update then turns them less, and learning stalls on some seeds.
+            return DecayingAdam(5e-4, decay_updates=150_000, floor=0.2, shrinkage=0.1)
         if self.has_large_image:
             return DecayingAdam(1e-3, decay_updates=150_000, floor=0.15)
         # High at first, then low enough to resolve small gaps between actions. A shorter decay

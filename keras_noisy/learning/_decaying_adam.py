@@ -20,21 +20,30 @@ class DecayingAdam(keras.optimizers.Adam):
         learning_rate: The rate at the start.
         decay_updates: The number of updates that the decay takes.
         floor: The share of the rate that remains.
+        shrinkage: As AdamW's `weight_decay`, except that it falls with the rate, and leaves each
+            sigma alone. So a change of sigma is still one that the loss asked for.
     """
 
     def __init__(
-        self, learning_rate: float, decay_updates: int, floor: float, **kwargs: Any
+        self,
+        learning_rate: float,
+        decay_updates: int,
+        floor: float,
+        shrinkage: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, **kwargs)
         self.decay_updates = decay_updates
         self.floor = floor
+        self.shrinkage = shrinkage
 
     def update_step(
         self, gradient: tf.Tensor, variable: keras.Variable, learning_rate: tf.Tensor
     ) -> None:
-        super().update_step(
-            gradient, variable, ops.cast(learning_rate, "float32") * self.rate_share()
-        )
+        rate = ops.cast(learning_rate, "float32") * self.rate_share()
+        if self.shrinkage and "sigma" not in variable.name.rpartition("/")[2]:
+            self.assign_sub(variable, variable * ops.cast(rate * self.shrinkage, variable.dtype))
+        super().update_step(gradient, variable, rate)
 
     def rate_share(self) -> tf.Tensor:
         """Returns how much of `learning_rate` is in effect."""
@@ -42,4 +51,7 @@ class DecayingAdam(keras.optimizers.Adam):
         return self.floor + (1 - self.floor) * left
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"decay_updates": self.decay_updates, "floor": self.floor}
+        config = super().get_config() | {"decay_updates": self.decay_updates, "floor": self.floor}
+        if self.shrinkage:
+            config["shrinkage"] = self.shrinkage
+        return config

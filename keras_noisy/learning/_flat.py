@@ -20,7 +20,7 @@ from keras_noisy.runtime import flatten
 # These optimizers are elementwise, so one flat vector gives the same result as separate weights.
 _ENTRYWISE = DecayingAdam, stock.Adam, stock.RMSprop, stock.SGD
 # Settings that look at each weight as a whole, or keep further state.
-_BY_WEIGHT = "clipnorm", "weight_decay", "use_ema", "gradient_accumulation_steps"
+_BY_WEIGHT = "clipnorm", "weight_decay", "shrinkage", "use_ema", "gradient_accumulation_steps"
 # Past this mean size of a weight, the copying costs more than the kernels that it saves.
 _MOST_MEAN_SIZE = 8192
 
@@ -89,7 +89,7 @@ class FlatWeights:
         trained = [variable for own in groups for variable in own]
         return (
             type(optimizers.shown) in _ENTRYWISE
-            and not any(getattr(optimizers.shown, name) for name in _BY_WEIGHT)
+            and not any(getattr(optimizers.shown, name, None) for name in _BY_WEIGHT)
             and optimizers.can_copy()
             and all(groups)
             and len(set(map(id, trained))) == len(trained)
