@@ -158,6 +158,11 @@ class Actor:
             self.policy.copy_weights()
         self.policy.snapshot.hold()
 
+    @property
+    def runs_in_numpy(self) -> bool:
+        """Whether, since the last `hold`, it reads no variable and needs no further trace."""
+        return not (self._reads_copy.exploring or self._reads_copy.greedy)
+
     @functools.cached_property
     def exploring(self) -> FastFunction:
         """The function that runs the policy while exploring."""

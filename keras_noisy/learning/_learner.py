@@ -166,7 +166,7 @@ class Learner:
         """Runs `_update` on each row of a burst, and returns the results."""
         results, weights = self._load(burst).run()
         self._policy.snapshot.publish(weights)
-        self._record(burst, results)
+        self._record(burst, results, weights)
         return results
 
     def probe(self) -> None:
@@ -188,9 +188,9 @@ class Learner:
             logs |= strategy.logs(self._progress.schedule_step)
         return logs
 
-    def _record(self, burst: Burst, results: Arrays) -> None:
+    def _record(self, burst: Burst, results: Arrays, weights: np.ndarray) -> None:
         self._progress.updates += len(results["loss"])
-        self._average.add(self._progress.updates)
+        self._average.add(self._progress.updates, lambda: self._policy.snapshot.by_id(weights))
         self.feed.feedback(burst, results)
         self._after_updates(results)
 
@@ -374,8 +374,8 @@ class Learner:
         """Brings the agent's state up to date with a burst left running. The policy still lags."""
         completed = self._overlap.complete()
         if completed is not None:
-            burst, results = completed
-            self._record(burst, results)
+            burst, (results, weights) = completed
+            self._record(burst, results, weights)
 
     def stop_thread(self) -> None:
         """Completes any running burst, and ends its thread. Call it before dropping the learner."""

@@ -40,14 +40,14 @@ class Overlap:
         if running is not None:
             futures.wait([running[1]])
 
-    def complete(self) -> tuple[Burst, Arrays] | None:
-        """Returns the started burst and its results, once, or raises what the burst raised."""
+    def complete(self) -> tuple[Burst, Outcome] | None:
+        """Returns the started burst and its outcome, once, or raises what the burst raised."""
         if self._running is None:
             return None
         burst, future = self._running
         self._running = None
         self._outcome = future.result()
-        return burst, self._outcome[0]
+        return burst, self._outcome
 
     def release(self) -> Arrays | None:
         """Gives the snapshot the weights of the completed burst, and returns its results."""

@@ -191,7 +191,9 @@ class Traces:
             data=scale_rewards(burst.shared), draws=shared_draws, due={}, target_rates={}
         )
         rows = self._functions.schedules(updates, burst.updates)
-        rows = rows._replace(data=scale_rewards(burst.inputs))
+        # A network joins the parts of one observation, which is quickest if they are neighbours.
+        columns = sorted(burst.inputs.items(), key=lambda item: item[0].startswith("next_"))
+        rows = rows._replace(data=scale_rewards(dict(columns)))
         for plan in plans.of_each_update:
             rows.draws.update(plan.sample(rng, burst.updates))
         return rows, shared

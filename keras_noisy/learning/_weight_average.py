@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -16,6 +16,9 @@ _FIRST_UPDATES = 2000
 _SHARE_OF_UPDATES = 0.1
 # Reading the weights after each update would cost more than the update.
 _UPDATES_BETWEEN_READS = 64
+
+#: The values of some weights, by each weight's `id`.
+Known = dict[int, np.ndarray]
 
 
 @dataclasses.dataclass
@@ -46,8 +49,11 @@ class WeightAverage:
         self._snapshot = Snapshot(network.weights, WeightsVersion())
         self._state = _State()
 
-    def add(self, updates: int) -> None:
-        """Counts the present weights, which are those after so many updates in all."""
+    def add(self, updates: int, get_known: Callable[[], Known] = dict) -> None:
+        """Counts the present weights, which are those after so many updates in all.
+
+        `get_known` gives the values that the caller has already, which saves a read.
+        """
         state = self._state
         if state.latest:  # These updates began from the average.
             self.forget()
@@ -55,7 +61,7 @@ class WeightAverage:
         is_due = updates >= max(_FIRST_UPDATES, state.read_at + _UPDATES_BETWEEN_READS)
         if self._span is None or not is_due:
             return
-        weights = self._read()
+        weights = self._read(get_known())
         if _shapes(weights) != _shapes(state.mean):
             self._state = _State(mean=weights, begun_at=updates, read_at=updates)
             return
@@ -106,20 +112,19 @@ class WeightAverage:
     def set_state(self, state: dict[str, Any]) -> None:
         self._state = _State(**state.get("average", {}))
 
-    def _read(self) -> list[np.ndarray]:
-        # A snapshot reads in one call, where Keras takes a third of a millisecond for each weight.
-        # It holds none of a large network, whose updates take far longer than that.
-        snapshot = self._snapshot
-        snapshot.version.advance()
-        held = dict(zip(map(id, snapshot.variables), snapshot.values(), strict=True))
-        return [
-            held[id(weight)] if id(weight) in held else np.asarray(weight.numpy())
-            for weight in self._network.trainable_weights
-        ]
+    def _read(self, known: Known | None = None) -> list[np.ndarray]:
+        weights = self._network.trainable_weights
+        if not (known and all(id(weight) in known for weight in weights)):
+            # A snapshot reads in one call, where Keras takes a third of a millisecond a weight.
+            # It holds none of a large network, whose updates take far longer than that.
+            snapshot = self._snapshot
+            snapshot.version.advance()
+            known = dict(zip(map(id, snapshot.variables), snapshot.values(), strict=True))
+        return [known[id(x)] if id(x) in known else np.asarray(x.numpy()) for x in weights]
 
     def _write(self, values: list[np.ndarray]) -> None:
         for weight, value in zip(self._network.trainable_weights, values, strict=True):
-            weight.assign(value)
+            weight.value.assign(value, read_value=False)  # Keras's checks would triple the time.
         self._version.advance()
 
 

@@ -3,7 +3,6 @@
 from keras import ops
 
 from keras_noisy.losses._shapes import Tensor, alike, with_rank
-from keras_noisy.losses._td import huber
 
 
 def project(atoms: Tensor, probabilities: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
@@ -34,10 +33,23 @@ def quantile_loss(
     the quantiles' levels, `(B, N)` or `(N,)`. `None` is the midpoints of `N` equal parts of [0, 1].
     """
     quantiles, target = with_rank(2, quantiles=quantiles, target=target)
-    levels = _levels(quantiles, taus)[..., None]
-    error = ops.stop_gradient(target)[:, None, :] - quantiles[:, :, None]
-    weight = ops.where(error < 0, 1.0 - levels, levels)
-    return ops.sum(ops.mean(weight * huber(error, kappa), axis=2), axis=1)
+    levels = _levels(quantiles, taus)
+    fixed = ops.stop_gradient(quantiles)
+    # The samples' axis comes first, since a sum over it then adds whole rows.
+    error = ops.transpose(ops.stop_gradient(target))[:, :, None] - fixed
+    limited = error if kappa is None else ops.minimum(ops.maximum(error, -kappa), kappa)
+    pull = ops.where(error < 0, 1.0 - levels, levels) * limited
+    loss = _mean_of_first_axis(pull * (error - 0.5 * limited))
+    # The second term is 0, and gives the gradient with no backward pass over all the pairs.
+    return ops.sum(loss - _mean_of_first_axis(pull) * (quantiles - fixed), axis=1)
+
+
+def _mean_of_first_axis(values: Tensor) -> Tensor:
+    """A matrix product is several times faster than XLA's reduction."""
+    count = values.shape[0]
+    shares = ops.full((1, count), 1 / count, values.dtype)
+    means = ops.matmul(shares, ops.reshape(values, (count, -1)))
+    return ops.reshape(means, (-1, values.shape[2]))
 
 
 def _levels(quantiles: Tensor, taus: Tensor | None) -> Tensor:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_noisy._common.interrupts import compiling
 from keras_noisy.runtime._compiling import PlacedFunction, eagerly_on_arrays, trace
 from keras_noisy.runtime._devices import HOST
+from keras_noisy.runtime._joined_columns import JoinedColumns
 from keras_noisy.runtime._options import Mode
 from keras_noisy.runtime._packing import Packing, flatten
 from keras_noisy.runtime._snapshot import Snapshot
@@ -95,7 +96,7 @@ class BurstRunner:
         views = self._packing.views
         count = len(next(iter(rows.values())))
         views[_COUNT][...] = count
-        for key, values in rows.items():
+        for key, values in self._columns.join(rows).items():
             self._rows[key][:count] = values
         for key, value in shared.items():
             views[key][...] = value
@@ -131,7 +132,8 @@ class BurstRunner:
         }
         # A row is packed in the order in which it lies in memory, and the update turns it back.
         self._axes: dict[Hashable, list[int]] = {}
-        for key, values in rows.items():
+        self._columns = JoinedColumns({k: x for k, x in rows.items() if k not in self._prefetched})
+        for key, values in self._columns.join(rows).items():
             order = _memory_order(values[0])
             self._axes[key] = np.argsort(order).tolist()
             specs[key] = (self._length, *(values.shape[1 + axis] for axis in order)), values.dtype
@@ -179,7 +181,7 @@ class BurstRunner:
             early = dict(zip(early_keys, fetched, strict=True))
             late = {key: tf.gather(tensors[key], index) for key in late_keys}
             row = {key: _transposed(x, self._axes[key]) for key, x in (early | late).items()}
-            results = self._update(shared | row)
+            results = self._update(shared | self._columns.split(row))
             goes_on = tf.logical_not(results.pop("stop", False))
             results = {"loss": results.pop("loss"), **results}
             self._result_shapes = {name: value.shape.as_list() for name, value in results.items()}

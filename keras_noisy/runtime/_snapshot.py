@@ -94,6 +94,10 @@ class Snapshot:
         self.version.advance()
         self._copy = _Copy(self.version.number, self._split(flat))
 
+    def by_id(self, flat: np.ndarray) -> dict[int, np.ndarray]:
+        """Returns what a value of `flat()` holds for each variable, by the variable's `id`."""
+        return dict(zip(map(id, self.variables), self._split(flat), strict=True))
+
     def hold(self) -> None:
         """Keeps the present values until `release`, whatever is written meanwhile."""
         self.values()

@@ -101,7 +101,9 @@ class Epoch:
         return logs | metrics.means(["action_disagreement"])
 
     def _receive(self) -> None:
-        self._learner.wait()  # `take` runs the policy, which may read the variables.
+        actor = self._source.actor
+        if actor is None or not actor.runs_in_numpy:
+            self._learner.wait()  # `take` runs the policy, which may read the variables.
         try:
             received = self._source.take()
         finally:
