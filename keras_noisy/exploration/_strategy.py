@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from keras_noisy._common.parts import Part
+from keras_noisy._common.parts import Part, is_plain_data, passed_arguments
 from keras_noisy.actions import Actions
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.exploration._steps import Steps
@@ -140,8 +140,9 @@ class Context:
 class Strategy(Part):
     """The base of exploration strategies. Override the hooks that you need.
 
-    Return the constructor's arguments from `get_config`, and register the class with
-    `keras.saving.register_keras_serializable`, so that an agent with it can be loaded.
+    Register the class with `keras.saving.register_keras_serializable`, so that an agent with it
+    can be loaded. The constructor's arguments are saved. If one is more than numbers and text,
+    define `get_config` and `from_config`.
 
     Examples:
         >>> class Sticky(kn.exploration.Strategy):
@@ -160,6 +161,19 @@ class Strategy(Part):
     sets_perturbation = False
     #: Whether `adapt` changes how the strategy explores.
     adapts = False
+
+    _passed: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        strategy = super().__new__(cls)
+        strategy._passed = passed_arguments(cls, args, kwargs)
+        return strategy
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the constructor's arguments. An attribute of the same name has the last word."""
+        current = {name: getattr(self, name, value) for name, value in self._passed.items()}
+        plain = {name: value for name, value in current.items() if is_plain_data(value)}
+        return super().get_config() | plain
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         """Called before the first step of an episode, with the environments that start one."""

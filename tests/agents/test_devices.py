@@ -10,7 +10,7 @@ import pytest
 
 import keras_noisy as kn
 from keras_noisy.agents import _placement
-from keras_noisy.runtime import HOST, _devices
+from keras_noisy.runtime import HOST, _devices, _fast_function, on_arrays
 from tests.helpers import run_python
 
 ON_TWO_DEVICES = """
@@ -102,3 +102,35 @@ def test_a_model_of_unknown_size_goes_where_tensorflow_would_put_it(monkeypatch)
     agent = kn.agents.DQN(keras.Sequential([keras.layers.Dense(2)]))
     agent.build_for(observation_space=VECTOR, action_space=gym.spaces.Discrete(2))
     assert asked == [math.inf]
+
+
+def test_the_numpy_actor_is_checked_on_the_host(monkeypatch):
+    devices = []
+
+    def noting(concrete, device=None):
+        devices.append(device)
+        return on_arrays(concrete, device)
+
+    monkeypatch.setattr(_fast_function, "on_arrays", noting)
+    agent = kn.agents.DQN(hidden_units=2)
+    agent.build_for(observation_space=VECTOR, action_space=gym.spaces.Discrete(2))
+    agent.act(VECTOR.sample())
+    assert devices == [HOST]
+
+
+def test_a_recurrent_network_may_round_as_its_narrowest_layer_does():
+    class Rounding(keras.layers.Layer):
+        """Differs with the length of the sequence, as a GPU's kernels for bfloat16 do."""
+
+        def call(self, inputs):
+            return inputs + (0.02 if inputs.shape[1] == 1 else 0.0)
+
+    def network(dtype):
+        memory = keras.layers.GRU(2, return_sequences=True)
+        last = keras.layers.Dense(2, kernel_initializer="identity")
+        return keras.Sequential([keras.Input((None, 4)), memory, Rounding(dtype=dtype), last])
+
+    spaces = {"observation_space": VECTOR, "action_space": gym.spaces.Discrete(2)}
+    kn.agents.DQN(network("mixed_bfloat16"), sequence_length=2).build_for(**spaces)
+    with pytest.raises(ValueError, match="mixes time steps"):
+        kn.agents.DQN(network("float32"), sequence_length=2).build_for(**spaces)

@@ -190,3 +190,15 @@ def test_a_burst_that_diverges_on_its_thread_is_undone():
     assert_same(agent.get_weights(), blow.weights)
     agent.optimizer.learning_rate = 0.01
     assert np.isfinite(agent.fit(Counter(), 40, verbose=0).history["loss"]).all()
+
+
+def test_shrinkage_falls_with_the_rate_and_spares_sigma():
+    layer = kn.layers.NoisyDense(2, name="sigma_free")
+    layer.build((None, 2))
+    before = layer.get_weights()
+    optimizer = kn.agents.DecayingAdam(0.1, decay_updates=1, floor=0.5, shrinkage=2.0)
+    optimizer = kn.agents.DecayingAdam.from_config(optimizer.get_config())
+    for _ in range(2):
+        optimizer.apply([tf.zeros_like(weight) for weight in layer.weights], layer.weights)
+    for weight, old, share in zip(layer.weights, before, (0.72, 0.72, 1, 1), strict=True):
+        np.testing.assert_allclose(weight.numpy(), share * old, rtol=1e-6)

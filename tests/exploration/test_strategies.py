@@ -210,3 +210,16 @@ def test_schedules_are_checked_and_can_be_changed():
         strategy.epsilon = epsilon
         logs = agent.fit(Counter(), 512, steps_per_epoch=64, verbose=0).history
         assert np.mean(logs["action_disagreement"]) == pytest.approx(epsilon / 2, abs=0.07)
+
+
+class Lazy(kn.exploration.Strategy):
+    def __init__(self, share=0.1, pause=1):
+        self.share = share
+        self._steps = 2 * pause
+
+
+def test_a_users_strategy_keeps_its_arguments_with_no_get_config():
+    strategy = Lazy(0.5, pause=3)
+    strategy.share = 0.25
+    copy = Lazy.from_config(strategy.get_config())
+    assert (copy.share, copy._steps) == (0.25, 6)

@@ -79,3 +79,14 @@ def test_an_outage_among_several_files_leaves_no_mix_and_names_the_earlier_ones(
         if read(folder) != OLD:
             assert "main" not in read(folder)
             assert read(re.search("whole in '(.*?)'", message)[1]) == OLD
+
+
+def test_the_staging_folder_is_made_with_the_usual_permissions(tmp_path, monkeypatch):
+    """On Windows, a folder made with the mode 0o700 passes its limits on to a moved file."""
+    modes = []
+    make_folder = os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path, mode: (modes.append(mode), make_folder(path)))
+    with atomic_path(tmp_path / "file") as partial:
+        assert partial.parent.stat().st_mode & 0o077 == 0
+        partial.write_text("new")
+    assert set(modes) == {0o777}
