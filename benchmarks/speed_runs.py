@@ -42,6 +42,7 @@ ROWS = {
     "sac-256": Row("sac", 256, 256, 64, 64, 64, "Pendulum-v1"),
     "ppo": Row("ppo", 64, 256, 4, 1024, 2048),
     "pong": Row("atari", 512, 32, 1, 4, 64, "ALE/Pong-v5", ("sb3",)),
+    "pong-nature": Row("nature", 512, 32, 1, 4, 128, "ALE/Pong-v5", ("sb3",)),
     "pong-default": Row("pixels", 0, 32, 1, 4, 1024, "ALE/Pong-v5", ("sb3",)),
 }
 
@@ -84,6 +85,9 @@ def ours(row: Row) -> Train:
         layers += [keras.layers.Flatten(), keras.layers.Dense(row.width, "relu")]
         network = keras.Sequential([*layers, keras.layers.Dense(6)])
         agent, env = kn.agents.DQN(network, **as_peers), kn.envs.atari(row.env)
+    elif row.agent == "nature":
+        agent = kn.agents.DQN(encoder="nature", noisy=False, dueling=False, **as_peers)
+        env = kn.envs.atari(row.env)
     elif row.agent == "pixels":
         agent, env = kn.agents.DQN(**schedule), kn.envs.atari(row.env)
         optimizer = None
@@ -110,7 +114,7 @@ def ours(row: Row) -> Train:
         kind = {"noisy": kn.agents.DQN, "rainbow": kn.agents.Rainbow, "naf": kn.agents.NAF}
         agent = kind[row.agent](hidden_units=(row.width, row.width), **schedule)
         optimizer = None
-    burst = "auto" if row.agent in ("ppo", "pixels") else row.updates
+    burst = "auto" if row.agent in ("ppo", "nature", "pixels") else row.updates
     agent.compile(optimizer, steps_per_execution=burst)
 
     def train(steps: int) -> int:
@@ -144,7 +148,7 @@ def peer(library: Any, row: Row) -> Train:
         model = library.SAC("MlpPolicy", row.env, **off_policy, **network)
     elif row.agent == "naf":
         model = library.DDPG("MlpPolicy", row.env, **off_policy, **network)
-    elif row.agent in ("atari", "pixels"):
+    elif row.agent in ("atari", "nature", "pixels"):
         import ale_py  # noqa: F401
 
         env = make_atari_env(
