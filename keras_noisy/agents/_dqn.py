@@ -52,12 +52,12 @@ _SETTINGS_FOR_GRIDS = _SETTINGS | {
 }
 # On a screen, an update's time is that of the images that it reads.
 _SETTINGS_FOR_SCREENS = {
-    "n_step": 5,  # A reward often comes tens of frames after the action that earned it.
-    "double": False,  # It would read each next screen a second time.
+    "n_step": 10,  # A reward often comes tens of frames after the action that earned it.
+    "double": True,  # Without it, the values rise by far more than the gaps between actions.
     "batch_size": 32,
     "learning_starts": 5000,  # Several games.
-    "updates_per_step": 0.25,
-    "target_update_interval": 250,
+    "updates_per_step": 0.2,
+    "target_update_interval": 200,
 }
 # Twice the width takes a quarter longer, and is no further after as many steps.
 _WIDTHS_AFTER_MANY_FEATURES = (128,)
@@ -356,8 +356,8 @@ class DQN(OffPolicyAgent):
             return keras.optimizers.AdamW(1e-3, weight_decay=0.3)
         if self.has_screen:
             # The decay takes 600,000 steps. Weights before a layer normalisation grow unless they
-            # are shrunk. Each update then turns them less, and learning stalls on some seeds.
-            return DecayingAdam(5e-4, decay_updates=150_000, floor=0.2, shrinkage=0.1)
+            # are shrunk, and each update then turns them less.
+            return DecayingAdam(5e-4, decay_updates=120_000, floor=0.2, shrinkage=0.1)
         if self.has_large_image:
             return DecayingAdam(1e-3, decay_updates=150_000, floor=0.15)
         # High at first, then low enough to resolve small gaps between actions. A shorter decay

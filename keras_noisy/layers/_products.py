@@ -31,20 +31,14 @@ class Conv2D(keras.layers.Conv2D):
             return super().convolution_op(inputs, kernel)
         if self.strides == self.kernel_size:
             windows = _tiles(inputs, self.kernel_size, pads=self.padding == "same")
-        elif self._spans_whole_strides() and self.padding == "valid" and inputs.shape[0] > 1:
-            kernel = _on_tiles(kernel, self.strides)
-            tiles = inputs if self.strides == (1, 1) else _tiles(inputs, self.strides, pads=False)
-            windows = _sliding_windows(tiles, *kernel.shape[:2])
+        elif self.strides == (1, 1) and self.padding == "valid" and inputs.shape[0] > 1:
+            windows = _sliding_windows(inputs, *self.kernel_size)
         else:  # For the one image of an action, NumPy's convolution is faster than the slices.
             return super().convolution_op(inputs, kernel)
         depth = windows.shape[-1]
         matrix = tf.reshape(tf.cast(kernel, inputs.dtype), (depth, self.filters))
         outputs = _tall_product(tf.reshape(windows, (-1, depth)), matrix)
         return tf.reshape(outputs, (*windows.shape[:-1], self.filters))
-
-    def _spans_whole_strides(self) -> bool:
-        sides = zip(self.kernel_size, self.strides, strict=True)
-        return all(size % stride == 0 for size, stride in sides)
 
     def _is_usual(self) -> bool:
         is_dense = self.groups == 1 and self.dilation_rate == (1, 1)
@@ -79,17 +73,6 @@ def _tiles(images: tf.Tensor, size: tuple[int, int], pads: bool) -> tf.Tensor:
     strips = tf.reshape(images, (batch * rows, height, columns, width * channels))
     tiles = tf.transpose(strips, (0, 2, 1, 3))
     return tf.reshape(tiles, (batch, rows, columns, height * width * channels))
-
-
-def _on_tiles(kernel: tf.Tensor, strides: tuple[int, int]) -> tf.Tensor:
-    """Returns the kernel that gives the same outputs with a stride of 1, on an image's `_tiles`."""
-    if strides == (1, 1):
-        return kernel
-    height, width, channels, filters = kernel.shape
-    rows = height // strides[0]
-    columns = width // strides[1]
-    strips = tf.reshape(kernel, (rows, strides[0], columns, strides[1] * channels * filters))
-    return tf.reshape(tf.transpose(strips, (0, 2, 1, 3)), (rows, columns, -1, filters))
 
 
 def _sliding_windows(images: tf.Tensor, height: int, width: int) -> tf.Tensor:

@@ -28,8 +28,6 @@ def outputs_and_gradients(layer, images):
         ({"kernel_size": (7, 3), "strides": (7, 3)}, True),
         ({"kernel_size": (3, 2), "strides": (3, 2)}, True),  # A row and a column are left over.
         ({"kernel_size": (5, 2), "strides": (5, 2), "padding": "same"}, True),
-        ({"kernel_size": (4, 6), "strides": 2}, True),
-        ({"kernel_size": (6, 3), "strides": (3, 1)}, True),
         ({"kernel_size": 3, "strides": 2}, False),
         ({"kernel_size": 3, "padding": "same"}, False),
     ],
