@@ -17,7 +17,7 @@ STARTED = time.perf_counter()
 
 
 class Row(NamedTuple):
-    """Every library makes `updates` updates after each `period` steps."""
+    """Every library makes `updates` updates after each `period` steps, but for our "pixels"."""
 
     agent: str
     width: int
@@ -89,7 +89,8 @@ def ours(row: Row) -> Train:
         agent = kn.agents.DQN(encoder="nature", noisy=False, dueling=False, **as_peers)
         env = kn.envs.atari(row.env)
     elif row.agent == "pixels":
-        agent, env = kn.agents.DQN(**schedule), kn.envs.atari(row.env)
+        agent = kn.agents.DQN(learning_starts=LEARNING_STARTS, seed=0)
+        env = kn.envs.atari(row.env)
         optimizer = None
     elif row.agent == "sac":
         observation, action = keras.Input((3,)), keras.Input((1,))

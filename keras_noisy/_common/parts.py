@@ -63,19 +63,6 @@ def constructor_arguments(part: object) -> dict[str, Any]:
     return {name: getattr(part, name) for name in names}
 
 
-def passed_arguments(
-    part_class: type, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """Returns the arguments of a call of the constructor, by their names."""
-    return dict(zip(_argument_names(part_class), args, strict=False)) | kwargs
-
-
-def is_plain_data(value: object) -> bool:
-    """Whether `value` is a number, text, an array or `None`, or a nest of those."""
-    plain = int | float | str | np.generic | np.ndarray | None
-    return all(isinstance(leaf, plain) for leaf in keras.tree.flatten(value))
-
-
 def _argument_names(part_class: type) -> list[str]:
     """Returns the names that a constructor takes, with those that it passes on as `**kwargs`."""
     names: list[str] = []

@@ -12,6 +12,7 @@ from keras_noisy._common import checks
 from keras_noisy._common.paths import PathLike
 from keras_noisy.agents._build import overrides
 from keras_noisy.agents._state import State, without_replay
+from keras_noisy.exploration import require_savable
 
 if TYPE_CHECKING:
     from keras_noisy.agents._agent import Agent
@@ -24,6 +25,8 @@ _BEING_SAVED: contextvars.ContextVar["Agent | None"] = contextvars.ContextVar(
 
 def save(agent: "Agent", filepath: PathLike, overwrite: bool, include_replay: bool) -> None:
     include_replay = checks.truth("include_replay", include_replay)
+    for strategy in agent.exploration or ():
+        require_savable(strategy)
     with saving.writing(filepath, ".keras", overwrite) as partial:
         context = contextvars.copy_context()
         context.run(_BEING_SAVED.set, agent)

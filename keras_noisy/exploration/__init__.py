@@ -22,6 +22,7 @@ from keras_noisy.exploration._strategy import (
     Traits,
     as_strategies,
     knows_chances,
+    require_savable,
     show_steps,
 )
 

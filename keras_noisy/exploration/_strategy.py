@@ -1,5 +1,6 @@
 """The base of exploration strategies, and what their hooks are given."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from keras_noisy._common.parts import Part, is_plain_data, passed_arguments
+from keras_noisy._common.parts import Part
 from keras_noisy.actions import Actions
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.exploration._steps import Steps
@@ -140,9 +141,8 @@ class Context:
 class Strategy(Part):
     """The base of exploration strategies. Override the hooks that you need.
 
-    Register the class with `keras.saving.register_keras_serializable`, so that an agent with it
-    can be loaded. The constructor's arguments are saved. If one is more than numbers and text,
-    define `get_config` and `from_config`.
+    Return the constructor's arguments from `get_config`, and register the class with
+    `keras.saving.register_keras_serializable`, so that an agent with it can be loaded.
 
     Examples:
         >>> class Sticky(kn.exploration.Strategy):
@@ -162,18 +162,12 @@ class Strategy(Part):
     #: Whether `adapt` changes how the strategy explores.
     adapts = False
 
-    _passed: dict[str, Any]
+    _call: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         strategy = super().__new__(cls)
-        strategy._passed = passed_arguments(cls, args, kwargs)
+        strategy._call = args, kwargs
         return strategy
-
-    def get_config(self) -> dict[str, Any]:
-        """Returns the constructor's arguments. An attribute of the same name has the last word."""
-        current = {name: getattr(self, name, value) for name, value in self._passed.items()}
-        plain = {name: value for name, value in current.items() if is_plain_data(value)}
-        return super().get_config() | plain
 
     def on_episode_begin(self, context: Context, envs: Sequence[int]) -> None:
         """Called before the first step of an episode, with the environments that start one."""
@@ -232,6 +226,22 @@ def as_strategies(exploration: Any) -> list[Strategy] | None:
             f"list of them. Received: {exploration!r}"
         )
     return strategies
+
+
+def require_savable(strategy: Strategy) -> None:
+    """Refuses a strategy that a file would bring back without an argument that it was given."""
+    kind = type(strategy)
+    if kind.get_config is not Strategy.get_config:
+        return
+    args, kwargs = strategy._call
+    named = inspect.signature(kind.__init__).bind_partial(strategy, *args).arguments
+    lost = [name for name in (*list(named)[1:], *kwargs) if name not in strategy.get_config()]
+    if lost:
+        raise ValueError(
+            f"Nothing was saved, since {kind.__name__} would be loaded without its arguments "
+            f"{lost}. Return them from its `get_config`. Or else use `save_weights`, and load "
+            "into an agent that you make with the same strategy."
+        )
 
 
 def knows_chances(strategy: Strategy) -> bool:

@@ -212,14 +212,15 @@ def test_schedules_are_checked_and_can_be_changed():
         assert np.mean(logs["action_disagreement"]) == pytest.approx(epsilon / 2, abs=0.07)
 
 
-class Lazy(kn.exploration.Strategy):
-    def __init__(self, share=0.1, pause=1):
-        self.share = share
-        self._steps = 2 * pause
+class Lazy(kn.exploration.EpsilonGreedy):
+    def __init__(self, epsilon=0.1, pause=1):
+        super().__init__(epsilon)
 
 
-def test_a_users_strategy_keeps_its_arguments_with_no_get_config():
-    strategy = Lazy(0.5, pause=3)
-    strategy.share = 0.25
-    copy = Lazy.from_config(strategy.get_config())
-    assert (copy.share, copy._steps) == (0.25, 6)
+def test_a_strategy_that_would_lose_an_argument_is_not_saved(tmp_path):
+    for strategy in (Lazy(0.5, 3), Lazy(pause=3)):
+        with pytest.raises(ValueError, match=r"without its arguments \['pause'\]"):
+            kn.agents.DQN(exploration=strategy).save(tmp_path / "agent.keras")
+    assert not list(tmp_path.iterdir())
+    kn.agents.DQN(exploration=Lazy(0.5)).save(tmp_path / "agent.keras")
+    assert (tmp_path / "agent.keras").exists()
