@@ -47,7 +47,7 @@ def test_augment_changes_what_is_learned_and_is_saved(tmp_path):
     for augment in (False, "auto", True):
         agent = DQN(augment=augment, hidden_units=4, learning_starts=8, batch_size=4, seed=0)
         agent.compile("sgd", run_eagerly=True)
-        agent.fit(Random(SPACE), 12, verbose=0)
+        agent.fit(Random(SPACE), 14, verbose=0)
         weights[augment] = agent.network.get_layer("conv_1_screen").get_weights()
     assert_same(weights["auto"], weights[False])
     assert not np.array_equal(weights[True][0], weights[False][0])
