@@ -53,7 +53,7 @@ _SETTINGS_FOR_GRIDS = _SETTINGS | {
 # On a screen, an update's time is that of the images that it reads.
 _SETTINGS_FOR_SCREENS = {
     "n_step": 10,  # A reward often comes tens of frames after the action that earned it.
-    "double": True,  # Without it, the values rise by far more than the gaps between actions.
+    "double": True,  # Without it, the values are too high by far more than the actions' gaps.
     "batch_size": 32,
     "learning_starts": 5000,  # Several games.
     "updates_per_step": 0.2,
