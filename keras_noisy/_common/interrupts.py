@@ -1,7 +1,6 @@
 """Holds Ctrl-C back while an agent's state is half changed."""
 
 import contextlib
-import gc
 import signal
 import sys
 import threading
@@ -95,7 +94,7 @@ def uninterrupted() -> Iterator[None]:
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """As `uninterrupted`, but holds a second SIGINT too, since a trace may swallow an exception."""
-    with uninterrupted(), _without_garbage_collection():
+    with uninterrupted():
         gate = _installed.gate
         if gate is None or gate.is_compiling:
             yield
@@ -105,15 +104,3 @@ def compiling() -> Iterator[None]:
             yield
         finally:
             gate.is_compiling = False
-
-
-@contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """A trace makes many objects that stay, and the collector would search them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -17,7 +17,7 @@ from keras_noisy.agents._sac import SAC
 from keras_noisy.agents._summary import Summary
 from keras_noisy.agents._supervised import SupervisedAgent
 from keras_noisy.agents._td3 import TD3
-from keras_noisy.learning import AddOn, AddOnNetworks, DecayingAdam, Objective, Step
+from keras_noisy.learning import AddOn, DecayingAdam, Objective, Step
 from keras_noisy.networks import Builder, Target
 
 __all__ = [
@@ -28,7 +28,6 @@ __all__ = [
     "TD3",
     "ActorCritic",
     "AddOn",
-    "AddOnNetworks",
     "Agent",
     "Builder",
     "CategoricalValues",

@@ -53,9 +53,6 @@ from keras_noisy.networks import (
     Networks,
     Target,
     checked_encoder,
-    has_board,
-    is_large_image,
-    is_screen,
     require_no_keras_mask,
 )
 from keras_noisy.replay import Dataset
@@ -603,35 +600,8 @@ class Agent(keras.Model):
         return self._parts is not None and self._parts.scaling.scales_rewards
 
     @property
-    def has_screen(self) -> bool:
-        """Whether the spaces are known, and the observation has an image with sides from 36 on."""
-        if self._additions is None:
-            return False
-        return any(map(is_screen, self._additions.networks.spaces.leaves))
-
-    @property
-    def has_large_image(self) -> bool:
-        """As `has_screen`, for an image with sides from 8 on."""
-        if self._additions is None:
-            return False
-        return any(map(is_large_image, self._additions.networks.spaces.leaves))
-
-    @property
-    def has_many_decisions(self) -> bool:
-        """Whether the spaces are known, and an action holds more than one choice."""
-        return (
-            self._additions is not None and len(self._additions.networks.spaces.actions.choices) > 1
-        )
-
-    @property
-    def has_seats(self) -> bool:
-        """Whether the agent was built for a game of several seats, and not loaded."""
-        return self._additions is not None and self._additions.networks.spaces.has_seats
-
-    @property
-    def has_board(self) -> bool:
-        """As `has_seats`, where the seats choose among legal moves on a grid."""
-        return self._additions is not None and has_board(self._additions.networks.spaces)
+    def _known_spaces(self) -> Spaces | None:
+        return None if self._additions is None else self._additions.networks.spaces
 
     @property
     def return_scale(self) -> Any:

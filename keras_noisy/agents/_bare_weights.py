@@ -15,7 +15,7 @@ from keras_noisy import saving
 from keras_noisy.agents._settings import SAVED_WHOLE
 from keras_noisy.layers import Standardize, is_graph_model
 from keras_noisy.learning import unbuilt_copy
-from keras_noisy.networks import JOINED_INPUT, layers_of
+from keras_noisy.networks import JOINED_INPUT, has_screen, layers_of
 
 if TYPE_CHECKING:
     from keras_noisy.agents._agent import Agent
@@ -58,7 +58,8 @@ def _has_parts_apart(agent: "Agent", store: Any) -> bool:
 def _has_default_encoder(agent: "Agent") -> bool:
     settings = agent._settings
     is_open = settings.values["encoder"] is None and bool(settings.default_networks())
-    return is_open and agent.has_screen
+    spaces = agent._known_spaces
+    return is_open and spaces is not None and has_screen(spaces)
 
 
 def _load_network(network: keras.Model, store: Any) -> None:
@@ -78,7 +79,6 @@ def _load_network(network: keras.Model, store: Any) -> None:
 def _rebuild(agent: "Agent") -> None:
     agent._run_lock.require_between_episodes("load_weights")
     spaces = agent._built_parts().spaces
-    has_screen = agent.has_screen
     config = agent.get_build_config()
     defaults = {name: value for name, value in config["defaults"].items() if name in SAVED_WHOLE}
     with agent._undone_on_error():
@@ -87,7 +87,7 @@ def _rebuild(agent: "Agent") -> None:
         agent._unbuild()
         if agent.optimizer is not None:
             agent.optimizer = unbuilt_copy(agent.optimizer)
-        if has_screen:
+        if has_screen(spaces):
             agent._settings.values["encoder"] = saving.SCREEN_ENCODER_OF_FORMAT_1
         earlier = {"defaults": defaults, "shared_layers": {}, "may_join_parts": False}
         agent._build(spaces, saved=config | earlier)

@@ -15,6 +15,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.actions import ChoiceActions, OneDecision
 from keras_noisy.agents._conservative import conservative
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues, ValueDistribution
+from keras_noisy.agents._dqn_defaults import Defaults, defaults_for
 from keras_noisy.agents._off_policy import OffPolicyAgent
 from keras_noisy.agents._support import SupportCheck
 from keras_noisy.agents._td_loss import TDLoss, logging_q_value
@@ -22,9 +23,9 @@ from keras_noisy.envs import Spaces
 from keras_noisy.estimates import uncertainty_nearby
 from keras_noisy.exploration import EpsilonZGreedy, LayerNoise, Novelty, Strategy
 from keras_noisy.layers import DuelingHead
-from keras_noisy.learning import AddOn, DecayingAdam, Objective
+from keras_noisy.learning import AddOn, Objective
 from keras_noisy.networks import Builder, EncoderChoice, Target, require_scores
-from keras_noisy.replay import Dataset, Prioritized, Replay, Transition, uncertainty
+from keras_noisy.replay import Dataset, Replay, Transition, uncertainty
 
 Tensor = Any
 
@@ -35,39 +36,9 @@ _CONSERVATISM = 1.0
 _STEPS_PER_CONSERVATISM = 10
 _MOST_CONSERVATISM = 3.0
 
-_SETTINGS = {
-    "n_step": 3,  # Rewards spread faster than with 1, and the bias is below that of 5.
-    "double": True,
-    "batch_size": 64,  # It costs little more than 32.
-    "learning_starts": 1000,  # Several episodes of most small tasks.
-    "updates_per_step": 0.5,  # Updates then take about as long as collecting.
-    "target_update_interval": 25,  # A slower target delays long tasks.
-}
-# On a grid, an update costs several times as much, and a task takes more steps.
-_SETTINGS_FOR_GRIDS = _SETTINGS | {
-    "double": False,
-    "batch_size": 32,
-    "updates_per_step": 0.25,
-    "target_update_interval": 100,
-}
-# On a screen, an update's time is that of the images that it reads.
-_SETTINGS_FOR_SCREENS = {
-    "n_step": 10,  # A reward often comes tens of frames after the action that earned it.
-    "double": True,  # Without it, the values are too high by far more than the actions' gaps.
-    "batch_size": 32,
-    "learning_starts": 5000,  # Several games.
-    "updates_per_step": 0.2,
-    "target_update_interval": 200,
-}
-# Twice the width takes a quarter longer, and is no further after as many steps.
-_WIDTHS_AFTER_MANY_FEATURES = (128,)
-# Each of many decisions needs features of its own, as does each pattern of a game and each entry
-# of a goal. Behind a second layer they are learned far later.
-_ONE_WIDE_LAYER = (256,)
-# A rare position keeps the value that its old rows give it, from when mistakes went unpunished.
-_SMALL_GAME_CAPACITY = 25_000
-# The weight and the temperature of Munchausen's term in its paper. The second is in a loss's units.
-_MUNCHAUSEN = 0.9
+# Twice the width, or a second layer, takes longer and is no further after as many steps.
+_WIDTHS_AFTER_PATCHES = (128,)
+# The temperature of Munchausen's term in its paper, in a loss's units.
 _TEMPERATURE = 0.03
 
 
@@ -214,9 +185,8 @@ class DQN(OffPolicyAgent):
         require_scores(network, outputs, shape, "Q-values", actions.space)
         self._has_q_network = True
         # A file that names no weight has learned without the term.
-        pays = self.has_large_image or self.has_seats
-        pays &= not (self.has_screen or builder.is_for_saved_agent)
-        self.resolve_setting("munchausen", lambda: _MUNCHAUSEN if pays else 0.0)
+        munchausen = 0.0 if builder.is_for_saved_agent else self._defaults.munchausen
+        self.resolve_setting("munchausen", lambda: munchausen)
 
     def read_actions(self, spaces: Spaces) -> ChoiceActions:
         """Refuses actions that are not discrete, and sets `decisions`."""
@@ -319,27 +289,18 @@ class DQN(OffPolicyAgent):
             self._support_check.watch(results)
 
     @property
-    def _is_small_game(self) -> bool:
-        return self.has_seats and not (self.has_board or self.has_large_image)
+    def _defaults(self) -> Defaults:
+        return defaults_for(self._known_spaces)
 
     def default_settings(self) -> dict[str, Any]:
-        settings = dict(_SETTINGS_FOR_GRIDS if self.has_large_image else _SETTINGS)
-        if self.has_screen:
-            settings = dict(_SETTINGS_FOR_SCREENS)
-        if self.has_many_decisions:  # Nearly every later step would explore in some entry.
-            settings["n_step"] = 1
-        if self.has_board or self._is_small_game:  # Later moves were against older opponents.
-            settings["n_step"] = 1
-        return settings
+        return self._defaults.settings()
 
     def default_replay(self, capacity: int) -> Replay:
-        if self._is_small_game:
-            capacity = min(capacity, _SMALL_GAME_CAPACITY)
-        # Beside an image's updates, priorities cost little, and a small game is lost in its
-        # rare positions. A subclass's objectives may give none.
-        pays = (self.has_large_image or self.has_seats) and not self.has_board
-        if pays and type(self).objectives is DQN.objectives:
-            return Prioritized(capacity)
+        defaults = self._defaults
+        capacity = min(capacity, defaults.most_capacity or capacity)
+        # A subclass's objectives may give no priorities.
+        if defaults.is_prioritized and type(self).objectives is DQN.objectives:
+            return defaults.make_prioritized(capacity)
         return super().default_replay(capacity)
 
     def default_exploration(self) -> list[Strategy]:
@@ -351,18 +312,7 @@ class DQN(OffPolicyAgent):
         return [*strategies, Novelty()] if type(self.decisions) is OneDecision else strategies
 
     def default_optimizer(self) -> keras.Optimizer:
-        if self.has_board:
-            # Few positions come twice. Without the decay, the network learns those by heart.
-            return keras.optimizers.AdamW(1e-3, weight_decay=0.3)
-        if self.has_screen:
-            # The decay takes 600,000 steps. Weights before a layer normalisation grow unless they
-            # are shrunk, and each update then turns them less.
-            return DecayingAdam(5e-4, decay_updates=120_000, floor=0.2, shrinkage=0.1)
-        if self.has_large_image:
-            return DecayingAdam(1e-3, decay_updates=150_000, floor=0.15)
-        # High at first, then low enough to resolve small gaps between actions. A shorter decay
-        # would be over before a rare reward is found.
-        return DecayingAdam(2e-3, decay_updates=30_000, floor=0.15)
+        return self._defaults.make_optimizer()
 
     def default_conservatism(self, data: Dataset, spaces: Spaces) -> float | str:
         # Where the log shows every action often, no value is a guess, and the penalty would only
@@ -418,14 +368,11 @@ class DQN(OffPolicyAgent):
         noisy = builder.noisy is not False
         atoms = None if self.distribution is None else self.distribution.size
         outputs = actions * (atoms or 1)
-        inputs, x = builder.observe()
+        inputs, x = builder.observe(blurred=True)
         # After patches, the hidden layer has nearly all the weights, and noise would double them.
         has_noisy_hidden = noisy and not (is_recurrent or builder.reads_patches)
         # LayerNormalization stabilises bootstrapping. Without it, harder tasks stall for long.
-        is_wide = self.has_many_decisions or spaces.has_seats or spaces.has_goals
-        widths = _ONE_WIDE_LAYER if is_wide else None
-        if builder.reads_patches or self.has_board:
-            widths = _WIDTHS_AFTER_MANY_FEATURES
+        widths = _WIDTHS_AFTER_PATCHES if builder.reads_patches else self._defaults.hidden_units
         widths = self.hidden_units or widths
         x = builder.hidden_layers(x, hidden_units=widths, noisy=has_noisy_hidden)
         if is_recurrent:

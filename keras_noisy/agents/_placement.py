@@ -7,10 +7,9 @@ import keras
 
 from keras_noisy.agents._settings import Settings
 from keras_noisy.envs import Spaces
-from keras_noisy.networks import encoded_shape
+from keras_noisy.networks import USUAL_WIDTHS, encoded_shape
 from keras_noisy.runtime import device_for, device_of
 
-_USUAL_WIDTHS = (64, 64)
 _USUAL_BATCH_SIZE = 64
 
 
@@ -29,7 +28,7 @@ def choose_device(spaces: Spaces, settings: Settings) -> str:
 def _default_work(spaces: Spaces, settings: Settings) -> int:
     """Estimates the multiply-adds of a default network's pass over one batch."""
     features = sum(math.prod(encoded_shape(leaf)) for leaf in spaces.leaves)
-    hidden_units = settings.values.get("hidden_units") or _USUAL_WIDTHS
+    hidden_units = settings.values.get("hidden_units") or USUAL_WIDTHS
     widths = [features, *hidden_units, spaces.actions.size]
     weights = sum(inputs * units for inputs, units in itertools.pairwise(widths))
     batch_size = settings.values.get("batch_size")

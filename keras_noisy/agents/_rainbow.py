@@ -7,7 +7,7 @@ import keras
 from keras_noisy._common.parts import register
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
-from keras_noisy.replay import Prioritized, Uniform
+from keras_noisy.replay import Uniform
 
 
 @register
@@ -38,4 +38,4 @@ class Rainbow(DQN):
         return super().default_settings() | {"double": True}
 
     def default_replay(self, capacity: int) -> Uniform:
-        return Prioritized(capacity)
+        return self._defaults.make_prioritized(capacity)

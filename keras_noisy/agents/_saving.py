@@ -25,8 +25,6 @@ _BEING_SAVED: contextvars.ContextVar["Agent | None"] = contextvars.ContextVar(
 
 def save(agent: "Agent", filepath: PathLike, overwrite: bool, include_replay: bool) -> None:
     include_replay = checks.truth("include_replay", include_replay)
-    for strategy in agent.exploration or ():
-        require_savable(strategy)
     with saving.writing(filepath, ".keras", overwrite) as partial:
         context = contextvars.copy_context()
         context.run(_BEING_SAVED.set, agent)
@@ -43,6 +41,8 @@ def save_weights(agent: "Agent", filepath: PathLike, overwrite: bool, include_re
 
 def save_as_asset(agent: "Agent", folder: str) -> None:
     """Adds the state to an archive that `keras.saving.save_model` is writing."""
+    for strategy in agent.exploration or ():
+        require_savable(strategy)
     if agent.built and _BEING_SAVED.get() is not agent:  # `save` adds the state itself.
         saving.write_agent(Path(folder, saving.ASSET), _contents(agent, include_replay=True))
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_noisy.acting import Actor
 from keras_noisy.layers import DuelingHead, layers_by_path, noisy_layers
 from keras_noisy.learning import Learner
-from keras_noisy.networks import describe_images
+from keras_noisy.networks import describe_images, has_screen
 from keras_noisy.runtime import device_of, trace_side_by_side
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Summary:
             del settings["add_ons"]
         if not self._has_default_network:
             settings.pop("hidden_units", None)
-        if not self._agent.has_screen:
+        if not has_screen(self._parts.spaces):
             del settings["augment"]
         if settings["encoder"] is None:
             del settings["encoder"]

@@ -6,13 +6,13 @@ from keras_noisy.exploration._action_noise import (
     PinkNoise,
     PrecisionNoise,
 )
+from keras_noisy.exploration._experience import FROM_STEPS, Experience
 from keras_noisy.exploration._layer_noise import LayerNoise
 from keras_noisy.exploration._novelty import Novelty
 from keras_noisy.exploration._own_loop import require_moving
 from keras_noisy.exploration._parameter_noise import ParameterNoise
 from keras_noisy.exploration._pink import next_pink, restart_pink
 from keras_noisy.exploration._random_choice import Boltzmann, EpsilonGreedy, EpsilonZGreedy
-from keras_noisy.exploration._steps import FROM_STEPS, Steps
 from keras_noisy.exploration._strategy import (
     Choice,
     Context,
@@ -39,7 +39,7 @@ __all__ = [
     "ParameterNoise",
     "PinkNoise",
     "PrecisionNoise",
-    "Steps",
+    "Experience",
     "Strategy",
 ]
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_noisy.exploration._cells import Tiles
+from keras_noisy.exploration._experience import FROM_STEPS
 from keras_noisy.exploration._map import END, Moves, Ways, find_ways
-from keras_noisy.exploration._steps import FROM_STEPS
 from keras_noisy.exploration._survey import Trail, needs_guide, usual_reward
 from keras_noisy.exploration._tables import join_rows
 

@@ -10,8 +10,8 @@ from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.exploration._atlas import Atlas
 from keras_noisy.exploration._cells import Reader, checksum, row_checksum
+from keras_noisy.exploration._experience import Experience
 from keras_noisy.exploration._options import options_for
-from keras_noisy.exploration._steps import Steps
 from keras_noisy.exploration._strategy import Context, Strategy, Traits
 from keras_noisy.exploration._survey import Trail
 from keras_noisy.exploration._turns import Turns
@@ -59,7 +59,7 @@ class Novelty(Strategy):
         self._atlas = Atlas()
         return [self]
 
-    def observe(self, steps: Steps) -> None:
+    def observe(self, steps: Experience) -> None:
         if self._atlas.is_resting:
             self._atlas.rest_through(steps.reward, steps.terminated)
         elif self._share:
@@ -121,7 +121,7 @@ class Novelty(Strategy):
     def set_state(self, state: dict[str, Any]) -> None:
         self._atlas.set_state(state)
 
-    def _trail_of(self, steps: Steps) -> Trail:
+    def _trail_of(self, steps: Experience) -> Trail:
         before = self._reader.read(steps.observation)
         after = self._reader.read(steps.next_observation)
         every_option = np.ones((len(steps.reward), self._options.count), bool)

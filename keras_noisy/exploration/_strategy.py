@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete
 from keras_noisy._common.parts import Part
 from keras_noisy.actions import Actions
 from keras_noisy.envs import Leaf, Spaces
-from keras_noisy.exploration._steps import Steps
+from keras_noisy.exploration._experience import Experience
 from keras_noisy.layers import NoiseLayout
 
 _USUAL_AGENTS: dict[type, str] = {
@@ -192,7 +192,7 @@ class Strategy(Part):
         """
         return before
 
-    def observe(self, steps: Steps) -> None:
+    def observe(self, steps: Experience) -> None:
         """Called with the steps of training, from every environment and worker, some at a time."""
 
     def logs(self, step: int) -> dict[str, float]:
@@ -257,9 +257,9 @@ def knows_chances(strategy: Strategy) -> bool:
 def show_steps(
     strategies: Sequence[Strategy], columns: Mapping[str, np.ndarray], spaces: Spaces
 ) -> None:
-    """Calls each `observe` that does something, with `(time, env, ...)` columns as `Steps`."""
+    """Calls each `observe` that does something, with `(time, env, ...)` columns as `Experience`."""
     watching = [each for each in strategies if type(each).observe is not Strategy.observe]
     if watching and columns["valid"].any():
-        steps = Steps(columns, spaces)
+        steps = Experience(columns, spaces)
         for strategy in watching:
             strategy.observe(steps)

@@ -1,6 +1,7 @@
 """Noisy layers and heads for any Keras model, and functions that find, draw and strip noise."""
 
 from keras_noisy.layers._background import SubtractBackground
+from keras_noisy.layers._blur import Blur
 from keras_noisy.layers._conv import NoisyConv1D, NoisyConv2D
 from keras_noisy.layers._convert import add_noise, strip_noise
 from keras_noisy.layers._copy import (

@@ -48,7 +48,6 @@ __all__ = [
     "quantile_loss",
     "select",
     "single_action_loss",
-    "soft_bonus",
     "standardize",
     "td_target",
     "weighted_mean",

@@ -47,6 +47,8 @@ def quantile_loss(
 def _mean_of_first_axis(values: Tensor) -> Tensor:
     """A matrix product is several times faster than XLA's reduction."""
     count = values.shape[0]
+    if count is None:
+        return ops.mean(values, axis=0)
     shares = ops.full((1, count), 1 / count, values.dtype)
     means = ops.matmul(shares, ops.reshape(values, (count, -1)))
     return ops.reshape(means, (-1, values.shape[2]))

@@ -21,15 +21,17 @@ from keras_noisy.layers import (
 from keras_noisy.networks._boards import BoardEncoder, has_board
 from keras_noisy.networks._choice import EncoderChoice, make_encoder
 from keras_noisy.networks._encoders import Encoder
-from keras_noisy.networks._images import is_image
+from keras_noisy.networks._grids import BlurredEncoder
+from keras_noisy.networks._image_encoders import ImageEncoder
+from keras_noisy.networks._images import is_image, is_large_image
 from keras_noisy.networks._inputs import encoded_shape, standardizer_for
 from keras_noisy.networks._patches import PatchEncoder
 
 #: Begins the name of an input that takes all the parts of an observation.
 JOINED_INPUT = "all_parts"
+USUAL_WIDTHS = (64, 64)
 
 _FLOAT_BYTES = 4
-_WIDTHS = (64, 64)
 _WIDTHS_BEFORE_MEMORY = (64,)
 # Each input and each layer takes time to build and to trace, so more parts than these are joined.
 _MOST_PARTS_APART = 8
@@ -111,21 +113,22 @@ class Builder:
             return max(encoder.screen_widths for encoder in self._encoders if encoder.is_screen)
         if self._recurrent:
             return _WIDTHS_BEFORE_MEMORY
-        return _WIDTHS
+        return USUAL_WIDTHS
 
     def seed(self) -> int | None:
         """Returns a new seed for a layer or an initializer, derived from the agent's."""
         return next(self._seeds)
 
     def observe(
-        self, spread: float = 1.0, *, shared: bool = False
+        self, spread: float = 1.0, *, shared: bool = False, blurred: bool = False
     ) -> tuple[Any, keras.KerasTensor]:
         """Returns new Keras inputs for the observation, and one feature vector computed from them.
 
         Discrete parts are one-hot, and images go through convolutions. Under
         `normalize_observations="auto"`, quantities are scaled to a standard deviation of `spread`.
         All calls with `shared=True` use the same layers for a screen, and for any image if the
-        agent has an `encoder`.
+        agent has an `encoder`. With `blurred=True`, a grid with sides from 8 on has its features
+        blurred. Those are large and alike, so the next layer should be normalised.
         """
         self._kernel_bytes = 0
         self._names.clear()
@@ -134,7 +137,8 @@ class Builder:
             return self._observe_joined(time, spread)
         inputs = []
         features = []
-        for encoder in self._encoders:
+        encoders = map(_with_blur, self._encoders) if blurred else self._encoders
+        for encoder in encoders:
             leaf = encoder.leaf
             dtype = "float64" if self._needs_float64(encoder) else None
             shape = encoded_shape(leaf) or (1,)
@@ -332,3 +336,15 @@ class Builder:
             seed=self.seed(),
             name="memory",
         )
+
+
+def _with_blur(encoder: Encoder) -> Encoder:
+    """Replaces the usual encoder of a large grid by one that blurs."""
+    if type(encoder) is not ImageEncoder or not is_large_image(encoder.leaf):
+        return encoder
+    return BlurredEncoder(
+        encoder.leaf,
+        seeds=encoder.seeds,
+        suffix=encoder.suffix,
+        is_standardized=encoder.is_standardized,
+    )

@@ -63,6 +63,14 @@ def is_large_image(leaf: Leaf) -> bool:
     return is_image(leaf) and image_axes(leaf.space.shape).shorter_side >= _LARGE_SIDE
 
 
+def has_screen(spaces: Spaces) -> bool:
+    return any(map(is_screen, spaces.leaves))
+
+
+def has_large_image(spaces: Spaces) -> bool:
+    return any(map(is_large_image, spaces.leaves))
+
+
 def channels_last_space(space: Box) -> Box:
     """Returns an image's space in the form `(height, width, channels)`."""
     axes = image_axes(space.shape)

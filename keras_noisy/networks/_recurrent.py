@@ -51,7 +51,9 @@ class Recurrent:
             """A layer that is called twice has two states."""
             if isinstance(layer, keras.layers.RNN):
                 self.state_size += sum(keras.tree.flatten(layer.state_size))
-                layer = loops.setdefault(id(layer), _without_cudnn(layer))
+                if id(layer) not in loops:
+                    loops[id(layer)] = _without_cudnn(layer)
+                layer = loops[id(layer)]
             return layer(*args, **kwargs)
 
         self.sequences = _rewire(network, _inputs_like(network, None), count)

@@ -18,6 +18,7 @@ from keras_noisy.saving._migrate import (
     has_new_layers,
     has_parts_apart,
     migrate_asnet_config,
+    migrate_blur,
     migrate_build_config,
     migrate_compile_config,
     migrate_config,

@@ -286,6 +286,13 @@ def require_background(store: Any) -> None:
         )
 
 
+def migrate_blur(store: Any, layer: keras.layers.Layer) -> Any:
+    """Returns the saved variables of a `Blur`. If the file has none, they blur nothing."""
+    if len(store.keys()):
+        return store
+    return {str(index): np.eye(weight.shape[0]) for index, weight in enumerate(layer.weights)}
+
+
 def migrate_statistics(store: Any, layer: keras.layers.Layer) -> Any:
     """Returns the saved variables of a layer that scales.
 

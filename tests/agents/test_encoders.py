@@ -216,15 +216,15 @@ def settings_of(agent):
 def test_the_settings_follow_the_space_unless_they_are_given():
     usual = [3, True, 64, 1000, 0.5, 25]
     assert settings_of(DQN()) == settings_of(built(DQN, Box(0, 9, (7, 7, 3)))) == usual
-    assert settings_of(built(kn.agents.Rainbow)) == [10, True, 32, 5000, 0.2, 200]
+    assert settings_of(built(kn.agents.Rainbow)) == [10, True, 32, 5000, 0.25, 250]
     agent = DQN.from_config(DQN(n_step=3, target_update_interval=None).get_config())
     agent.build_for(Random(SCREEN))
-    assert settings_of(agent) == [3, True, 32, 5000, 0.2, None]
+    assert settings_of(agent) == [3, True, 32, 5000, 0.25, None]
     with pytest.raises(ValueError, match="batch_size"):
         SAC(batch_size="auto")
 
 
-@pytest.mark.parametrize(("change", "rate"), [(None, 5e-4), (1e-5, 1e-5)])
+@pytest.mark.parametrize(("change", "rate"), [(None, 1e-3), (1e-5, 1e-5)])
 def test_the_default_rate_follows_the_space_though_compile_comes_first(change, rate):
     agent = DQN(hidden_units=4)
     agent.compile(jit_compile=False)

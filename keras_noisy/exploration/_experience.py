@@ -11,7 +11,7 @@ from keras_noisy.envs import MASK, Spaces
 FROM_STEPS = "from_steps"
 
 
-class Steps:
+class Experience:
     """Steps that the agent has taken in training, a row for each, in the environment's units.
 
     A strategy gets copies, which it may keep. The observations are gathered only if it reads them.
