@@ -4,8 +4,10 @@
     python benchmarks/pixels.py random ALE/Pong-v5
     python benchmarks/pixels.py minatar breakout 100
     python benchmarks/pixels.py replay
+    python benchmarks/pixels.py charts DQN-Pong-v5-104.csv DQN-Pong-v5-105.csv
 
-A run prints one row of its table. An Atari run also leaves its logs in a CSV file, for `kn.plots`.
+A run prints one row of its table. An Atari run also leaves its logs in a CSV file, from which
+`charts` draws the pictures of the manual.
 MinAtar has six actions and sticky actions here, as in its authors' runs. It is under the GPL, so
 only this benchmark uses it.
 """
@@ -13,6 +15,7 @@ only this benchmark uses it.
 import sys
 import time
 import tracemalloc
+from pathlib import Path
 
 import gymnasium as gym
 import keras
@@ -22,6 +25,7 @@ import origin
 import keras_noisy as kn
 
 ORIGIN = f"{origin.commit()}, {origin.processor()}"
+IMAGES = Path(__file__).parents[1] / "docs/images"
 
 
 class MinAtar(gym.Env):
@@ -99,11 +103,17 @@ def replay_bytes(steps: int = 4000) -> None:
     print(f"- Atari's replay takes {each:,.0f} bytes a step.")
 
 
+def draw_charts(*logs: str) -> None:
+    kn.plots.returns(list(logs)).savefig(IMAGES / "pong_return.png")
+    kn.plots.sigma(list(logs)).savefig(IMAGES / "pong_sigma.png")
+
+
 if __name__ == "__main__":
     parts = {
         "atari": learn_atari,
         "random": play_at_random,
         "minatar": learn_minatar,
         "replay": replay_bytes,
+        "charts": draw_charts,
     }
     parts[sys.argv[1]](*sys.argv[2:])

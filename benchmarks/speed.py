@@ -62,7 +62,7 @@ def compare(row: str, rounds: int, runners: list[Runner]) -> None:
         for runner, values in results.items():
             values.append(runner.ask(TURN_SECONDS))
     ratios = {round(ratio, 3) for values in results.values() for _, ratio in values}
-    if len(ratios) != 1 and ROWS[row].agent != "pixels":
+    if len(ratios) != 1:
         raise RuntimeError(f"The libraries made different numbers of updates a step: {ratios}")
     speeds = {runner: [speed for speed, _ in values] for runner, values in results.items()}
     ours = statistics.median(speeds[best["ours"]])

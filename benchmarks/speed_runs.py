@@ -17,7 +17,7 @@ STARTED = time.perf_counter()
 
 
 class Row(NamedTuple):
-    """Every library makes `updates` updates after each `period` steps, but for our "pixels"."""
+    """Every library makes `updates` updates after each `period` steps."""
 
     agent: str
     width: int

@@ -1,9 +1,9 @@
 """How the files in `tests/fixtures` are made, and what is recorded of each.
 
-The folder `v1` is from version 0.1.0, and `0.2.0` from that version. Each release's own code wrote
-its files: in a checkout of it, `python -m tests.fixture_recipes FOLDER` writes those that the
-folder lacks, and replaces none. `outputs*.json` has what each predicts, and `actions*.json` what
-each agent does.
+The folder `v1` is from version 0.1.0, and each other from the version that names it. Each release's
+own code wrote its files: in a checkout of it, `python -m tests.fixture_recipes FOLDER` writes those
+that the folder lacks, and replaces none. `outputs*.json` has what each predicts, and
+`actions*.json` what each agent does.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ from keras import layers, ops
 import keras_noisy as kn
 from examples.pddl.generators import domain_path, load
 from keras_noisy.agents import DQN, NAF, PPO, SAC, TD3, ActorCritic, PosteriorDQN, Rainbow
+from tests.helpers import Random
 from tests.layers import models
 
 SMALL = {"hidden_units": 4, "seed": 0}
@@ -104,6 +105,68 @@ def large_screen():
 
 def screens():
     return (np.arange(2 * 36 * 36).reshape(2, 36, 36) % 251).astype(np.uint8)
+
+
+def grid():
+    return Random(spaces.Box(0, 1, (8, 8, 1), bool))
+
+
+def grids():
+    return np.arange(2 * 64).reshape(2, 8, 8, 1) % 5 == 0
+
+
+MIXED = spaces.Dict(machine=spaces.Discrete(3), power=spaces.Box(0, 50, (1,)))
+DIALS = spaces.MultiDiscrete([2, 3])
+MANY_PARTS = spaces.Dict({f"sensor_{i}": spaces.Box(-1, 1, (1,)) for i in range(9)})
+
+
+class Switches(gym.Env):
+    """A goal environment of three switches."""
+
+    observation_space = spaces.Dict(
+        achieved_goal=spaces.MultiBinary(3), desired_goal=spaces.MultiBinary(3)
+    )
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.switches, self.goal = self.np_random.integers(2, size=(2, 3), dtype=np.int8)
+        self.count = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.switches[action] ^= 1
+        self.count += 1
+        reward = self.compute_reward(self.switches, self.goal, {})
+        return self.observe(), reward, reward == 0, self.count == 4, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0 * (achieved_goal != desired_goal).any(axis=-1)
+
+    def observe(self):
+        return {"achieved_goal": self.switches.copy(), "desired_goal": self.goal}
+
+
+def nim():
+    from tests.envs.games import Nim  # Earlier releases lack it.
+
+    return Nim()
+
+
+def large_units():
+    space = spaces.Box(-np.inf, np.inf, (4,), np.float64)
+    env = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), in_large_units, space)
+    return gym.wrappers.TransformReward(env, lambda reward: 1000 * reward)
+
+
+def in_large_units(observations):
+    return 100 * np.float64(observations) + 500
+
+
+def folded_dqn():
+    """Learns in scaled units, while the user's network goes on taking raw ones."""
+    stack = [keras.Input((4,)), kn.layers.NoisyDense(4, "relu", seed=0), layers.Dense(2)]
+    return DQN(keras.Sequential(stack), seed=0, **EARLY)
 
 
 def noisy_asnet():
@@ -199,11 +262,16 @@ class Recipe(NamedTuple):
             observations = [{key: column[0] for key, column in observations.items()}]
         elif getattr(agent, "sequence_length", None):
             observations = np.concatenate(observations)
-        return np.ravel([agent.act(observation) for observation in observations])
+        actions = [agent.act(observation) for observation in observations]
+        return np.concatenate([np.ravel(part) for part in keras.tree.flatten(actions)])
 
 
 def on_pendulum(make, env="Pendulum-v1", steps=60):
     return Recipe(make, env, lambda: ramp(4, 3), steps)
+
+
+def with_actions(make, space):
+    return Recipe(make, lambda: Random(spaces.Box(-1, 1, (4,)), space))
 
 
 def recurrent(make):
@@ -269,6 +337,32 @@ AGENTS = {
     "0.2.0/dqn_screen.weights.h5": Recipe(screen_dqn, large_screen, screens, steps=24),
     # This one is `v1/rainbow.keras`, which 0.2.0 loaded and saved again.
     "0.2.0/rainbow_saved_again.weights.h5": NORMALIZED_RAINBOW,
+    "0.2.0/dqn_grid.weights.h5": Recipe(screen_dqn, grid, grids, steps=24),
+    "0.3.0/rainbow.weights.h5": Recipe(lambda: Rainbow(**EARLY, **SMALL)),
+    "0.3.0/dqn_own_network.keras": Recipe(
+        folded_dqn, large_units, lambda: in_large_units(ramp(3, 4))
+    ),
+    "0.3.0/dqn_grid.weights.h5": Recipe(screen_dqn, grid, grids, steps=24),
+    "0.3.0/dqn_patches.keras": Recipe(
+        lambda: DQN(augment=True, **EARLY, **SMALL), large_screen, screens, steps=24
+    ),
+    "0.3.0/ppo_shared_encoder.weights.h5": Recipe(
+        lambda: PPO(rollout_steps=12, **SMALL), large_screen, screens, steps=24
+    ),
+    "0.3.0/ppo_mixed.keras": with_actions(lambda: PPO(rollout_steps=20, **SMALL), MIXED),
+    "0.3.0/sac_mixed.weights.h5": with_actions(lambda: SAC(**EARLY, **SMALL), MIXED),
+    "0.3.0/dqn_decisions.weights.h5": with_actions(PLAIN.make, DIALS),
+    "0.3.0/dqn_hindsight.weights.h5": Recipe(
+        PLAIN.make, Switches, lambda: {"achieved_goal": [[0, 1, 0]], "desired_goal": [[1, 1, 0]]}
+    ),
+    "0.3.0/dqn_many_parts.weights.h5": Recipe(
+        PLAIN.make,
+        lambda: Random(MANY_PARTS),
+        lambda: dict(zip(MANY_PARTS, ramp(9, 1, 1), strict=True)),
+    ),
+    "0.3.0/dqn_self_play.weights.h5": Recipe(
+        PLAIN.make, nim, lambda: {"stones": [5], "action_mask": [[1, 1]]}
+    ),
 }
 
 LOGGED_SPACES = (
@@ -284,6 +378,9 @@ LOGGED_COLUMNS = {
     "truncations": [False, False, True],
 }
 
+MIXED_ACTIONS = {"machine": [0, 2, 1], "power": [[0], [12.5], [50]]}
+PROBABILITIES = [0.25, 0.5, 1]
+
 #: Written by `keras.saving.save_weights`, which goes around the agent's own method.
 KERAS_WEIGHTS = "dqn_by_keras.weights.h5"
 #: The folder that `BackupAndRestore` left after two of a fit's three epochs.
@@ -297,9 +394,8 @@ def fit_with_backup(agent, folder, *more):
 
 def every_layer():
     flat, image = keras.Input((4,)), keras.Input((3, 3, 4))
-    ends = [
-        models.apply(make(), image if k == "conv" else flat) for k, make in models.MAKERS.items()
-    ]
+    inputs = {"conv": image, "conv1d": image[:, 0], "einsum": image[:, 0]}
+    ends = [models.apply(make(), inputs.get(kind, flat)) for kind, make in models.MAKERS.items()]
     return keras.Model([flat, image], layers.concatenate([layers.Flatten()(x) for x in ends]))
 
 
@@ -397,13 +493,29 @@ def write_summed_log(path):
     return data.rewards
 
 
+def write_mixed_log(path):
+    """Has actions of two kinds."""
+    data = kn.Dataset(LOGGED_SPACES[0], MIXED, **LOGGED_COLUMNS | {"actions": MIXED_ACTIONS})
+    data.save(path)
+    return data.rewards
+
+
+def write_log_with_probabilities(path):
+    data = kn.Dataset(*LOGGED_SPACES, **LOGGED_COLUMNS, action_probabilities=PROBABILITIES)
+    data.save(path)
+    return data.rewards
+
+
 def writers_for(folder):
     """Returns what writes each file of a folder, and returns the outputs to record."""
     writers = {Path(x).name: write_agent for x in AGENTS if Path(x).parent.name == folder.name}
     writers[KERAS_WEIGHTS] = write_keras_weights
     writers[BACKUP] = write_backup
     writers["layers.keras"] = write_layers
-    if folder.name != "v1":
+    if folder.name == "0.3.0":
+        writers["logged_mixed.h5"] = write_mixed_log
+        writers["logged_probabilities.h5"] = write_log_with_probabilities
+    if folder.name == "0.2.0":
         writers["rainbow_saved_again.weights.h5"] = write_again
         writers["network.keras"] = write_network
         writers["logged.h5"] = write_logged

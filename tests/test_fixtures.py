@@ -21,7 +21,7 @@ from tests.fixture_recipes import AGENTS, BACKUP, KERAS_WEIGHTS, PLAIN
 from tests.helpers import ROOT, assert_same
 
 FIXTURES = ROOT / "tests/fixtures"
-RELEASES = ["v1", "0.2.0"]
+RELEASES = ["v1", "0.2.0", "0.3.0"]
 
 
 def recorded(name, what="outputs"):
@@ -37,18 +37,19 @@ def migrated_state(name):
     return read_agent(FIXTURES / name)["state"]
 
 
-def state_of(agent):
-    """Returns `get_state()`, with shared frames as the matrix that a file holds."""
+def is_format_1(name):
+    return name.startswith(("v1/", "0.2.0/"))
+
+
+def assert_has_state_of(name, state):
+    """Compares what `get_state()` gave with a file, in which shared frames are one matrix."""
 
     def plain(x):
         return np.array([list(row) for row in x.rows], np.uint8) if isinstance(x, ByteRows) else x
 
-    return keras.tree.map_structure(plain, without_statistics(agent.get_state()))
-
-
-def without_statistics(state):
-    """Format 1 has no history of the statistics, which a loaded agent starts from nothing."""
-    return {key: value for key, value in state.items() if key not in ("scaling", "history")}
+    if is_format_1(name):  # It has no history of the statistics, which starts from nothing.
+        state = {key: value for key, value in state.items() if key not in ("scaling", "history")}
+    assert_same(keras.tree.map_structure(plain, state), migrated_state(name))
 
 
 def assert_predicts_as(agent, name, recipe=None):
@@ -117,7 +118,7 @@ CHECKS = {
 def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
     recipe = AGENTS[name]
     agent = opened(name)
-    assert_same(state_of(agent), migrated_state(name))
+    assert_has_state_of(name, agent.get_state())
     if name in CHECKS:
         CHECKS[name](agent)
     trace_nothing(agent)
@@ -127,7 +128,7 @@ def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
     updates = agent.updates
     before = agent.get_weights()
     outputs = recipe.outputs(agent)
-    steps = 4 if isinstance(agent, kn.agents.OnPolicyAgent) else 2
+    steps = 4  # A screen has an update in so many.
     if isinstance(agent.network, kn.planning.ASNet):  # Untrained, it would play for long.
         problem = load("gripper", 2, heuristics=agent.network.heuristics, max_episode_steps=1)
         recipe = recipe._replace(env=lambda: problem)
@@ -155,7 +156,7 @@ def test_an_agent_that_is_built_already_takes_an_old_default_network(tmp_path):
     agent.network.load_weights(tmp_path / "network.weights.h5")  # It rescaled a narrow range.
     assert_predicts_as(agent, name)
     agent.load_weights(FIXTURES / name)
-    assert_same(state_of(agent), migrated_state(name))
+    assert_has_state_of(name, agent.get_state())
     agent.save(tmp_path / "again.keras")
     assert_predicts_as(keras.saving.load_model(tmp_path / "again.keras"), name)
 
@@ -167,7 +168,7 @@ def test_an_agent_that_is_built_already_takes_an_old_default_replay():
     agent.build_for(AGENTS[name].env)
     assert agent.replay.capacity != saved.replay.capacity
     agent.load_weights(FIXTURES / name)
-    assert_same(state_of(agent), migrated_state(name))
+    assert_has_state_of(name, agent.get_state())
 
 
 def test_a_default_network_of_the_same_shapes_gives_way_to_the_old_one():
@@ -211,7 +212,7 @@ def test_an_agent_with_no_arguments_takes_the_encoder_and_the_settings_of_a_scre
     agent.build_for(AGENTS[SCREEN].env)
     agent.load_weights(FIXTURES / SCREEN)
     assert (agent.encoder, agent.n_step, agent.double) == ("nature", 3, True)
-    assert_same(state_of(agent), migrated_state(SCREEN))
+    assert_has_state_of(SCREEN, agent.get_state())
     with pytest.raises(ValueError, match="saved with {'encoder': 'nature'}"):
         kn.agents.DQN(encoder="patches").load_weights(FIXTURES / SCREEN)
 
@@ -241,6 +242,16 @@ def test_bare_weights_for_a_screen_bring_their_encoder(tmp_path):
         built(encoder="patches").network.load_weights(tmp_path / "network.weights.h5")
 
 
+def test_bare_weights_for_a_grid_are_not_blurred(tmp_path):
+    name = "0.2.0/dqn_grid.weights.h5"
+    opened(name).network.save_weights(tmp_path / "network.weights.h5")
+    agent = AGENTS[name].make()
+    agent.build_for(AGENTS[name].env)
+    assert agent.network.get_layer("blur").vertical.numpy().all()
+    agent.network.load_weights(tmp_path / "network.weights.h5")
+    assert_predicts_as(agent, name)
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_weights_that_keras_wrote_open_and_train_on(release):
     name = f"{release}/{KERAS_WEIGHTS}"
@@ -248,10 +259,11 @@ def test_weights_that_keras_wrote_open_and_train_on(release):
     agent.build_for(PLAIN.env)
     keras.saving.load_weights(agent, FIXTURES / name)
     assert_predicts_as(agent, name, PLAIN)
-    # These files are in Keras's layout, so they have arrays and no state.
+    # These files are in Keras's layout. In format 1 they have arrays and no state.
     with h5py.File(FIXTURES / name) as file:
         names = []
         file.visit(names.append)
+        names = [n for n in names if "agent_state" not in n]
         saved = {file[n][()].tobytes() for n in names if isinstance(file[n], h5py.Dataset)}
     own = agent.weights + agent.optimizer.variables
     if release == "v1":
@@ -276,7 +288,7 @@ def test_a_backup_is_resumed_and_its_fit_finishes(release, tmp_path):
     [(epoch, steps, outputs, state)] = begun
     assert (epoch, steps) == (2, 40)
     assert_allclose(outputs, recorded(name), atol=1e-4)
-    assert_same(without_statistics(state), migrated_state(f"{name}/latest.weights.h5"))
+    assert_has_state_of(f"{name}/latest.weights.h5", state)
     assert (agent.env_steps, agent.updates) == (60, 20) and not folder.exists()
 
 
@@ -313,6 +325,18 @@ def test_logged_data_opens_whole_and_trains_an_agent():
     assert (data.observation_space, data.action_space) == recipes.LOGGED_SPACES
     for name, column in recipes.LOGGED_COLUMNS.items():
         np.testing.assert_equal(getattr(data, name), column)
+    agent = plain_agent()
+    agent.fit_offline(data, 1, verbose=0)
+    assert agent.updates == 1
+
+
+def test_logged_mixed_actions_and_probabilities_open_whole():
+    mixed = kn.Dataset.load(FIXTURES / "0.3.0/logged_mixed.h5")
+    assert mixed.action_space == recipes.MIXED
+    for name, column in (recipes.LOGGED_COLUMNS | {"actions": recipes.MIXED_ACTIONS}).items():
+        np.testing.assert_equal(getattr(mixed, name), column)
+    data = kn.Dataset.load(FIXTURES / "0.3.0/logged_probabilities.h5")
+    assert data.action_probabilities.tolist() == recipes.PROBABILITIES
     agent = plain_agent()
     agent.fit_offline(data, 1, verbose=0)
     assert agent.updates == 1
@@ -362,6 +386,7 @@ def test_a_default_network_opens_by_itself_with_its_statistics():
         ("v1/rainbow.keras", None, [30, 60, np.nan, 60, 61]),
         # Curves of one name are drawn as one.
         ("0.2.0/rainbow.weights.h5", "first", [0, 30, 60, 61]),
+        ("0.3.0/rainbow.weights.h5", "first", [0, 30, 60, 61]),
     ],
 )
 def test_sigma_logs_are_read_and_appended_to(name, run, drawn, tmp_path):

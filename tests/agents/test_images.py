@@ -125,3 +125,25 @@ def test_a_recurrent_agent_learns_from_frames():
     values = agent.predict({key: [[step[key] for step in steps]] for key in space})
     assert len(before) == 2
     assert_array_equal([agent.act(step) for step in steps], values[0].argmax(1))
+
+
+def test_only_a_large_grid_of_dqn_is_blurred():
+    def is_blurred(agent, side):
+        agent.build_for(Random(pixels(side, side, 2)))
+        return "blur" in layers_by_path(agent.network)
+
+    assert is_blurred(DQN(hidden_units=4), side=8)
+    assert not is_blurred(DQN(hidden_units=4), side=7)
+    assert not is_blurred(kn.agents.PPO(hidden_units=4), side=8)
+
+
+def test_the_blur_spreads_a_cell_along_both_axes_within_its_channel():
+    maps = np.zeros((1, 2, 3, 2), np.float32)
+    maps[0, 0, 0, 1] = 1
+    near, far = np.exp(-1 / 2), np.exp(-2)
+    down = np.array([1.5, near]) / np.hypot(1.5, near)
+    edge = np.sqrt(1.5**2 + near**2 + far**2)
+    across = [1.5 / edge, near / np.sqrt(1.5**2 + 2 * near**2), far / edge]
+    blurred = np.asarray(kn.layers.Blur(deviation=1.0)(maps))[0]
+    assert_allclose(blurred[..., 1], np.outer(down, across), rtol=1e-5)
+    assert not blurred[..., 0].any()

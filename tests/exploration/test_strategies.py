@@ -224,3 +224,5 @@ def test_a_strategy_that_would_lose_an_argument_is_not_saved(tmp_path):
     assert not list(tmp_path.iterdir())
     kn.agents.DQN(exploration=Lazy(0.5)).save(tmp_path / "agent.keras")
     assert (tmp_path / "agent.keras").exists()
+    with pytest.raises(ValueError, match="without its arguments"):
+        keras.saving.save_model(kn.agents.DQN(exploration=Lazy(pause=3)), tmp_path / "by.keras")

@@ -84,6 +84,12 @@ def test_quantile_loss_matches_a_loop(count, samples, seed):
     assert_allclose(losses.quantile_loss(quantiles[None], target[None]), [expected], rtol=1e-5)
 
 
+def test_quantile_loss_takes_an_unknown_number_of_samples():
+    signature = [tf.TensorSpec((None, 2)), tf.TensorSpec((None, None))]
+    loss = tf.function(losses.quantile_loss, input_signature=signature)
+    assert_allclose(loss([[0.0, 1.0]], [[0.5, 3.0]]), [0.90625])
+
+
 def test_quantile_loss_at_given_levels():
     quantiles = floats([0, 4], [0, 4])
     target = floats([2], [2])
