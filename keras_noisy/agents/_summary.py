@@ -70,7 +70,8 @@ class Summary:
         actor = self._actor()
         lines: dict[str, str] = {}
         if self._has_default_network:
-            lines |= describe_images(self._parts.spaces, self._agent.network)
+            has_encoder = callable(self._agent._settings.values["encoder"])
+            lines |= describe_images(self._parts.spaces, self._agent.network, has_encoder)
         if self._parts.spaces.text_parts:
             lines["Text, which no network gets"] = ", ".join(self._parts.spaces.text_parts)
         lines["Exploration"] = ", ".join(map(repr, self._parts.strategies)) or "none"

@@ -36,7 +36,12 @@ class FunctionEncoder(NamedEncoder):
         return []
 
     def image_layers(self) -> list[keras.layers.Layer]:
-        layer = self._make_layer(channels_last_space(self.leaf.space))
+        space = channels_last_space(self.leaf.space)
+        try:
+            layer = self._make_layer(space)
+        except Exception as error:
+            error.add_note(f"`encoder` is called with the image's space, here {space}.")
+            raise
         if not isinstance(layer, keras.layers.Layer):
             raise TypeError(
                 "The function `encoder` must return a Keras layer or model, such as a "

@@ -89,12 +89,13 @@ def background_layer(network: keras.Model, leaf: Leaf) -> SubtractBackground | N
     return None
 
 
-def describe_images(spaces: Spaces, network: keras.Model) -> dict[str, str]:
+def describe_images(spaces: Spaces, network: keras.Model, has_encoder: bool) -> dict[str, str]:
     """Describes how a default network reads each image. A saved network may convolve fewer."""
     names = {layer.name for layer in layers_by_path(network).values()}
     lines = {}
     for leaf in spaces.leaves:
-        if is_image(leaf) and names & {"conv_1", f"conv_1_{leaf.name}"}:
+        is_convolved = has_encoder or names & {"conv_1", f"conv_1_{leaf.name}"}
+        if is_image(leaf) and is_convolved:
             axes = image_axes(leaf.space.shape)
             plural = "s" if axes.channels > 1 else ""
             lines[f"Image '{leaf.name}'"] = (

@@ -97,8 +97,15 @@ def test_a_named_encoder_is_that_of_its_paper(encoder, shape, features, weights)
 def test_a_function_gets_each_image_with_its_channels_last(agent_class):
     seen = []
     space = Dict(frames=Box(0, 9, (2, 3, 8, 9), np.uint8), speed=Box(0, 1, (2,)))
-    built(agent_class, space, encoder=lambda space: seen.append(space) or small_encoder(space))
+
+    def encoder(space):
+        seen.append(space)
+        return small_encoder(space)
+
+    agent = built(agent_class, space, encoder=encoder)
     assert seen == [Box(0, 9, (8, 9, 6), np.uint8)]
+    if agent_class is ActorCritic:
+        assert "8 x 9" in kn.agents.Summary(agent).describe()["Image 'frames'"]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +114,7 @@ def test_a_function_gets_each_image_with_its_channels_last(agent_class):
         ({"encoder": "resnet"}, SCREEN, "must be one of"),
         ({"encoder": keras.layers.Flatten()}, SCREEN, "lambda space: layer"),
         ({"encoder": lambda space: None}, SCREEN, "must return a Keras layer"),
+        ({"encoder": keras.layers.Flatten}, SCREEN, "`encoder` is called with the image's space"),
         ({"encoder": "nature"}, Box(0, 1, (4,)), "the observation has none"),
         ({"encoder": "nature", "network": keras.Sequential()}, SCREEN, "passed your own"),
     ],
