@@ -600,7 +600,8 @@ class Agent(keras.Model):
         return self._parts is not None and self._parts.scaling.scales_rewards
 
     @property
-    def _known_spaces(self) -> Spaces | None:
+    def known_spaces(self) -> Spaces | None:
+        """The spaces that `build_networks` got, or `None` before that. Defaults may follow them."""
         return None if self._additions is None else self._additions.networks.spaces
 
     @property

@@ -58,7 +58,7 @@ def _has_parts_apart(agent: "Agent", store: Any) -> bool:
 def _has_default_encoder(agent: "Agent") -> bool:
     settings = agent._settings
     is_open = settings.values["encoder"] is None and bool(settings.default_networks())
-    spaces = agent._known_spaces
+    spaces = agent.known_spaces
     return is_open and spaces is not None and has_screen(spaces)
 
 

@@ -290,7 +290,7 @@ class DQN(OffPolicyAgent):
 
     @property
     def _defaults(self) -> Defaults:
-        return defaults_for(self._known_spaces)
+        return defaults_for(self.known_spaces)
 
     def default_settings(self) -> dict[str, Any]:
         return self._defaults.settings()

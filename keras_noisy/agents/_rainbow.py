@@ -7,6 +7,7 @@ import keras
 from keras_noisy._common.parts import register
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
+from keras_noisy.agents._dqn_defaults import defaults_for
 from keras_noisy.replay import Uniform
 
 
@@ -38,4 +39,4 @@ class Rainbow(DQN):
         return super().default_settings() | {"double": True}
 
     def default_replay(self, capacity: int) -> Uniform:
-        return self._defaults.make_prioritized(capacity)
+        return defaults_for(self.known_spaces).make_prioritized(capacity)
