@@ -89,9 +89,9 @@ _FOR_SCREENS = Defaults(
 
 def defaults_for(spaces: Spaces | None) -> Defaults:
     """Returns the defaults for these spaces, or the usual ones while the spaces are unknown."""
-    if spaces is None:
-        return Defaults()
     defaults = Defaults()
+    if spaces is None:
+        return defaults
     if has_screen(spaces):
         defaults = _FOR_SCREENS
     elif has_large_image(spaces):

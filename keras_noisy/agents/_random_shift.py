@@ -7,7 +7,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.envs import Leaf, Spaces
 from keras_noisy.layers import SubtractBackground
 from keras_noisy.learning import AddOn, AddOnNetworks, Step
-from keras_noisy.networks import Builder, background_layer, image_axes, is_screen
+from keras_noisy.networks import Builder, background_layer, has_screen, image_axes, is_screen
 
 
 @register
@@ -28,7 +28,7 @@ class RandomShift(AddOn):
         self.pixels = checks.integer("pixels", pixels)
 
     def build_networks(self, spaces: Spaces, builder: Builder, networks: AddOnNetworks) -> None:
-        if not any(map(is_screen, spaces.leaves)):
+        if not has_screen(spaces):
             raise ValueError(
                 "`augment` and `RandomShift` move screens, which are images with sides of at least "
                 f"36, and the observation has none. Received: {spaces.observation_space!s:.200}"
