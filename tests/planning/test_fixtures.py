@@ -11,9 +11,8 @@ import pytest
 import keras_noisy as kn
 from examples.pddl.generators import domain_path, load
 from keras_noisy.imitation import _dataset
-from keras_noisy.saving import read_agent
 from tests.helpers import ROOT, assert_same
-from tests.test_fixtures import without_statistics
+from tests.test_fixtures import assert_has_state_of
 
 AGENT = ROOT / "tests/fixtures/v1/asnet.keras"
 DATASET = ROOT / "tests/fixtures/v1/gripper_data.h5"
@@ -30,7 +29,7 @@ def test_the_agent_loads_without_plado_still_plans_and_trains_on(monkeypatch):
         load("gripper", 1)
     agent = keras.saving.load_model(AGENT)
     assert (agent.updates, int(agent.optimizer.iterations)) == (300, 300)
-    assert_same(without_statistics(agent.get_state()), read_agent(AGENT)["state"])
+    assert_has_state_of("v1/asnet.keras", agent.get_state())
     results = agent.evaluate(problem, episodes=1, verbose=0)
     assert (results["success_rate"], results["episode_length"]) == (1, 17)
     assert_same(agent.get_state()["replay"], _dataset.to_state(read_labels()))
