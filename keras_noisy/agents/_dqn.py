@@ -213,9 +213,15 @@ class DQN(OffPolicyAgent):
         batch, taken, following = self._target_terms(batch, online, target)
         if self.distribution is not None:
             loss = self.distribution.loss(taken, batch, following, self.return_scale)
-            return loss, loss
+            # The loss stays large wherever the return is uncertain, so it is a poor priority.
+            return loss, ops.abs(self._error_of_mean(batch, taken, following))
         error = losses.td_target(batch.reward, batch.discount, following) - taken
         return losses.huber(error, self.scaled_huber_delta()), ops.abs(error)
+
+    def _error_of_mean(self, batch: Transition, taken: Tensor, following: Tensor) -> Tensor:
+        """Returns the TD error of the expected returns, given two of the distributions."""
+        goal = losses.td_target(batch.reward, batch.discount, self._scaled_values(following))
+        return goal - self._scaled_values(taken)
 
     def scaled_huber_delta(self) -> Tensor | None:
         """Returns `huber_delta` in the units of a loss."""
@@ -341,11 +347,11 @@ class DQN(OffPolicyAgent):
         """
         batch, taken, following = self._target_terms(batch, online, target)
         loss = self.distribution.loss(taken, batch, following, self.return_scale)
-        goal = losses.td_target(batch.reward, batch.discount, self._scaled_values(following))
-        added = losses.huber(goal - self._scaled_values(taken), None)
+        error = self._error_of_mean(batch, taken, following)
+        added = losses.huber(error, None)
         if isinstance(self.distribution, QuantileValues):  # Its loss sums over the quantiles.
             added *= self.distribution.num_quantiles / 2
-        return loss + added, loss
+        return loss + added, ops.abs(error)
 
     def _scaled_values(self, outputs: Tensor) -> Tensor:
         """Returns the expected returns in the units of a loss. Atoms are in the environment's."""
