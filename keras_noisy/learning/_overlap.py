@@ -1,5 +1,6 @@
 """Runs a burst on a second thread while the actor collects."""
 
+import threading
 from collections.abc import Callable
 from concurrent import futures
 
@@ -62,10 +63,18 @@ class Overlap:
             self._thread.shutdown()
             self._thread = None
 
-    def _submit(self, run: Callable[[], Outcome]) -> futures.Future[Outcome]:
+    def _submit(self, run: Callable[[Callable[[], None]], Outcome]) -> futures.Future[Outcome]:
+        """Returns once the burst has begun, or has failed.
+
+        While this thread runs Python, the other would wait milliseconds for the interpreter's lock.
+        """
         if self._thread is None:
             self._thread = futures.ThreadPoolExecutor(1, thread_name_prefix="keras_noisy")
-        return self._thread.submit(run)
+        has_begun = threading.Event()
+        future = self._thread.submit(run, has_begun.set)
+        future.add_done_callback(lambda _: has_begun.set())
+        has_begun.wait()
+        return future
 
 
 def _run_now(run: Callable[[], Outcome]) -> futures.Future[Outcome]:

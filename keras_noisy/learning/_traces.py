@@ -43,9 +43,9 @@ class LoadedBurst(NamedTuple):
     def is_compiled(self) -> bool:
         return self.runner.is_compiled
 
-    def run(self) -> tuple[Arrays, np.ndarray]:
+    def run(self, on_begin: Callable[[], None] = lambda: None) -> tuple[Arrays, np.ndarray]:
         """As `BurstRunner.run`. A result has rows only for the updates that computed it."""
-        results, weights = self.runner.run(self.rows.keyed(), self.shared.keyed())
+        results, weights = self.runner.run(self.rows.keyed(), self.shared.keyed(), on_begin)
         for name, due in self.rows.due.items():
             for key in self.plans.objectives[name].zeros.keys() - {"loss", "stop"}:
                 results[key] = results[key][due[: len(results[key])]]

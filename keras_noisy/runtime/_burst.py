@@ -79,9 +79,14 @@ class BurstRunner:
         return self._function is not None and self._mode != "eager"
 
     def run(
-        self, rows: Mapping[Hashable, np.ndarray], shared: Mapping[Hashable, np.ndarray]
+        self,
+        rows: Mapping[Hashable, np.ndarray],
+        shared: Mapping[Hashable, np.ndarray],
+        on_begin: Callable[[], None] = lambda: None,
     ) -> tuple[Arrays, np.ndarray]:
         """Makes one update for each row of the arrays in `rows`.
+
+        `on_begin` is called once the inputs are packed, just before TensorFlow takes over.
 
         Returns:
             The results of the updates, stacked, and the new weights for `snapshot.publish`.
@@ -92,7 +97,7 @@ class BurstRunner:
         if self._function is None:
             with contextlib.nullcontext() if self._mode == "eager" else compiling():
                 self._build(rows, shared)
-                return self.run(rows, shared)  # XLA compiles at the first call.
+                return self.run(rows, shared, on_begin)  # XLA compiles at the first call.
         views = self._packing.views
         count = len(next(iter(rows.values())))
         views[_COUNT][...] = count
@@ -100,6 +105,7 @@ class BurstRunner:
             self._rows[key][:count] = values
         for key, value in shared.items():
             views[key][...] = value
+        on_begin()
         [flat] = self._function()
         return self._read(flat)
 
