@@ -76,6 +76,18 @@ def test_munchausens_term_by_hand(action, mask, bonus):
     assert loss == pytest.approx((target - values[action]) ** 2 / 2, rel=1e-4)
 
 
+@pytest.mark.parametrize(("reward", "error"), [(1.0, 0.0), (-2.0, 3.0)])
+def test_a_distributions_priority_is_the_error_of_its_mean_however_wide_it_is(reward, error):
+    # Both actions have the quantiles -8 and 12, whose mean is 2.
+    model = keras.Sequential([linear([-8, 12, -8, 12]), keras.layers.Reshape((2, 2))])
+    agent = eager(model, distribution=QuantileValues(2), normalize_rewards=False)
+    ones = tf.ones((1, 1))
+    transition = kn.Transition(ones, tf.constant([0]), reward * ones[0], 0.5 * ones[0], ones)
+    loss, priority = agent.compute_td_loss(transition, online=model, target=model)
+    assert loss > 1
+    assert_allclose(priority, [error], atol=1e-6)
+
+
 def test_no_legal_action_at_a_terminal_state_is_harmless_and_regularizers_count():
     model = linear([3, 2])
     model.layers[0].bias.regularizer = keras.regularizers.L1(10.0)
