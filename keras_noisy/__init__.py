@@ -1,6 +1,6 @@
 """Noisy layers and fast reinforcement-learning agents for TensorFlow 2 and Keras 3."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 from keras_noisy import (
     agents,
