@@ -252,6 +252,11 @@ def test_bare_weights_for_a_grid_are_not_blurred(tmp_path):
     assert_predicts_as(agent, name)
 
 
+def test_an_agent_names_the_loader_of_weights_that_have_no_state():
+    with pytest.raises(ValueError, match=r"keras\.saving\.load_weights\(agent"):
+        plain_agent().load_weights(FIXTURES / "0.2.0" / KERAS_WEIGHTS)
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_weights_that_keras_wrote_open_and_train_on(release):
     name = f"{release}/{KERAS_WEIGHTS}"

@@ -98,4 +98,12 @@ def _read_keras_weights(path: paths.PathLike) -> Contents | None:
         # Any other kind of link could lead into another file.
         if not isinstance(file.get("vars", getlink=True), h5py.HardLink):
             return None
-        return embedded(file["vars"], label=str(path))
+        contents = embedded(file["vars"], label=str(path))
+    if contents is None:
+        raise OtherKindError(
+            f"'{path}' is not a keras_noisy agent file, but has weights in Keras's layout. Build "
+            "the agent with `build_for`. Then pass a network's file to "
+            "`agent.network.load_weights`, or an agent's to `keras.saving.load_weights(agent, "
+            "filepath)`."
+        ) from None
+    return contents
