@@ -81,7 +81,9 @@ class CategoricalValues(ValueDistribution):
 class QuantileValues(ValueDistribution):
     """Evenly spaced quantiles of the return, as in QR-DQN (Dabney et al., 2018).
 
-    It needs no range of values, so it is the safer choice on a new task.
+    It needs no range of values, so it is the safer choice on a new task. The loss is the paper's,
+    plus the squared error of the quantiles' mean. Without that term, an outcome that is rarer than
+    the outermost quantile would hardly count, however large it is.
 
     Args:
         num_quantiles: The number of quantiles.
@@ -99,7 +101,10 @@ class QuantileValues(ValueDistribution):
 
     def loss(self, outputs: Tensor, batch: Transition, following: Tensor, scale: Tensor) -> Tensor:
         target = batch.reward[:, None] + batch.discount[:, None] * following
-        return losses.quantile_loss(outputs, target, kappa=1.0)
+        of_quantiles = losses.quantile_loss(outputs, target, kappa=1.0)
+        of_mean = losses.huber(self.mean(target) - self.mean(outputs), None)
+        # The first term sums over the quantiles, and counts half of each one's error on average.
+        return of_quantiles + self.size / 2 * of_mean
 
     def get_config(self) -> dict[str, Any]:
         return {"num_quantiles": self.size}

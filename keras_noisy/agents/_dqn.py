@@ -285,7 +285,7 @@ class DQN(OffPolicyAgent):
         loss = first.loss
         assert isinstance(loss, TDLoss)
         is_plain = self._has_plain_loss() and loss.compute_loss == self.compute_td_loss
-        if weight and is_plain and self.distribution is not None:
+        if weight and is_plain and isinstance(self.distribution, CategoricalValues):
             loss = dataclasses.replace(loss, compute_loss=self._loss_with_mean)
         loss = conservative(loss, weight, self.decisions, to_values=self._scaled_values)
         return [dataclasses.replace(first, loss=loss), *others]
@@ -341,17 +341,14 @@ class DQN(OffPolicyAgent):
     def _loss_with_mean(
         self, batch: Transition, online: Callable[..., Any], target: Callable[..., Any]
     ) -> tuple[Tensor, Tensor]:
-        """As `compute_td_loss` with a distribution, plus the squared error of its mean.
+        """As `compute_td_loss` with atoms, plus the squared error of their mean.
 
-        The distribution's loss has a bounded gradient, which the CQL penalty would overpower.
+        The cross-entropy has a bounded gradient, which the CQL penalty would overpower.
         """
         batch, taken, following = self._target_terms(batch, online, target)
         loss = self.distribution.loss(taken, batch, following, self.return_scale)
         error = self._error_of_mean(batch, taken, following)
-        added = losses.huber(error, None)
-        if isinstance(self.distribution, QuantileValues):  # Its loss sums over the quantiles.
-            added *= self.distribution.num_quantiles / 2
-        return loss + added, ops.abs(error)
+        return loss + losses.huber(error, None), ops.abs(error)
 
     def _scaled_values(self, outputs: Tensor) -> Tensor:
         """Returns the expected returns in the units of a loss. Atoms are in the environment's."""
