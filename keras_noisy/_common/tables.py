@@ -158,7 +158,12 @@ def _fits(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
 
 
 def _not_numeric(name: str, row: int, received: object) -> ValueError:
-    hint = " Labels need a pandas categorical column." if isinstance(received, str) else ""
+    hint = ""
+    if isinstance(received, str):
+        hint = (
+            ". If these are the labels of a `Discrete` space, list them in that space's order, "
+            "with `astype(pandas.CategoricalDtype([...]))`."
+        )
     return ValueError(f"Row {row} of `{name}` must be numeric. Received: {received!r:.200}{hint}")
 
 

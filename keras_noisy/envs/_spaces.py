@@ -266,6 +266,8 @@ class Spaces:
                 )
             elif self.mask_key is not None and other.mask_key is None:
                 hint = " To use this one, give it that mask."
+            elif _differ_in_order([x.path for x in self.leaves], [x.path for x in other.leaves]):
+                hint = " To use this one, give the keys of the `Dict` in the same order."
             raise ValueError(f"This agent is built for {self}. Make a new agent for {other}.{hint}")
 
     def _signature(self) -> Any:
@@ -348,3 +350,7 @@ def _leaves(space: spaces.Space, path: Path) -> Iterator[Leaf]:
             f"Dict or Tuple of those: wrap the environment in an ObservationWrapper. "
             f"Received: {space!r}"
         )
+
+
+def _differ_in_order(first: list[Any], second: list[Any]) -> bool:
+    return first != second and set(first) == set(second)

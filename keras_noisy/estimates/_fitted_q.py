@@ -46,7 +46,7 @@ class FittedQ:
         lengths = np.diff(starts, append=len(terminated))
         self._episode = np.repeat(np.arange(len(starts)), lengths)
         time = np.arange(len(terminated)) - starts[self._episode]
-        self.logged_return = float(steps.rewards[time < horizon].sum() / len(starts))
+        self.logged_return = _mean_return(steps.rewards, terminated, time, horizon)
         # An end that comes with the clock is no danger at an earlier step.
         self._goes_on = ~terminated | (time == lengths.max() - 1)
         self._rows = np.sort(fixed_rng().permutation(len(terminated))[:_MOST_ROWS])
@@ -142,6 +142,20 @@ class FittedQ:
     @functools.cached_property
     def _neighbours(self) -> np.ndarray:
         return nearest_rows(self._steps.points[self._rows], self._asked_points, _NEIGHBOURS)
+
+
+def _mean_return(
+    rewards: np.ndarray, terminated: np.ndarray, time: np.ndarray, horizon: int
+) -> float:
+    """Returns what the log earns in `horizon` steps. `time` counts the steps of each episode.
+
+    An episode that was cut short is taken to go on as the others did (Kaplan and Meier, 1958).
+    """
+    episodes = np.bincount(time)
+    mean_rewards = np.bincount(time, rewards) / episodes
+    going_on = 1 - np.bincount(time, terminated) / episodes
+    reached = np.cumprod(np.append(1, going_on[:-1]))
+    return float((reached * mean_rewards)[:horizon].sum())
 
 
 def _regression(features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,8 @@ _LONGEST_HORIZON = 2000
 # A log with too few or too long episodes is cut into at least so many stretches.
 _STRETCHES = 30
 _LONGEST_STRETCH = 200
+# The row after a gap passes for a start. So few of those hardly move an estimate.
+_MOST_GAPS_PER_START = 0.02
 
 
 class Judge:
@@ -74,6 +76,22 @@ class Judge:
                 "where episodes start, and a return is counted from there. Give the rows in time "
                 "order, and use `data.split` to hold some out. If each row is a whole episode, "
                 "pass `terminations=True`."
+            )
+        if (data.terminations | data.truncations).any():
+            self._refuse_gaps(is_unexplained)
+
+    def _refuse_gaps(self, is_unexplained: np.ndarray) -> None:
+        """An end that has no mark is a gap, unless it is the last or may be a time limit."""
+        lengths = np.diff(self._starts, append=len(self._data))
+        ends = self._starts[1:] - 1
+        gaps = ends[is_unexplained[ends] & (lengths[:-1] < lengths.max())]
+        if len(gaps) > _MOST_GAPS_PER_START * len(self._starts):
+            raise ValueError(
+                f"Row {gaps[0]} ends no episode, and is not followed by its next step. This log "
+                f"has {len(gaps):,} such gaps, so it does not show where episodes start, and a "
+                "return is counted from there. Remove repeated rows, and leave out whole episodes "
+                "in place of single rows. If an episode was cut short at such a row, mark it in "
+                "`truncations`."
             )
 
     def _estimate(self, policy: Policy, with_interval: bool) -> Estimate:

@@ -18,7 +18,7 @@ from keras_noisy.replay._columns import (
     read_mask_column,
     require,
 )
-from keras_noisy.replay._log import Log
+from keras_noisy.replay._log import Log, breaks
 from keras_noisy.replay._n_step import PROBABILITY
 from keras_noisy.replay._replay import Replay
 from keras_noisy.replay._single_steps import noted_rows, single_steps
@@ -156,6 +156,8 @@ class Dataset:
     def _rows(self, is_kept: np.ndarray) -> Self:
         log = self.log
         columns = log.columns() | {"action_probabilities": self.action_probabilities}
+        is_cut_here = ~log.stretch_ends & ~np.roll(is_kept, -1)
+        columns["truncations"] = log.truncations | is_cut_here
         kept = keras.tree.map_structure(lambda x: None if x is None else x[is_kept], columns)
         data = type(self)(self.observation_space, self.action_space, **kept)
         data.log.gamma = log.gamma
@@ -231,6 +233,11 @@ class Dataset:
         if spaces.mask_in_info:
             masks = {"action_masks": rows[MASK], "next_action_masks": rows[f"next_{MASK}"]}
         discounts = rows["discount"]
+        # A replay drops no row within an episode, so one that no next step follows was cut short.
+        is_cut = breaks(
+            observations=[rows[name] for name in spaces.fields],
+            next_observations=[rows[name] for name in spaces.next_fields],
+        )
         data = cls(
             spaces.observation_space,
             spaces.actions.space,
@@ -239,6 +246,7 @@ class Dataset:
             rewards=rows["reward"],
             next_observations=spaces.nest([rows[name] for name in spaces.next_fields]),
             terminations=discounts == 0,
+            truncations=is_cut & (discounts > 0),
             action_probabilities=rows[PROBABILITY] if rows[PROBABILITY].all() else None,
             **masks,
         )

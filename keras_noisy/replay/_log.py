@@ -14,6 +14,9 @@ from keras_noisy.envs import Spaces, View
 from keras_noisy.replay._columns import pieces, require
 from keras_noisy.replay._transition import Columns
 
+_ROUNDING_STEPS = 8
+_ROWS_FOR_SIZE = 100
+
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Log:
@@ -161,11 +164,7 @@ class Log:
     def _find_stretch_ends(self) -> np.ndarray:
         ends = self.terminations | self.truncations
         ends[-1] = True
-        for now, following in zip(self.observations, self.next_observations, strict=True):
-            for rows in pieces(len(self) - 1, now[0].size):
-                differs = following[rows] != now[1:][rows]
-                ends[rows] |= differs.reshape(len(differs), -1).any(1)
-        return ends
+        return ends | breaks(self.observations, self.next_observations)
 
     def _masks_of_next_rows(self, masks: np.ndarray) -> np.ndarray:
         """Returns each following row's mask, and at the end of a stretch one that allows all."""
@@ -195,6 +194,28 @@ class Log:
             self.lacks_next_mask[rows] |= ~(is_playable | self.terminations[rows])
         if self.lacks_next_mask[:-1].any():
             self.refused_row = int(self.lacks_next_mask.argmax())
+
+
+def breaks(observations: list[np.ndarray], next_observations: list[np.ndarray]) -> np.ndarray:
+    """Returns which rows' next observation is not that of the row after, given each leaf."""
+    found = np.zeros(len(observations[0]), bool)
+    for now, following in zip(observations, next_observations, strict=True):
+        slack = _rounding_of(now)
+        for rows in pieces(len(found) - 1, now[0].size):
+            if slack is None:
+                differs = following[rows] != now[1:][rows]
+            else:
+                differs = np.abs(following[rows] - now[1:][rows]) > slack
+            found[rows] |= differs.reshape(len(differs), -1).any(1)
+    return found
+
+
+def _rounding_of(column: np.ndarray) -> np.ndarray | None:
+    """Returns how far two ways of computing each entry may differ, or `None` for integers."""
+    if column.dtype.kind != "f":
+        return None
+    usual_size = np.median(np.abs(column[:_ROWS_FOR_SIZE]), axis=0)
+    return _ROUNDING_STEPS * np.finfo(column.dtype).eps * usual_size
 
 
 def _view(spaces: Spaces, leaves: list[np.ndarray], masks: np.ndarray | None, rows: slice) -> View:

@@ -88,6 +88,19 @@ def test_a_distributions_priority_is_the_error_of_its_mean_however_wide_it_is(re
     assert_allclose(priority, [error], atol=1e-6)
 
 
+def test_quantiles_count_a_rare_penalty_in_full():
+    """One row in 100 costs 1,000, which no quantile shows. Their best mean is the true one."""
+    reward = np.float32([-1000] + [0] * 99)
+    rows = kn.Transition(None, None, reward, np.zeros(100, np.float32), None)
+    levels = np.arange(-20.0, 5.0)
+
+    def loss(level):
+        quantiles = tf.fill((100, 16), np.float32(level))
+        return np.mean(QuantileValues(16).loss(quantiles, rows, quantiles, scale=1.0))
+
+    assert min(levels, key=loss) == -9  # The quantiles' own loss pulls by at most one unit.
+
+
 def test_no_legal_action_at_a_terminal_state_is_harmless_and_regularizers_count():
     model = linear([3, 2])
     model.layers[0].bias.regularizer = keras.regularizers.L1(10.0)

@@ -142,6 +142,59 @@ def test_logs_that_cannot_tell_are_refused():
         kn.Dataset(LINE, TWO, **columns)
 
 
+def shifts(kept=slice(None), **ends):
+    """Episodes of 30 steps. A step earns 10, and 2 more for action 1, which every other takes."""
+    time = np.arange(3000) % 30
+    actions = (np.arange(3000) + np.arange(3000) // 30) % 2
+    columns = {
+        "observations": time / 30,
+        "next_observations": (time + 1) / 30,
+        "actions": actions,
+        "rewards": 10.0 + 2 * actions,
+        "terminations": time == 29,
+    }
+    return kn.Dataset(LINE, TWO, **{name: x[kept] for name, x in (columns | ends).items()})
+
+
+@pytest.mark.parametrize(
+    "kept", [np.arange(3000) % 47 != 5, np.sort(np.r_[0:3000, 5:3000:47])], ids=["lost", "repeated"]
+)
+def test_a_log_with_gaps_in_its_episodes_is_refused_also_after_a_split(kept):
+    with pytest.raises(ValueError, match=r"Row [45] ends no episode"):
+        always(0).evaluate_offline(shifts(kept))
+    with pytest.raises(ValueError, match="ends no episode"):
+        always(0).evaluate_offline(shifts(kept).split(0.5, seed=0)[1])
+
+
+def test_episodes_that_are_cut_short_do_not_lower_the_logged_return():
+    time = np.arange(3000) % 30
+    is_short = np.arange(3000) % 120 >= 60
+    data = shifts(~is_short | (time < 10), truncations=is_short & (time == 9))
+    found = always(0).evaluate_offline(data)
+    assert found["logged_return"] == pytest.approx(330)
+    assert found["episode_return"] == pytest.approx(300, abs=3)
+
+
+def test_rounding_in_a_next_observation_is_no_gap():
+    data = walks(actions=LINE)
+    assert (data.next_observations[:-1] != data.observations[1:]).mean() > 0.3
+    assert data.log.stretch_ends.tolist() == data.truncations.tolist()
+
+
+def test_a_time_limit_needs_no_mark_and_a_split_marks_its_own_cuts():
+    is_first_half = np.arange(3000) < 1500
+    data = shifts(terminations=is_first_half & (np.arange(3000) % 30 == 29))
+    assert always(0).evaluate_offline(data)["logged_return"] == pytest.approx(330)
+    for part in shifts(slice(130)).split(0.5, seed=0):
+        assert (part.terminations | part.truncations)[part.log.stretch_ends][:-1].all()
+
+
+def test_a_replays_episodes_that_did_not_terminate_are_marked_as_truncated():
+    agent = kn.agents.DQN(linear([0, 1]), learning_starts=1000, seed=0)
+    agent.fit(Counter(5, truncates=True), 12, verbose=0)
+    assert np.flatnonzero(kn.Dataset.from_replay(agent).truncations).tolist() == [4, 9]
+
+
 def test_validation_data_picks_a_policy_and_changes_no_training():
     train, held = bandit(lambda x: 0.5).split(0.25, seed=0)
     assert (len(train), len(held)) == (1500, 500)
