@@ -67,6 +67,7 @@ def run(tmp_path_factory):
     return SimpleNamespace(agent=agent, folder=folder, traces=traces, state=agent.get_state())
 
 
+@pytest.mark.slow
 def test_resuming_in_a_new_process_gives_the_same_bits(run):
     run_python(RESUME, run.folder, *(owner_of(x.name, x) for x in unnamed()))
     for kind in ("keras", "h5"):

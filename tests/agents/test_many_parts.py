@@ -38,6 +38,7 @@ class IsLate(Random):
         return self.shown, float(action == (self.shown["time"] > 1.7e9)), True, False, {}
 
 
+@pytest.mark.slow
 def test_it_learns_from_one_part_with_a_large_offset_and_loads_again(tmp_path):
     agent = quick(hidden_units=16, batch_size=32, learning_starts=100, burst=32)
     agent.fit(IsLate(), 1500, verbose=0)

@@ -124,6 +124,7 @@ def every_kind_of_stack():
     return keras.Model(inputs, kn.layers.DuelingHead(2, noisy=True)(twice(twice(x))))
 
 
+@pytest.mark.slow
 def test_any_stack_of_cells_trains_saves_and_exports(tmp_path):
     agent = quick(DQN, every_kind_of_stack(), sequence_length=2)
     agent.compile(run_eagerly=True)  # The loss is still traced once, before the first update.

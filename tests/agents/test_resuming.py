@@ -246,6 +246,7 @@ def test_a_second_thread_cannot_fit():
     assert agent.env_steps == 6 and "Wait for that thread" in errors[0]
 
 
+@pytest.mark.slow
 def test_a_fork_is_told_to_spawn_and_a_run_may_stay_open_at_exit():
     code = """
 import os, signal, sys

@@ -86,6 +86,7 @@ def test_only_a_cpu_keeps_convolutions_from_an_xla_loop():
     assert suits_xla({"Conv2D"}, in_cpu_loop=False) and not suits_xla({"Conv2D"}, in_cpu_loop=True)
 
 
+@pytest.mark.slow
 def test_a_sweep_compiles_once_and_each_agent_trains_its_own_weights():
     def run(seed, rate):
         seed_keras(seed)

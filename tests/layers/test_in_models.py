@@ -56,6 +56,7 @@ def test_other_precisions_stay_close_to_float32(kind, precision):
     assert np.isfinite(array(model(x, training=True))).all()
 
 
+@pytest.mark.slow
 def test_each_layer_loads_in_a_new_process(tmp_path):
     for kind in MAKERS:
         model = make(kind)

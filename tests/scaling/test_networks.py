@@ -342,6 +342,7 @@ def test_a_rare_penalty_that_recurs_is_avoided(kind):
     assert agent.act(0) == 0
 
 
+@pytest.mark.slow
 def test_a_second_stage_is_learned_although_the_replay_holds_the_first(tmp_path):
     agent = learner(hidden_units=16)
     agent.fit(Sign(pay=-1000.0, bonus=1000.0), 1500, verbose=0)
@@ -414,6 +415,7 @@ def test_every_way_to_train_takes_a_users_model_in_any_units(kind):
 
 
 @pytest.mark.parametrize(("gain", "pay"), [(0.05, 1.0), (1e-3, 1e-3)])
+@pytest.mark.slow
 def test_an_agent_that_was_saved_without_its_steps_goes_on_in_any_units(gain, pay, tmp_path):
     first = learner(hidden_units=16)
     first.fit(Sign(), 500, verbose=0)
