@@ -233,7 +233,7 @@ class Dataset:
         if spaces.mask_in_info:
             masks = {"action_masks": rows[MASK], "next_action_masks": rows[f"next_{MASK}"]}
         discounts = rows["discount"]
-        # A replay drops no row within an episode, so one that no next step follows was cut short.
+        # A replay keeps no mark of a truncation, which shows as a break between two rows.
         is_cut = breaks(
             observations=[rows[name] for name in spaces.fields],
             next_observations=[rows[name] for name in spaces.next_fields],

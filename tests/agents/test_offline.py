@@ -29,7 +29,8 @@ def chain(rows=300):
 
 
 def test_logged_rows_are_stored_as_single_steps():
-    data = log([0, 1, 2, 7, 8], [0] * 5, [1, 2, 4, 8, 16], [1, 2, 3, 8, 9], [0, 0, 0, 0, 1])
+    columns = [0, 1, 2, 7, 8], [0] * 5, [1, 2, 4, 8, 16], [1, 2, 3, 8, 9], [0, 0, 0, 0, 1]
+    data = log(*columns, truncations=[0, 0, 1, 0, 0])
     statistics = NoStatistics()
     settings = {"spaces": data.log.spaces, "scaling": statistics, "gamma": 0.5, "n_step": 2}
     feed = feed_of(kn.replay.Uniform(5), **settings)
