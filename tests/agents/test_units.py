@@ -65,7 +65,7 @@ GREEDY = {"exploration": [kn.exploration.LayerNoise()]}
 AGENTS = {
     "dqn": lambda pay: DQN(**GREEDY, **SMALL),
     "huber": lambda pay: DQN(huber_delta=0.5 * pay, **GREEDY, **SMALL),
-    "rainbow": lambda pay: kn.agents.Rainbow(**GREEDY, **SMALL),
+    "rainbow": lambda pay: kn.agents.Rainbow(**SMALL),
     "categorical": lambda pay: DQN(
         distribution=CategoricalValues(9, -900 * pay, 900 * pay), **GREEDY, **SMALL
     ),
@@ -95,7 +95,7 @@ def actions_and_weights(name, gains, pay):
         env.unpaid = 0  # Until a reward is seen, nothing says how large a delta is.
     agent = AGENTS[name](pay)
     # SGD is the cheapest to trace, and it passes any change in a gradient on to the weights.
-    optimizer = None if name in ("dqn", "rainbow", "naf", "ppo") else keras.optimizers.SGD(0.003)
+    optimizer = None if name in ("dqn", "naf", "ppo") else keras.optimizers.SGD(0.003)
     agent.compile(optimizer, steps_per_execution=4, jit_compile=name == "naf")
     agent.fit(env, 150, verbose=0)
     assert agent.updates and len(set(env.actions[-50:])) > 1
