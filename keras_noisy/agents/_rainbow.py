@@ -8,11 +8,7 @@ from keras_noisy._common.parts import register
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.agents._dqn_defaults import defaults_for
-from keras_noisy.networks import has_screen
 from keras_noisy.replay import Uniform
-
-# Twice DQN's. A distribution takes more updates to learn than its mean does.
-_UPDATES_PER_SCREEN = 0.5
 
 
 @register
@@ -40,10 +36,7 @@ class Rainbow(DQN):
         super().__init__(network, distribution=distribution, **kwargs)
 
     def default_settings(self) -> dict[str, Any]:
-        settings = super().default_settings() | {"double": True}
-        if self.known_spaces is not None and has_screen(self.known_spaces):
-            settings["updates_per_step"] = _UPDATES_PER_SCREEN
-        return settings
+        return super().default_settings() | {"double": True}
 
     def default_replay(self, capacity: int) -> Uniform:
         return defaults_for(self.known_spaces).make_prioritized(capacity)
