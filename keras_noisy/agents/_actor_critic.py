@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_noisy import losses
+from keras_noisy._common import checks
 from keras_noisy._common.parts import register
 from keras_noisy.agents._policy_gradient import PolicyGradient
 from keras_noisy.exploration import Strategy
@@ -43,6 +44,7 @@ class ActorCritic(PolicyGradient):
         entropy_coef: The weight of the entropy bonus. `None` is 0.01, or 0 with a Gaussian or
             with `LayerNoise`.
         value_coef: The weight of the value loss.
+        average_updates: As in `DQN`, for the policy's network.
         exploration: The policy is always sampled. This may add a `LayerNoise`. `None` does if
             the network has noisy layers, with one sample for each environment and rollout.
         encoder: As in `Agent`. The policy and the value network share it.
@@ -84,6 +86,7 @@ class ActorCritic(PolicyGradient):
         normalize_advantages: bool = False,  # On a short rollout it amplifies noise.
         entropy_coef: float | None = None,
         value_coef: float = 0.5,  # The usual weight. It matters only where layers are shared.
+        average_updates: int | None = 100,  # Each update has one rollout, so the policy jitters.
         exploration: Strategy | Sequence[Strategy] | None = None,
         encoder: EncoderChoice = None,
         hidden_units: int | Sequence[int] | None = None,
@@ -117,6 +120,8 @@ class ActorCritic(PolicyGradient):
             seed=seed,
             **kwargs,
         )
+        average_updates = checks.optional_integer("average_updates", average_updates)
+        self.add_settings(average_updates=average_updates)
 
     def policy_loss(self, log_probability: tf.Tensor, batch: Any) -> dict[str, tf.Tensor]:
         return {"policy_loss": losses.policy_gradient_loss(log_probability, batch.advantage)}

@@ -77,6 +77,7 @@ class NAF(OffPolicyAgent):
         updates_per_step: float = 1.0,  # In continuous control, steps are the scarce thing.
         target_update_interval: int | None = 1,
         tau: float = 0.01,  # A horizon of 100 updates.
+        average_updates: int | None = 2000,  # While the rate is high, `mu` jitters.
         replay: Replay | None = None,
         exploration: Strategy | Sequence[Strategy] | None = None,
         encoder: EncoderChoice = None,
@@ -109,7 +110,11 @@ class NAF(OffPolicyAgent):
         if huber_delta != "auto":
             huber_delta = checks.optional_positive("huber_delta", huber_delta)
         target_noise = checks.number_or_auto("target_noise", target_noise)
-        self.add_settings(huber_delta=huber_delta, target_noise=target_noise)
+        self.add_settings(
+            huber_delta=huber_delta,
+            target_noise=target_noise,
+            average_updates=checks.optional_integer("average_updates", average_updates),
+        )
         self._delta = huber_delta
         if target_noise == "auto":
             target_noise = _ACTION_NOISE if network is None else 0.0

@@ -11,11 +11,12 @@ import numpy as np
 from keras_noisy.runtime import Snapshot, WeightsVersion
 
 # An average would lag behind a young network, which improves with every burst. So it begins after
-# these updates, and then spans at most this share of all.
+# these updates, or after its own span if that is shorter. It then spans at most this share.
 _FIRST_UPDATES = 2000
 _SHARE_OF_UPDATES = 0.1
 # Reading the weights after each update would cost more than the update.
 _UPDATES_BETWEEN_READS = 64
+_FEWEST_READS_IN_SPAN = 25
 
 #: The values of some weights, by each weight's `id`.
 Known = dict[int, np.ndarray]
@@ -58,8 +59,10 @@ class WeightAverage:
         if state.latest:  # These updates began from the average.
             self.forget()
             return
-        is_due = updates >= max(_FIRST_UPDATES, state.read_at + _UPDATES_BETWEEN_READS)
-        if self._span is None or not is_due:
+        if self._span is None or updates < min(_FIRST_UPDATES, self._span):
+            return
+        between_reads = min(_UPDATES_BETWEEN_READS, self._span / _FEWEST_READS_IN_SPAN)
+        if updates < state.read_at + between_reads:
             return
         weights = self._read(get_known())
         if _shapes(weights) != _shapes(state.mean):

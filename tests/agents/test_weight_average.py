@@ -1,4 +1,4 @@
-"""The average of the weights that a DQN ends its epochs with."""
+"""The average of the weights that an agent ends its epochs with."""
 
 import keras
 import pytest
@@ -24,7 +24,7 @@ class OneWeight:
 
 def test_it_is_a_plain_mean_until_its_span_is_full_and_then_forgets_slowly():
     one = OneWeight()
-    one.train_to(1000, updates=1999)  # A young network has no average.
+    one.train_to(1000, updates=399)  # A young network has no average.
     for number, value in enumerate([1, 2, 3, 6]):
         one.train_to(value, updates=10_000 + 100 * number)
     one.average.show()
@@ -34,6 +34,14 @@ def test_it_is_a_plain_mean_until_its_span_is_full_and_then_forgets_slowly():
     one.train_to(7, updates=10_400)
     one.average.show()
     assert one.value == pytest.approx(4)
+
+
+def test_a_short_span_begins_early_and_is_read_often():
+    one = OneWeight(span=100)
+    for updates, value in [(99, 1000), (100, 1), (103, 1000), (104, 3)]:
+        one.train_to(value, updates)
+    one.average.show()
+    assert one.value == 2
 
 
 def shown_average():
