@@ -14,9 +14,10 @@ import numpy as np
 import pytest
 
 import keras_noisy as kn
-from tests.helpers import ROOT, events
+from tests.helpers import ROOT, events, slow_but_for
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FIRST_PAGES = [ROOT / "README.md", ROOT / "docs/tutorial.md", ROOT / "docs/layers.md"]
 REGRESSION = ROOT / "examples/regression_uncertainty.py"
 GRADIENT_TAPE = ROOT / "examples/gradient_tape.py"
 EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {REGRESSION, GRADIENT_TAPE})
@@ -120,7 +121,9 @@ def run_page(page, with_ray):
     return namespace
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", slow_but_for(FIRST_PAGES, filter(blocks, PAGES)), ids=lambda page: page.name
+)
 def test_a_pages_code_runs(page, monkeypatch):
     shorten(monkeypatch, LIMITS)
     assert run_page(page, with_ray=False)["kn"] is kn
@@ -158,6 +161,7 @@ def test_the_gradient_tape_example_trains_sigma_and_logs(monkeypatch):
     assert (first.step, last.step) == (0, 2000) and first.value != last.value
 
 
+@pytest.mark.slow
 def test_the_docstrings_examples_hold():
     attempted = 0
     for found in pkgutil.walk_packages(kn.__path__, "keras_noisy."):

@@ -135,6 +135,7 @@ def small(agent_class, **settings):
 
 
 @pytest.mark.parametrize("agent_class", [kn.agents.SAC, kn.agents.PPO])
+@pytest.mark.slow
 def test_mixed_actions_keep_to_a_mask_and_resume_exactly(agent_class, tmp_path):
     agent = small(agent_class)
     agent.fit(gym.vector.SyncVectorEnv([Masked] * 2), 24, verbose=0)

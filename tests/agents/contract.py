@@ -43,7 +43,7 @@ ENVS = dict.fromkeys(CASES, "CartPole-v1") | {
     "rainbow": "Taxi-v4",
 }
 #: `make test` holds these to the contract, and the slow tests hold all the others.
-QUICK = ("dqn", "ppo", "sac", "td3")
+QUICK = ("dqn", "ppo", "sac")
 FROM_EXAMPLES = ("munchausen", "ddpg", "iqn", "pqn")
 #: These run as they do for a user: optimised by Grappler and compiled by XLA. Each family has
 #: one. To save time the others run as plain graphs, and a slow test compiles them.

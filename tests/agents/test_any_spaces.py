@@ -312,7 +312,7 @@ def test_an_agent_learns_and_its_policy_model_agrees_with_act_on_drawn_spaces(fa
     for_drawn_cases(family, 3 * TIMES, learns)
 
 
-@pytest.mark.parametrize("family", slow_but_for(("rainbow", "sac"), FAMILIES))
+@pytest.mark.parametrize("family", slow_but_for(("sac",), FAMILIES))
 def test_an_agent_learns_and_its_policy_model_agrees_with_act_on_drawn_nests_of_actions(family):
     for_drawn_cases(family, 2 * TIMES, learns, nested_cases)
 

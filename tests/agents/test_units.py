@@ -102,7 +102,7 @@ def actions_and_weights(name, gains, pay):
     return env.actions, [weight.numpy() for weight in agent.trainable_weights]
 
 
-@pytest.mark.parametrize("name", slow_but_for(("dqn", "own-network", "naf", "sac", "ppo"), AGENTS))
+@pytest.mark.parametrize("name", slow_but_for(("dqn", "own-network", "ppo"), AGENTS))
 def test_a_power_of_two_in_the_units_changes_no_action(name):
     pay = 2.0**-23 if len(name) % 2 else 2.0**19
     if name == "posterior":
