@@ -345,10 +345,8 @@ class DQN(OffPolicyAgent):
 
         The cross-entropy has a bounded gradient, which the CQL penalty would overpower.
         """
-        batch, taken, following = self._target_terms(batch, online, target)
-        loss = self.distribution.loss(taken, batch, following, self.return_scale)
-        error = self._error_of_mean(batch, taken, following)
-        return loss + losses.huber(error, None), ops.abs(error)
+        loss, error = self.compute_td_loss(batch, online, target)
+        return loss + losses.huber(error, None), error
 
     def _scaled_values(self, outputs: Tensor) -> Tensor:
         """Returns the expected returns in the units of a loss. Atoms are in the environment's."""
