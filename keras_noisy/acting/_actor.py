@@ -124,12 +124,15 @@ class Actor:
     @functools.cached_property
     def knows_chances(self) -> bool:
         """Whether `chances_of` can tell how likely each action was."""
+        # Given its noise, a noisy policy's action is nearly certain, however much it explores.
+        if self.is_noisy or self.is_perturbed:
+            return False
         return self.policy.spaces.actions.discrete and all(map(knows_chances, self._strategies))
 
     def chances_of(
         self, actions: np.ndarray, steps: np.ndarray, view: View, results: list[np.ndarray]
     ) -> np.ndarray:
-        """Returns the probability of each of some exploring actions, given its noise."""
+        """Returns the probability of each of some exploring actions."""
         size = self.context.action_size
         mask = view[-1] if len(view) > self._leaves else np.ones((len(actions), size), bool)
         choice = Choice(steps, mask, dict(zip(self._names, results, strict=False)))

@@ -91,7 +91,8 @@ class Interaction:
         """The probability of the action that `act` has just returned, to log for a `kn.Dataset`.
 
         With `num_envs`, it is an array. It is `None` if the exploration has none to give. Those of
-        PPO, ActorCritic, `EpsilonGreedy` and `Boltzmann` do, for `Discrete` actions.
+        PPO, ActorCritic, `EpsilonGreedy` and `Boltzmann` do, for `Discrete` actions and with no
+        noise on the weights.
         """
         if self._pending is None:
             raise ValueError("Read `action_probability` between `act` and `observe`.")

@@ -252,3 +252,15 @@ def test_a_replay_and_interact_give_the_probabilities_of_the_actions():
             run.observe(1.0, [0.0], True, False)
     assert kn.Dataset.from_replay(agent).action_probabilities.tolist() == given
     assert set(given) == {0.25, 0.75}
+
+
+@pytest.mark.parametrize("name", ["LayerNoise", "ParameterNoise"])
+def test_noise_on_the_weights_gives_no_probabilities(name):
+    strategy = getattr(kn.exploration, name)()
+    agent = kn.agents.DQN(hidden_units=4, exploration=strategy, seed=0)
+    with agent.interact(Counter.observation_space, TWO) as run:
+        for _ in range(3):
+            run.act([0.0])
+            assert run.action_probability is None
+            run.observe(1.0, [0.0], True, False)
+    assert kn.Dataset.from_replay(agent).action_probabilities is None
