@@ -345,6 +345,7 @@ class Agent(keras.Model):
                 self.optimizer = self.default_optimizer()
         for name, value in options.items():
             setattr(self, name, value)
+        self._compilation.chosen_options |= frozenset(options)
         self.compiled = True
         self._build_optimizers()
 
@@ -881,6 +882,7 @@ class Agent(keras.Model):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**configs.deserialize(saving.migrate_compile_config(config)))
         self._compilation.chosen_optimizer = None
+        self._compilation.chosen_options = frozenset()
 
     def get_build_config(self) -> dict[str, Any]:
         if self._parts is None:

@@ -35,12 +35,14 @@ class Compilation:
     Attributes:
         chosen_optimizer: The config of the optimizer when the user passed it. It is `None` if the
             agent or a file made the optimizer.
+        chosen_options: The names of the options that the user passed.
         saved_coverage: For each objective, the variables that a file has optimizer state for.
         traced_with: What the learner's traces hold as constants.
     """
 
     options: CompileOptions
     chosen_optimizer: dict[str, Any] | None = None
+    chosen_options: frozenset[str] = frozenset()
     saved_coverage: dict[str, list[int]] = dataclasses.field(default_factory=dict)
     optimizers: Optimizers | None = None
     learner: Learner | None = None

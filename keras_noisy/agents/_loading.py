@@ -184,12 +184,14 @@ def _compile_as_saved(agent: "Agent", compile_config: dict[str, Any], state: Sta
             del config["optimizer"]  # A new one would need new traces.
 
     unset = CompileOptions()
+    chosen_options = agent._compilation.chosen_options
     own_options = {name: getattr(agent, name) for name in OPTION_NAMES}
     if config:
         agent.compile_from_config(config)
         agent._compilation.chosen_optimizer = chosen_optimizer
+        agent._compilation.chosen_options = chosen_options
     for name, value in own_options.items():
-        if value != getattr(unset, name):
+        if name in chosen_options or value != getattr(unset, name):
             setattr(agent, name, value)
 
 

@@ -211,3 +211,18 @@ def test_a_setting_that_the_file_would_overrule_is_refused(path):
     for name, value in settings.items():
         with pytest.raises(ValueError, match=f"saved with.*{name}"):
             DQN(hidden_units=2, **{name: value}).load_weights(path)
+
+
+def test_an_option_passed_at_its_default_outlasts_a_load(tmp_path):
+    path = tmp_path / "agent.weights.h5"
+    saved = DQN(hidden_units=4)
+    saved.compile(run_eagerly=True, steps_per_execution=4, overlap=False)
+    saved.build_for("CartPole-v1")
+    saved.save_weights(path)
+    agent = DQN(hidden_units=4)
+    agent.compile(run_eagerly=False, steps_per_execution="auto")
+    for _ in range(2):
+        agent.load_weights(path)
+        assert agent.run_eagerly is False
+        assert agent.steps_per_execution == "auto"
+        assert agent.overlap is False
