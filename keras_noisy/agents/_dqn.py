@@ -77,7 +77,7 @@ class DQN(OffPolicyAgent):
         average_updates: When an epoch ends, the network holds the average of its weights over about
             so many updates, and training then goes on from the latest ones. `None` is no average.
         replay: A `kn.replay.Replay`, such as `Prioritized`. `None` is the last 100,000 transitions,
-            with priorities for an image with sides from 8 on and for a game of several seats.
+            with priorities for an image with sides from 8 on. Games have defaults of their own.
         exploration: A strategy or a list of them; `[]` is none. `None` is `EpsilonZGreedy` and
             `Novelty`, after `LayerNoise` if the network has noisy layers.
         hidden_units: The widths of the default network's hidden layers.

@@ -28,9 +28,9 @@ def load(
 ) -> Problem:
     """Reads a deterministic or probabilistic PDDL problem, and gives it a teacher.
 
-    The teacher is exact up to 50,000 states, and a heuristic search beyond. It plans only when it
-    is asked, so a problem that is too large for it can still be loaded and evaluated. It needs
-    the `planning` extra.
+    The teacher is exact up to 50,000 states and 500,000 transitions, and a heuristic search
+    beyond. It plans only when it is asked, so a problem that is too large for it can still be
+    loaded and evaluated. It needs the `planning` extra.
 
     Args:
         domain: The domain's file.
