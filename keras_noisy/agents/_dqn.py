@@ -178,11 +178,13 @@ class DQN(OffPolicyAgent):
         actions = self.read_actions(spaces)
         network = self.resolve_setting("network", lambda: self._q_network(spaces, builder))
         shape = [actions.size]
+        what = "Q-values"
         if self.distribution is not None:
             shape.append(self.distribution.size)
+            what = f"Q-values, as `distribution={self.distribution!r}` asks,"
         target = Target(tau=self.tau, every=self.target_update_interval)
         outputs = self.add_network("network", network, target=target)
-        require_scores(network, outputs, shape, "Q-values", actions.space)
+        require_scores(network, outputs, shape, what, actions.space)
         self._has_q_network = True
         # A file that names no weight has learned without the term.
         munchausen = 0.0 if builder.is_for_saved_agent else self._defaults.munchausen

@@ -392,7 +392,7 @@ def softmax_network():
     [
         (lambda: DQN(network(3)), r"\(None, 3\).*\(None, 4\).*keras.Input\(\(4,\)\)"),
         (lambda: DQN(network(4, 5)), r"shape \(None, 2\).*Received: shape \(None, 5\)"),
-        (lambda: DQN(network(), distribution=QuantileValues(7)), r"\(None, 2, 7\)"),
+        (lambda: DQN(network(), distribution=QuantileValues(7)), r"distribution=.*\(None, 2, 7\)"),
         (lambda: DQN(softmax_network()), "Remove the softmax"),
         (lambda: DQN(network(), hidden_units=8), "applies only to the default network"),
         (lambda: DQN(gamma=1.5), "gamma=1.5"),
