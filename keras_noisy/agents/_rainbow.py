@@ -8,7 +8,11 @@ from keras_noisy._common.parts import register
 from keras_noisy.agents._distributions import CategoricalValues, QuantileValues
 from keras_noisy.agents._dqn import DQN
 from keras_noisy.agents._dqn_defaults import defaults_for
+from keras_noisy.networks import has_screen
 from keras_noisy.replay import Uniform
+
+# As in the Rainbow for short runs of van Hasselt et al. (2019).
+_N_STEP_FOR_SCREENS = 20
 
 
 @register
@@ -36,7 +40,11 @@ class Rainbow(DQN):
         super().__init__(network, distribution=distribution, **kwargs)
 
     def default_settings(self) -> dict[str, Any]:
-        return super().default_settings() | {"double": True}
+        settings = super().default_settings() | {"double": True}
+        spaces = self.known_spaces
+        if spaces is not None and has_screen(spaces) and settings["n_step"] > 1:
+            settings["n_step"] = _N_STEP_FOR_SCREENS
+        return settings
 
     def default_replay(self, capacity: int) -> Uniform:
         return defaults_for(self.known_spaces).make_prioritized(capacity)
