@@ -21,6 +21,7 @@ class Rainbow(DQN):
 
     It takes the arguments of `DQN`. Each part has its switch: `noisy=False`, `dueling=False`,
     `double=False`, `n_step=1`, `replay=kn.replay.Uniform(capacity)` and `distribution=None`.
+    On a screen, its default `n_step` is 20.
 
     Args:
         network: Maps observations to `(B, A, N)`, for the `N` of the distribution.
@@ -42,7 +43,8 @@ class Rainbow(DQN):
     def default_settings(self) -> dict[str, Any]:
         settings = super().default_settings() | {"double": True}
         spaces = self.known_spaces
-        if spaces is not None and has_screen(spaces) and settings["n_step"] > 1:
+        sums_steps = settings["n_step"] > 1  # With several decisions, it does not.
+        if sums_steps and spaces is not None and has_screen(spaces):
             settings["n_step"] = _N_STEP_FOR_SCREENS
         return settings
 

@@ -224,7 +224,8 @@ def settings_of(agent):
 def test_the_settings_follow_the_space_unless_they_are_given():
     usual = [3, True, 64, 1000, 0.5, 25]
     assert settings_of(DQN()) == settings_of(built(DQN, Box(0, 9, (7, 7, 3)))) == usual
-    assert settings_of(built(kn.agents.Rainbow)) == [10, True, 32, 5000, 0.25, 250]
+    assert settings_of(built(kn.agents.Rainbow)) == [20, True, 32, 5000, 0.25, 250]
+    assert settings_of(built(DQN)) == [10, True, 32, 5000, 0.25, 250]
     agent = DQN.from_config(DQN(n_step=3, target_update_interval=None).get_config())
     agent.build_for(Random(SCREEN))
     assert settings_of(agent) == [3, True, 32, 5000, 0.25, None]
