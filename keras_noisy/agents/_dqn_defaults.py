@@ -115,8 +115,10 @@ def _for_game(defaults: Defaults, spaces: Spaces) -> Defaults:
             munchausen=_MUNCHAUSEN,
             hidden_units=(128,),  # Twice the width takes longer, and is no further after as long.
             is_prioritized=False,
-            # Few positions come twice. Without the decay, the network learns those by heart.
-            make_optimizer=functools.partial(keras.optimizers.AdamW, 1e-3, weight_decay=0.3),
+            # Few positions come twice. Without shrinkage, the network learns those by heart.
+            make_optimizer=functools.partial(
+                DecayingAdam, 1e-3, decay_updates=1, floor=1.0, shrinkage=0.3
+            ),
         )
     if has_large_image(spaces):
         return defaults
