@@ -251,7 +251,7 @@ def test_a_board_has_its_own_defaults_and_a_file_keeps_them(name, tmp_path):
     loaded.fit(game, 64, verbose=0)
     for each in (agent, loaded):
         assert each.network.get_layer("conv_1").kernel.shape == (4, 4, 2, 64)
-        assert (each.n_step, each.optimizer.weight_decay) == (1, 0.3)
+        assert (each.n_step, each.optimizer.shrinkage) == (1, 0.3)
         assert type(each.replay) is kn.replay.Uniform
 
 
