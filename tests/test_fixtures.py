@@ -29,6 +29,11 @@ def recorded(name, what="outputs"):
     return recipes.recorded(path.parent, what)[path.name]
 
 
+def assert_as_recorded(values, name, what="outputs"):
+    """Processors sum a product in different orders, so the last digits of a float32 may differ."""
+    assert_allclose(values, recorded(name, what), rtol=1e-5, atol=1e-4)
+
+
 def opened(name):
     return recipes.open_agent(FIXTURES / name)
 
@@ -53,7 +58,7 @@ def assert_has_state_of(name, state):
 
 
 def assert_predicts_as(agent, name, recipe=None):
-    assert_allclose((recipe or AGENTS[name]).outputs(agent), recorded(name), atol=1e-4)
+    assert_as_recorded((recipe or AGENTS[name]).outputs(agent), name)
 
 
 def trace_nothing(agent):
@@ -123,7 +128,7 @@ def test_an_agent_opens_whole_acts_as_it_did_and_trains_on(name):
         CHECKS[name](agent)
     trace_nothing(agent)
     assert_predicts_as(agent, name)
-    assert_allclose(recipe.actions(agent), recorded(name, "actions"), atol=1e-4)
+    assert_as_recorded(recipe.actions(agent), name, "actions")
 
     updates = agent.updates
     before = agent.get_weights()
@@ -237,7 +242,7 @@ def test_bare_weights_for_a_screen_bring_their_encoder(tmp_path):
     network = agent.network
     network.load_weights(tmp_path / "network.weights.h5")
     assert_predicts_as(agent, SCREEN)
-    assert_allclose(np.ravel(network(recipes.screens())), recorded(SCREEN), atol=1e-4)
+    assert_as_recorded(np.ravel(network(recipes.screens())), SCREEN)
     with pytest.raises(ValueError, match='not of a network with the encoder "patches"'):
         built(encoder="patches").network.load_weights(tmp_path / "network.weights.h5")
 
@@ -292,7 +297,7 @@ def test_a_backup_is_resumed_and_its_fit_finishes(release, tmp_path):
     recipes.fit_with_backup(agent, folder, keras.callbacks.LambdaCallback(on_epoch_begin=note))
     [(epoch, steps, outputs, state)] = begun
     assert (epoch, steps) == (2, 40)
-    assert_allclose(outputs, recorded(name), atol=1e-4)
+    assert_as_recorded(outputs, name)
     assert_has_state_of(f"{name}/latest.weights.h5", state)
     assert (agent.env_steps, agent.updates) == (60, 20) and not folder.exists()
 
@@ -375,13 +380,13 @@ def test_a_data_set_of_labels_opens_whole_and_trains_an_agent():
 def test_a_model_with_every_layer_opens(release):
     name = f"{release}/layers.keras"
     model = keras.saving.load_model(FIXTURES / name)
-    assert_allclose(recipes.layer_outputs(model), recorded(name), atol=1e-4)
+    assert_as_recorded(recipes.layer_outputs(model), name)
 
 
 def test_a_default_network_opens_by_itself_with_its_statistics():
     network = keras.saving.load_model(FIXTURES / "0.2.0/network.keras")
     outputs = np.ravel(network(recipes.ramp(3, 4)))
-    assert_allclose(outputs, recorded("0.2.0/network.keras"), atol=1e-4)
+    assert_as_recorded(outputs, "0.2.0/network.keras")
 
 
 @pytest.mark.parametrize(
