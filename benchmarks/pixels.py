@@ -3,7 +3,7 @@
     python benchmarks/pixels.py atari DQN ALE/Pong-v5 600000 100
     python benchmarks/pixels.py random ALE/Pong-v5
     python benchmarks/pixels.py minatar breakout 100
-    python benchmarks/pixels.py replay
+    python benchmarks/pixels.py replay ALE/Pong-v5
     python benchmarks/pixels.py charts DQN-Pong-v5-104.csv DQN-Pong-v5-105.csv
 
 A run prints one row of its table. An Atari run also leaves its logs in a CSV file, from which
@@ -89,18 +89,20 @@ def play_at_random(game: str) -> None:
     )
 
 
-def replay_bytes(steps: int = 4000) -> None:
+def replay_bytes(game: str, steps: int = 4000) -> None:
     """Counts what is freed with the replay, the fixed arrays of its capacity included."""
     tracemalloc.start()
     random = kn.exploration.EpsilonGreedy(1.0)
     replay = kn.replay.Uniform(steps)
-    agent = kn.agents.DQN(hidden_units=8, replay=replay, exploration=random, learning_starts=steps)
-    agent.fit(kn.envs.atari("ALE/Pong-v5"), steps, verbose=0)
+    agent = kn.agents.DQN(
+        hidden_units=8, replay=replay, exploration=random, learning_starts=steps, seed=0
+    )
+    agent.fit(kn.envs.atari(game), steps, verbose=0)
     assert np.ptp(replay.sample(8).observation) > 0
     held = tracemalloc.get_traced_memory()[0]
     vars(replay.storage).clear()
     each = (held - tracemalloc.get_traced_memory()[0]) / steps
-    print(f"- Atari's replay takes {each:,.0f} bytes a step.")
+    print(f"- The replay of {game} takes {each:,.0f} bytes a step.")
 
 
 def draw_charts(*logs: str) -> None:

@@ -50,7 +50,9 @@ def assert_has_state_of(name, state):
     """Compares what `get_state()` gave with a file, in which shared frames are one matrix."""
 
     def plain(x):
-        return np.array([list(row) for row in x.rows], np.uint8) if isinstance(x, ByteRows) else x
+        if isinstance(x, ByteRows):
+            return np.array([list(x.decode(row)) for row in x.rows], np.uint8)
+        return x
 
     if is_format_1(name):  # It has no history of the statistics, which starts from nothing.
         state = {key: value for key, value in state.items() if key not in ("scaling", "history")}

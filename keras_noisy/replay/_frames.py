@@ -1,8 +1,9 @@
-"""Stores stacked images one frame at a time, each frame once."""
+"""Stores stacked images one frame at a time, each frame once and compressed."""
 
 import math
 from typing import Any
 
+import lz4.block
 import numpy as np
 
 from keras_noisy.saving import ByteRows
@@ -18,6 +19,8 @@ class Frames:
 
     Frames are matched by content, so nothing is assumed about how an environment stacks them, and
     Python frees a frame when the last transition that shows it is overwritten.
+
+    LZ4 loses nothing, and unpacks several times faster than zlib. A saved state has plain frames.
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -47,16 +50,18 @@ class Frames:
 
         Interleaving the frames would take six times as long, and a burst takes them as they lie.
         """
-        joined = np.frombuffer(bytearray().join(references.ravel().tolist()), np.uint8)
+        frames = map(lz4.block.decompress, references.ravel().tolist())
+        joined = np.frombuffer(bytearray().join(frames), np.uint8)
         stacks = joined.reshape(*references.shape, *self._frame_shape)
         leading = references.ndim - 1
         return np.moveaxis(stacks, leading, leading + self._axis)
 
     def _shared(self, frame: bytes) -> bytes:
+        compressed = lz4.block.compress(frame)
         if len(self._recent) >= _RECENT_FRAMES:
             self._older = self._recent
             self._recent = {}
-        return self._recent.setdefault(frame, self._older.get(frame, frame))
+        return self._recent.setdefault(compressed, self._older.get(compressed, compressed))
 
 
 def frames_to_state(references: list[np.ndarray]) -> dict[str, Any]:
@@ -66,14 +71,17 @@ def frames_to_state(references: list[np.ndarray]) -> dict[str, Any]:
         np.array([numbers.setdefault(frame, len(numbers)) for frame in array.flat], np.int64)
         for array in references
     ]
-    return {"frames": ByteRows(list(numbers)), "indices": indices}
+    return {"frames": ByteRows(list(numbers), decode=lz4.block.decompress), "indices": indices}
 
 
 def frames_from_state(state: dict[str, Any]) -> list[np.ndarray]:
     """Returns the object arrays, flat."""
     rows = state["frames"]
     frames = np.empty(rows.shape[0], object)
-    frames[:] = rows.rows if isinstance(rows, ByteRows) else [row.tobytes() for row in rows]
+    if isinstance(rows, ByteRows):
+        frames[:] = rows.rows
+    else:
+        frames[:] = [lz4.block.compress(row.tobytes()) for row in rows]
     return [frames[indices] for indices in state["indices"]]
 
 

@@ -38,7 +38,7 @@ class Storage:
 
     Attributes:
         written: How many rows were ever added.
-        row_bytes: The memory that a row takes.
+        row_bytes: The memory that a row takes if its frames do not compress.
         columns: The rows and their links. A stack of frames is a row of references.
         notes: The rows' `STEP_COLUMNS`.
     """
@@ -197,7 +197,7 @@ class Storage:
 
 
 def row_bytes(spaces: Spaces) -> int:
-    """Returns the memory that one row of a `Uniform` takes."""
+    """Returns the memory that one row of a `Uniform` takes if its frames do not compress."""
     return Storage(1, spaces).row_bytes
 
 

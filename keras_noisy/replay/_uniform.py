@@ -33,7 +33,7 @@ class Uniform(Replay):
     """Holds the latest transitions, and draws each with equal probability.
 
     `len(replay)` is the number that it holds. Row number `k` lies in slot `k % capacity`. Stacked
-    uint8 frames are stored once each.
+    uint8 frames are stored once each, and compressed without loss.
 
     Args:
         capacity: The most transitions that it holds.
@@ -147,7 +147,7 @@ class Uniform(Replay):
 
     def describe(self) -> str:
         full = self.capacity * self.storage.row_bytes
-        return f"{super().describe()}, {full / 1e6:,.1f} MB when full"
+        return f"{super().describe()}, up to {full / 1e6:,.1f} MB when full"
 
     def get_state(self) -> dict[str, Any]:
         state = self.storage.get_state()

@@ -14,7 +14,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import h5py
@@ -38,12 +38,13 @@ class OtherKindError(ValueError):
 
 
 class ByteRows:
-    """A uint8 matrix given as one `bytes` for each row. It is written without being joined."""
+    """A uint8 matrix given as one encoded `bytes` for each row. It is written piece by piece."""
 
-    def __init__(self, rows: list[bytes]) -> None:
+    def __init__(self, rows: list[bytes], decode: Callable[[bytes], bytes]) -> None:
         self.rows = rows
+        self.decode = decode
         self.dtype = np.dtype(np.uint8)
-        self.shape = (len(rows), len(rows[0]) if rows else 0)
+        self.shape = (len(rows), len(decode(rows[0])) if rows else 0)
 
 
 def write_state(path: paths.PathLike, kind: str, state: Any) -> None:
@@ -173,7 +174,8 @@ def _pieces(value: np.ndarray | ByteRows) -> Iterator[np.ndarray]:
     if isinstance(value, ByteRows):
         count = max(1, _PIECE_BYTES // max(1, value.shape[1]))
         for start in range(0, len(value.rows), count):
-            yield np.frombuffer(b"".join(value.rows[start : start + count]), np.uint8)
+            rows = map(value.decode, value.rows[start : start + count])
+            yield np.frombuffer(b"".join(rows), np.uint8)
     else:
         flat = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
         for start in range(0, len(flat), _PIECE_BYTES):

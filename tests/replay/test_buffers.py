@@ -87,6 +87,25 @@ def test_stacked_frames_are_stored_once_and_come_back_exactly(axis, tmp_path):
         assert_array_equal(batch.next_observation, stacks[batch.reward.astype(int) + 1])
 
 
+def test_frames_are_small_in_memory_and_plain_in_a_file(tmp_path):
+    frames = np.zeros((24, 40, 40), np.uint8)
+    frames[np.arange(24), np.arange(24), 7] = 255  # A ball falls through an empty screen.
+    stacks = np.stack([frames[k : k + 21] for k in range(4)], axis=-1)
+    space = spaces.Box(0, 255, stacks.shape[1:], np.uint8)
+    replay = opened(kn.replay.Uniform(20), space)
+    replay.add(numbered(0, 20)._replace(observation=stacks[:-1], next_observation=stacks[1:]))
+    write_state(tmp_path / "replay", "replay", replay.get_state())
+    saved = read_state(tmp_path / "replay", "replay")
+    assert_array_equal(saved["frames"]["observation_0"]["frames"], frames.reshape(24, -1))
+
+    for state in (replay.get_state(), saved):
+        other = opened(kn.replay.Uniform(20), space)
+        other.set_state(state)
+        held = other.storage.columns["observation_0"]
+        assert max(len(frame) for frame in held.flat) < frames[0].nbytes / 10
+        assert_array_equal(other.take(np.arange(20))["observation_0"], stacks[:-1])
+
+
 def test_bad_use_is_refused():
     with pytest.raises(MemoryError, match=r"needs 32,000.0 GB"):
         opened(kn.replay.Uniform(10**12))
