@@ -147,7 +147,7 @@ class Uniform(Replay):
 
     def describe(self) -> str:
         full = self.capacity * self.storage.row_bytes
-        return f"{super().describe()}, up to {full / 1e6:,.1f} MB when full"
+        return f"{super().describe()}, {full / 1e6:,.1f} MB when full"
 
     def get_state(self) -> dict[str, Any]:
         state = self.storage.get_state()
