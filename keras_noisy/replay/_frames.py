@@ -51,8 +51,9 @@ class Frames:
         Interleaving the frames would take six times as long, and a burst takes them as they lie.
         """
         frames = map(lz4.block.decompress, references.ravel().tolist())
-        joined = np.frombuffer(bytearray().join(frames), np.uint8)
-        stacks = joined.reshape(*references.shape, *self._frame_shape)
+        # `bytes.join` would first hold every frame a second time, which is several times slower.
+        joined = np.fromiter(frames, dtype=(np.void, self.frame_bytes), count=references.size)
+        stacks = joined.view(np.uint8).reshape(*references.shape, *self._frame_shape)
         leading = references.ndim - 1
         return np.moveaxis(stacks, leading, leading + self._axis)
 
